@@ -1,0 +1,1 @@
+"""The Scrapy components: thin drivers of the rules and the store."""

@@ -1,0 +1,1 @@
+"""The rules: plain functions and frozen dataclasses, with no Scrapy, SQL, I/O or clock."""

@@ -1,0 +1,1 @@
+"""The store: all SQL, the body store, recording and settling."""
