@@ -1,0 +1,98 @@
+"""zstd frames, each standing alone or on another body's bytes."""
+
+import hashlib
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+from functools import cache
+from typing import Generic, TypeVar
+
+import zstandard
+
+T = TypeVar("T")
+
+LEVEL = 6
+MIB = 1 << 20
+
+
+class Cache(Generic[T]):
+    """Drops the least recently used values once they weigh more than `limit` bytes."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._weight = 0
+        self._entries: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> T | None:
+        with self._lock:
+            if key not in self._entries:
+                return None
+            self._entries.move_to_end(key)
+            return self._entries[key][0]
+
+    def put(self, key: Hashable, value: T, weight: int) -> None:
+        weight += 500  # What Python spends on an entry.
+        if weight > self._limit:
+            return
+        with self._lock:
+            if key in self._entries:
+                self._weight -= self._entries.pop(key)[1]
+            self._entries[key] = value, weight
+            self._weight += weight
+            while self._weight > self._limit:
+                self._weight -= self._entries.popitem(last=False)[1][1]
+
+
+@cache
+def _parameters(span_log: int) -> zstandard.ZstdCompressionParameters:
+    """A level's own tables are too small to find the start of a large base, so they grow with the span."""
+    usual = zstandard.ZstdCompressionParameters.from_level(LEVEL, source_size=1 << span_log)
+    return zstandard.ZstdCompressionParameters(
+        window_log=span_log,
+        hash_log=min(max(min(usual.hash_log, span_log), span_log - 2), 24),
+        chain_log=min(max(min(usual.chain_log, span_log), span_log - 3), 24),
+        search_log=usual.search_log,
+        min_match=usual.min_match,
+        target_length=usual.target_length,
+        strategy=usual.strategy,
+    )
+
+
+def _prefix(base: bytes) -> zstandard.ZstdCompressionDict:
+    return zstandard.ZstdCompressionDict(base, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+
+
+class Encoder:
+    """For one thread at a time."""
+
+    def __init__(self) -> None:
+        self._loaded: Cache[zstandard.ZstdCompressor] = Cache(16 * MIB)
+
+    def encode(self, data: bytes, base: bytes = b"", *, shared: bool = False) -> bytes:
+        """Indexing a base costs as much as compressing it, so one that is `shared` stays loaded."""
+        span_log = min(max((len(base) + len(data)).bit_length(), 12), 30)
+        compressor = self._loaded.get((base, span_log)) if shared or not base else None
+        if compressor is None:
+            parameters = _parameters(span_log)
+            prefix = _prefix(base) if base else None
+            if prefix is not None:
+                prefix.precompute_compress(compression_params=parameters)
+            compressor = zstandard.ZstdCompressor(dict_data=prefix, compression_params=parameters)
+            if shared or not base:
+                weight = 2 * (len(base) + parameters.estimated_compression_context_size())
+                self._loaded.put((base, span_log), compressor, weight)
+        # zstandard's result keeps the memory of its worst-case buffer; a copy doesn't.
+        return bytes(memoryview(compressor.compress(data)))
+
+
+def decode(frame: bytes, base: bytes, sha256: bytes, size: int) -> bytes | None:
+    """None unless it gives the very bytes: with a wrong base, zstd returns wrong ones and no error."""
+    try:
+        # A damaged header could ask for any amount of memory.
+        if zstandard.frame_content_size(frame) != size:
+            return None
+        data = zstandard.ZstdDecompressor(dict_data=_prefix(base) if base else None).decompress(frame)
+    except (zstandard.ZstdError, TypeError):  # SQLite hands back any type from a damaged record.
+        return None
+    return data if hashlib.sha256(data).digest() == sha256 else None

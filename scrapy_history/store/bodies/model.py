@@ -1,0 +1,86 @@
+"""What goes into the body store and what comes out."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from scrapy_history.errors import NotFoundError
+
+
+class State(IntEnum):
+    """Stored as numbers. The first two are the bodies whose frames are wanted for their own sake."""
+
+    STORED = 0
+    DAMAGED = 1
+    COLD = 2
+    PRUNED = 3
+    FORGOTTEN = 4
+    TOO_LARGE = 5
+
+    @property
+    def word(self) -> str:
+        return self.name.lower().replace("_", " ")
+
+
+LOCAL = (State.STORED.value, State.DAMAGED.value)
+
+
+@dataclass(frozen=True, slots=True)
+class NewBody:
+    """`data` is None for a body over the size limit. `page` is the address whose keyframe it builds on."""
+
+    sha256: bytes
+    size: int
+    data: bytes | None
+    page: str
+    host: str
+    met_at: int
+
+
+@dataclass(frozen=True)
+class Usage:
+    """`bodies` and `raw_bytes` count what is kept, here or cold. `stored_bytes` leaves out spare copies."""
+
+    bodies: int
+    raw_bytes: int
+    stored_bytes: int
+    spare_bytes: int
+    cold_bytes: int
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The bodies that an operation took: their size as fetched, and that of their own frames."""
+
+    bodies: int = 0
+    raw_bytes: int = 0
+    stored_bytes: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.bodies + other.bodies,
+            self.raw_bytes + other.raw_bytes,
+            self.stored_bytes + other.stored_bytes,
+        )
+
+
+_EXPLANATIONS = {
+    "missing": "is not in this store",
+    "too large": "was over HISTORY_MAX_BODY_SIZE, so only its hash was kept",
+    "pruned": "was pruned: only its hash is kept",
+    "forgotten": "was erased by `forget`",
+    "damaged": "is damaged. Restore a backup; a crawl that meets the same bytes also stores it again",
+    "cold": "is in the cold store",
+}
+
+
+class BodyUnavailable(NotFoundError):
+    """`reason` is "missing", "too large", "pruned", "forgotten", "damaged" or "cold"."""
+
+    def __init__(self, sha256: bytes, reason: str, detail: str = "") -> None:
+        super().__init__(sha256, reason, detail)
+        self.sha256 = sha256
+        self.reason = reason
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return f"The body {self.sha256.hex()} {_EXPLANATIONS[self.reason]}. {self.detail}".rstrip()
