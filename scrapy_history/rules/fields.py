@@ -1,0 +1,269 @@
+"""Field declarations, and what they make of a record: its key, normal form and fingerprint."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from scrapy_history.errors import UsageError
+from scrapy_history.rules import codec
+from scrapy_history.rules.callables import identify
+from scrapy_history.rules.keys import digest, join_key
+from scrapy_history.rules.normal_form import TYPE_NAMES, is_empty, normal_json, object_json
+from scrapy_history.rules.normal_form import load_normal as load_normal
+from scrapy_history.rules.normalisers import NAMED, Normaliser, apply, as_text, guarded
+from scrapy_history.rules.urls import normalise_url
+
+Role = Literal["key", "tracked", "overwritten", "ignored"]
+ROLES: tuple[Role, ...] = get_args(Role)
+WHOLE_RECORD = "*"
+# Goes up whenever the same record would get another key or fingerprint.
+RULES_VERSION = 1
+
+_TEXT = frozenset({str})
+
+
+@dataclass(frozen=True)
+class Unavailable:
+    """Stands for a callable in a stored schema: reading a store never imports code."""
+
+    identity: str
+
+    def __call__(self, value: Any) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class Declaration:
+    role: Role
+    normaliser: str | Normaliser | None = None
+    optional: bool = False
+    question: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    key: str | None
+    normal: str
+    fingerprint: bytes
+    empty: bool
+    tracked_filled: int
+    filled: tuple[str, ...]
+    unreadable: tuple[str, ...]
+    types: tuple[tuple[str, str], ...]
+
+
+def parse_declaration(name: str, text: str) -> Declaration:
+    role, colon, normaliser = (part.strip() for part in str(text).partition(":"))
+    declaration = Declaration(role, normaliser if colon else None)  # type: ignore[arg-type]
+    check_declaration(name, declaration)
+    return declaration
+
+
+def check_declaration(name: str, declaration: Declaration) -> None:
+    if problem := _problem(name, declaration):
+        raise UsageError(f"The field {name!r} {problem}")
+
+
+def _problem(name: str, declaration: Declaration) -> str | None:
+    role, normaliser = declaration.role, declaration.normaliser
+    if role not in ROLES:
+        return (
+            f"has the unknown role {role!r}. Use one of {', '.join(ROLES)}, or a form like 'tracked:price'."
+        )
+    if name == WHOLE_RECORD and declaration != Declaration("key"):
+        return "can only be 'key', which makes the whole record the key. Declare other roles by field name."
+    if not isinstance(declaration.optional, bool) or not isinstance(declaration.question, str | None):
+        return "has a wrong option. Give optional= True or False, and question= a string."
+    if normaliser is None:
+        return None
+    if not callable(normaliser) and not (isinstance(normaliser, str) and normaliser in NAMED):
+        return f"has the unknown normaliser {normaliser!r}. Use one of {', '.join(NAMED)}, or a callable."
+    if role in ("overwritten", "ignored"):
+        return f"is {role}, so it is never compared. Remove its normaliser, or make it tracked."
+    if role == "key" and callable(normaliser):
+        return (
+            "is a key with a callable normaliser, but keys must be derivable without your code. "
+            f"Clean the value in the spider, or use one of {', '.join(NAMED)}."
+        )
+    return None
+
+
+def _with_text_names(values: Mapping[Any, Any]) -> Mapping[str, Any]:
+    if _TEXT.issuperset(map(type, values)):
+        return values
+    named: dict[str, Any] = {}
+    for name, value in values.items():
+        text = name if type(name) is str else as_text(name)
+        while type(name) is not str and (text in named or text in values) and text != name:
+            text += "_"
+        named[text] = value
+    return named
+
+
+class Schema:
+    """A dataset's declarations.
+
+    `has_undeclared` says that the item class has fields with no declaration. Where those are the tracked
+    ones, a record that lacks them all is an extraction error and not an item that is only a key.
+    """
+
+    def __init__(self, fields: Mapping[str, Declaration], *, has_undeclared: bool = False) -> None:
+        for name, declaration in fields.items():
+            check_declaration(name, declaration)
+        self.fields: Mapping[str, Declaration] = dict(sorted(fields.items()))
+        self.whole_record = WHOLE_RECORD in fields
+        self.key_fields = () if self.whole_record else self._with_role("key")
+        self.guesses_key = not self.whole_record and not self.key_fields
+        self.declared_tracked = self._with_role("tracked")
+        self.has_undeclared = has_undeclared and not self.declared_tracked
+        normalisers = {name: d.normaliser for name, d in self.fields.items() if d.normaliser is not None}
+        self._named = {name: NAMED[n] for name, n in normalisers.items() if isinstance(n, str)}
+        self._callables = {name: guarded(n) for name, n in normalisers.items() if callable(n)}
+        self._normalisers = self._named | self._callables
+        self._unavailable = {name for name, n in normalisers.items() if isinstance(n, Unavailable)}
+        self.available = not self._unavailable
+        self._ignored = frozenset(self._with_role("ignored"))
+        self._has_optional = any(fields[name].optional for name in self.declared_tracked)
+        self._tracked = {name: d.role == "tracked" for name, d in fields.items() if name != WHOLE_RECORD}
+        if self.guesses_key:
+            self._tracked.setdefault("url", False)
+        self._json = self._describe()
+
+    def _with_role(self, role: Role) -> tuple[str, ...]:
+        return tuple(name for name, declaration in self.fields.items() if declaration.role == role)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Schema) and self._json == other._json
+
+    def __hash__(self) -> int:
+        return hash(self._json)
+
+    def __repr__(self) -> str:
+        return f"Schema({self._json})"
+
+    def _describe(self) -> str:
+        fields = {}
+        for name, declaration in self.fields.items():
+            entry = {option: value for option, value in vars(declaration).items() if value}
+            if callable(function := declaration.normaliser):
+                identity = function.identity if isinstance(function, Unavailable) else identify(function)
+                entry["normaliser"] = {"callable": identity}
+            fields[name] = entry
+        described = {"rules": RULES_VERSION, "fields": fields, "has_undeclared": self.has_undeclared}
+        return json.dumps(described, sort_keys=True, separators=(",", ":"))
+
+    def to_json(self) -> str:
+        return self._json
+
+    @classmethod
+    def from_json(cls, text: str) -> "Schema":
+        described = json.loads(text)
+        for entry in described["fields"].values():
+            if isinstance(entry.get("normaliser"), dict):
+                entry["normaliser"] = Unavailable(entry["normaliser"]["callable"])
+        fields = {name: Declaration(**entry) for name, entry in described["fields"].items()}
+        return cls(fields, has_undeclared=described["has_undeclared"])
+
+    def with_whole_record_key(self) -> "Schema":
+        return Schema({**self.fields, WHOLE_RECORD: Declaration("key")}, has_undeclared=self.has_undeclared)
+
+    def is_tracked(self, name: str) -> bool:
+        return self._tracked.get(name, not self.declared_tracked)
+
+    def tracked_values(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in values.items() if self.is_tracked(name)}
+
+    def _stored(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        values = _with_text_names(values)
+        if self._ignored:
+            return {name: value for name, value in values.items() if name not in self._ignored}
+        return values
+
+    def encode(self, values: Mapping[str, Any]) -> str:
+        return codec.encode(self._stored(values))
+
+    def _by_name(self, name: str, value: Any) -> Any:
+        """The value under its named normaliser, if it has one."""
+        if name in self._named and not is_empty(value):
+            return apply(self._named[name], value)[0]
+        return value
+
+    def key_of(self, values: Mapping[str, Any], address: str | None) -> str | None:
+        if self.key_fields:
+            parts = [as_text(self._by_name(name, values.get(name))) for name in self.key_fields]
+            return join_key(parts) if all(parts) else None
+        if self.whole_record:
+            texts = {name: normal_json(self._by_name(name, v)) for name, v in self._stored(values).items()}
+            filled = {name: text for name, text in texts.items() if text}
+            return digest(object_json(filled)) if filled else None
+        url = ("url" not in self._ignored and as_text(values.get("url"))) or address
+        return join_key([normalise_url(url) or codec.storable(url)]) if url else None
+
+    def read(
+        self, values: Mapping[str, Any], address: str | None, known: Mapping[str, Any] | None = None
+    ) -> Reading:
+        values = self._stored(values)
+        tracked, by_default, normalisers = self._tracked, not self.declared_tracked, self._normalisers
+        expects_tracked = self.has_undeclared or not by_default
+        normal: dict[str, str] = {}
+        types: dict[str, str] = {}
+        unreadable = []
+        for name in sorted(values):
+            value = values[name]
+            is_tracked = tracked.get(name, by_default)
+            expects_tracked |= is_tracked
+            if is_empty(value):
+                continue
+            if name in self._unavailable:
+                value = known.get(name, value) if known else value
+            elif name in normalisers:
+                value, was_read = apply(normalisers[name], value)
+                if not was_read:
+                    unreadable.append(name)
+            types[name] = TYPE_NAMES.get(type(value), "other")
+            if is_tracked and (text := normal_json(value)):
+                normal[name] = text
+        text = object_json(normal)
+        return Reading(
+            key=self.key_of(values, address),
+            normal=text,
+            fingerprint=hashlib.sha256(text.encode()).digest(),
+            empty=expects_tracked and not normal and not self._has_optional,
+            tracked_filled=len(normal),
+            filled=tuple(types),
+            unreadable=tuple(unreadable),
+            types=tuple(types.items()),
+        )
+
+    def changed_fields(
+        self,
+        old_values: Mapping[str, Any],
+        old_normal: Mapping[str, Any] | str,
+        new_values: Mapping[str, Any],
+        new_normal: Mapping[str, Any] | str,
+    ) -> list[str]:
+        """The old side may have been read under another schema: a new declaration alone changes nothing."""
+        before = load_normal(old_normal) if isinstance(old_normal, str) else old_normal
+        after = load_normal(new_normal) if isinstance(new_normal, str) else new_normal
+
+        def same(name: str) -> bool:
+            if name in before and name in after and normal_json(before[name]) == normal_json(after[name]):
+                return True
+            old, new = old_values.get(name), new_values.get(name)
+            return normal_json(old) == normal_json(new) or (
+                normal_json(self._by_name(name, old)) == normal_json(self._by_name(name, new))
+            )
+
+        return [
+            name for name in sorted({*old_values, *new_values}) if self.is_tracked(name) and not same(name)
+        ]
+
+    def unstable_fields(self, values: Mapping[str, Any]) -> list[str]:
+        return [
+            name
+            for name, function in self._callables.items()
+            if not is_empty(value := values.get(name))
+            and normal_json(apply(function, value)[0]) != normal_json(apply(function, value)[0])
+        ]
