@@ -1,4 +1,4 @@
-"""Bodies, addressed by SHA-256 and kept as zstd deltas. docs/body-store.md gives the format and invariants."""
+"""Bodies, addressed by SHA-256 and kept as zstd deltas. docs/body-store.md gives the format."""
 
 from scrapy_history.store.bodies.cold import ColdStore, open_cold_store
 from scrapy_history.store.bodies.model import BodyUnavailable, NewBody, Tally, Usage

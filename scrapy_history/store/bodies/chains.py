@@ -67,6 +67,11 @@ class Chains:
             data, base_sha256 = found, link.sha256
         return data
 
+    def sound(self, ids: Iterable[int]) -> list[Link]:
+        """The frames of those that can be read, each after its bases."""
+        readable = (id for id in ids if self.read(id) is not None)
+        return list({link.id: link for id in readable for link in reversed(self.chain(id))}.values())
+
     def _decode(self, link: Link, base: bytes, base_sha256: bytes, keep: bool) -> bytes | None:
         if link.spare is not None and link.spare != link.frame:
             self.faulty.add(link.id)

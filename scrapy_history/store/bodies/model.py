@@ -22,6 +22,7 @@ class State(IntEnum):
 
 
 LOCAL = (State.STORED.value, State.DAMAGED.value)
+KEPT = (*LOCAL, State.COLD.value)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,17 +50,22 @@ class Usage:
 
 @dataclass(frozen=True)
 class Tally:
-    """The bodies that an operation took: their size as fetched, and that of their own frames."""
+    """The bodies that an operation took: their size as fetched, and that of their own frames.
+
+    `remains` tells the user, in sentences, what `forget` could not reach.
+    """
 
     bodies: int = 0
     raw_bytes: int = 0
     stored_bytes: int = 0
+    remains: tuple[str, ...] = ()
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
             self.bodies + other.bodies,
             self.raw_bytes + other.raw_bytes,
             self.stored_bytes + other.stored_bytes,
+            self.remains + other.remains,
         )
 
 

@@ -8,8 +8,9 @@ from scrapy_history.store.bodies import damage
 from scrapy_history.store.bodies.chains import Chains, Decoded, within_budget
 from scrapy_history.store.bodies.codec import MIB
 from scrapy_history.store.bodies.cold import ColdStore
-from scrapy_history.store.bodies.model import LOCAL, BodyUnavailable, NewBody, State, Usage
+from scrapy_history.store.bodies.model import KEPT, LOCAL, BodyUnavailable, NewBody, State, Tally, Usage
 from scrapy_history.store.bodies.packs import Packs, locate
+from scrapy_history.store.bodies.retention import Retention
 from scrapy_history.store.bodies.writer import Writer
 from scrapy_history.store.database import Database, Row
 
@@ -24,6 +25,7 @@ class BodyStore:
         self._decoded = Decoded(16 * MIB)
         self._writer = Writer(db, self._decoded)
         self._packs = Packs(db, cold, self._decoded)
+        self._retention = Retention(db, self._packs, self._decoded)
 
     def put_many(self, bodies: Iterable[NewBody]) -> None:
         """Durable on return. A body that is here already only has its `met_at` moved forward."""
@@ -57,11 +59,22 @@ class BodyStore:
     def usage(self) -> Usage:
         with self.db.read() as tx:
             sql = "SELECT COUNT(*), SUM(size) FROM body_hashes WHERE state IN ?"
-            (counts,) = tx.rows(sql, (*LOCAL, State.COLD.value))
+            (counts,) = tx.rows(sql, KEPT)
             stored = tx.value("SELECT SUM(LENGTH(data)) FROM body_frames")
             spare = tx.value("SELECT SUM(LENGTH(data)) FROM body_spares")
             cold = tx.value("SELECT SUM(size) FROM body_packs WHERE live = 1")
         return Usage(*(int(number or 0) for number in (*counts, stored, spare, cold)))
+
+    def prune(self, met_before: int, *, dry_run: bool = False) -> Tally:
+        """Drops the bodies, cold ones too, that were last met before then. Their hashes stay."""
+        return self._retention.prune(met_before, dry_run)
+
+    def forget(self, shas: Iterable[bytes], *, dry_run: bool = False) -> Tally:
+        """Erases these bodies and finishes any interrupted forget. Rewrites the files, so call it once."""
+        return self._retention.forget(set(shas), dry_run)
+
+    def move_to_cold(self, met_before: int, *, dry_run: bool = False) -> Tally:
+        return self._retention.move_to_cold(met_before, dry_run)
 
     def _next_to_check(self, after: int) -> list[Row]:
         with self.db.read() as tx:

@@ -81,6 +81,6 @@ def create_tables(tx: Tx) -> None:
     for table in TABLES:
         tx.create(table)
     if tx.postgres:
-        # Frames are compressed already.
+        # Frames are compressed already, and samples in the planner's statistics would outlive `forget`.
         for name in ("body_frames", "body_spares"):
-            tx.run(f"ALTER TABLE {name} ALTER COLUMN data SET STORAGE EXTERNAL")
+            tx.run(f"ALTER TABLE {name} ALTER data SET STORAGE EXTERNAL, ALTER data SET STATISTICS 0")

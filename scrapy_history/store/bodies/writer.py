@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from scrapy_history.store.bodies import damage
+from scrapy_history.errors import StoreError
+from scrapy_history.store.bodies import damage, locks, space
 from scrapy_history.store.bodies.chains import MAX_DEPTH, NO_BASE, Chains, Decoded
 from scrapy_history.store.bodies.codec import MIB, Encoder
 from scrapy_history.store.bodies.model import NewBody, State
@@ -67,8 +68,17 @@ class Writer:
     def put_many(self, bodies: Iterable[NewBody]) -> None:
         for batch in _distinct_batches(bodies):
             with self._lock:
-                plan = self._put(batch)
+                plan = self._put_patiently(batch)
             damage.review(self._db, self._decoded, plan.faulty)
+
+    def _put_patiently(self, batch: dict[bytes, NewBody]) -> "_Plan":
+        try:
+            return self._put(batch)
+        except StoreError:
+            # `forget` may need longer than the lock timeout to rewrite a large store.
+            if not locks.wait_for_release(self._db, locks.REWRITE):
+                raise
+        return self._put(batch)
 
     def _put(self, batch: dict[bytes, NewBody]) -> "_Plan":
         for _ in range(2):
@@ -238,9 +248,7 @@ class _Plan:
         return ids
 
     def _write_frames(self, tx: Tx, ids: dict[bytes, int], replaced: list[int]) -> None:
-        if replaced:
-            tx.run("DELETE FROM body_frames WHERE id IN ?", replaced)
-            tx.run("DELETE FROM body_spares WHERE id IN ?", replaced)
+        space.drop(tx, replaced)
         rows = [
             (ids[sha256], ids[frame.base_sha256] if frame.base_sha256 else NO_BASE, frame.data)
             for sha256, frame in self._frames.items()
