@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from example_project.shop import Shop as ExampleShop
+from tests.support.example import install_example
 from tests.support.project import Project
 from tests.support.s3 import Bucket
 from tests.support.servers import Apache, Nginx, Postgres, Redis, missing
@@ -50,6 +52,13 @@ def shop(site, project):
     shop = Shop(site)
     shop.install(project)
     return shop
+
+
+@pytest.fixture
+def example_shop(project):
+    with ExampleShop() as shop:
+        install_example(project, shop)
+        yield shop
 
 
 @pytest.fixture(scope="session")

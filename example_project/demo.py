@@ -1,0 +1,135 @@
+"""Crawls a week of the example shop, and shows its history. Run it with `make demo`."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from datetime import timedelta
+from pathlib import Path
+
+from rich.console import Console
+
+from example_project.shop import CATEGORIES, Shop, time_of
+
+SOURCE = Path(__file__).resolve().parent
+BAD_NIGHT = 3
+RIGHT_SELECTOR = '".price .now::text"'
+WRONG_SELECTOR = '".price ::text"'  # takes the struck-out list price, where a page shows one
+
+console = Console(highlight=False, markup=False)
+
+
+class Demo:
+    """Works on a copy of the project, since it has to break and mend the parser."""
+
+    def __init__(self, directory, shop):
+        self.directory, self.shop = directory, shop
+        self.now = time_of(1)
+        shutil.copytree(SOURCE / "pricewatch", directory / "pricewatch", ignore=lambda *_: ["__pycache__"])
+        for name in ("scrapy.cfg", "demo_clock.py"):
+            shutil.copy(SOURCE / name, directory)
+
+    def scrapy(self, *words, exit_codes=(0,), **options):
+        command = [sys.executable, "-m", "scrapy", *words, "-s", "HISTORY_CLOCK=demo_clock.now"]
+        env = os.environ | {"DEMO_TIME": self.now.isoformat(), "no_proxy": "127.0.0.1"}
+        done = subprocess.run(command, cwd=self.directory, env=env, check=False, **options)
+        if done.returncode not in exit_codes:
+            sys.exit(f"`scrapy {' '.join(words)}` failed. The crawls' log is {self.directory / 'crawl.log'}.")
+        return done.stdout
+
+    def crawl(self, day, hours=3, failing=()):
+        self.shop.show(day, failing)
+        self.now = time_of(day) + timedelta(hours=hours)
+        self.scrapy("crawl", "products", "-a", f"url={self.shop.url}", "--logfile", "crawl.log")
+        statuses = self.shop.statuses
+        console.print(
+            f"  {self.now:%a %d %b %H:%M}  {statuses[200]:3} pages sent, {statuses[304]:3} not modified, "
+            f"{statuses[503]:2} errors, {self.shop.bytes_sent / 1000:3.0f} kB"
+        )
+        self.now += timedelta(hours=1)
+
+    def show(self, *words):
+        console.print(f"\n$ scrapy history {' '.join(words)}", style="bold cyan")
+        # Exit status 1 says that something needs attention, as it does after a bad night.
+        self.scrapy("history", *words, exit_codes=(0, 1))
+
+    def events(self, *words):
+        return json.loads(self.scrapy("history", "changes", *words, "--json", stdout=subprocess.PIPE))
+
+    def edit_parser(self, old, new):
+        parser = self.directory / "pricewatch" / "parsing.py"
+        source = parser.read_text()
+        assert old in source, f"{old} is no longer in {parser}"
+        parser.write_text(source.replace(old, new))
+
+
+def chapter(title, text):
+    console.print()
+    console.rule(title, align="left")
+    console.print(text)
+
+
+def crawl_a_week(demo):
+    chapter(
+        "A week of crawls", "One crawl a day, as the shop's server saw it. Three listings fail on Monday."
+    )
+    for day in range(1, 8):
+        demo.crawl(day, failing=CATEGORIES[-3:] if day == BAD_NIGHT else ())
+
+
+def show_the_week(demo):
+    chapter("A price's history", "The copper kettle went on sale, left for two days, came back and went up.")
+    demo.show("log", "P000001")
+
+    chapter(
+        "A removal", "This product was missing from two complete runs in a row. The first dates its removal."
+    )
+    demo.show("log", "P000002")
+
+    chapter("A failed run removes nothing", "Monday's crawl could not reach half of the catalogue.")
+    demo.show("runs")
+    night = f"{time_of(BAD_NIGHT):%Y-%m-%d}"
+    removed = [
+        event for event in demo.events() if event["kind"] == "removed" and event["at"].startswith(night)
+    ]
+    console.print(f"Removals dated {night}: {len(removed)}")
+
+
+def fix_the_parser(demo):
+    chapter(
+        "A parser fix", "All week the spider took the struck-out list price where a page has one. The fix:"
+    )
+    console.print(f"  - price=response.css({WRONG_SELECTOR}).get()", style="red")
+    console.print(f"  + price=response.css({RIGHT_SELECTOR}).get()\n", style="green")
+    cursor = str(demo.events()[-1]["cursor"])
+    demo.edit_parser(WRONG_SELECTOR, RIGHT_SELECTOR)
+    demo.crawl(7, hours=15)
+    demo.show("changes", "--after", cursor)
+    kinds = Counter(event["kind"] for event in demo.events("--after", cursor))
+    console.print(
+        f"The pages are the same, so: {kinds['corrected']} corrections, {kinds['changed']} price changes."
+    )
+
+
+def run(directory):
+    with Shop() as shop:
+        demo = Demo(directory, shop)
+        demo.edit_parser(RIGHT_SELECTOR, WRONG_SELECTOR)
+        crawl_a_week(demo)
+        show_the_week(demo)
+        fix_the_parser(demo)
+    chapter(
+        "What was saved",
+        "Unchanged pages were answered with 304s, and replayed to the spider from the store.",
+    )
+    demo.show("status")
+    console.print(
+        f"\nTo look around: cd {directory} && {sys.executable} -m scrapy history current", soft_wrap=True
+    )
+
+
+if __name__ == "__main__":
+    shutil.rmtree(SOURCE.parent / ".demo", ignore_errors=True)
+    run(SOURCE.parent / ".demo")
