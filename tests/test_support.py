@@ -61,9 +61,9 @@ def test_a_running_crawl_can_be_stopped_or_killed(project, site, bare):
     gate, other_gate = site.hold("/"), site.hold("/other")
     stopped = project.start("one", **bare)
     killed = project.start("one", args={"url": site.url("/other")}, addon=False)
-    other_gate.wait()
+    other_gate.wait(killed)
     assert killed.kill().exit_code == -signal.SIGKILL
-    gate.wait()
+    gate.wait(stopped)
     stopped.signal(signal.SIGINT)
     stopped.wait_for_log("Closing spider (shutdown)")
     gate.release()

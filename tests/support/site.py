@@ -12,7 +12,7 @@ from email.utils import parsedate_to_datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-from tests.support.waiting import TIMEOUT
+from tests.support.waiting import wait_until
 
 
 @dataclass
@@ -59,8 +59,10 @@ class Gate:
         self._reached = threading.Event()
         self._released = threading.Event()
 
-    def wait(self):
-        assert self._reached.wait(TIMEOUT), "the held page was never requested"
+    def wait(self, crawl=None):
+        """Given the running crawl, it fails at once, with the log, if that ends first."""
+        wait_until(lambda: self._reached.is_set() or (crawl and not crawl.alive), "the held page's request")
+        assert self._reached.is_set(), f"the crawl ended before the held page:\n{crawl.log}"
 
     def release(self):
         self._released.set()
