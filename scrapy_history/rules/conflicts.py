@@ -1,0 +1,59 @@
+"""Choosing among several observations of one key in one run."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from scrapy_history.rules import codec
+
+T = TypeVar("T")
+
+
+class Candidate(NamedTuple, Generic[T]):
+    page: int
+    url: str
+    at: int
+    visit: int
+    filled: int
+    fingerprint: bytes
+    digest: bytes
+    payload: T
+
+
+class Choice(NamedTuple, Generic[T]):
+    """`sightings` are what counts, `page` is the winner's, and `outvoted` is 0 unless it was a conflict."""
+
+    sightings: list[T]
+    page: int
+    outvoted: int
+
+
+def _rank(candidate: Candidate[T]) -> tuple[int, str, bytes, bytes]:
+    return -candidate.filled, candidate.url, candidate.fingerprint, candidate.digest
+
+
+def choose(candidates: Sequence[Candidate[T]]) -> Choice[T]:
+    visits: dict[tuple[int, int], list[Candidate[T]]] = defaultdict(list)
+    for candidate in sorted(candidates, key=lambda candidate: (candidate.at, candidate.visit)):
+        visits[candidate.page, candidate.visit].append(candidate)
+    pages: dict[int, list[Candidate[T]]] = defaultdict(list)
+    last_words: dict[int, set[bytes]] = {}
+    for (page, _), rivals in visits.items():
+        pages[page].append(min(rivals, key=_rank))
+        last_words[page] = {rival.fingerprint for rival in rivals}
+    winner = min((sightings[-1] for sightings in pages.values()), key=_rank)
+    outvoted = len(set().union(*last_words.values())) - 1
+    return Choice([sighting.payload for sighting in pages[winner.page]], winner.page, outvoted)
+
+
+def better_keys(records: Iterable[Mapping[str, Any]]) -> list[str]:
+    """The fields that are filled in all of these distinct records, and differ in nearly all."""
+    values: dict[str, list[str]] = defaultdict(list)
+    total = 0
+    for record in records:
+        total += 1
+        for name, value in record.items():
+            if value not in (None, "", []):
+                values[name].append(codec.encode({"": value}))
+    fit = [name for name, found in values.items() if len(found) == total and len(set(found)) > 0.9 * total]
+    return sorted(fit, key=lambda name: (sum(map(len, values[name])), name))[:5]

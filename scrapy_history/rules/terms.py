@@ -1,0 +1,87 @@
+"""The words of the history rules, as the numbers and names that the store keeps. None may be renumbered."""
+
+from enum import IntEnum, StrEnum
+
+
+class Verdict(StrEnum):
+    COMPLETE = "complete"
+    PARTIAL = "partial"
+    HELD = "held"
+    REJECTED = "rejected"
+
+    @property
+    def applies(self) -> bool:
+        return self in (Verdict.COMPLETE, Verdict.PARTIAL)
+
+
+class Kind(StrEnum):
+    """The first four open a version; all are events."""
+
+    NEW = "new"
+    CHANGED = "changed"
+    UNCERTAIN = "uncertain"
+    REAPPEARED = "reappeared"
+    CORRECTED = "corrected"
+    REMOVED = "removed"
+    RETRACTED = "retracted"
+
+
+class State(IntEnum):
+    """What an observation is worth. All after EMPTY leave the item unknown."""
+
+    SEEN = 0
+    EMPTY = 1
+    CARRIED = 2
+    CACHED = 3
+    UNTRACKED = 4
+    DROPPED = 5
+    OVERSIZE = 6
+    CHALLENGED = 7
+
+
+class Finding(IntEnum):
+    """What judging a snapshot found about an item, beyond its observations."""
+
+    VOID = 0  # found by an earlier judgement; kept until the item's history has been derived again
+    CONFLICT = 1
+    DOUBTED = 2  # observed, yet unknown: the page that won its last conflict gave no answer
+    UNKNOWN = 3  # not observed, and the run couldn't have told
+    MISSING = 4  # not observed; an absence if the run is complete
+
+
+class Outcome(IntEnum):
+    """How a fetch ended, apart from its status."""
+
+    ANSWERED = 0
+    UNFINISHED = 1
+    DOWNLOAD_ERROR = 2
+    ROBOTS = 3
+    EXCEPTION = 4
+    IGNORED = 5  # by one of the project's own middlewares
+    UNSTORED = 6  # a backfill asked for a page that the run didn't keep
+
+
+class Flag:
+    """Bits of a fetch's flags. Plain integers, since they are tested for every page."""
+
+    NOT_MODIFIED = 1
+    CONDITIONAL = 2
+    CARRIED = 4
+    CACHED = 8
+    UNTRACKED = 16
+    CHALLENGE = 32  # it reads like a captcha or a block page
+    LOSSY = 64  # an item of it was lost on the way, and its key can't be told
+    INLINE = 128  # downloaded from inside a callback, or made up to stand for start()
+    TRUNCATED = 256
+
+
+class Standing(IntEnum):
+    """Whether an event still follows from the snapshots."""
+
+    DERIVED = 0
+    RETRACTED = 1
+    NOTE = 2  # tells of a change to the history itself, so deriving again never touches it
+
+
+KEYLESS = 0  # the item id of observations with no key
+WHOLE_DATASET = "*"

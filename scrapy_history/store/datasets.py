@@ -1,0 +1,55 @@
+"""Datasets, their schemas, and the chores that say what is left to settle."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from scrapy_history.rules.fields import Schema
+from scrapy_history.store.database import Tx
+from scrapy_history.store.interning import intern
+
+
+class Cause(StrEnum):
+    CRAWL = "crawl"
+    INTERIM = "interim"
+    IMPORT = "import"
+    OVERRULE = "overrule"
+    BACKFILL = "backfill"
+    REBUILD = "rebuild"
+
+
+@dataclass(frozen=True, slots=True)
+class StoredSchema:
+    id: int
+    dataset: int
+    schema: Schema
+
+
+def dataset_id(tx: Tx, name: str) -> int:
+    return intern(tx, "datasets", "name", [name], lambda _: ())[name]
+
+
+def store_schema(tx: Tx, dataset: int, schema: Schema, item_class: str | None = None) -> StoredSchema:
+    if schema.guesses_key and tx.value("SELECT whole_record FROM datasets WHERE id = ?", dataset):
+        schema = schema.with_whole_record_key()
+    declarations = schema.to_json()
+    known = dict(tx.rows("SELECT declarations, id FROM schemas WHERE dataset = ?", dataset))
+    if declarations not in known:
+        known[declarations] = tx.next_id("schemas")
+        row = (known[declarations], dataset, len(known), declarations, None)
+        tx.insert("schemas", "id, dataset, version, declarations, item_class", [row])
+    if item_class:
+        tx.run("UPDATE schemas SET item_class = ? WHERE id = ?", item_class, known[declarations])
+    return StoredSchema(known[declarations], dataset, schema)
+
+
+def load_schemas(tx: Tx, dataset: int) -> dict[int, Schema]:
+    rows = tx.rows("SELECT id, declarations FROM schemas WHERE dataset = ?", dataset)
+    return {number: Schema.from_json(text) for number, text in rows}
+
+
+def add_chore(
+    tx: Tx, dataset: int, since: int, cause: Cause, snapshot: int | None = None, after: int | None = None
+) -> None:
+    """Say, in the transaction that changes a fact, that history from `since` on must be derived again."""
+    row = (tx.next_id("chores"), dataset, since, cause.value, snapshot, after)
+    tx.insert("chores", "id, dataset, since, cause, snapshot, fetched_after", [row])

@@ -1,0 +1,62 @@
+"""The store's format version, and the steps that bring an older store up to it."""
+
+from collections.abc import Callable
+
+from scrapy_history.errors import StoreError
+from scrapy_history.store import bodies
+from scrapy_history.store.database import SCHEMA, Database, Tx
+from scrapy_history.store.tables import metadata
+
+FORMAT = 1
+
+# STEPS[n] turns format n into n + 1, in the transaction that also stores the new number. A step that
+# touches the bodies' own SQLite file must be safe to repeat, as that file commits apart.
+STEPS: dict[int, Callable[[Tx, Database], None]] = {}
+
+
+def stored_format(db: Database) -> int | None:
+    """None for a store that is yet to be created. Writes nothing."""
+    with db.read() as tx:
+        found = tx.value("SELECT value FROM meta WHERE name = 'format'") if tx.has_table("meta") else None
+    if found is not None and int(found) > FORMAT:
+        raise StoreError(
+            f"The store {db.shown} has format {found}, and this scrapy_history knows formats up to {FORMAT}. "
+            "It was left untouched. Upgrade scrapy_history to open it."
+        )
+    return None if found is None else int(found)
+
+
+def upgrade(db: Database, bodies_db: Database) -> None:
+    """The caller holds the lock that makes racing jobs take turns."""
+    found = stored_format(db)
+    if found is None:
+        _create(db, bodies_db)
+        return
+    for number in range(found, FORMAT):
+        with db.write() as tx:
+            STEPS[number](tx, bodies_db)
+            tx.run("UPDATE meta SET value = ? WHERE name = 'format'", str(number + 1))
+
+
+def _create(db: Database, bodies_db: Database) -> None:
+    if db.postgres:
+        with db.write() as tx:
+            if not tx.value("SELECT 1 FROM pg_namespace WHERE nspname = ?", SCHEMA):
+                tx.run(f"CREATE SCHEMA {SCHEMA}")
+    else:
+        _prepare_file(db, 4096)
+        _prepare_file(bodies_db, bodies.PAGE_SIZE)
+    with bodies_db.write() as tx:
+        if not tx.has_table(bodies.TABLES[0].name):
+            bodies.create_tables(tx)
+    with db.write() as tx:
+        for table in metadata.tables.values():
+            tx.create(table)
+        tx.run("INSERT INTO meta (name, value) VALUES ('format', ?)", str(FORMAT))
+
+
+def _prepare_file(db: Database, page_size: int) -> None:
+    with db.session() as tx:
+        tx.run(f"PRAGMA page_size = {page_size}")
+        tx.run("PRAGMA auto_vacuum = INCREMENTAL")
+        tx.rows("PRAGMA journal_mode = WAL")

@@ -1,0 +1,53 @@
+"""What users say about runs and declarations, after which history is derived again."""
+
+from scrapy_history.errors import NotFoundError, UsageError
+from scrapy_history.rules.fields import Schema
+from scrapy_history.rules.times import EARLIEST
+from scrapy_history.store.datasets import Cause, add_chore, load_schemas, store_schema
+from scrapy_history.store.settling.settle import lease, settle, work_off_chores
+from scrapy_history.store.store import Store
+
+
+def overrule(store: Store, run: int, word: str, dataset: int | None = None) -> None:
+    """`word` is "accept" or "reject"; it holds for all of the run's datasets unless one is given."""
+    with store.db.write() as tx:
+        rows = tx.rows(
+            "SELECT s.id, s.dataset, s.pruned, r.started_at, r.ended_at FROM snapshots s "
+            "JOIN runs r ON r.id = s.run WHERE s.run = ? AND s.superseded = 0",
+            run,
+        )
+        rows = [row for row in rows if dataset in (None, row[1])]
+        if not rows:
+            raise NotFoundError(f"There is no run {run} with items to {word}. `runs` lists the runs.")
+        for snapshot, owner, pruned, started_at, ended_at in rows:
+            if pruned:
+                raise UsageError(f"Run {run} has been pruned, so its verdict is final.")
+            if ended_at is None:
+                raise UsageError(f"Run {run} hasn't ended. Wait for it, or `finish` it if workers share it.")
+            tx.run("UPDATE snapshots SET overrule = ? WHERE id = ?", word, snapshot)
+            add_chore(tx, owner, started_at, Cause.OVERRULE, snapshot)
+    for row in rows:
+        settle(store, row[1])
+
+
+def rebuild(store: Store, dataset: int, schema: Schema | None = None) -> None:
+    """Derive the dataset again from its snapshots; with `schema`, as if they had all been taken under it."""
+    with lease(store, dataset):
+        with store.db.write() as tx:
+            if schema is not None:
+                stored = store_schema(tx, dataset, schema)
+                schema, known = stored.schema, load_schemas(tx, dataset)
+                sql = "SELECT schema FROM snapshots WHERE dataset = ? AND pruned = 1 AND applied = 1"
+                for old in (known[number] for number in tx.column(sql, dataset)):
+                    if (old.key_fields, old.whole_record) != (schema.key_fields, schema.whole_record):
+                        raise UsageError(
+                            "The key can't change once snapshots have been pruned: the history before the "
+                            "checkpoint would belong to no item. Use a new HISTORY_DATASET for the new key."
+                        )
+                tx.run(
+                    "UPDATE snapshots SET schema = ?, reread = 1 WHERE dataset = ? AND pruned = 0 "
+                    "AND superseded = 0",
+                    *(stored.id, dataset),
+                )
+            add_chore(tx, dataset, EARLIEST, Cause.REBUILD)
+        work_off_chores(store, dataset, [schema] if schema else [])

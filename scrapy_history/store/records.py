@@ -1,0 +1,101 @@
+"""Records: an item's values as scraped, kept once, with what its schema makes of them."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from scrapy_history.rules import codec
+from scrapy_history.rules.fields import Reading, Schema
+from scrapy_history.rules.terms import KEYLESS
+from scrapy_history.store.database import Tx
+from scrapy_history.store.datasets import StoredSchema
+from scrapy_history.store.interning import text_ids
+
+# A record's id, its item's id, and whether it is empty.
+Placed = tuple[int, int, int]
+
+
+class Record(NamedTuple):
+    id: int
+    schema: int
+    digest: bytes
+    fingerprint: bytes
+    filled: int
+    normal: str
+    data: str
+
+
+def load_records(tx: Tx, ids: Collection[int]) -> dict[int, Record]:
+    rows = tx.among(f"SELECT {', '.join(Record._fields)} FROM records WHERE id IN ?", ids)
+    return {row[0]: Record._make(row) for row in rows}
+
+
+def changed_fields(schema: Schema, old: Record, new: Record) -> list[str]:
+    """`schema` is the new record's."""
+    return schema.changed_fields(codec.decode(old.data), old.normal, codec.decode(new.data), new.normal)
+
+
+def place_records(
+    tx: Tx,
+    stored: StoredSchema,
+    entries: Sequence[tuple[str, str | None]],
+    known: Mapping[str, dict[str, Any]] | None = None,
+) -> list[Placed]:
+    """Find or add the record and the item of each (encoded values, address).
+
+    Most records were met before, and those are never decoded or normalised again. `known` has the normal
+    values that each had under an earlier schema, for normalisers that this process can't call.
+    """
+    prefix = f"{stored.id} "
+    if stored.schema.guesses_key:
+        digests = [sha256(f"{prefix}{url} {data}".encode()).digest()[:16] for data, url in entries]
+    else:
+        digests = [sha256((prefix + data).encode()).digest()[:16] for data, _ in entries]
+    rows = tx.among("SELECT digest, id, item, empty FROM records WHERE digest IN ?", digests)
+    placed: dict[bytes, Placed] = {row[0]: row[1:] for row in rows}
+    new = {key: entry for key, entry in zip(digests, entries, strict=True) if key not in placed}
+    if new:
+        readings = {
+            key: (data, stored.schema.read(codec.decode(data), url, known[data] if known else None))
+            for key, (data, url) in new.items()
+        }
+        placed.update(_add(tx, stored, readings))
+    return [placed[key] for key in digests]
+
+
+def _add(tx: Tx, stored: StoredSchema, readings: dict[bytes, tuple[str, Reading]]) -> dict[bytes, Placed]:
+    keys = dict.fromkeys(reading.key for _, reading in readings.values() if reading.key is not None)
+    items = _item_ids(tx, stored.dataset, keys)
+    shapes = text_ids(tx, {_shape(reading.types, reading.unreadable) for _, reading in readings.values()})
+    rows = [
+        (
+            number,
+            KEYLESS if reading.key is None else items[reading.key],
+            int(reading.empty),
+            key,
+            stored.id,
+            reading.fingerprint,
+            reading.tracked_filled,
+            shapes[_shape(reading.types, reading.unreadable)],
+            reading.normal,
+            data,
+        )
+        for number, (key, (data, reading)) in enumerate(readings.items(), tx.next_id("records"))
+    ]
+    tx.insert("records", "id, item, empty, digest, schema, fingerprint, filled, shape, normal, data", rows)
+    return {row[3]: row[:3] for row in rows}
+
+
+def _item_ids(tx: Tx, dataset: int, keys: Collection[str]) -> dict[str, int]:
+    ids = dict(tx.among("SELECT key, id FROM items WHERE dataset = ? AND key IN ?", dataset, keys))
+    added = list(enumerate((key for key in keys if key not in ids), tx.next_id("items")))
+    tx.insert("items", "id, key, dataset", [(number, key, dataset) for number, key in added])
+    return ids | {key: number for number, key in added}
+
+
+@lru_cache(maxsize=1024)
+def _shape(types: tuple[tuple[str, str], ...], unreadable: tuple[str, ...]) -> str:
+    """Few shapes serve many records, so fill rates are counted without reading any values."""
+    return json.dumps({"types": dict(types), "unreadable": unreadable})

@@ -1,0 +1,240 @@
+"""The life of a run: its legs begin and end, and when the last has ended it is ready to settle."""
+
+import json
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from hashlib import sha256
+
+from scrapy_history.errors import NotFoundError, UsageError
+from scrapy_history.rules.terms import WHOLE_DATASET, Flag
+from scrapy_history.rules.verdicts import Policy
+from scrapy_history.store.database import Tx
+from scrapy_history.store.datasets import Cause, add_chore
+from scrapy_history.store.interning import Page, digest, page_ids
+from scrapy_history.store.store import Store
+
+FINISHED = "finished"
+KILLED = "killed"
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """`name` is shared by the workers of one run, or by the legs of one JOBDIR, or names an import."""
+
+    kind: str  # "crawl", "import" or "backfill"
+    spider: str | None
+    started_at: int
+    extractor: str
+    policy: Policy = field(default_factory=Policy)
+    scope: str | None = None
+    name: str | None = None
+    shared: bool = False
+    scraper: str | None = None
+    job_id: str | None = None
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Leg:
+    """One process's part of a run. It counts as alive until `alive` is closed or the process ends."""
+
+    id: int
+    run: int
+    number: int
+    plan: RunPlan
+    alive: ExitStack
+
+
+def scope_page(scope: str) -> Page:
+    return Page(digest(f"scope {scope}"), f"scope:{scope}")
+
+
+def whole_dataset_page(tx: Tx) -> int | None:
+    found: int | None = tx.value(
+        "SELECT id FROM pages WHERE identity = ?", scope_page(WHOLE_DATASET).identity
+    )
+    return found
+
+
+def begin_leg(store: Store, plan: RunPlan) -> Leg:
+    with ExitStack() as alive:
+        with store.db.write() as tx:
+            run = _rejoin(tx, plan) or _add_run(tx, plan)
+            leg, now = tx.next_id("legs"), plan.started_at
+            number = tx.value("SELECT COUNT(*) FROM legs WHERE run = ?", run)
+            tx.insert(
+                "legs",
+                "id, run, started_at, alive_at, extractor, scraper, job_id, problem",
+                [(leg, run, now, now, plan.extractor, plan.scraper, plan.job_id, plan.problem)],
+            )
+            # Taken before the row shows, or another job could find the leg dead.
+            alive.enter_context(store.locks.hold(f"leg-{leg}", store.db.timeout))
+        return Leg(leg, run, number, plan, alive.pop_all())
+
+
+def _rejoin(tx: Tx, plan: RunPlan) -> int | None:
+    if plan.kind != "crawl" or plan.name is None:
+        return None
+    found = tx.row("SELECT id, ended_at FROM runs WHERE name = ? AND spider = ?", plan.name, plan.spider)
+    if found is None:
+        return None
+    run, ended_at = found
+    if plan.shared and ended_at is not None:
+        raise UsageError(f"The run {plan.name!r} has been finished. Give HISTORY_RUN_ID a new value.")
+    if tx.value("SELECT 1 FROM snapshots WHERE run = ? AND (pruned = 1 OR superseded = 1)", run):
+        return None
+    tx.run("UPDATE runs SET ended_at = NULL WHERE id = ?", run)
+    tx.run("UPDATE snapshots SET settled = 0 WHERE run = ?", run)
+    return int(run)
+
+
+def _add_run(tx: Tx, plan: RunPlan) -> int:
+    scope = None
+    if plan.scope is not None:
+        page = scope_page(plan.scope)
+        scope = page_ids(tx, None, {page.identity: page})[page.identity]
+    run, policy = tx.next_id("runs"), plan.policy
+    facts = (run, plan.kind, plan.spider, plan.name, int(plan.shared), plan.started_at, scope)
+    tx.insert(
+        "runs",
+        "id, kind, spider, name, shared, started_at, scope, remove_after, min_count_ratio, accept_low_after",
+        [(*facts, policy.remove_after, policy.min_count_ratio, policy.accept_low_after)],
+    )
+    return run
+
+
+def note_arguments(tx: Tx, run: int, arguments: Mapping[str, str | None]) -> None:
+    tx.run("UPDATE runs SET arguments = ? WHERE id = ?", json.dumps(arguments), run)
+
+
+def end_leg(store: Store, leg: Leg, now: int, reason: str = FINISHED, problem: str | None = None) -> None:
+    """Ends the run too, unless workers share it. A backfill's run is never settled itself."""
+    with leg.alive, store.db.write() as tx:
+        tx.run(
+            "UPDATE legs SET ended_at = ?, reason = ?, problem = COALESCE(problem, ?) WHERE id = ?",
+            *(now, reason, problem, leg.id),
+        )
+        if not leg.plan.shared:
+            _end_run(tx, leg.run)
+    store.locks.discard(f"leg-{leg.id}")
+
+
+def bury_dead_legs(store: Store) -> list[int]:
+    """End the legs whose process is gone, and the unshared runs that they leave. Returns those runs."""
+    with store.db.read() as tx:
+        open_legs = tx.rows(
+            "SELECT l.id, r.id, r.shared FROM legs l JOIN runs r ON r.id = l.run WHERE l.ended_at IS NULL"
+        )
+    ended = []
+    for leg, run, shared in open_legs:
+        if store.locks.is_held(f"leg-{leg}"):
+            continue
+        with store.db.write() as tx:
+            sql = "UPDATE legs SET ended_at = alive_at, reason = ? WHERE id = ? AND ended_at IS NULL"
+            if tx.run(sql, KILLED, leg) and not shared and not _open_legs(tx, run):
+                _end_run(tx, run)
+                ended.append(run)
+        store.locks.discard(f"leg-{leg}")
+    return ended
+
+
+def finish_shared_run(store: Store, name: str) -> list[int]:
+    """Returns the runs of that name, one for each spider that used it."""
+    bury_dead_legs(store)
+    with store.db.write() as tx:
+        runs = tx.rows("SELECT id, ended_at FROM runs WHERE name = ? AND shared = 1 ORDER BY id", name)
+        if not runs:
+            raise NotFoundError(f"No worker has used HISTORY_RUN_ID={name!r}. `runs` lists the runs.")
+        for run, ended_at in runs:
+            if working := _open_legs(tx, run):
+                raise UsageError(f"{working} of the workers of {name!r} still run. Finish it after them.")
+            if ended_at is None:
+                _end_run(tx, run)
+    return [run for run, _ in runs]
+
+
+def _open_legs(tx: Tx, run: int) -> int:
+    return int(tx.value("SELECT COUNT(*) FROM legs WHERE run = ? AND ended_at IS NULL", run))
+
+
+def _end_run(tx: Tx, run: int) -> None:
+    kind, spider, shared, started_at, scope = tx.rows(
+        "SELECT kind, spider, shared, started_at, scope FROM runs WHERE id = ?", run
+    )[0]
+    legs = tx.rows("SELECT ended_at, alive_at, reason, problem FROM legs WHERE run = ? ORDER BY id", run)
+    ended_at = max(max(leg[0] or leg[1], leg[1]) for leg in legs)
+    problems = _problems([leg[2:] for leg in legs], shared)
+    job = f"scope {scope}" if scope else _job(tx, run)
+    tx.run(
+        "UPDATE runs SET ended_at = ?, job = ?, problems = ? WHERE id = ?",
+        *(ended_at, job, json.dumps(problems), run),
+    )
+    if kind == "backfill":
+        return
+    if kind == "crawl":
+        _add_empty_snapshots(tx, run, spider, scope, job)
+    elif problems:
+        # Half a file is no fact about the world; importing it again starts afresh.
+        tx.run("UPDATE snapshots SET superseded = 1 WHERE run = ?", run)
+        return
+    for snapshot, dataset in tx.rows("SELECT id, dataset FROM snapshots WHERE run = ?", run):
+        add_chore(tx, dataset, started_at, Cause(kind), snapshot)
+
+
+def _problems(legs: list[tuple[str | None, str | None]], shared: bool) -> list[str]:
+    """Why the run is partial whatever it found. A pause that a later leg took up is no problem."""
+    problems = []
+    for number, (reason, problem) in enumerate(legs, 1):
+        if problem:
+            problems.append(problem)
+        if reason in (KILLED, None):
+            problems.append("a worker died" if shared else "it was killed, or lost its store")
+        elif reason != FINISHED and (shared or number == len(legs)):
+            problems.append(f"{'a worker' if shared else 'it'} was stopped before its end ({reason})")
+    return list(dict.fromkeys(problems))
+
+
+def _job(tx: Tx, run: int) -> str | None:
+    """Runs that made the same start requests are the same job."""
+    job, last = sha256(), 0
+    while pages := tx.column(
+        "SELECT DISTINCT page FROM fetches WHERE run = ? AND page > ? AND parent IS NULL AND (flags & ?) = 0 "
+        "ORDER BY page LIMIT 50000",
+        *(run, last, Flag.INLINE),
+    ):
+        job.update(repr(pages).encode())
+        last = pages[-1]
+    return job.hexdigest()[:32] if last else None
+
+
+def _add_empty_snapshots(tx: Tx, run: int, spider: str, scope: int | None, job: str | None) -> None:
+    """Finding nothing for a dataset is a finding too, where the run should have found something."""
+    earlier = tx.rows(
+        "SELECT dataset, schema FROM snapshots WHERE id IN (SELECT MAX(s.id) FROM snapshots s "
+        "JOIN runs r ON r.id = s.run WHERE r.spider = ? AND s.superseded = 0 GROUP BY s.dataset) "
+        "AND dataset NOT IN (SELECT dataset FROM snapshots WHERE run = ?)",
+        *(spider, run),
+    )
+    everything = scope is not None and scope == whole_dataset_page(tx)
+    for dataset, schema in earlier:
+        covered = covers_sql(run, scope, everything) if job else "1 = 1"
+        sql = f"SELECT 1 FROM claims c WHERE c.dataset = ? AND c.until IS NULL AND {covered} LIMIT 1"
+        if tx.value(sql, dataset):
+            add_snapshot(tx, dataset, run, schema)
+
+
+def covers_sql(manifest: int, scope: int | None, everything: bool, source: str = "c.source") -> str:
+    """The condition under which a run covers what the column `source` reaches."""
+    if everything:
+        return "1 = 1"
+    if scope is not None:
+        return f"{source} = {scope}"
+    return f"EXISTS (SELECT 1 FROM fetches m WHERE m.run = {manifest} AND m.page = {source} AND m.parent IS NULL)"
+
+
+def add_snapshot(tx: Tx, dataset: int, run: int, schema: int, superseded: bool = False) -> int:
+    snapshot = tx.next_id("snapshots")
+    row = (snapshot, dataset, run, run, schema, int(superseded))
+    tx.insert("snapshots", "id, dataset, run, manifest, schema, superseded", [row])
+    return snapshot

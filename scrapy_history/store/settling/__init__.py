@@ -1,0 +1,1 @@
+"""Settling: judge snapshots in start order, then derive each affected item's history."""

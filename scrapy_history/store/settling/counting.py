@@ -1,0 +1,103 @@
+"""A snapshot's own figures, counted in the database."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from scrapy_history.rules import codec
+from scrapy_history.rules.conflicts import better_keys
+from scrapy_history.rules.terms import KEYLESS, Finding, State
+from scrapy_history.rules.verdicts import Tally
+from scrapy_history.store.database import Row, Tx
+from scrapy_history.store.settling.ledger import WITH_FETCH, Ledger, choose_among, load_observed
+from scrapy_history.store.snapshots import Snapshot
+
+_SAMPLE = 2000
+
+
+def count_items(ledger: Ledger, snapshot: Snapshot, only: str | None = None) -> tuple[Tally, list[int]]:
+    """The tally of its observations, and the items seen more than once.
+
+    `only` is a condition on the fetch `f`. Counting goes by chunk, so that no sort outgrows memory.
+    """
+    origin = f"{WITH_FETCH.replace('?', str(snapshot.manifest))}" if only else "observations o"
+    where = f"o.snapshot = {snapshot.id} AND {only or '1 = 1'}"
+    states: Counter[int] = Counter()
+    shapes: Counter[int] = Counter()
+    repeated: list[int] = []
+    for low, high in ledger.ranges(snapshot):
+        span = f"{where} AND o.item > {low} AND o.item <= {high}"
+        with ledger.db.read() as tx:
+            for state, shape, count, many in tx.rows(
+                "SELECT state, shape, COUNT(*), MAX(n) FROM (SELECT MIN(o.state) AS state, COUNT(*) AS n, "
+                f"MIN(r.shape) AS shape FROM {origin} LEFT JOIN records r ON r.id = o.record "
+                f"WHERE {span} GROUP BY o.item) each_item GROUP BY state, shape, n > 1"
+            ):
+                states[state] += count
+                if many == 1 and state <= State.EMPTY:
+                    shapes[shape] += count
+                elif state <= State.EMPTY:
+                    shapes[0] += count
+            if shapes.pop(0, 0):
+                repeated += _count_repeated(tx, snapshot, origin, span, shapes)
+    with ledger.db.read() as tx:
+        keyless = tx.value(
+            f"SELECT COUNT(*) FROM {origin} WHERE {where} AND o.item = {KEYLESS} AND o.state <= 1"
+        )
+        texts = dict(tx.among("SELECT id, text FROM texts WHERE id IN ?", shapes))
+    seen, empty, items = states[State.SEEN], states[State.EMPTY], states.total()
+    tally = Tally(items=items, seen=seen, empty=empty, unknown=items - seen - empty, keyless=keyless)
+    return _with_fields(
+        tally, [(json.loads(texts[shape]), count) for shape, count in shapes.items()]
+    ), repeated
+
+
+def _count_repeated(tx: Tx, snapshot: Snapshot, origin: str, span: str, shapes: Counter[int]) -> list[int]:
+    """An item observed several times counts with its fullest record."""
+    items = tx.column(
+        f"SELECT o.item FROM {origin} WHERE {span} GROUP BY o.item HAVING COUNT(*) > 1 AND MIN(o.state) <= 1"
+    )
+    rows = tx.among(
+        "SELECT o.item, r.shape FROM observations o LEFT JOIN records r ON r.id = o.record "
+        "WHERE o.snapshot = ? AND o.state <= 1 AND o.item IN ? ORDER BY r.filled, r.fingerprint",
+        *(snapshot.id, items),
+    )
+    shapes.update(dict(rows).values())
+    return items
+
+
+def _with_fields(tally: Tally, shapes: list[Row]) -> Tally:
+    filled: Counter[str] = Counter()
+    unreadable: Counter[str] = Counter()
+    types = defaultdict(set)
+    for shape, count in shapes:
+        for name, kind in shape["types"].items():
+            filled[name] += count
+            if name in shape["unreadable"]:
+                unreadable[name] += count
+            else:
+                types[name].add(kind)
+    named = {name: sorted(kinds) for name, kinds in sorted(types.items())}
+    return replace(tally, filled=dict(sorted(filled.items())), unreadable=dict(unreadable), types=named)
+
+
+def find_conflicts(tx: Tx, snapshot: Snapshot, repeated: list[int]) -> Iterator[tuple[Row, int]]:
+    """A finding for each conflict, with the number of records that it outvoted."""
+    rivals = {
+        item: seen
+        for item, observed in load_observed(tx, snapshot, repeated).items()
+        if len(seen := [o for o in observed if o.state == State.SEEN]) > 1
+    }
+    for item, choice in choose_among(tx, rivals).items():
+        if choice.outvoted:
+            yield (item, Finding.CONFLICT.value, choice.page, None), choice.outvoted
+
+
+def find_better_keys(tx: Tx, snapshot: Snapshot) -> list[str]:
+    sample = tx.column(
+        "SELECT DISTINCT data FROM records WHERE id IN "
+        "(SELECT record FROM observations WHERE snapshot = ? AND state = 0 LIMIT ?)",
+        *(snapshot.id, _SAMPLE),
+    )
+    return better_keys(map(codec.decode, sample))

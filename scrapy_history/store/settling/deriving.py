@@ -1,0 +1,129 @@
+"""Deriving items' histories from a given time on, a chunk of items at a time.
+
+An item whose stored state ends before that time is carried forward. Any other is first taken back to its
+last sighting before it. Only differences are written, so deriving twice changes nothing, and a reader sees
+each item's history whole: the old one or the new.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from scrapy_history.rules.terms import Kind, Standing
+from scrapy_history.rules.times import EARLIEST
+from scrapy_history.rules.versions import Event, Fact, Sighting, Timeline, Version, in_order
+from scrapy_history.store import versions
+from scrapy_history.store.database import Row, Tx
+from scrapy_history.store.settling.changes import STATE_COLUMNS, Changes, StoredEvent, state_row
+from scrapy_history.store.settling.facts import StoreReader, confirmations, facts_before, facts_in
+from scrapy_history.store.settling.ledger import Ledger
+
+_VERSION, _FIRST_SEEN, _REMOVED_AT, _MISSING_SINCE, _AS_OF, _LAST_SEEN, _RECORD = range(7)
+
+
+@dataclass
+class Deriver:
+    ledger: Ledger
+    since: int
+    amend: bool = False
+    note_corrections: bool = False
+    is_quiet: Callable[[Event], bool] = lambda event: True
+
+    def __post_init__(self) -> None:
+        self._applied = [s for s in self.ledger.snapshots if s.applied and not s.superseded]
+        self.window = [s for s in self._applied if s.end >= self.since]
+        self._confirmed = confirmations(self._applied)
+
+    def derive(self, tx: Tx, items: Collection[int]) -> Changes:
+        """Reads only; the caller writes the result, or just looks at it."""
+        sql = f"SELECT id, {STATE_COLUMNS} FROM items WHERE id IN ?"
+        states = {row[0]: row[1:] for row in tx.among(sql, items)}
+        facts: dict[int, list[Fact]] = {item: [] for item in states}
+        for snapshot in self.window:
+            for item, found in facts_in(tx, snapshot, states).items():
+                facts[item] += [fact for fact in found if fact.at >= self.since]
+        ahead = {item for item, state in states.items() if (state[_AS_OF] or EARLIEST - 1) >= self.since}
+        older = [item for item in ahead if states[item][_FIRST_SEEN] < self.since]
+        for item, found in facts_before(tx, self._applied, older, self.since).items():
+            facts[item] += found
+        facts = {item: found for item, found in facts.items() if found or item in ahead}
+        stored = self._load_versions(tx, [item for item in facts if states[item][_VERSION]], ahead)
+        events = self._load_events(tx, ahead)
+        reader = StoreReader(self.ledger, tx, self._confirmed, _records(facts, states, events))
+        changes = Changes(self.ledger.dataset, self.amend, self.is_quiet)
+        for item, found in facts.items():
+            self._derive_item(item, states[item], stored[item], events.get(item), found, reader, changes)
+        return changes
+
+    def _derive_item(
+        self,
+        item: int,
+        state: Row,
+        stored: list[Version],
+        events: list[StoredEvent] | None,
+        facts: list[Fact],
+        reader: StoreReader,
+        changes: Changes,
+    ) -> None:
+        if events is None:
+            timeline = _resume(state, stored)
+        else:
+            timeline = self._rewind(state, stored, facts, reader)
+            if (anchor := timeline.last) is not None:
+                stored = [version for version in stored if version.number >= timeline.versions[0].number]
+                events = [each for each in events if each.event.decided_at > anchor.at]
+                facts = [fact for fact in facts if fact.at > anchor.at]
+        timeline.extend(facts, reader)
+        if (row := state_row(timeline)) != state:
+            changes.states.append((*row, item))
+        changes.compare_versions(item, stored, timeline.versions)
+        changes.compare_events(item, events or (), timeline.events, reader)
+        if self.note_corrections and events is not None:
+            changes.note_corrections(item, stored, timeline.versions, reader)
+
+    def _rewind(self, state: Row, stored: list[Version], facts: list[Fact], reader: StoreReader) -> Timeline:
+        earlier = in_order((f for f in facts if f.at < self.since and isinstance(f, Sighting)), reader)
+        anchor = earlier[-1] if earlier else None
+        if not isinstance(anchor, Sighting):
+            return Timeline()
+        version = [version for version in stored if version.valid_from <= anchor.at][-1]
+        return Timeline([version.as_it_stood(anchor.at)], anchor, state[_FIRST_SEEN], None, anchor.at)
+
+    def _load_versions(self, tx: Tx, items: list[int], ahead: set[int]) -> dict[int, list[Version]]:
+        """All versions of the items to take back, and the latest of the others."""
+        select = f"SELECT {versions.COLUMNS} FROM versions WHERE"
+        latest = "number = (SELECT version FROM items WHERE id = item)"
+        rows = tx.among(f"{select} item IN ? ORDER BY item, number", [i for i in items if i in ahead])
+        rows += tx.among(f"{select} {latest} AND item IN ?", [i for i in items if i not in ahead])
+        found = defaultdict(list)
+        for row in rows:
+            found[row[0]].append(versions.from_row(row))
+        return found
+
+    def _load_events(self, tx: Tx, items: set[int]) -> dict[int, list[StoredEvent]]:
+        found: dict[int, list[StoredEvent]] = {item: [] for item in items}
+        sql = f"SELECT item, id, {', '.join(Event._fields)} FROM events WHERE standing = ? AND item IN ? ORDER BY id"
+        for item, number, kind, *rest in tx.among(sql, Standing.DERIVED.value, items):
+            found[item].append(StoredEvent(number, Event(Kind(kind), *rest)))
+        return found
+
+
+def _resume(state: Row, stored: list[Version]) -> Timeline:
+    if not stored:
+        return Timeline()
+    last = Sighting(*state[_LAST_SEEN:])
+    return Timeline(list(stored), last, state[_FIRST_SEEN], state[_MISSING_SINCE], state[_AS_OF])
+
+
+def _records(
+    facts: dict[int, list[Fact]], states: dict[int, Row], events: dict[int, list[StoredEvent]]
+) -> set[int]:
+    """The records that will be compared, so that they can be read in one go."""
+    wanted = {record for found in events.values() for _, event in found for record in event[-2:] if record}
+    for item, found in facts.items():
+        records = {fact.record for fact in found if isinstance(fact, Sighting)}
+        if states[item][_RECORD]:
+            records.add(states[item][_RECORD])
+        if len(records) > 1:
+            wanted |= records
+    return wanted

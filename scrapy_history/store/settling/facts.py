@@ -1,0 +1,100 @@
+"""Gathering items' facts from snapshots, and answering the version rules' questions about them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from scrapy_history.rules.terms import Finding, State
+from scrapy_history.rules.times import EARLIEST
+from scrapy_history.rules.versions import Fact, Miss, Presence, Sighting
+from scrapy_history.store.database import Tx
+from scrapy_history.store.records import Record, changed_fields, load_records
+from scrapy_history.store.settling.ledger import Ledger, choose_among, load_observed, walk_back
+from scrapy_history.store.snapshots import Snapshot
+
+
+def facts_in(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Fact]]:
+    facts: dict[int, list[Fact]] = {}
+    rivals = {}
+    for item, observed in load_observed(tx, snapshot, items).items():
+        seen = [o for o in observed if o.state == State.SEEN]
+        if len(seen) > 1:
+            rivals[item] = seen
+        elif seen:
+            facts[item] = [seen[0].sighting(snapshot.id)]
+        else:
+            facts[item] = [Presence(o.at) for o in observed if o.state == State.EMPTY]
+    for item, choice in choose_among(tx, rivals).items():
+        facts[item] = [o.sighting(snapshot.id) for o in choice.sightings]
+    if snapshot.ended_at is not None:
+        sql = "SELECT item, kind, removal FROM findings WHERE snapshot = ? AND item IN ?"
+        for item, kind, removal in tx.among(sql, snapshot.id, items):
+            if kind == Finding.DOUBTED:
+                facts[item] = []
+            elif kind == Finding.MISSING:
+                facts[item] = [Miss(snapshot.started_at, snapshot.id, removal if snapshot.complete else None)]
+    return facts
+
+
+def facts_before(
+    tx: Tx, snapshots: Sequence[Snapshot], items: Iterable[int], since: int
+) -> dict[int, list[Fact]]:
+    """For each item, its facts before `since`, back to the instant of its last sighting."""
+    floors = dict.fromkeys(items, EARLIEST)
+    found = defaultdict(list)
+    for snapshot, pending in walk_back([s for s in snapshots if s.started_at < since], floors):
+        for item, facts in facts_in(tx, snapshot, pending).items():
+            for fact in facts:
+                if fact.at < since:
+                    found[item].append(fact)
+                    if isinstance(fact, Sighting):
+                        floors[item] = max(floors[item], fact.at)
+    return {item: [fact for fact in facts if fact.at >= floors[item]] for item, facts in found.items()}
+
+
+class StoreReader:
+    """The `Reader` of the version rules, for one chunk."""
+
+    def __init__(self, ledger: Ledger, tx: Tx, confirmed: dict[int, int], records: Collection[int]) -> None:
+        self._ledger = ledger
+        self._tx = tx
+        self._confirmed = confirmed
+        self._records = load_records(tx, records)
+        self._ranks = {snapshot.id: snapshot.rank for snapshot in ledger.snapshots}
+
+    def record(self, number: int) -> Record:
+        if number not in self._records:
+            self._records.update(load_records(self._tx, [number]))
+        return self._records[number]
+
+    def same_values(self, old_record: int, new_record: int) -> bool:
+        if old_record == new_record:
+            return True
+        old, new = self.record(old_record), self.record(new_record)
+        if old.schema == new.schema:
+            return old.fingerprint == new.fingerprint
+        return not changed_fields(self._ledger.schemas[new.schema], old, new)
+
+    def same_extractor(self, old: Sighting, new: Sighting) -> bool:
+        """Other declarations count as other code: a field that was ignored has only now come into view."""
+        extractors = {self._ledger.extractor(self._tx, sighting.leg) for sighting in (old, new)}
+        return len(extractors) == 1 and self.record(old.record).schema == self.record(new.record).schema
+
+    def precedence(self, sighting: Sighting) -> tuple[bytes, int, bytes]:
+        record = self.record(sighting.record)
+        return record.fingerprint, self._ranks[sighting.snapshot], record.data.encode()
+
+    def confirmed_before(self, snapshot: int) -> int | None:
+        return self._confirmed.get(snapshot)
+
+
+def confirmations(snapshots: Iterable[Snapshot]) -> dict[int, int]:
+    """For each snapshot, the start of the last earlier run that would have found whatever it finds."""
+    latest: dict[tuple[str | None, str], Snapshot] = {}
+    confirmed = {}
+    for snapshot in snapshots:
+        like = (snapshot.job, snapshot.extractor)
+        if (earlier := latest.get(like)) and earlier.end < snapshot.started_at:
+            confirmed[snapshot.id] = earlier.started_at
+        if snapshot.complete and snapshot.ended_at is not None and snapshot.tally.thorough:
+            latest[like] = snapshot
+    return confirmed

@@ -1,0 +1,147 @@
+"""What one pass of settling knows about its dataset, and the look-ups that its steps share."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from scrapy_history.rules.conflicts import Candidate, Choice, choose
+from scrapy_history.rules.terms import KEYLESS
+from scrapy_history.rules.versions import Sighting
+from scrapy_history.store.database import Database, Tx
+from scrapy_history.store.datasets import load_schemas
+from scrapy_history.store.records import load_records
+from scrapy_history.store.runs import whole_dataset_page
+from scrapy_history.store.snapshots import Snapshot, load_snapshots
+
+# Items in one transaction: few enough that other writers wait for a fraction of a second.
+CHUNK = 4000
+# LEFT makes SQLite keep the observations as the outer loop.
+WITH_FETCH = "observations o LEFT JOIN fetches f ON f.run = ? AND f.page = o.page AND f.visit = o.visit"
+
+
+class Observed(NamedTuple):
+    item: int
+    state: int
+    page: int
+    visit: int
+    at: int
+    record: int
+    leg: int
+    body: int | None
+    input: int | None
+    final: int | None
+    status: int | None
+
+    def sighting(self, snapshot: int) -> Sighting:
+        page = self.final or self.page
+        return Sighting(self.at, self.record, snapshot, self.leg, self.body, self.input, page, self.status)
+
+
+class Ledger:
+    def __init__(self, db: Database, tx: Tx, dataset: int) -> None:
+        self.db = db
+        self.dataset = dataset
+        self.snapshots = load_snapshots(tx, dataset)
+        self.schemas = load_schemas(tx, dataset)
+        self.whole_dataset = whole_dataset_page(tx)
+        self.pruned_before: int | None = tx.value("SELECT pruned_before FROM datasets WHERE id = ?", dataset)
+        self._extractors: dict[int, str] = {}
+        self._made: dict[tuple[int, int], bool] = {}
+
+    def before(self, snapshot: Snapshot) -> list[Snapshot]:
+        """The ended snapshots whose values count and that precede it, latest first."""
+        earlier = self.snapshots[: snapshot.rank]
+        return [s for s in reversed(earlier) if s.applied and s.ended_at is not None and not s.superseded]
+
+    def extractor(self, tx: Tx, leg: int) -> str:
+        if leg not in self._extractors:
+            self._extractors[leg] = tx.value("SELECT extractor FROM legs WHERE id = ?", leg)
+        return self._extractors[leg]
+
+    def made(self, tx: Tx, snapshot: Snapshot, source: int) -> bool:
+        """Whether the snapshot's run covers what a start request or scope reaches."""
+        if snapshot.scope is not None:
+            return snapshot.covers_everything or snapshot.scope == source
+        if (snapshot.id, source) not in self._made:
+            if len(self._made) > 100_000:
+                self._made.clear()
+            sql = "SELECT 1 FROM fetches WHERE run = ? AND page = ? AND parent IS NULL LIMIT 1"
+            self._made[snapshot.id, source] = bool(tx.value(sql, snapshot.manifest, source))
+        return self._made[snapshot.id, source]
+
+    def related(self, tx: Tx, snapshot: Snapshot) -> list[Snapshot]:
+        """Earlier snapshots of the same job; with none, the latest few that share a start request with it."""
+        earlier = self.before(snapshot)
+        same_job = [s for s in earlier if s.job == snapshot.job]
+        return same_job or [s for s in earlier[:50] if self._overlap(tx, snapshot, s)][:3]
+
+    def _overlap(self, tx: Tx, one: Snapshot, other: Snapshot) -> bool:
+        if one.scope is not None or other.scope is not None:
+            return one.covers_everything or one.scope == other.scope
+        sql = "SELECT 1 FROM fetches c WHERE c.run = ? AND c.parent IS NULL AND {} LIMIT 1"
+        return bool(tx.value(sql.format(other.covers_sql), one.manifest))
+
+    def ranges(self, snapshot: Snapshot) -> Iterator[tuple[int, int]]:
+        """Spans (low, high] of item ids that split the snapshot's keyed observations into chunks."""
+        low = KEYLESS
+        while True:
+            with self.db.read() as tx:
+                end = chunk_end(tx, "observations", snapshot.id, low, CHUNK)
+            if end is None:
+                return
+            yield low, end.item
+            low = end.item
+
+
+class ChunkEnd(NamedTuple):
+    item: int
+    full: bool
+
+
+def chunk_end(tx: Tx, table: str, snapshot: int, low: int, size: int) -> ChunkEnd | None:
+    """The last item among the snapshot's next `size` rows above `low`."""
+    high, count = tx.rows(
+        f"SELECT MAX(item), COUNT(*) FROM (SELECT item FROM {table} WHERE snapshot = ? AND item > ? "
+        "ORDER BY item LIMIT ?) chunk",
+        *(snapshot, low, size),
+    )[0]
+    return ChunkEnd(high, count == size) if count else None
+
+
+def load_observed(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Observed]]:
+    found = defaultdict(list)
+    for row in tx.among(
+        "SELECT o.item, o.state, o.page, o.visit, f.at, o.record, f.leg, f.body, f.input, f.final, f.status "
+        f"FROM {WITH_FETCH} WHERE o.snapshot = ? AND o.item IN ?",
+        *(snapshot.manifest, snapshot.id, items),
+    ):
+        found[row[0]].append(Observed._make(row))
+    return found
+
+
+def choose_among(tx: Tx, rivals: dict[int, list[Observed]]) -> dict[int, Choice[Observed]]:
+    """For items that one snapshot saw more than once."""
+    every = [observed for group in rivals.values() for observed in group]
+    records = load_records(tx, {observed.record for observed in every})
+    urls = dict(tx.among("SELECT id, url FROM pages WHERE id IN ?", {observed.page for observed in every}))
+
+    def candidate(o: Observed) -> Candidate[Observed]:
+        record = records[o.record]
+        return Candidate(
+            o.page, urls[o.page], o.at, o.visit, record.filled, record.fingerprint, record.digest, o
+        )
+
+    return {item: choose([candidate(observed) for observed in group]) for item, group in rivals.items()}
+
+
+def walk_back(snapshots: Sequence[Snapshot], floors: dict[int, int]) -> Iterator[tuple[Snapshot, list[int]]]:
+    """Each snapshot, latest end first, with the items for which it could hold something at or after their floor.
+
+    The caller raises an item's floor as it finds what it looks for, which is what ends the walk early.
+    """
+    pending = list(floors)
+    for snapshot in sorted(snapshots, key=lambda s: (s.end, s.rank), reverse=True):
+        pending = [item for item in pending if floors[item] <= snapshot.end]
+        if not pending:
+            return
+        yield snapshot, pending

@@ -1,0 +1,75 @@
+"""Reading a snapshot's records again under another schema, which may give them other keys."""
+
+from scrapy_history.rules.fields import load_normal
+from scrapy_history.rules.terms import KEYLESS, State
+from scrapy_history.store.database import Row, Tx
+from scrapy_history.store.datasets import StoredSchema, store_schema
+from scrapy_history.store.records import place_records
+from scrapy_history.store.settling.judging import tally_own
+from scrapy_history.store.settling.ledger import CHUNK, Ledger
+from scrapy_history.store.snapshots import Snapshot
+
+_KEY = "item, page, visit, record, state, n"
+_ORDER = ", ".join(f"o.{name}" for name in _KEY.split(", "))
+
+
+def reread(ledger: Ledger, snapshot: Snapshot) -> None:
+    stored = StoredSchema(snapshot.schema, snapshot.dataset, ledger.schemas[snapshot.schema])
+    after: Row = (-1, 0, 0, 0, 0, 0)
+    while True:
+        with ledger.db.write() as tx:
+            rows = tx.rows(
+                f"SELECT {_ORDER}, r.data, r.normal, CASE WHEN p.method IS NOT NULL THEN p.url END "
+                "FROM observations o LEFT JOIN records r ON r.id = o.record LEFT JOIN pages p ON p.id = o.page "
+                f"WHERE o.snapshot = ? AND ({_ORDER}) > (?, ?, ?, ?, ?, ?) AND r.schema <> ? "
+                f"ORDER BY {_ORDER} LIMIT ?",
+                *(snapshot.id, *after, stored.id, CHUNK // 2),
+            )
+            if not rows:
+                tx.run("UPDATE snapshots SET reread = 0 WHERE id = ?", snapshot.id)
+                return
+            _move(tx, snapshot, stored, rows, after)
+        after = rows[-1][:6]
+
+
+def _move(tx: Tx, snapshot: Snapshot, stored: StoredSchema, rows: list[Row], after: Row) -> None:
+    known = None if stored.schema.available else {row[6]: load_normal(row[7]) for row in rows}
+    placed = place_records(tx, stored, [(row[6], row[8]) for row in rows], known)
+    tx.run(
+        f"DELETE FROM observations WHERE snapshot = ? AND ({_KEY}) > (?, ?, ?, ?, ?, ?) "
+        f"AND ({_KEY}) <= (?, ?, ?, ?, ?, ?) AND (SELECT schema FROM records WHERE id = record) <> ?",
+        *(snapshot.id, *after, *rows[-1][:6], stored.id),
+    )
+    moved = [
+        (
+            snapshot.id,
+            item,
+            page,
+            visit,
+            record,
+            state if state > State.EMPTY else empty,
+            n if item == KEYLESS else 0,
+        )
+        for (_, page, visit, _, state, n, *_), (record, item, empty) in zip(rows, placed, strict=True)
+    ]
+    tx.insert("observations", f"snapshot, {_KEY}", moved, "DO NOTHING")
+
+
+def give_up_guessed_key(ledger: Ledger, snapshot: Snapshot) -> None:
+    """Make the whole record the key, where the guess fails in the dataset's first run or has failed before."""
+    schema = ledger.schemas[snapshot.schema]
+    if not schema.guesses_key:
+        return
+    with ledger.db.read() as tx:
+        failed = tx.value("SELECT whole_record FROM datasets WHERE id = ?", ledger.dataset)
+    if not failed:
+        if any(s.tally.extracted for s in ledger.before(snapshot)):
+            return
+        if not tally_own(ledger, snapshot).badly_keyed:
+            return
+    with ledger.db.write() as tx:
+        tx.run("UPDATE datasets SET whole_record = 1 WHERE id = ?", ledger.dataset)
+        stored = store_schema(tx, ledger.dataset, schema)
+        tx.run("UPDATE snapshots SET schema = ?, reread = 1 WHERE id = ?", stored.id, snapshot.id)
+    ledger.schemas[stored.id], snapshot.schema = stored.schema, stored.id
+    reread(ledger, snapshot)

@@ -1,0 +1,207 @@
+"""Working off a dataset's chores, under its lease. Every step can be cut off and done again."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import NamedTuple
+
+from scrapy_history.errors import StoreError
+from scrapy_history.rules.fields import Schema
+from scrapy_history.rules.terms import KEYLESS, Finding, Kind
+from scrapy_history.rules.times import EARLIEST, LATEST
+from scrapy_history.rules.versions import Event
+from scrapy_history.store.database import Tx
+from scrapy_history.store.datasets import Cause, add_chore
+from scrapy_history.store.settling.deriving import Deriver
+from scrapy_history.store.settling.judging import judge_snapshot, looks_sound
+from scrapy_history.store.settling.ledger import CHUNK, WITH_FETCH, Ledger, chunk_end
+from scrapy_history.store.settling.missing import undo_claims
+from scrapy_history.store.settling.rereading import give_up_guessed_key, reread
+from scrapy_history.store.settling.steady import confirm_steady_items
+from scrapy_history.store.snapshots import Snapshot
+from scrapy_history.store.store import Store
+
+# Whoever holds the lease works off chores that come in meanwhile, so giving up the wait loses nothing.
+LEASE_WAIT = 300.0
+_NEWS = (Cause.CRAWL, Cause.INTERIM, Cause.OVERRULE)
+
+
+class Chore(NamedTuple):
+    id: int
+    since: int
+    cause: str
+    snapshot: int | None
+    fetched_after: int | None
+
+
+class BusyError(StoreError):
+    """Another job holds the dataset's lease."""
+
+
+@contextmanager
+def lease(store: Store, dataset: int, wait: float = LEASE_WAIT) -> Iterator[None]:
+    """Needed to change anything that is derived, or to delete anything that it is derived from."""
+    with store.locks.hold(f"dataset-{dataset}", wait) as had:
+        if not had:
+            raise BusyError("Another job is settling this dataset, and will settle this run too. See `runs`.")
+        yield
+
+
+def unsettled_datasets(store: Store) -> list[int]:
+    with store.db.read() as tx:
+        return tx.column("SELECT DISTINCT dataset FROM chores ORDER BY dataset")
+
+
+def settle(store: Store, dataset: int, schemas: Iterable[Schema] = (), wait: float = LEASE_WAIT) -> None:
+    with lease(store, dataset, wait):
+        work_off_chores(store, dataset, schemas)
+
+
+def work_off_chores(store: Store, dataset: int, schemas: Iterable[Schema] = ()) -> None:
+    """The caller holds the lease. `schemas` bring the normalisers that only the project has."""
+    live = {schema.to_json(): schema for schema in schemas}
+    while True:
+        with store.db.read() as tx:
+            sql = f"SELECT {', '.join(Chore._fields)} FROM chores WHERE dataset = ? ORDER BY id"
+            chores = [Chore._make(row) for row in tx.rows(sql, dataset)]
+            if not chores:
+                return
+            ledger = Ledger(store.db, tx, dataset)
+            done, low = tx.rows("SELECT cursor_chore, cursor_item FROM datasets WHERE id = ?", dataset)[0]
+        ledger.schemas = {n: live.get(schema.to_json(), schema) for n, schema in ledger.schemas.items()}
+        _Pass(ledger, chores).run(low if done == chores[-1].id else None)
+
+
+def settle_so_far(store: Store, run: int, fetched_after: int) -> bool:
+    """Apply what an open run has fetched since a time. Returns False if some of it has to wait."""
+    with store.db.read() as tx:
+        snapshots = tx.rows("SELECT id, dataset FROM snapshots WHERE run = ?", run)
+    return all([_settle_so_far(store, *snapshot, fetched_after) for snapshot in snapshots])  # noqa: C419
+
+
+def _settle_so_far(store: Store, number: int, dataset: int, fetched_after: int) -> bool:
+    try:
+        with lease(store, dataset, wait=0):
+            with store.db.read() as tx:
+                ledger = Ledger(store.db, tx, dataset)
+            snapshot = next(s for s in ledger.snapshots if s.id == number)
+            if snapshot.ended_at is not None or not looks_sound(ledger, snapshot, fetched_after):
+                return False
+            with store.db.write() as tx:
+                tally = json.dumps(asdict(snapshot.tally))
+                tx.run("UPDATE snapshots SET applied = 1, tally = ? WHERE id = ?", tally, number)
+                add_chore(tx, dataset, snapshot.started_at, Cause.INTERIM, number, fetched_after)
+            work_off_chores(store, dataset)
+    except BusyError:
+        return False
+    return True
+
+
+class _Pass:
+    def __init__(self, ledger: Ledger, chores: list[Chore]) -> None:
+        self.ledger = ledger
+        self.chores = chores
+        self.causes = {chore.cause for chore in chores}
+        since = min((chore.since for chore in chores if chore.cause != Cause.INTERIM), default=LATEST)
+        self.changed = [s for s in ledger.snapshots if s.started_at >= since and not s.pruned]
+        self.ended = [s for s in self.changed if s.ended_at is not None and not s.superseded]
+        # An open run's values are applied only in part, so nothing after its start can be built on.
+        starts = [s.started_at for s in ledger.snapshots if s.applied and s.ended_at is None]
+        self.since = max(min(chore.since for chore in chores), ledger.pruned_before or EARLIEST)
+        self.since = min([self.since, *starts])
+
+    def run(self, low: int | None) -> None:
+        if low is None:
+            self._judge()
+        deriver = Deriver(
+            self.ledger,
+            self.since,
+            amend=bool(self.causes & {Cause.BACKFILL, Cause.REBUILD}),
+            note_corrections=Cause.BACKFILL in self.causes,
+            is_quiet=self._quiet_events(),
+        )
+        low = low or KEYLESS
+        while (high := self._derive_chunk(deriver, low)) is not None:
+            low = high
+        with self.ledger.db.write() as tx:
+            for snapshot in self.ended:
+                tx.run(
+                    "DELETE FROM findings WHERE snapshot = ? AND kind = ?", snapshot.id, Finding.VOID.value
+                )
+                tx.run("UPDATE snapshots SET settled = 1 WHERE id = ?", snapshot.id)
+            tx.run("DELETE FROM chores WHERE id IN ?", [chore.id for chore in self.chores])
+            tx.run("UPDATE datasets SET cursor_chore = NULL WHERE id = ?", self.ledger.dataset)
+
+    def _judge(self) -> None:
+        if judged := [snapshot.id for snapshot in self.changed if snapshot.judged]:
+            undo_claims(self.ledger, judged)
+        for snapshot in self.ended:
+            if snapshot.reread:
+                reread(self.ledger, snapshot)
+            give_up_guessed_key(self.ledger, snapshot)
+            judge_snapshot(self.ledger, snapshot)
+
+    def _quiet_events(self) -> Callable[[Event], bool]:
+        """Baselines, corrections, imports, backfills and rebuilds are news to nobody."""
+        news_since = min((chore.since for chore in self.chores if chore.cause in _NEWS), default=LATEST)
+        loud = {s.id: s for s in self.ledger.snapshots if s.kind == "crawl" and s.end >= news_since}
+
+        def is_quiet(event: Event) -> bool:
+            if event.snapshot not in loud or event.kind is Kind.CORRECTED:
+                return True
+            return event.kind is Kind.NEW and loud[event.snapshot].tally.first
+
+        return is_quiet
+
+    def _derive_chunk(self, deriver: Deriver, low: int) -> int | None:
+        db = self.ledger.db
+        with db.read() as tx:
+            items, high = self._affected(tx, low, max(100, CHUNK // max(1, len(deriver.window))))
+        if high is None:
+            return None
+        if len(deriver.window) == 1 and deriver.window[0].started_at == self.since:
+            with db.write() as tx:
+                items -= confirm_steady_items(tx, deriver.window[0], low, high)
+        with db.read() as tx:
+            changes = deriver.derive(tx, sorted(items))
+        with db.write() as tx:
+            changes.write(tx)
+            sql = "UPDATE datasets SET cursor_chore = ?, cursor_item = ? WHERE id = ?"
+            tx.run(sql, self.chores[-1].id, high, self.ledger.dataset)
+        return high
+
+    def _affected(self, tx: Tx, low: int, size: int) -> tuple[set[int], int | None]:
+        """The next items above `low` whose history may have changed, and the id up to which they go."""
+        if self._rekeyed():
+            sql = "SELECT id FROM items WHERE id > ? AND dataset + 0 = ? ORDER BY id LIMIT ?"
+            items = tx.column(sql, low, self.ledger.dataset, size)
+            return set(items), max(items, default=None)
+        sources: list[tuple[Snapshot, int | None]] = [(snapshot, None) for snapshot in self.changed]
+        lately = {
+            chore.snapshot: chore.fetched_after for chore in reversed(self.chores) if chore.fetched_after
+        }
+        sources += [(s, lately[s.id]) for s in self.ledger.snapshots if s.id in lately]
+        tables = ("observations", "findings")
+        ends = [end for s, _ in sources for table in tables if (end := chunk_end(tx, table, s.id, low, size))]
+        affected: set[int] = set()
+        if not ends:
+            return affected, None
+        high = min((end.item for end in ends if end.full), default=max(end.item for end in ends))
+        for snapshot, after in sources:
+            span = (snapshot.id, low, high)
+            where = "WHERE o.snapshot = ? AND o.item > ? AND o.item <= ?"
+            if after is None:
+                for table in tables:
+                    affected.update(tx.column(f"SELECT o.item FROM {table} o {where}", *span))
+            else:
+                sql = f"SELECT o.item FROM {WITH_FETCH} {where} AND f.at >= ?"
+                affected.update(tx.column(sql, snapshot.manifest, *span, after))
+        return affected, high
+
+    def _rekeyed(self) -> bool:
+        """Then items may have lost all their observations, and only a look at each one finds those."""
+        rekeyed_first_run = any(
+            self.ledger.schemas[s.schema].whole_record for s in self.ended[:1] if s.tally.first
+        )
+        return Cause.REBUILD in self.causes or rekeyed_first_run

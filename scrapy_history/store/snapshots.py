@@ -1,0 +1,82 @@
+"""A dataset's snapshots, in the order in which history takes them."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+
+from scrapy_history.rules.terms import Verdict
+from scrapy_history.rules.times import LATEST
+from scrapy_history.rules.verdicts import Policy, Tally
+from scrapy_history.store.database import Tx
+from scrapy_history.store.runs import covers_sql, whole_dataset_page
+
+
+@dataclass(eq=False)
+class Snapshot:
+    """`manifest` is the run whose fetches it cites: its own, or that of the backfill that made it."""
+
+    id: int
+    dataset: int
+    run: int
+    manifest: int
+    schema: int
+    overrule: str | None
+    superseded: int
+    pruned: int
+    reread: int
+    judged: int
+    applied: int
+    settled: int
+    verdict: str | None
+    tally_json: str | None
+    kind: str
+    spider: str | None
+    started_at: int
+    ended_at: int | None
+    scope: int | None
+    job: str | None
+    problems_json: str | None
+    extractor: str
+    policy: Policy
+    covers_everything: bool
+    rank: int
+
+    @cached_property
+    def tally(self) -> Tally:
+        return Tally(**json.loads(self.tally_json or "{}"))
+
+    @property
+    def problems(self) -> list[str]:
+        return list(json.loads(self.problems_json or "[]"))
+
+    @property
+    def end(self) -> int:
+        return LATEST if self.ended_at is None else self.ended_at
+
+    @property
+    def complete(self) -> bool:
+        return bool(self.applied) and self.verdict == Verdict.COMPLETE
+
+    @property
+    def covers_sql(self) -> str:
+        return covers_sql(self.manifest, self.scope, self.covers_everything)
+
+
+def load_snapshots(tx: Tx, dataset: int) -> list[Snapshot]:
+    """Superseded ones too. Imports of one instant are ordered by their content, not by their arrival."""
+    everything = whole_dataset_page(tx)
+    rows = tx.rows(
+        "SELECT s.id, s.dataset, s.run, s.manifest, s.schema, s.overrule, s.superseded, s.pruned, s.reread, "
+        "s.judged, s.applied, s.settled, s.verdict, s.tally, r.kind, r.spider, r.started_at, r.ended_at, "
+        "r.scope, r.job, r.problems, "
+        "(SELECT extractor FROM legs WHERE run = s.manifest ORDER BY id DESC LIMIT 1), "
+        "r.remove_after, r.min_count_ratio, r.accept_low_after "
+        "FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.dataset = ? "
+        "ORDER BY r.started_at, COALESCE(r.ended_at, ?), "
+        "CASE WHEN r.kind = 'import' THEN COALESCE(r.name, '') ELSE '' END, r.id, s.id",
+        *(dataset, LATEST),
+    )
+    return [
+        Snapshot(*row[:-3], Policy(*row[-3:]), row[18] is not None and row[18] == everything, rank)  # type: ignore[call-arg]
+        for rank, row in enumerate(rows)
+    ]
