@@ -1,0 +1,113 @@
+"""Daily captures of real pages in the body store, beside gzip for each body and a packed git repository.
+
+Usage: python benchmarks/bodies.py ARCHIVE, a tar file of <site>/<page>/<UTC time>.html
+"""
+
+import argparse
+import gzip
+import hashlib
+import json
+import os
+import random
+import subprocess
+import tarfile
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import closing
+from pathlib import Path
+
+from scrapy_history.store.bodies import PAGE_SIZE, BodyStore, NewBody, create_tables
+from scrapy_history.store.database import Database
+
+Days = list[list[NewBody]]
+
+
+def load(archive: Path) -> Days:
+    days = defaultdict(list)
+    distinct: dict[bytes, bytes] = {}
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            if member.isfile() and member.name.endswith(".html"):
+                site, page, name = Path(member.name).parts[-3:]
+                data = tar.extractfile(member).read()
+                sha256 = hashlib.sha256(data).digest()
+                data, day = distinct.setdefault(sha256, data), int(name[:8])
+                days[day].append(NewBody(sha256, len(data), data, f"{site}/{page}", site, day))
+    return [days[day] for day in sorted(days)]
+
+
+def write_store(path: Path, days: Days) -> None:
+    with closing(Database.sqlite(path)) as db:
+        with db.session() as tx:
+            tx.run(f"PRAGMA page_size = {PAGE_SIZE}")
+            tx.run("PRAGMA auto_vacuum = incremental")
+            tx.rows("PRAGMA journal_mode = wal")
+        with db.write() as tx:
+            create_tables(tx)
+        for bodies in days:
+            BodyStore(db).put_many(bodies)
+
+
+def mean_read_ms(db: Database, distinct: dict[bytes, bytes]) -> float:
+    store, spent = BodyStore(db), 0.0
+    for sha256 in random.Random(0).sample(list(distinct), len(distinct)):
+        began = time.perf_counter()
+        data = store.get(sha256)
+        spent += time.perf_counter() - began
+        if data != distinct[sha256]:
+            raise SystemExit(f"The body {sha256.hex()} came back changed.")
+    return 1000 * spent / len(distinct)
+
+
+def git_bytes(directory: Path, days: Days) -> int:
+    """A commit for each day and a file for each page; the size of the pack and its index."""
+    environment = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull}
+
+    def git(*arguments: str) -> None:
+        identity = "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.com", "-c", "gc.auto=0"
+        subprocess.run(["git", *identity, *arguments], cwd=directory, env=environment, check=True)
+
+    directory.mkdir()
+    git("init", "--quiet", "--initial-branch=main")
+    for bodies in days:
+        for body in bodies:
+            file = directory / f"{body.page}.html"
+            file.parent.mkdir(exist_ok=True)
+            file.write_bytes(body.data)
+        git("add", ".")
+        git("commit", "--quiet", "--allow-empty", "-m", str(bodies[0].met_at))
+    git("gc", "--quiet", "--aggressive", "--prune=now")
+    files = (directory / ".git/objects/pack").iterdir()
+    return sum(file.stat().st_size for file in files if file.suffix in (".pack", ".idx"))
+
+
+def run(path: Path | str, *, peers: bool = True) -> dict[str, float]:
+    days = load(Path(path))
+    distinct = {body.sha256: body.data for bodies in days for body in bodies}
+    raw = sum(map(len, distinct.values()))
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch) / "bodies.sqlite"
+        began = time.process_time()
+        write_store(file, days)
+        figures = {"bodies": len(distinct), "raw_bytes": raw, "write_cpu_s": time.process_time() - began}
+        sizes = {"store_with_spares": file.stat().st_size}
+        with closing(Database.sqlite(file)) as db:
+            sizes["store"] = sizes["store_with_spares"] - BodyStore(db).usage().spare_bytes
+            figures["mean_read_ms"] = mean_read_ms(db, distinct)
+        if peers:
+            sizes["gzip"] = sum(len(gzip.compress(data, 6)) for data in distinct.values())
+            sizes["git"] = git_bytes(Path(scratch) / "git", days)
+    for name, size in sizes.items():
+        figures |= {f"{name}_bytes": size, f"{name}_ratio": raw / size}
+    return {name: round(value, 3) for name, value in figures.items()}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("archive", type=Path)
+    parser.add_argument(
+        "--no-peers", action="store_true", help="skip gzip and git, which take most of the time"
+    )
+    options = parser.parse_args()
+    print(json.dumps(run(options.archive, peers=not options.no_peers), indent=2))
