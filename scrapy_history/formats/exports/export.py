@@ -1,0 +1,111 @@
+"""One exported file: its format, its hash and its records."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from scrapy_history.errors import UsageError
+from scrapy_history.formats.exports.columns import TypedColumns
+from scrapy_history.formats.exports.csv_records import read_csv
+from scrapy_history.formats.exports.json_records import read_json, read_json_lines
+from scrapy_history.formats.exports.names import FieldNames
+from scrapy_history.formats.exports.options import ExportOptions
+from scrapy_history.formats.exports.source import Record, Records, Source
+from scrapy_history.formats.exports.xml_records import read_xml
+
+_SUFFIXES = {
+    **dict.fromkeys([".jsonl", ".jl", ".jsonlines", ".ndjson"], "jsonl"),
+    **dict.fromkeys([".csv", ".tsv", ".tab"], "csv"),
+    ".json": "json",
+    ".xml": "xml",
+}
+_JSON_START = re.compile(r"\[[\s\ufeff]*(?:[\[\]{]|\Z)|\{[ \t]*[\r\n]")
+_HEAD_SIZE = 256
+
+
+def open_export(path: str | os.PathLike[str], options: ExportOptions | None = None) -> "Export":
+    return Export(Path(path), options or ExportOptions())
+
+
+class Export:
+    """Holds no open file. Damage shows only when reading reaches it: keep nothing until the records end."""
+
+    def __init__(self, path: Path, options: ExportOptions) -> None:
+        self.path = path
+        self._options = options
+        self._suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+        self._source = Source(path, options.encoding)
+        self._names = self._field_names()
+        head = _head(Source(path, options.encoding))
+        self.format = options.format or _format(head, self._suffix)
+        self.size = path.stat().st_size
+
+    @property
+    def bytes_read(self) -> int:
+        """Out of `size`: both count bytes on disk, gzipped or not."""
+        return self._source.bytes_read
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The field names of the records read so far."""
+        return tuple(self._names.seen)
+
+    @cached_property
+    def sha256(self) -> str:
+        with self._source.open() as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def records(self) -> Records:
+        """Each record, with the line that it starts on."""
+        records = self._read(self._source, self._names)
+        columns = self._columns()
+        return columns.respell(records) if columns.respells else records
+
+    def timed_records(self) -> Iterator[tuple[int, int, Record]]:
+        """Line, time and record. The time comes out of the record's `time_field`."""
+        if self._options.time_field is None:
+            raise UsageError("No column is named as the time. Name one with --time-field.")
+        columns = self._columns()
+        for line, record in columns.respell(self._read(self._source, self._names)):
+            yield line, columns.pop_time(line, record, self._options.time_field), record
+
+    def _field_names(self) -> FieldNames:
+        options = self._options
+        return FieldNames([*options.kinds, *filter(None, [options.time_field]), *options.fields])
+
+    def _columns(self) -> TypedColumns:
+        def read_again() -> Records:
+            return self._read(Source(self.path, self._options.encoding), self._field_names())
+
+        return TypedColumns(self._source, self._options, self.format, read_again)
+
+    def _read(self, source: Source, names: FieldNames) -> Records:
+        if self.format == "csv":
+            records = read_csv(source, names, self._options.delimiter, self._suffix)
+        else:
+            records = {"jsonl": read_json_lines, "json": read_json, "xml": read_xml}[self.format](source)
+        return names.rename(source, records)
+
+
+def _head(source: Source) -> str:
+    head = ""
+    for chunk in source.chunks():
+        head = (head + chunk).lstrip()
+        if len(head) >= _HEAD_SIZE:
+            break
+    return head[:_HEAD_SIZE]
+
+
+def _format(head: str, suffix: str) -> str:
+    """The content outranks the name: JSON Lines is often saved as .json."""
+    named = _SUFFIXES.get(suffix)
+    if _JSON_START.match(head):
+        return "json"
+    if re.match(r'\{\s*["}]', head):
+        return "jsonl"
+    if head.startswith(("<?xml", "<!", "<items", "<html")) or (head.startswith("<") and named != "csv"):
+        return "xml"
+    return named or "csv"

@@ -1,0 +1,47 @@
+"""CSV and JSON Lines. Neither holds a column to its type, so every value is written as it is."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+from scrapy_history.formats.tables.cells import Column, as_json, as_text, utf8
+
+# Text that already starts with apostrophes gets one more, so that taking one off always restores it.
+_FORMULA = re.compile(r"'*(?:[\t\r\n]|[\s\x00-\x1f\u200b\ufeff]*[=+\-@＝＋－＠])")
+_NEGATIVE = re.compile(r"-[0-9]+(?:[.,][0-9]+)?(?:[eE][+-]?[0-9]+)?")
+
+
+class _Encoding:
+    def __init__(self, file: io.BufferedIOBase) -> None:
+        self._file = file
+
+    def write(self, text: str) -> int:
+        return self._file.write(utf8(text))
+
+
+def write_csv(file: io.BufferedIOBase, columns: Sequence[Column], rows: Iterable[Sequence[object]]) -> None:
+    writer = csv.writer(_Encoding(file))
+    writer.writerow([_inert(column.name) for column in columns])
+    spellers = [as_json if column.type == "json" else as_text for column in columns]
+    for row in rows:
+        writer.writerow(
+            [
+                "" if value is None else _inert(spell(value))
+                for spell, value in zip(spellers, row, strict=True)
+            ]
+        )
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet shows a cell that starts with an apostrophe as text, and never runs it."""
+    return "'" + text if _FORMULA.match(text) and not _NEGATIVE.fullmatch(text) else text
+
+
+def write_json_lines(
+    file: io.BufferedIOBase, columns: Sequence[Column], rows: Iterable[Sequence[object]]
+) -> None:
+    keys = [as_json(column.name) + ":" for column in columns]
+    for row in rows:
+        members = ",".join([key + as_json(value) for key, value in zip(keys, row, strict=True)])
+        file.write(utf8("{" + members + "}\n"))
