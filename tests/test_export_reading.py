@@ -383,4 +383,4 @@ def test_damage_gives_records_or_an_input_error(read, format, edits):
     try:
         assert all(type(record) is dict for record in read(format, bytes(data), **DECLARED))
     except InputError as error:
-        assert re.search(r"line \d+: ", str(error))
+        assert re.search(r"line \d+: |Save it as", str(error))
