@@ -54,7 +54,8 @@ SAMPLES = {
         URL,
         f"""<feed xmlns="http://www.w3.org/2005/Atom" xml:base="/fr/products/">
         <entry><link rel="edit" href="x"/><link href="a"/><published>{MAY}</published></entry>
-        <entry><link href="b"/><published>{MAY}</published><updated>{JUNE}</updated></entry></feed>""".encode(),
+        <entry><link href="b"/><published>{MAY}</published><updated>{JUNE}</updated></entry>
+        </feed>""".encode(),
     ),
     "jsonfeed": (
         URL,

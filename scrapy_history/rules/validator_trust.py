@@ -22,7 +22,7 @@ _HONEST_CHANGES_PER_LIE = 10
 
 @dataclass(frozen=True, slots=True)
 class ValidatorTrust:
-    """A host's counters. Increments add with `+`, in any order. Floats fade with age, and a time of 0 is never."""
+    """A host's counters. Increments add with `+`, in any order. Floats fade; a time of 0 is never."""
 
     conditional: int = 0
     not_modified: int = 0
