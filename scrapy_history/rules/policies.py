@@ -41,7 +41,7 @@ class Freshness(Policy):
 class Events(Policy):
     """Catches as many separate changes as possible."""
 
-    scale: float = 0.4
+    scale: float = 0.3
 
     def interval_days(self, page: PageStats) -> float:
         return self.scale / (page.weight * page.unannounced * page.recent_rate)
