@@ -37,6 +37,7 @@ class State(IntEnum):
     DROPPED = 5
     OVERSIZE = 6
     CHALLENGED = 7
+    FAILED = 8  # from an errback, or from the error page of a failed request
 
 
 class Finding(IntEnum):

@@ -15,7 +15,7 @@ _OF_THE_MESSAGE = {b"content-length", b"content-encoding", b"content-type", b"co
 # Secrets, and what differs in every answer and would be stale when replayed.
 _NOT_KEPT = re.compile(
     rb"cookie|auth|token|secret|session|csrf|xsrf|api-?key|password|signature|nonce|^proxy-|security-policy"
-    rb"|^(date|age|expires|via|nel|report-to|server-timing|content-encoding|content-length|x-varnish)$"
+    rb"|^(date|age|expires|via|nel|report-to|server-timing|x-varnish)$"
     rb"|request-?id|trace|ray$|cache|timer$|runtime|-time$|ratelimit|rate-limit|^x-amz-cf|^x-served-by|-id$"
 )
 _NEVER = "*"

@@ -19,7 +19,7 @@ from sqlalchemy.schema import CreateIndex, CreateTable
 
 from scrapy_history.errors import StoreError
 
-Row = tuple[Any, ...]
+Row = Any  # a tuple of whatever the statement selects
 T = TypeVar("T")
 
 SCHEMA = "scrapy_history"
@@ -132,7 +132,8 @@ class Tx:
         return int(self.value(f"SELECT COALESCE(MAX(id), 0) + 1 FROM {table}"))
 
     def create(self, table: Table) -> None:
-        for statement in (CreateTable(table), *map(CreateIndex, table.indexes)):
+        statements: list[Any] = [CreateTable(table), *map(CreateIndex, table.indexes)]
+        for statement in statements:
             self.run(str(statement.compile(dialect=self._engine.dialect)))
 
     def has_table(self, name: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from scrapy_history.rules.validators import Validators
-from scrapy_history.store.database import Tx
+from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.interning import Page
 from scrapy_history.store.store import Store
 
@@ -23,6 +23,7 @@ class Copy:
     validators: Validators
     fetched_at: int
     checked_at: int
+    wire_size: int
     personal: bool = False
 
 
@@ -36,16 +37,26 @@ def load_copies(store: Store, pages: Collection[Page]) -> dict[bytes, Copy]:
     with store.db.read() as tx:
         rows = tx.among(
             "SELECT p.identity, b.sha256, b.size, t.text, p.etag, p.last_modified, p.vary, p.fetched_at, "
-            "p.checked_at, p.personal FROM pages p JOIN bodies b ON b.id = p.body "
+            "p.checked_at, p.wire_size, p.personal FROM pages p JOIN bodies b ON b.id = p.body "
             "JOIN texts t ON t.id = p.headers WHERE p.identity IN ?",
             by_identity,
         )
-    return {
-        row[0]: Copy(
-            by_identity[row[0]], row[1], row[2], row[3], Validators(*row[4:7]), *row[7:9], bool(row[9])
-        )
-        for row in rows
-    }
+    return {row[0]: _copy(by_identity[row[0]], row[1:]) for row in rows}
+
+
+def _copy(page: Page, row: Row) -> Copy:
+    sha256, size, headers, *validators, fetched_at, checked_at, wire_size, personal = row
+    return Copy(
+        page,
+        sha256,
+        size,
+        headers,
+        Validators(*validators),
+        fetched_at,
+        checked_at,
+        wire_size,
+        bool(personal),
+    )
 
 
 def keep_copies(
@@ -55,20 +66,14 @@ def keep_copies(
     bodies: Mapping[bytes, int],
     texts: Mapping[str, int],
 ) -> None:
-    latest = {copy.page.identity: copy for copy in copies}
     rows = [
         (
-            bodies[c.sha256],
-            texts[c.headers],
-            *c.validators,
-            c.fetched_at,
-            c.checked_at,
-            int(c.personal),
-            pages[key],
+            *(bodies[copy.sha256], texts[copy.headers], *copy.validators),
+            *(copy.fetched_at, copy.checked_at, copy.wire_size, int(copy.personal), pages[identity]),
         )
-        for key, c in latest.items()
+        for identity, copy in {copy.page.identity: copy for copy in copies}.items()
     ]
-    columns = "body, headers, etag, last_modified, vary, fetched_at, checked_at, personal"
+    columns = "body, headers, etag, last_modified, vary, fetched_at, checked_at, wire_size, personal"
     tx.update("pages", columns, "id", rows)
 
 

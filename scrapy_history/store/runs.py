@@ -81,7 +81,7 @@ def _rejoin(tx: Tx, plan: RunPlan) -> int | None:
         return None
     run, ended_at = found
     if plan.shared and ended_at is not None:
-        raise UsageError(f"The run {plan.name!r} has been finished. Give HISTORY_RUN_ID a new value.")
+        raise _finished(plan.name)
     if tx.value("SELECT 1 FROM snapshots WHERE run = ? AND (pruned = 1 OR superseded = 1)", run):
         return None
     tx.run("UPDATE runs SET ended_at = NULL WHERE id = ?", run)
@@ -104,17 +104,22 @@ def _add_run(tx: Tx, plan: RunPlan) -> int:
     return run
 
 
-def note_arguments(tx: Tx, run: int, arguments: Mapping[str, str | None]) -> None:
-    tx.run("UPDATE runs SET arguments = ? WHERE id = ?", json.dumps(arguments), run)
-
-
-def end_leg(store: Store, leg: Leg, now: int, reason: str = FINISHED, problem: str | None = None) -> None:
+def end_leg(
+    store: Store,
+    leg: Leg,
+    now: int,
+    reason: str = FINISHED,
+    problem: str | None = None,
+    arguments: Mapping[str, str | None] | None = None,
+) -> None:
     """Ends the run too, unless workers share it. A backfill's run is never settled itself."""
     with leg.alive, store.db.write() as tx:
         tx.run(
             "UPDATE legs SET ended_at = ?, reason = ?, problem = COALESCE(problem, ?) WHERE id = ?",
             *(now, reason, problem, leg.id),
         )
+        if arguments:
+            tx.run("UPDATE runs SET arguments = ? WHERE id = ?", json.dumps(arguments), leg.run)
         if not leg.plan.shared:
             _end_run(tx, leg.run)
     store.locks.discard(f"leg-{leg.id}")
@@ -238,3 +243,14 @@ def add_snapshot(tx: Tx, dataset: int, run: int, schema: int, superseded: bool =
     row = (snapshot, dataset, run, run, schema, int(superseded))
     tx.insert("snapshots", "id, dataset, run, manifest, schema, superseded", [row])
     return snapshot
+
+
+def check_joinable(store: Store, spider: str, name: str) -> None:
+    """So that a worker stops before its first request, rather than crawl for nothing."""
+    with store.db.read() as tx:
+        if tx.value("SELECT ended_at FROM runs WHERE name = ? AND spider = ?", name, spider) is not None:
+            raise _finished(name)
+
+
+def _finished(name: str) -> UsageError:
+    return UsageError(f"The run {name!r} has been finished. Give HISTORY_RUN_ID a new value.")

@@ -9,6 +9,7 @@ from scrapy_history.rules.times import LATEST
 from scrapy_history.rules.verdicts import Policy, Tally
 from scrapy_history.store.database import Tx
 from scrapy_history.store.runs import covers_sql, whole_dataset_page
+from scrapy_history.store.store import Store
 
 
 @dataclass(eq=False)
@@ -60,6 +61,11 @@ class Snapshot:
     @property
     def covers_sql(self) -> str:
         return covers_sql(self.manifest, self.scope, self.covers_everything)
+
+
+def datasets_of(store: Store, run: int) -> list[int]:
+    with store.db.read() as tx:
+        return tx.column("SELECT dataset FROM snapshots WHERE run = ? ORDER BY id", run)
 
 
 def load_snapshots(tx: Tx, dataset: int) -> list[Snapshot]:

@@ -77,7 +77,8 @@ _table(
     "pages",
     "id",
     """id identity:blob spider:text? method:text? url:text? address? host:text?
-    body? headers? etag:blob? last_modified:blob? vary:text? fetched_at? checked_at? personal=0""",
+    body? headers? etag:blob? last_modified:blob? vary:text? fetched_at? checked_at? personal=0
+    wire_size?""",
     Index("pages_identity", "identity", unique=True),
     Index("pages_address", "address"),
 )

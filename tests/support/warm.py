@@ -16,7 +16,7 @@ import threading
 import traceback
 
 LIBRARIES = """
-    filelock price_parser protego psycopg rich.console rich.progress rich.table scrapy.cmdline
+    filelock protego psycopg rich.console rich.progress rich.table scrapy.cmdline
     scrapy.core.scheduler scrapy.linkextractors scrapy.loader scrapy.pipelines scrapy.pqueues
     scrapy.spiderloader scrapy.squeues sqlalchemy sqlalchemy.dialects.postgresql
     sqlalchemy.dialects.sqlite sqlite3 twisted.internet.asyncioreactor zstandard

@@ -1,0 +1,52 @@
+"""Keeping each page's decoded body."""
+
+from hashlib import sha256
+
+from scrapy import Request
+from scrapy.http import Response
+from scrapy.utils.asyncio import run_in_thread
+
+from scrapy_history.crawl.component import Component
+from scrapy_history.crawl.headers import lowered
+from scrapy_history.crawl.visits import Visit
+from scrapy_history.rules.terms import Flag, Outcome
+from scrapy_history.rules.urls import host_of
+from scrapy_history.rules.validators import keep_headers, validators_of
+from scrapy_history.store.bodies import NewBody
+from scrapy_history.store.pages import Copy
+
+_HASH_ON_REACTOR = 2_000_000
+_NOT_WHOLE_OR_FRESH = frozenset({"cached", "dataloss", "download_stopped", "partial"})
+
+
+class CaptureMiddleware(Component):
+    async def process_response(self, request: Request, response: Response) -> Response:
+        visit = self._visit(request)
+        if visit is not None and not visit.fetch.flags & Flag.UNTRACKED:
+            with self._session:
+                await self._capture(visit, request, response)
+        return response
+
+    async def _capture(self, visit: Visit, request: Request, response: Response) -> None:
+        session, fetch, body, page = self._session, visit.fetch, response.body, visit.page
+        replayed = visit.copy if body is visit.stored_body else None
+        if replayed:
+            digest = replayed.sha256
+        elif len(body) > _HASH_ON_REACTOR:
+            digest = (await run_in_thread(sha256, body)).digest()
+        else:
+            digest = sha256(body).digest()
+        now, fits = session.now(), len(body) <= session.config.max_body_size
+        if not fits:
+            session.count("bodies_too_large")
+        if not fetch.flags & Flag.CARRIED:
+            fetch.at = now
+        headers = lowered(response.headers)
+        fetch.headers = replayed.headers if replayed else keep_headers(headers)
+        # Should a meta refresh lead on to a duplicate, this is all that will be known of the page.
+        fetch.status, fetch.outcome = response.status, Outcome.ANSWERED
+        visit.body = NewBody(digest, len(body), body if fits else None, page.url, host_of(page.url), now)
+        visit.set_cookie, visit.stored_body = b"set-cookie" in headers, None
+        if not replayed and response.status == 200 and _NOT_WHOLE_OR_FRESH.isdisjoint(response.flags):
+            validators = validators_of(headers, request.headers.getlist)
+            visit.copy = Copy(page, digest, len(body), fetch.headers, validators, now, now, visit.wire_size)

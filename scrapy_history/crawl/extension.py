@@ -1,0 +1,127 @@
+"""Opening a run when the spider opens, and settling it when the spider closes."""
+
+import logging
+import os
+from typing import Any, Self
+
+from scrapy import signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import NotConfigured
+from scrapy.utils.asyncio import run_in_thread
+
+from scrapy_history.crawl.code_versions import extractor_version, scraper_version
+from scrapy_history.crawl.declarations import check_item_classes
+from scrapy_history.crawl.interim import Interim
+from scrapy_history.crawl.items import Items
+from scrapy_history.crawl.jobdir import JobDir
+from scrapy_history.crawl.session import Session
+from scrapy_history.crawl.settings import Reader, open_store, read_config
+from scrapy_history.crawl.summary import summarise
+from scrapy_history.store import runs
+from scrapy_history.store.pages import has_pages
+from scrapy_history.store.settling.settle import LEASE_WAIT, BusyError, settle, unsettled_datasets
+from scrapy_history.store.snapshots import datasets_of
+
+
+class HistoryExtension:
+    def __init__(self, crawler: Crawler) -> None:
+        """Whatever is wrong with the settings, the declarations or the store stops the crawl here."""
+        settings = crawler.settings
+        if not Reader(settings).flag("HISTORY_ENABLED") or crawler.spider is None:
+            raise NotConfigured
+        config = read_config(settings)
+        check_item_classes(type(crawler.spider), settings)
+        store = open_store(settings, create=True)
+        if config.run_id:
+            runs.check_joinable(store, crawler.spider.name, config.run_id)
+        self._session = Session(crawler, config, store)
+        self._items = Items(self._session)
+        self._interim = Interim(self._session)
+        self._jobdir = JobDir(settings["JOBDIR"]) if settings.get("JOBDIR") and not config.run_id else None
+        crawler.signals.connect(self._spider_opened, signals.spider_opened)
+        crawler.signals.connect(self._spider_closed, signals.spider_closed)
+        crawler.signals.connect(self._item_lost, signals.item_dropped)
+        crawler.signals.connect(self._item_lost, signals.item_error)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    async def _spider_opened(self) -> None:
+        session = self._session
+        with session:
+            session.begin(await run_in_thread(self._begin_leg))
+            session.log(
+                logging.INFO, "History: run %s, in the store %s", session.leg.run, session.store.shown
+            )
+            if self._jobdir and (problem := self._jobdir.begin(first_leg=session.leg.number == 0)):
+                session.problems.append(problem)
+            self._interim.start()
+
+    def _begin_leg(self) -> runs.Leg:
+        session = self._session
+        config, spider, store = session.config, session.spider, session.store
+        runs.bury_dead_legs(store)
+        with store.db.read() as tx:
+            session.knows_pages = has_pages(tx, spider.name)
+        job_id = getattr(spider, "_job", None) or os.environ.get("SCRAPY_JOB")
+        plan = runs.RunPlan(
+            kind="crawl",
+            spider=spider.name,
+            extractor=config.extractor or extractor_version(type(spider), session.crawler.settings),
+            scraper=config.scraper or scraper_version(spider),
+            started_at=session.now(),
+            policy=config.policy,
+            scope=config.scope,
+            name=self._jobdir.run_name if self._jobdir else config.run_id,
+            shared=config.run_id is not None,
+            job_id=str(job_id) if job_id else None,
+        )
+        return runs.begin_leg(store, plan)
+
+    def _item_lost(self, item: Any) -> None:
+        if self._session.recording:
+            with self._session:
+                self._items.lose(item)
+
+    async def _spider_closed(self, reason: str) -> None:
+        session = self._session
+        try:
+            if session.begun:
+                await self._close(str(reason))
+        except Exception as error:
+            session.log_failure("History couldn't settle this run; the next crawl will.", error)
+        finally:
+            await run_in_thread(session.store.close)
+
+    async def _close(self, reason: str) -> None:
+        session = self._session
+        await self._interim.stop()
+        with session:
+            self._items.decide_drops()
+            session.visits.close()
+        if self._jobdir and reason == runs.FINISHED:
+            self._jobdir.finish()
+        await run_in_thread(self._end_leg, reason)
+        if not session.leg.plan.shared:
+            await run_in_thread(self._settle)
+        await summarise(session)
+
+    def _end_leg(self, reason: str) -> None:
+        session = self._session
+        session.stop_writing()
+        problem = "; ".join(session.problems) or None
+        runs.end_leg(session.store, session.leg, session.now(), reason, problem, session.stored_arguments())
+
+    def _settle(self) -> None:
+        """Its own datasets, then whatever dead or interrupted jobs have left."""
+        session, store = self._session, self._session.store
+        schemas = [target.schema for target in self._items.targets.values()]
+        runs.bury_dead_legs(store)
+        own = datasets_of(store, session.leg.run)
+        for dataset in dict.fromkeys([*own, *unsettled_datasets(store)]):
+            try:
+                settle(store, dataset, schemas, LEASE_WAIT if dataset in own else 0)
+            except BusyError as error:
+                if dataset in own:
+                    session.log(logging.WARNING, "%s", error)

@@ -1,0 +1,105 @@
+"""Spider middlewares that note what each page led to and gave."""
+
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from typing import Any
+
+from scrapy import Request
+from scrapy.exceptions import CloseSpider
+from scrapy.http import Response
+from scrapy.spidermiddlewares.httperror import HttpError
+
+from scrapy_history.crawl.component import Component
+from scrapy_history.crawl.identity import callback_input
+from scrapy_history.crawl.visits import START, TAG, Visit
+from scrapy_history.rules.challenges import is_challenge_address, may_be_challenge
+from scrapy_history.rules.terms import Flag, Outcome
+
+
+class CallbackMiddleware(Component):
+    """Nearest the spider, where no other middleware has changed its input or swallowed its exceptions."""
+
+    def process_spider_input(self, response: Response) -> None:
+        if response.request is not None and (visit := self._visit(response.request)):
+            with self._session:
+                visit.fetch.input = callback_input(response.request)
+
+    def process_spider_exception(self, response: Response, exception: Exception) -> None:
+        if (visit := self._visit(response.request)) and not isinstance(exception, HttpError):
+            _note_exception(visit, exception)
+
+
+class LineageMiddleware(Component):
+    """Nearest the engine, where it sees just what will be scheduled and scraped."""
+
+    async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        session = self._session
+        try:
+            async for output in start:
+                if isinstance(output, Request):
+                    output.meta[TAG] = START
+                    session.note_start_request(output)
+                elif output is not None and session.recording:
+                    with session:
+                        self._items.bind_to_start(output)
+                yield output
+        except Exception as error:
+            if not isinstance(error, CloseSpider):
+                session.problems.append(f"its start() raised {type(error).__name__}")
+            raise
+
+    async def process_spider_output(
+        self, response: Response, result: AsyncIterator[Any]
+    ) -> AsyncIterator[Any]:
+        visit = self._visit(response.request)
+        if visit is None:
+            async for output in result:
+                yield output
+            return
+        fetch, tag, url = visit.fetch, visit.lead_tag, response.url
+        fetch.flags &= ~Flag.INLINE
+        try:
+            async for output in result:
+                if isinstance(output, Request):
+                    output.meta[TAG] = tag
+                    if output.method != "GET":
+                        visit.led_to_form = True
+                    # A page that only asks for itself again has led nowhere.
+                    if output.url != url or output.method != "GET":
+                        fetch.leads += 1
+                elif output is not None:
+                    fetch.items += 1
+                    self._items.bind(output, fetch, response)
+                yield output
+        except Exception as error:
+            _note_exception(visit, error)
+            raise
+        finally:
+            self._finish(visit, response)
+
+    def process_spider_exception(self, response: Response, exception: Exception) -> None:
+        if visit := self._visit(response.request):
+            visit.fetch.flags &= ~Flag.INLINE
+            if not isinstance(exception, HttpError):
+                _note_exception(visit, exception)
+            self._finish(visit, response)
+
+    def _finish(self, visit: Visit, response: Response) -> None:
+        if not self._session.recording:
+            return
+        with self._session:
+            fetch, copy = visit.fetch, visit.copy
+            if fetch.outcome == Outcome.UNFINISHED:
+                fetch.outcome = Outcome.ANSWERED
+            if not (fetch.items or fetch.leads) and 200 <= response.status < 300:
+                diverted = fetch.redirects is not None and is_challenge_address(response.url)
+                if diverted or may_be_challenge(response.body):
+                    fetch.flags |= Flag.CHALLENGE
+            # A stored CSRF token or session cookie would be stale.
+            if copy is not None and (visit.led_to_form or (visit.set_cookie and fetch.leads)):
+                copy = replace(copy, personal=True)
+            self._session.write_fetch(fetch, copy)
+
+
+def _note_exception(visit: Visit, exception: Exception) -> None:
+    visit.fetch.outcome, visit.fetch.detail = Outcome.EXCEPTION, type(exception).__name__

@@ -1,0 +1,54 @@
+"""The downloader middleware nearest the engine: it sees each request first, and its final answer."""
+
+from scrapy import Request
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Response
+from scrapy.http.request import NO_CALLBACK
+
+from scrapy_history.crawl.component import Component
+from scrapy_history.rules.terms import Flag, Outcome
+
+
+class ManifestMiddleware(Component):
+    async def process_request(self, request: Request) -> None:
+        session = self._session
+        if session.recording and request.callback is not NO_CALLBACK:
+            with session:
+                if session.writer.is_behind:
+                    await session.wait_for_writer()
+                session.visits.begin(request)
+
+    def process_response(self, request: Request, response: Response) -> Response:
+        if (visit := self._visit(request)) is None:
+            return response
+        with self._session:
+            fetch = visit.fetch
+            self._session.visits.arrive(visit, request, response.request)
+            fetch.status, fetch.outcome = response.status, Outcome.UNFINISHED
+            # A 304 that gets this far answers the project's own validators.
+            if "cached" in response.flags or response.status == 304:
+                fetch.flags |= Flag.CACHED
+            if "dataloss" in response.flags:
+                fetch.flags |= Flag.TRUNCATED
+            if visit.body is not None:
+                self._session.write_body(visit.body)
+                fetch.sha256, fetch.size, visit.body = visit.body.sha256, visit.body.size, None
+            if fetch.flags & Flag.INLINE:
+                fetch.outcome = Outcome.ANSWERED
+                self._session.write_fetch(fetch, visit.copy)
+        return response
+
+    def process_exception(self, request: Request, exception: Exception) -> None:
+        if (visit := self._visit(request)) is None:
+            return
+        with self._session:
+            self._session.visits.arrive(visit, request)
+            # The exception's text is left out: it may quote a URL or a proxy with its password.
+            visit.fetch.outcome, visit.fetch.detail = _outcome(exception), type(exception).__name__
+            self._session.write_fetch(visit.fetch)
+
+
+def _outcome(exception: Exception) -> Outcome:
+    if not isinstance(exception, IgnoreRequest):
+        return Outcome.DOWNLOAD_ERROR
+    return Outcome.ROBOTS if "robots.txt" in str(exception) else Outcome.IGNORED

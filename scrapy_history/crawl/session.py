@@ -1,0 +1,148 @@
+"""What the components of one crawl share, and the one way in which they write."""
+
+import logging
+from collections import Counter
+from types import TracebackType
+from urllib.parse import unquote_plus
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.utils.asyncio import run_in_thread
+
+from scrapy_history.crawl.identity import Identities
+from scrapy_history.crawl.settings import Config
+from scrapy_history.crawl.visits import Visits
+from scrapy_history.errors import HistoryError
+from scrapy_history.rules.terms import State
+from scrapy_history.rules.urls import redact_url
+from scrapy_history.store.bodies import NewBody
+from scrapy_history.store.pages import Copy
+from scrapy_history.store.recorder import Fetch, Recorder, Target
+from scrapy_history.store.runs import Leg
+from scrapy_history.store.store import Store
+from scrapy_history.store.writer import ENTRY, Writer
+
+logger = logging.getLogger("scrapy_history")
+
+
+class Session:
+    """`with session:` shields the crawl: an error inside ends the recording, and nothing else.
+
+    Components pass everything through untouched unless it is `recording`.
+    """
+
+    leg: Leg
+    visits: Visits
+    writer: Writer
+
+    def __init__(self, crawler: Crawler, config: Config, store: Store) -> None:
+        assert crawler.spider is not None
+        self.crawler = crawler
+        self.spider = crawler.spider
+        self.config = config
+        self.store = store
+        self.now = config.now
+        self.identities = Identities(self.spider, crawler.settings)
+        # Before the spider runs, its plain attributes are its arguments and what it made of them.
+        self.arguments = {
+            name: value
+            for name, value in vars(self.spider).items()
+            if isinstance(value, str) and not name.startswith("_")
+        }
+        self.begun = False
+        self.recording = False
+        self.knows_pages = False
+        self.problems: list[str] = []
+        self.counts: Counter[str] = Counter()
+        self._public_arguments: set[str] = set()
+        self._warned: set[str] = set()
+
+    def begin(self, leg: Leg) -> None:
+        recorder = Recorder(self.store, leg)
+        self.leg = leg
+        self.visits = Visits(self.identities, recorder, self.now, self.write_fetch)
+        self.writer = Writer(recorder, self.now, self.fail)
+        self.begun = self.recording = True
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
+        if isinstance(error, Exception):
+            self.fail(error)
+        return isinstance(error, Exception)
+
+    def fail(self, error: Exception) -> None:
+        """Any thread may call this."""
+        if self.recording or not self.begun:
+            self.recording = False
+            self.problems.append("its store failed")
+            self.log_failure(
+                "History has stopped recording this crawl. Items and feeds are not affected.", error
+            )
+
+    def log_failure(self, message: str, error: Exception) -> None:
+        self.count("errors")
+        trace = None if isinstance(error, HistoryError) else error
+        logger.error("%s %s", message, error, exc_info=trace, extra={"spider": self.spider})
+
+    def log(self, level: int, message: str, *args: object) -> None:
+        logger.log(level, message, *args, extra={"spider": self.spider})
+
+    def warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            self.log(logging.WARNING, "%s", message)
+
+    def note_start_request(self, request: Request) -> None:
+        if len(self._public_arguments) < len(self.arguments) and not request.meta.get("dont_history"):
+            url = unquote_plus(redact_url(request.url))
+            self._public_arguments.update(name for name, value in self.arguments.items() if value in url)
+
+    def stored_arguments(self) -> dict[str, str | None]:
+        """For backfill. An argument may be a password, so only those that a stored address shows are kept."""
+        public = self._public_arguments
+        return {name: value if name in public else None for name, value in self.arguments.items()}
+
+    def count(self, name: str, amount: int = 1) -> None:
+        """Counted in Scrapy's stats as history/NAME, and kept with the run."""
+        self.counts[name] += amount
+        if self.crawler.stats is not None:
+            self.crawler.stats.inc_value(f"history/{name}", amount)
+
+    def count_traffic(self, host: str, **amounts: int) -> None:
+        for name, amount in amounts.items():
+            self.count(name, amount)
+        with self.writer as batch:
+            batch.traffic[host].update(amounts)
+            batch.stats = dict(self.counts)
+            self.writer.weight += 1
+
+    def write_body(self, body: NewBody) -> None:
+        with self.writer as batch:
+            batch.bodies.append(body)
+            self.writer.weight += ENTRY + len(body.data or b"")
+
+    def write_fetch(self, fetch: Fetch, copy: Copy | None = None) -> None:
+        with self.writer as batch:
+            batch.fetches.append(fetch)
+            if copy is not None:
+                batch.copies.append(copy)
+            self.writer.weight += ENTRY
+
+    def write_observation(self, target: Target, fetch: Fetch, data: str, state: State) -> None:
+        with self.writer as batch:
+            batch.observations[target].append((fetch, data, state))
+            self.writer.weight += ENTRY + len(data)
+
+    async def wait_for_writer(self) -> None:
+        """Backpressure: a store that can't keep up slows the crawl rather than fill its memory."""
+        await run_in_thread(self.writer.catch_up)
+
+    def stop_writing(self) -> None:
+        """Blocks until all is written."""
+        with self.writer as batch:
+            batch.stats = dict(self.counts)
+            self.writer.weight += 1
+        self.writer.close()
+        self.recording = False

@@ -1,0 +1,133 @@
+"""Following each of the spider's requests through retries and redirects to its callback.
+
+All that must outlive a trip through the scheduler is one string in the request's meta, which survives
+JOBDIR and scrapy-redis. It has two forms:
+
+    parent source                                     the request is new; both are empty for a start request
+    parent source page visit redirects method url     the request carries on a fetch that has begun
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from scrapy import Request
+
+from scrapy_history.crawl.identity import Identities
+from scrapy_history.rules.terms import Flag, Outcome
+from scrapy_history.rules.urls import redact_url
+from scrapy_history.store.bodies import NewBody
+from scrapy_history.store.interning import Page
+from scrapy_history.store.pages import Copy
+from scrapy_history.store.recorder import Fetch, Recorder
+
+TAG = "_history"
+START = " "
+# Redirects that the dupefilter drops never come back, so only this many wait for their end.
+_MOST_WAITING = 10_000
+
+
+@dataclass(slots=True, eq=False)
+class Visit:
+    """One pass of a fetch through the downloader."""
+
+    fetch: Fetch
+    page: Page  # the one on the wire
+    speaker: tuple[object, object]
+    stored: Copy | None = None  # what the store had of it
+    stored_body: bytes | None = None
+    copy: Copy | None = None  # what the store is to keep of it
+    body: NewBody | None = None
+    wire_size: int = 0
+    set_cookie: bool = False
+    led_to_form: bool = False
+
+    @property
+    def lead_tag(self) -> str:
+        fetch = self.fetch
+        return f"{fetch.page.identity.hex()} {(fetch.source or fetch.page.identity).hex()}"
+
+
+class Visits:
+    def __init__(
+        self,
+        identities: Identities,
+        recorder: Recorder,
+        now: Callable[[], int],
+        give_up: Callable[[Fetch], None],
+    ) -> None:
+        self._identities = identities
+        self._recorder = recorder
+        self._now = now
+        self._give_up = give_up
+        self._visits: WeakKeyDictionary[Request, Visit] = WeakKeyDictionary()
+        self._waiting: dict[int, Fetch] = {}
+
+    def of(self, request: Request | None) -> Visit | None:
+        return None if request is None else self._visits.get(request)
+
+    def begin(self, request: Request) -> Visit:
+        parent, source, *begun = str(request.meta.get(TAG, START)).split(" ", 6)
+        redirected = request.meta.get("redirect_urls", ())
+        if begun:
+            visit = self._carry_on(request, parent, source, begun)
+        else:
+            page = self._identities.page(request)
+            fetch = Fetch(page, self._recorder.next_visit(), self._now(), *_identities(parent, source))
+            # Until a callback gets it, a request from nowhere is taken for an inline download.
+            fetch.flags = 0 if TAG in request.meta else Flag.INLINE
+            visit = Visit(fetch, page, self._identities.speaker(request))
+            parts = (parent, source, page.identity.hex(), fetch.visit, len(redirected), page.method, page.url)
+            request.meta[TAG] = " ".join(map(str, parts))
+        if request.meta.get("dont_history"):
+            visit.fetch.flags |= Flag.UNTRACKED
+        self._visits[request] = visit
+        self._waiting[visit.fetch.visit] = visit.fetch
+        if len(self._waiting) > _MOST_WAITING:
+            self._give_up(self._waiting.pop(next(iter(self._waiting))))
+        return visit
+
+    def _carry_on(self, request: Request, parent: str, source: str, begun: list[str]) -> Visit:
+        identity, number, earlier, method, url = begun
+        page = Page(bytes.fromhex(identity), url, method)
+        before = self._waiting.pop(int(number), None)
+        # The number may be another process's, or another run's.
+        if before is not None and before.page != page:
+            self._waiting[before.visit], before = before, None
+        visit = before.visit if before else self._recorder.next_visit()
+        fetch = Fetch(page, visit, self._now(), *_identities(parent, source))
+        fetch.flags = before.flags & Flag.INLINE if before else 0
+        left = request.meta.get("redirect_urls", [])[int(earlier) :]
+        wire = self._identities.page(request, page.identity if left else b"")
+        if left and not request.meta.get("dont_history"):
+            reasons = request.meta.get("redirect_reasons", [])[-len(left) :]
+            targets = map(redact_url, [*left[1:], request.url])
+            fetch.redirects = json.dumps(list(zip(map(str, reasons), targets, strict=False)))
+        fetch.final = None if wire.identity == page.identity else wire
+        return Visit(fetch, wire, self._identities.speaker(request))
+
+    def settle_identity(self, visit: Visit, request: Request) -> None:
+        """Middlewares may have set the language or the account, which makes it another page."""
+        if self._identities.speaker(request) != visit.speaker:
+            visit.page = visit.fetch.final = self._identities.page(request, visit.fetch.page.identity)
+
+    def arrive(self, visit: Visit, request: Request, seen_as: Request | None = None) -> None:
+        """The download is over. Whatever copies the request's meta from here on is led to by its page."""
+        self._waiting.pop(visit.fetch.visit, None)
+        for each in (request, seen_as or request):
+            each.meta[TAG] = visit.lead_tag
+            self._visits[each] = visit
+
+    def close(self) -> None:
+        while self._waiting:
+            self._give_up(self._waiting.popitem()[1])
+
+    def made_up(self, page: Page) -> Fetch:
+        """For items that no page gave."""
+        visit, now = self._recorder.next_visit(), self._now()
+        return Fetch(page, visit, now, outcome=Outcome.ANSWERED, flags=Flag.INLINE, input=None)
+
+
+def _identities(parent: str, source: str) -> tuple[bytes | None, bytes | None]:
+    return bytes.fromhex(parent) or None, bytes.fromhex(source) or None
