@@ -1,0 +1,54 @@
+"""`accept`, `reject` and `finish`."""
+
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+from scrapy_history.cli.context import Context
+from scrapy_history.cli.registry import Registry
+
+if TYPE_CHECKING:
+    from scrapy_history.store.queries.runs import Run
+
+RUN = "a run's id, or its HISTORY_RUN_ID"
+_EFFECTS = {
+    "complete": "Its values are applied and its absences count.",
+    "partial": "Its values are applied, but its absences don't count.",
+    "held": "Nothing of it is applied.",
+    "rejected": "Nothing of it is applied; `accept` brings it back.",
+}
+
+
+def register(registry: Registry) -> None:
+    registry.add("accept", accept, "lift a run's hold or low count").add_argument(
+        "run", metavar="RUN", help=RUN
+    )
+    registry.add("reject", reject, "undo a run's effects").add_argument("run", metavar="RUN", help=RUN)
+    parser = registry.add("finish", finish, "settle a run that workers share, or one that died")
+    parser.add_argument("run", metavar="RUN_ID", help=RUN)
+
+
+def accept(context: Context, args: Namespace) -> None:
+    runs = context.history.accept(args.run, dataset=context.dataset)
+    _tell(context, runs)
+    if any(run.verdict == "partial" for run in runs):
+        context.output.say("`accept` lifts a hold or a low count, never a stop or a failure.")
+
+
+def reject(context: Context, args: Namespace) -> None:
+    _tell(context, context.history.reject(args.run, dataset=context.dataset))
+
+
+def finish(context: Context, args: Namespace) -> None:
+    _tell(context, context.history.finish(args.run))
+
+
+def _tell(context: Context, runs: list["Run"]) -> None:
+    context.output.result(runs, *map(_sentence, runs))
+
+
+def _sentence(run: "Run") -> str:
+    why = f": {'; '.join(run.reasons)}" if run.reasons else ""
+    if run.dataset is None:
+        return f"Run {run.id} has ended with no items{why}."
+    effect = _EFFECTS.get(run.verdict or "", "Another job is settling it.")
+    return f"Run {run.id} of {run.dataset} is now {run.verdict or run.state}{why}. {effect}"

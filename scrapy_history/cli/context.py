@@ -1,0 +1,104 @@
+"""What a command works with: the history, the project's settings, and the output."""
+
+import argparse
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from scrapy_history.cli.output import Output
+from scrapy_history.errors import UsageError
+
+if TYPE_CHECKING:
+    from scrapy.settings import Settings
+
+    from scrapy_history.history import History
+    from scrapy_history.history.base import Clock
+
+
+class Context:
+    def __init__(self, args: argparse.Namespace, prog: str, settings: "Settings | None") -> None:
+        self.prog = prog
+        self.dataset: str | None = args.dataset
+        self.output = Output(args.json)
+        self._store: str | None = args.store
+        self._overrides = pairs([*args.early_settings, *args.late_settings], "-s", "NAME=VALUE")
+        self._given_settings = settings
+        self._history: History | None = None
+
+    @cached_property
+    def settings(self) -> "Settings":
+        """The project's, or Scrapy's defaults outside one, with -s and --store on top."""
+        settings = _load_settings() if self._given_settings is None else self._given_settings
+        settings.setdict(self._overrides, priority="cmdline")
+        if self._store is not None:
+            # Unlike the setting, it is relative to where the user stands.
+            is_path = self._store.strip() and "://" not in self._store and "password=" not in self._store
+            address = os.path.abspath(os.path.expanduser(self._store)) if is_path else self._store
+            if not address.strip():
+                raise UsageError("--store is empty. Give a directory or a PostgreSQL URL.")
+            settings.set("HISTORY_STORE", address, priority="cmdline")
+        return settings
+
+    @cached_property
+    def project_settings(self) -> "Settings | None":
+        """None outside a project."""
+        from scrapy.utils.project import inside_project
+
+        settings = self.settings
+        return settings if inside_project() else None
+
+    @cached_property
+    def clock(self) -> "Clock | None":
+        from scrapy.utils.misc import load_object
+
+        if not (path := self.settings.get("HISTORY_CLOCK")):
+            return None
+        try:
+            clock: Clock = load_object(path)
+        except Exception as error:
+            raise UsageError(
+                f"HISTORY_CLOCK can't be loaded ({error}). Give a callable's import path."
+            ) from None
+        if not callable(clock):
+            raise UsageError(
+                f"HISTORY_CLOCK is {path!r}, which can't be called. Give a callable's import path."
+            )
+        return clock
+
+    @property
+    def history(self) -> "History":
+        return self.open_history()
+
+    def open_history(self, create: bool = False) -> "History":
+        from scrapy_history.crawl.settings import open_store
+        from scrapy_history.history import History
+
+        if self._history is None:
+            if self.project_settings is None and not self.settings.get("HISTORY_STORE"):
+                raise UsageError("This is no Scrapy project. Run the command in one, or give --store.")
+            clock = self.clock
+            self._history = History(open_store(self.settings, create=create), clock)
+        return self._history
+
+    def close(self) -> None:
+        if self._history is not None:
+            self._history.close()
+
+
+def pairs(words: list[str], option: str, form: str) -> dict[str, str]:
+    """The values of a repeated option like `--field NAME=ROLE`."""
+    if not all(word.find("=") > 0 for word in words):
+        raise UsageError(f"Write each {option} as {option} {form}.")
+    return dict(word.split("=", 1) for word in words)
+
+
+def _load_settings() -> "Settings":
+    from scrapy.utils.project import get_project_settings
+
+    try:
+        return get_project_settings()
+    except Exception as error:
+        raise UsageError(
+            f"The project's settings can't be loaded ({type(error).__name__}: {error}). "
+            "Mend them, or run the command elsewhere with --store."
+        ) from None

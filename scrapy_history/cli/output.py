@@ -1,0 +1,108 @@
+"""Tables for people, and JSON for programs. Both are streamed."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import is_dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from itertools import islice
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from scrapy_history.cli.text import cell, printable
+from scrapy_history.rules.codec import plain
+from scrapy_history.rules.times import iso
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+T = TypeVar("T")
+# For each heading, the name of an attribute, or a function of the row.
+Columns = Mapping[str, str | Callable[[T], Any]]
+
+_ROWS_IN_A_TABLE = 500
+_UNWRAPPED = 100_000
+
+
+class Output:
+    def __init__(self, as_json: bool) -> None:
+        self.json = as_json
+
+    def rows(self, rows: Iterable[T], columns: Columns[T], empty: str | None = None) -> None:
+        """Dataclasses or dicts: whole with --json, else as a table, or the words `empty` if there are none."""
+        if self.json:
+            self.array(rows)
+        elif not self.table(rows, columns) and empty:
+            self.say(empty)
+
+    def result(self, rows: Iterable[Any], *lines: str) -> None:
+        """What a command did: `rows` with --json, else `lines`."""
+        if self.json:
+            self.array(rows)
+        self.say(*lines)
+
+    def say(self, *lines: str) -> None:
+        """For people only: --json leaves it out."""
+        if not self.json:
+            self._write("".join(f"{printable(line)}\n" for line in lines))
+
+    def warn(self, line: str) -> None:
+        print(printable(line), file=sys.stderr)
+
+    def array(self, rows: Iterable[Any]) -> None:
+        opening = "[\n"
+        for row in rows:
+            sys.stdout.write(opening + json.dumps(jsonable(row)))
+            opening = ",\n"
+        sys.stdout.write("[]\n" if opening == "[\n" else "\n]\n")
+
+    def table(self, rows: Iterable[T], columns: Columns[T]) -> int:
+        """Returns the number of rows. --json leaves it out."""
+        getters = [attrgetter(column) if isinstance(column, str) else column for column in columns.values()]
+        lines = ([printable(cell(get(row))) for get in getters] for row in rows)
+        count = 0
+        while not self.json and (piece := list(islice(lines, _ROWS_IN_A_TABLE))):
+            self._print_table(list(map(printable, columns)), piece)
+            count += len(piece)
+        return count
+
+    def _print_table(self, headings: list[str], lines: list[list[str]]) -> None:
+        from rich.table import Table
+        from rich.text import Text
+
+        table = Table(box=None, pad_edge=False, header_style="bold")
+        for heading in headings:
+            table.add_column(Text(heading), overflow="fold")
+        for line in lines:
+            table.add_row(*map(Text, line))
+        # Captured, because rich answers a closed pipe by exiting with status 1.
+        with self._console.capture() as capture:
+            self._console.print(table)
+        self._write("".join(f"{line.rstrip()}\n" for line in capture.get().splitlines()))
+
+    @cached_property
+    def _console(self) -> "Console":
+        from rich.console import Console
+
+        # Lines that go to a file or to grep are never wrapped.
+        width = None if sys.stdout.isatty() else _UNWRAPPED
+        return Console(width=width, markup=False, emoji=False, highlight=False)
+
+    def _write(self, text: str) -> None:
+        encoding = sys.stdout.encoding or "utf-8"
+        sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def jsonable(value: Any) -> Any:
+    if value is None or type(value) is str:
+        return value
+    if isinstance(value, datetime) and value.tzinfo is UTC:
+        return iso(value)
+    if is_dataclass(value):
+        return {name: jsonable(getattr(value, name)) for name in value.__dataclass_fields__}
+    if isinstance(value, Mapping) and all(isinstance(name, str) for name in value):
+        return {name: jsonable(member) for name, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(member) for member in value]
+    return plain(value)

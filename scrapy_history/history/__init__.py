@@ -1,0 +1,49 @@
+"""The Python API. `History` is put together from areas: one small class, in a file of its own, for each."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+from scrapy_history.history.base import Clock
+from scrapy_history.history.evidence import Evidence
+from scrapy_history.history.hosts import Hosts
+from scrapy_history.history.items import Items
+from scrapy_history.history.overrules import Overrules
+from scrapy_history.history.runs import Runs
+from scrapy_history.store.bodies import open_cold_store
+from scrapy_history.store.store import Store
+
+__all__ = ["History"]
+
+
+class History(
+    Evidence,
+    Hosts,
+    Items,
+    Overrules,
+    Runs,
+):
+    """A store's history. Threads may share one, and crawls may write to the store meanwhile."""
+
+    @classmethod
+    def open(
+        cls,
+        store: str | os.PathLike[str],
+        *,
+        create: bool = False,
+        cold_store: str | os.PathLike[str] | None = None,
+        aws: Mapping[str, Any] | None = None,
+        clock: Clock | None = None,
+    ) -> Self:
+        """`store` is a directory or a PostgreSQL URL. `aws` has Scrapy's AWS_* settings, for `cold_store`."""
+        cold = None if cold_store is None else open_cold_store(os.fspath(cold_store), aws or {})
+        return cls(Store(store, create=create, cold=cold), clock)
+
+    def close(self) -> None:
+        self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()

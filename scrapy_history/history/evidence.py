@@ -1,0 +1,38 @@
+"""The stored bodies that prove values."""
+
+import re
+
+from scrapy_history.errors import NotFoundError, UsageError
+from scrapy_history.history.base import Area, When
+from scrapy_history.rules.codec import storable
+from scrapy_history.rules.times import LATEST, parse_time
+from scrapy_history.rules.urls import redact_url
+from scrapy_history.store.queries.evidence import body_at, hashes_starting
+
+_HASH = re.compile("[0-9a-fA-F]{8,64}")
+
+
+class Evidence(Area):
+    def raw(self, target: str, *, at: When | None = None) -> bytes:
+        """A body, checked against its hash. `target` is that hash, its first digits, or an address."""
+        if "://" in target:
+            return self._store.bodies.get(self._body_of(redact_url(storable(target)), at))
+        if not _HASH.fullmatch(target):
+            raise UsageError(f"{target!r} is neither a URL nor a SHA-256. Give 8 to 64 of its hex digits.")
+        if at is not None:
+            raise UsageError("--at goes with a URL: a hash names one body for all time. Leave it out.")
+        return self._store.bodies.get(self._whole_hash(target))
+
+    def _body_of(self, url: str, at: When | None) -> bytes:
+        if found := body_at(self._store, url, LATEST if at is None else parse_time(at, "--at")):
+            return found
+        when = "" if at is None else f" by {at}"
+        raise NotFoundError(f"No run had fetched {url}{when}. `log` shows the address of each version.")
+
+    def _whole_hash(self, digits: str) -> bytes:
+        found = [bytes.fromhex(digits)] if len(digits) == 64 else hashes_starting(self._store, digits)
+        if not found:
+            raise NotFoundError(f"No body's hash starts with {digits}. `log` shows the hash of each version.")
+        if len(found) > 1:
+            raise UsageError(f"Several bodies' hashes start with {digits}. Give more digits.")
+        return found[0]
