@@ -20,8 +20,11 @@ def overrule(store: Store, run: int, word: str, dataset: int | None = None) -> N
         if not rows:
             raise NotFoundError(f"There is no run {run} with items to {word}. `runs` lists the runs.")
         for snapshot, owner, pruned, started_at, ended_at in rows:
-            if pruned:
-                raise UsageError(f"Run {run} has been pruned, so its verdict is final.")
+            checkpoint = tx.value("SELECT pruned_before FROM datasets WHERE id = ?", owner)
+            if pruned or (checkpoint is not None and started_at < checkpoint):
+                raise UsageError(
+                    f"Snapshots have been pruned past the start of run {run}, so its verdict is final."
+                )
             if ended_at is None:
                 raise UsageError(f"Run {run} hasn't ended. Wait for it, or `finish` it if workers share it.")
             tx.run("UPDATE snapshots SET overrule = ? WHERE id = ?", word, snapshot)

@@ -113,8 +113,9 @@ class Recorder:
         stored = store_schema(tx, dataset, target.schema, target.item_class)
         found = tx.value("SELECT id FROM snapshots WHERE run = ? AND dataset = ?", self.leg.run, dataset)
         if found is None:
-            # A backfill's snapshot counts for nothing until it takes its original's place.
-            found = add_snapshot(tx, dataset, self.leg.run, stored.id, self.leg.plan.kind == "backfill")
+            # An import's snapshot counts for nothing until it is whole, a backfill's until it takes its
+            # original's place.
+            found = add_snapshot(tx, dataset, self.leg.run, stored.id, self.leg.plan.kind != "crawl")
         tx.run("UPDATE snapshots SET schema = ? WHERE id = ?", stored.id, found)
         return found, stored
 

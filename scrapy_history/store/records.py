@@ -37,6 +37,14 @@ def changed_fields(schema: Schema, old: Record, new: Record) -> list[str]:
     return schema.changed_fields(codec.decode(old.data), old.normal, codec.decode(new.data), new.normal)
 
 
+def record_digests(number: int, schema: Schema, entries: Sequence[tuple[str, str | None]]) -> list[bytes]:
+    """What tells records apart. Where the key is guessed, it may come from the address."""
+    prefix = f"{number} "
+    if schema.guesses_key:
+        return [sha256(f"{prefix}{url} {data}".encode()).digest()[:16] for data, url in entries]
+    return [sha256((prefix + data).encode()).digest()[:16] for data, _ in entries]
+
+
 def place_records(
     tx: Tx,
     stored: StoredSchema,
@@ -48,11 +56,7 @@ def place_records(
     Most records were met before, and those are never decoded or normalised again. `known` has the normal
     values that each had under an earlier schema, for normalisers that this process can't call.
     """
-    prefix = f"{stored.id} "
-    if stored.schema.guesses_key:
-        digests = [sha256(f"{prefix}{url} {data}".encode()).digest()[:16] for data, url in entries]
-    else:
-        digests = [sha256((prefix + data).encode()).digest()[:16] for data, _ in entries]
+    digests = record_digests(stored.id, stored.schema, entries)
     rows = tx.among("SELECT digest, id, item, empty FROM records WHERE digest IN ?", digests)
     placed: dict[bytes, Placed] = {row[0]: row[1:] for row in rows}
     new = {key: entry for key, entry in zip(digests, entries, strict=True) if key not in placed}

@@ -180,9 +180,9 @@ def _end_run(tx: Tx, run: int) -> None:
     if kind == "crawl":
         _add_empty_snapshots(tx, run, spider, scope, job)
     elif problems:
-        # Half a file is no fact about the world; importing it again starts afresh.
-        tx.run("UPDATE snapshots SET superseded = 1 WHERE run = ?", run)
-        return
+        return  # half a file is no fact about the world; importing it again starts afresh
+    else:
+        tx.run("UPDATE snapshots SET superseded = 0 WHERE run = ?", run)
     for snapshot, dataset in tx.rows("SELECT id, dataset FROM snapshots WHERE run = ?", run):
         add_chore(tx, dataset, started_at, Cause(kind), snapshot)
 

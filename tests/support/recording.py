@@ -136,7 +136,7 @@ class Recording:
             body = (visit.body or repr(visit.items)).encode()
             fetch.sha256, fetch.size = sha256(body).digest(), len(body)
             if self.keep_bodies:
-                batch.bodies.append(NewBody(fetch.sha256, body, fetch.page.identity))
+                batch.bodies.append(NewBody(fetch.sha256, len(body), body, visit.path, "shop", at))
         return fetch
 
 
@@ -232,7 +232,7 @@ class Past:
         run = "(SELECT r.started_at FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.id = {})".format
         data = "(SELECT data FROM records WHERE id = {})".format
         queries = {
-            "verdicts": f"SELECT {run('n.id')}, verdict, reasons, tally, settled FROM snapshots n",
+            "verdicts": f"SELECT {run('n.id')}, verdict, reasons, tally, settled FROM snapshots n WHERE superseded = 0",
             "items": f"SELECT key, version, first_seen, removed_at, missing_since, last_seen, {data('i.record')} "
             "FROM items i WHERE version IS NOT NULL",
             "versions": "SELECT key, number, kind, valid_from, valid_to, window_from, removal_at, fetched_at, "

@@ -3,6 +3,8 @@
 An item whose stored state ends before that time is carried forward. Any other is first taken back to its
 last sighting before it. Only differences are written, so deriving twice changes nothing, and a reader sees
 each item's history whole: the old one or the new.
+
+No item is taken back past its checkpoint, its last sighting in a pruned snapshot: what led up to that is gone.
 """
 
 from collections import defaultdict
@@ -39,21 +41,32 @@ class Deriver:
         sql = f"SELECT id, {STATE_COLUMNS} FROM items WHERE id IN ?"
         states = {row[0]: row[1:] for row in tx.among(sql, items)}
         facts: dict[int, list[Fact]] = {item: [] for item in states}
+        cuts: dict[int, int] = {}
         for snapshot in self.window:
             for item, found in facts_in(tx, snapshot, states).items():
                 facts[item] += [fact for fact in found if fact.at >= self.since]
-        ahead = {item for item, state in states.items() if (state[_AS_OF] or EARLIEST - 1) >= self.since}
-        older = [item for item in ahead if states[item][_FIRST_SEEN] < self.since]
+                for fact in found if snapshot.pruned else ():
+                    if isinstance(fact, Sighting) and fact.at >= cuts.get(item, self.since):
+                        cuts[item] = fact.at + 1
+        ahead = {item for item, state in states.items() if self._is_ahead(state)}
+        older = [
+            i for i in ahead - cuts.keys() if self.since > EARLIEST and states[i][_FIRST_SEEN] < self.since
+        ]
         for item, found in facts_before(tx, self._applied, older, self.since).items():
             facts[item] += found
         facts = {item: found for item, found in facts.items() if found or item in ahead}
-        stored = self._load_versions(tx, [item for item in facts if states[item][_VERSION]], ahead)
+        stored = self._load_versions(tx, [i for i in facts if states[i][_VERSION] or i in ahead], ahead)
         events = self._load_events(tx, ahead)
         reader = StoreReader(self.ledger, tx, self._confirmed, _records(facts, states, events))
         changes = Changes(self.ledger.dataset, self.amend, self.is_quiet)
         for item, found in facts.items():
-            self._derive_item(item, states[item], stored[item], events.get(item), found, reader, changes)
+            cut = cuts.get(item, self.since)
+            self._derive_item(item, states[item], stored[item], events.get(item), found, cut, reader, changes)
         return changes
+
+    def _is_ahead(self, state: Row) -> bool:
+        """From the beginning nothing stored is trusted, which lets a rebuild mend damage."""
+        return self.since == EARLIEST or (state[_AS_OF] is not None and state[_AS_OF] >= self.since)
 
     def _derive_item(
         self,
@@ -62,13 +75,14 @@ class Deriver:
         stored: list[Version],
         events: list[StoredEvent] | None,
         facts: list[Fact],
+        cut: int,
         reader: StoreReader,
         changes: Changes,
     ) -> None:
         if events is None:
             timeline = _resume(state, stored)
         else:
-            timeline = self._rewind(state, stored, facts, reader)
+            timeline = _rewind(state, stored, facts, cut, reader)
             if (anchor := timeline.last) is not None:
                 stored = [version for version in stored if version.number >= timeline.versions[0].number]
                 events = [each for each in events if each.event.decided_at > anchor.at]
@@ -80,14 +94,6 @@ class Deriver:
         changes.compare_events(item, events or (), timeline.events, reader)
         if self.note_corrections and events is not None:
             changes.note_corrections(item, stored, timeline.versions, reader)
-
-    def _rewind(self, state: Row, stored: list[Version], facts: list[Fact], reader: StoreReader) -> Timeline:
-        earlier = in_order((f for f in facts if f.at < self.since and isinstance(f, Sighting)), reader)
-        anchor = earlier[-1] if earlier else None
-        if not isinstance(anchor, Sighting):
-            return Timeline()
-        version = [version for version in stored if version.valid_from <= anchor.at][-1]
-        return Timeline([version.as_it_stood(anchor.at)], anchor, state[_FIRST_SEEN], None, anchor.at)
 
     def _load_versions(self, tx: Tx, items: list[int], ahead: set[int]) -> dict[int, list[Version]]:
         """All versions of the items to take back, and the latest of the others."""
@@ -106,6 +112,18 @@ class Deriver:
         for item, number, kind, *rest in tx.among(sql, Standing.DERIVED.value, items):
             found[item].append(StoredEvent(number, Event(Kind(kind), *rest)))
         return found
+
+
+def _rewind(state: Row, stored: list[Version], facts: list[Fact], cut: int, reader: StoreReader) -> Timeline:
+    """The history as of the last sighting before `cut`."""
+    earlier = in_order((fact for fact in facts if fact.at < cut and isinstance(fact, Sighting)), reader)
+    anchor = earlier[-1] if earlier else None
+    if not isinstance(anchor, Sighting):
+        return Timeline()
+    begun = [version for version in stored if version.valid_from <= anchor.at]
+    if not begun:
+        return Timeline()
+    return Timeline([begun[-1].as_it_stood(anchor.at)], anchor, state[_FIRST_SEEN], None, anchor.at)
 
 
 def _resume(state: Row, stored: list[Version]) -> Timeline:

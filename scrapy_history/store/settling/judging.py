@@ -14,20 +14,25 @@ from scrapy_history.store.settling.missing import MissingItems, close_claims, co
 from scrapy_history.store.snapshots import Snapshot
 
 
+def void_judgement(tx: Tx, snapshot: Snapshot) -> None:
+    tx.run("UPDATE snapshots SET judged = 1, settled = 0 WHERE id = ?", snapshot.id)
+    tx.run("UPDATE findings SET kind = ?, removal = NULL WHERE snapshot = ?", Finding.VOID.value, snapshot.id)
+    tx.run("DELETE FROM failures WHERE snapshot = ?", snapshot.id)
+
+
 def judge_snapshot(ledger: Ledger, snapshot: Snapshot) -> None:
+    problems = snapshot.problems
+    if ledger.is_behind_checkpoint(snapshot):
+        problems.append("runs that started after it were pruned before it ended")
     with ledger.db.write() as tx:
-        tx.run("UPDATE snapshots SET judged = 1, settled = 0 WHERE id = ?", snapshot.id)
-        tx.run(
-            "UPDATE findings SET kind = ?, removal = NULL WHERE snapshot = ?", Finding.VOID.value, snapshot.id
-        )
-        tx.run("DELETE FROM failures WHERE snapshot = ?", snapshot.id)
+        void_judgement(tx, snapshot)
     with ledger.db.read() as tx:
         failures = Failures(ledger, tx, snapshot)
     tally = tally_own(ledger, snapshot, keep_findings=True)
     tally = replace(tally, pages=failures.total, failed_pages=len(failures.pages))
     tally = _doubt(ledger, snapshot, failures, tally)
     # A run that was cut short says nothing of what it didn't reach, and a rolling window removes nothing.
-    if not snapshot.problems and snapshot.policy.remove_after is not None:
+    if not problems and snapshot.policy.remove_after is not None:
         for rows in MissingItems(ledger, snapshot, failures).findings():
             _keep(ledger, snapshot, rows)
             unknown = sum(row[1] == Finding.UNKNOWN for row in rows)
@@ -36,7 +41,7 @@ def judge_snapshot(ledger: Ledger, snapshot: Snapshot) -> None:
             )
     baseline = _baseline(ledger, snapshot, tally)
     tracked = ledger.schemas[snapshot.schema].declared_tracked
-    judgement = judge(tally, baseline, snapshot.policy, tracked, snapshot.problems, snapshot.overrule)
+    judgement = judge(tally, baseline, snapshot.policy, tracked, problems, snapshot.overrule)
     if judgement.verdict.applies:
         open_claims(ledger, snapshot)
     _pronounce(

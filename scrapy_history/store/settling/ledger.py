@@ -15,6 +15,8 @@ from scrapy_history.store.snapshots import Snapshot, load_snapshots
 
 # Items in one transaction: few enough that other writers wait for a fraction of a second.
 CHUNK = 4000
+# Deriving divides CHUNK among the snapshots that it reads, down to this many items.
+LEAST_CHUNK = 100
 # LEFT makes SQLite keep the observations as the outer loop.
 WITH_FETCH = "observations o LEFT JOIN fetches f ON f.run = ? AND f.page = o.page AND f.visit = o.visit"
 
@@ -45,6 +47,7 @@ class Ledger:
         self.schemas = load_schemas(tx, dataset)
         self.whole_dataset = whole_dataset_page(tx)
         self.pruned_before: int | None = tx.value("SELECT pruned_before FROM datasets WHERE id = ?", dataset)
+        self._checkpoint = max((s.rank for s in self.snapshots if s.pruned and not s.superseded), default=-1)
         self._extractors: dict[int, str] = {}
         self._made: dict[tuple[int, int], bool] = {}
 
@@ -52,6 +55,10 @@ class Ledger:
         """The ended snapshots whose values count and that precede it, latest first."""
         earlier = self.snapshots[: snapshot.rank]
         return [s for s in reversed(earlier) if s.applied and s.ended_at is not None and not s.superseded]
+
+    def is_behind_checkpoint(self, snapshot: Snapshot) -> bool:
+        """Whether a run that started after it has been pruned."""
+        return snapshot.rank < self._checkpoint
 
     def extractor(self, tx: Tx, leg: int) -> str:
         if leg not in self._extractors:

@@ -9,13 +9,14 @@ from typing import NamedTuple
 from scrapy_history.errors import StoreError
 from scrapy_history.rules.fields import Schema
 from scrapy_history.rules.terms import KEYLESS, Finding, Kind
-from scrapy_history.rules.times import EARLIEST, LATEST
+from scrapy_history.rules.times import LATEST
 from scrapy_history.rules.versions import Event
 from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import Cause, add_chore
 from scrapy_history.store.settling.deriving import Deriver
-from scrapy_history.store.settling.judging import judge_snapshot, looks_sound
-from scrapy_history.store.settling.ledger import CHUNK, WITH_FETCH, Ledger, chunk_end
+from scrapy_history.store.settling.idle import IDLE, adopt_idle_runs, is_idle
+from scrapy_history.store.settling.judging import judge_snapshot, looks_sound, void_judgement
+from scrapy_history.store.settling.ledger import CHUNK, LEAST_CHUNK, WITH_FETCH, Ledger, chunk_end
 from scrapy_history.store.settling.missing import undo_claims
 from scrapy_history.store.settling.rereading import give_up_guessed_key, reread
 from scrapy_history.store.settling.steady import confirm_steady_items
@@ -62,7 +63,8 @@ def work_off_chores(store: Store, dataset: int, schemas: Iterable[Schema] = ()) 
     """The caller holds the lease. `schemas` bring the normalisers that only the project has."""
     live = {schema.to_json(): schema for schema in schemas}
     while True:
-        with store.db.read() as tx:
+        with store.db.write() as tx:
+            adopt_idle_runs(tx, dataset)
             sql = f"SELECT {', '.join(Chore._fields)} FROM chores WHERE dataset = ? ORDER BY id"
             chores = [Chore._make(row) for row in tx.rows(sql, dataset)]
             if not chores:
@@ -105,11 +107,10 @@ class _Pass:
         self.causes = {chore.cause for chore in chores}
         since = min((chore.since for chore in chores if chore.cause != Cause.INTERIM), default=LATEST)
         self.changed = [s for s in ledger.snapshots if s.started_at >= since and not s.pruned]
-        self.ended = [s for s in self.changed if s.ended_at is not None and not s.superseded]
+        self.ended = [s for s in self.changed if s.ended_at is not None and s.superseded in (0, IDLE)]
         # An open run's values are applied only in part, so nothing after its start can be built on.
         starts = [s.started_at for s in ledger.snapshots if s.applied and s.ended_at is None]
-        self.since = max(min(chore.since for chore in chores), ledger.pruned_before or EARLIEST)
-        self.since = min([self.since, *starts])
+        self.since = min([*(chore.since for chore in chores), *starts])
 
     def run(self, low: int | None) -> None:
         if low is None:
@@ -129,18 +130,31 @@ class _Pass:
                 tx.run(
                     "DELETE FROM findings WHERE snapshot = ? AND kind = ?", snapshot.id, Finding.VOID.value
                 )
-                tx.run("UPDATE snapshots SET settled = 1 WHERE id = ?", snapshot.id)
+                # A JOBDIR may have been resumed meanwhile.
+                tx.run(
+                    "UPDATE snapshots SET settled = 1 WHERE id = ? "
+                    "AND (SELECT ended_at FROM runs WHERE id = snapshots.run) = ?",
+                    *(snapshot.id, snapshot.ended_at),
+                )
             tx.run("DELETE FROM chores WHERE id IN ?", [chore.id for chore in self.chores])
             tx.run("UPDATE datasets SET cursor_chore = NULL WHERE id = ?", self.ledger.dataset)
 
     def _judge(self) -> None:
-        if judged := [snapshot.id for snapshot in self.changed if snapshot.judged]:
+        # What a run was judged against is gone once a later one has been pruned, so its verdict stands.
+        final = {s.id for s in self.changed if s.settled and self.ledger.is_behind_checkpoint(s)}
+        if judged := [s.id for s in self.changed if s.judged and s.id not in final]:
             undo_claims(self.ledger, judged)
         for snapshot in self.ended:
             if snapshot.reread:
                 reread(self.ledger, snapshot)
-            give_up_guessed_key(self.ledger, snapshot)
-            judge_snapshot(self.ledger, snapshot)
+            if snapshot.id in final:
+                continue
+            if is_idle(self.ledger, snapshot):
+                with self.ledger.db.write() as tx:
+                    void_judgement(tx, snapshot)
+            else:
+                give_up_guessed_key(self.ledger, snapshot)
+                judge_snapshot(self.ledger, snapshot)
 
     def _quiet_events(self) -> Callable[[Event], bool]:
         """Baselines, corrections, imports, backfills and rebuilds are news to nobody."""
@@ -157,7 +171,7 @@ class _Pass:
     def _derive_chunk(self, deriver: Deriver, low: int) -> int | None:
         db = self.ledger.db
         with db.read() as tx:
-            items, high = self._affected(tx, low, max(100, CHUNK // max(1, len(deriver.window))))
+            items, high = self._affected(tx, low, max(LEAST_CHUNK, CHUNK // max(1, len(deriver.window))))
         if high is None:
             return None
         if len(deriver.window) == 1 and deriver.window[0].started_at == self.since:
@@ -179,7 +193,9 @@ class _Pass:
             return set(items), max(items, default=None)
         sources: list[tuple[Snapshot, int | None]] = [(snapshot, None) for snapshot in self.changed]
         lately = {
-            chore.snapshot: chore.fetched_after for chore in reversed(self.chores) if chore.fetched_after
+            chore.snapshot: chore.fetched_after
+            for chore in reversed(self.chores)
+            if chore.fetched_after is not None
         }
         sources += [(s, lately[s.id]) for s in self.ledger.snapshots if s.id in lately]
         tables = ("observations", "findings")

@@ -1,0 +1,1 @@
+"""Long operations on a store."""
