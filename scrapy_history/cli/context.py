@@ -1,7 +1,6 @@
 """What a command works with: the history, the project's settings, and the output."""
 
 import argparse
-import os
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -31,12 +30,9 @@ class Context:
         settings = _load_settings() if self._given_settings is None else self._given_settings
         settings.setdict(self._overrides, priority="cmdline")
         if self._store is not None:
-            # Unlike the setting, it is relative to where the user stands.
-            is_path = self._store.strip() and "://" not in self._store and "password=" not in self._store
-            address = os.path.abspath(os.path.expanduser(self._store)) if is_path else self._store
-            if not address.strip():
+            if not self._store.strip():
                 raise UsageError("--store is empty. Give a directory or a PostgreSQL URL.")
-            settings.set("HISTORY_STORE", address, priority="cmdline")
+            settings.set("HISTORY_STORE", self._store, priority="cmdline")
         return settings
 
     @cached_property
@@ -48,22 +44,10 @@ class Context:
         return settings if inside_project() else None
 
     @cached_property
-    def clock(self) -> "Clock | None":
-        from scrapy.utils.misc import load_object
+    def clock(self) -> "Clock":
+        from scrapy_history.crawl.settings import clock
 
-        if not (path := self.settings.get("HISTORY_CLOCK")):
-            return None
-        try:
-            clock: Clock = load_object(path)
-        except Exception as error:
-            raise UsageError(
-                f"HISTORY_CLOCK can't be loaded ({error}). Give a callable's import path."
-            ) from None
-        if not callable(clock):
-            raise UsageError(
-                f"HISTORY_CLOCK is {path!r}, which can't be called. Give a callable's import path."
-            )
-        return clock
+        return clock(self.settings)
 
     @property
     def history(self) -> "History":

@@ -30,7 +30,7 @@ class Output:
         self.json = as_json
 
     def rows(self, rows: Iterable[T], columns: Columns[T], empty: str | None = None) -> None:
-        """Dataclasses or dicts: whole with --json, else as a table, or the words `empty` if there are none."""
+        """Dataclasses or dicts: whole with --json, else as a table, or the words `empty` for none."""
         if self.json:
             self.array(rows)
         elif not self.table(rows, columns) and empty:

@@ -15,8 +15,8 @@ from scrapy_history.store.store import Store
 RunState = Literal["running", "waiting", "dead", "unsettled", "settled"]
 
 _SELECT = (
-    "SELECT r.started_at, r.id, COALESCE(s.id, 0), r.kind, r.spider, r.name, r.shared, r.ended_at, r.problems, "
-    "d.name, s.settled, s.verdict, s.reasons, s.tally, s.overrule FROM runs r "
+    "SELECT r.started_at, r.id, COALESCE(s.id, 0), r.kind, r.spider, r.name, r.shared, r.ended_at, "
+    "r.problems, d.name, s.settled, s.verdict, s.reasons, s.tally, s.overrule FROM runs r "
     "LEFT JOIN snapshots s ON s.run = r.id AND s.superseded = 0 LEFT JOIN datasets d ON d.id = s.dataset "
     "WHERE r.kind <> 'backfill'"
 )

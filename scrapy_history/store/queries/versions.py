@@ -20,8 +20,8 @@ from scrapy_history.store.store import Store
 _SCAN = 50_000
 _SELECT = (
     "SELECT v.number, v.item, i.key, v.kind, v.valid_from, v.valid_to, v.window_from, v.removal_at, s.run, "
-    "p.url, v.status, v.fetched_at, b.sha256, l.extractor, l.scraper, r.schema, r.data, r.normal, v.corrections "
-    "FROM versions v JOIN items i ON i.id = v.item JOIN records r ON r.id = v.record "
+    "p.url, v.status, v.fetched_at, b.sha256, l.extractor, l.scraper, r.schema, r.data, r.normal, "
+    "v.corrections FROM versions v JOIN items i ON i.id = v.item JOIN records r ON r.id = v.record "
     "LEFT JOIN snapshots s ON s.id = v.snapshot LEFT JOIN pages p ON p.id = v.page "
     "LEFT JOIN bodies b ON b.id = v.body LEFT JOIN legs l ON l.id = v.leg"
 )

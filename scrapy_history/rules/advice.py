@@ -1,0 +1,213 @@
+"""What a run's figures give cause to say: warnings about this run, and advice that holds for a while."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import median
+
+from scrapy_history.rules.fields import Schema
+from scrapy_history.rules.terms import Verdict
+from scrapy_history.rules.verdicts import ENOUGH, FEW, Policy, Tally, suggest_keys
+
+SLIDE_SHARE = 0.8
+SPIKE_SHARE = 0.3
+SPIKE_FACTOR = 3
+FIRST_SPIKE_SHARE = 0.5
+RESTLESS_SHARE = 0.8
+RESTLESS_RUNS = 3
+REAPPEARED_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Churn:
+    """Of the items that a run `compared` with an open version, how many `differed`, corrections included."""
+
+    compared: int = 0
+    differed: int = 0
+    removed: int = 0
+    reappeared: int = 0
+
+    @property
+    def share(self) -> float:
+        return self.differed / self.compared if self.compared else 0.0
+
+
+@dataclass(frozen=True)
+class Situation:
+    """A settled snapshot among the earlier ones of its job. `dataset` is named if its run has several."""
+
+    run: int
+    verdict: str
+    tally: Tally
+    schema: Schema
+    reasons: Sequence[str] = ()
+    dataset: str | None = None
+    imported: bool = False
+    policy: Policy = field(default_factory=Policy)
+    churn: Churn = Churn()
+    earlier: Sequence[Churn] = ()  # latest first
+    deploy: bool = False
+    weeks_peak: int = 0
+    earlier_types: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    better_keys: Sequence[str] | None = None  # given only if this run gave the guessed key up
+    changing_fields: Sequence[Mapping[str, float]] = ()  # each field's share of changes, in the latest runs
+    unstable: Sequence[str] = ()
+
+    def command(self, verb: str, *options: str) -> str:
+        return f"`{command(verb, self.run, *options, dataset=self.dataset)}`"
+
+    def pages(self, figure: str) -> str:
+        return f"{self.command('runs', '--pages', figure)} lists the pages."
+
+
+def command(*words: object, dataset: str | None = None) -> str:
+    chosen = () if dataset is None else ("--dataset", dataset)
+    return shlex.join(["scrapy", "history", *map(str, words), *chosen])
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def ways_out(run: int, held: bool, dataset: str | None) -> str:
+    accept, reject = (command(verb, run, dataset=dataset) for verb in ("accept", "reject"))
+    if held:
+        return f"If the data are right, run `{accept}`. If not, mend the spider and run `{reject}`."
+    return (
+        f"If the source really shrank, run `{accept}`, or set HISTORY_ACCEPT_LOW_AFTER if its size swings. "
+        f"If not, mend the spider; `{reject}` also undoes the run's values."
+    )
+
+
+def warnings_for(s: Situation) -> list[str]:
+    if s.verdict == Verdict.REJECTED:
+        return []
+    rules = (_verdict, _slide, _spike, _types, _key_given_up, _pages_and_items, _unreadable)
+    return [warning for rule in rules for warning in rule(s)]
+
+
+def advice_for(s: Situation) -> list[str]:
+    if s.verdict == Verdict.REJECTED:
+        return []
+    return [advice for rule in (_restless, _unstable, _reappearances, _questions) for advice in rule(s)]
+
+
+def may_be_restless(churns: Sequence[Churn]) -> bool:
+    """Whether the latest runs, latest first, changed so much that their fields are worth a look."""
+    latest = churns[:RESTLESS_RUNS]
+    enough = len(latest) == RESTLESS_RUNS and sum(churn.compared for churn in latest) >= ENOUGH
+    return enough and all(churn.share >= RESTLESS_SHARE for churn in latest)
+
+
+def _verdict(s: Situation) -> Iterator[str]:
+    why = "; ".join(s.reasons)
+    if s.verdict == Verdict.HELD:
+        yield f"Run {s.run} is held, so nothing of it is applied: {why}. {ways_out(s.run, True, s.dataset)}"
+    elif s.verdict == Verdict.PARTIAL:
+        way = f" {ways_out(s.run, False, s.dataset)}" if s.tally.low else ""
+        yield f"Run {s.run} is partial, so it removes nothing: {why}.{way}"
+
+
+def _slide(s: Situation) -> Iterator[str]:
+    checked = s.verdict == Verdict.COMPLETE and s.policy.remove_after is not None and s.policy.min_count_ratio
+    if checked and s.tally.count < SLIDE_SHARE * s.weeks_peak and s.weeks_peak - s.tally.count >= FEW:
+        yield (
+            f"The count is on a slow slide: {s.tally.count} items, against the week's peak of "
+            f"{s.weeks_peak}. Check that the spider still finds everything. {s.pages('missing')}"
+        )
+
+
+def _spike(s: Situation) -> Iterator[str]:
+    shares = [churn.share for churn in s.earlier if churn.compared]
+    least = max(SPIKE_SHARE, min(0.9, SPIKE_FACTOR * median(shares))) if shares else FIRST_SPIKE_SHARE
+    if s.churn.compared < ENOUGH or s.churn.share < least or (shares and median(shares) > s.churn.share / 2):
+        return
+    usual = f", against {median(shares):.0%} usually" if shares else ""
+    cause = (
+        "A deploy came with it, so the spider may be the cause; `backfill` tells it from the site."
+        if s.deploy
+        else "No deploy came with it, so the site changed its data or its layout."
+    )
+    yield f"A spike in changes: {s.churn.share:.0%} of the known items have other values{usual}. {cause}"
+
+
+def _types(s: Situation) -> Iterator[str]:
+    for name, kinds in s.tally.types.items():
+        before, now = _families(s.earlier_types.get(name, ())), _families(kinds)
+        if s.schema.is_tracked(name) and before and now - before:
+            yield (
+                f"The tracked field {name!r} changed its type from {' or '.join(sorted(before))} to "
+                f"{' or '.join(sorted(now - before))}. Use a new name for it, so that its history compares "
+                "like with like."
+            )
+
+
+def _families(kinds: Sequence[str]) -> set[str]:
+    return {"number" if kind == "integer" else kind for kind in kinds}
+
+
+def _key_given_up(s: Situation) -> Iterator[str]:
+    if s.better_keys is not None:
+        yield (
+            "No key is declared and the address doesn't tell items apart, so the whole record is the key "
+            "from now on, and a change shows as a removal and a new item. Declare a key with history.key() "
+            f"or HISTORY_FIELDS and run `{command('rebuild')}`; {suggest_keys(s.better_keys)}."
+        )
+
+
+def _pages_and_items(s: Situation) -> Iterator[str]:
+    tally = s.tally
+    if tally.failed_pages:
+        failed = count_of(tally.failed_pages, "page")
+        yield f"{failed} failed, and the items behind them are unknown. {s.pages('failed')}"
+    if tally.empty:
+        errors = count_of(tally.empty, "extraction error")
+        yield f"{errors}: every tracked field is empty, so no version opens. {s.pages('empty')}"
+    if tally.keyless:
+        yield f"{count_of(tally.keyless, 'keyless item')} got no history. {s.pages('keyless')}"
+    if tally.conflicts:
+        conflicts = count_of(tally.conflicts, "conflict")
+        yield f"{conflicts}: one key came with differing values. {s.pages('conflicts')}"
+
+
+def _unreadable(s: Situation) -> Iterator[str]:
+    for name, count in sorted(s.tally.unreadable.items()):
+        yield (
+            f"The field {name!r} has {count_of(count, 'unreadable value')}, compared as text because its "
+            f"normaliser failed. {s.pages(f'unreadable:{name}')}"
+        )
+
+
+def _restless(s: Situation) -> Iterator[str]:
+    for name in sorted(s.changing_fields[0]) if s.changing_fields else ():
+        if all(shares.get(name, 0) >= RESTLESS_SHARE for shares in s.changing_fields):
+            yield (
+                f"The tracked field {name!r} changes on nearly every visit. If it is a counter, a time or a "
+                f"token, declare it overwritten or ignored, and run `{command('rebuild')}`."
+            )
+
+
+def _unstable(s: Situation) -> Iterator[str]:
+    for name in s.unstable:
+        yield (
+            f"The normaliser of {name!r} is unstable: it gave two results for one value, which makes false "
+            "changes. Make it depend on the value alone, and not on the clock or on chance."
+        )
+
+
+def _reappearances(s: Situation) -> Iterator[str]:
+    count, removed = s.churn.reappeared, sum(churn.removed for churn in s.earlier)
+    if count >= FEW and (count >= REAPPEARED_SHARE * s.tally.seen or count >= removed / 2 > 0):
+        yield (
+            f"{count} removed items reappeared. If they were never gone, raise HISTORY_REMOVE_AFTER, or "
+            f"crawl the listings in a stable order. {s.pages('reappeared')}"
+        )
+
+
+def _questions(s: Situation) -> Iterator[str]:
+    names = [name for name in s.schema.declared_tracked if not s.schema.fields[name].question]
+    if names and not s.imported:
+        yield (
+            f"Tracked fields with no question: {', '.join(names)}. Say what each one's history should "
+            "answer with tracked(question=...), or make it overwritten."
+        )

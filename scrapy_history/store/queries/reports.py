@@ -1,0 +1,214 @@
+"""A run's report. Every crawl ends with one, so it reads counts and small samples, never all the values."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from scrapy_history.rules import advice
+from scrapy_history.rules.advice import Churn, Situation
+from scrapy_history.rules.terms import Kind, Standing
+from scrapy_history.rules.times import DAY
+from scrapy_history.store.database import Tx
+from scrapy_history.store.queries.runs import Run, datasets_of, list_runs
+from scrapy_history.store.records import changed_fields, load_records
+from scrapy_history.store.settling.counting import find_better_keys
+from scrapy_history.store.settling.ledger import Ledger
+from scrapy_history.store.snapshots import Snapshot
+from scrapy_history.store.store import Store
+
+STANDING = f"e.standing <> {Standing.RETRACTED.value}"
+_RUNS_COMPARED = 5
+_SAMPLE = 100
+_UNSTABLE = "unstable/"
+_TALLIED = ("seen", "empty", "unknown", "missing", "keyless", "conflicts", "pages", "failed_pages", "low")
+
+
+@dataclass(frozen=True)
+class Report(Run):
+    """Items are counted by key. `stats` are the whole run's, and `empty` items are extraction errors."""
+
+    extractor: str | None = None
+    scraper: str | None = None
+    deploy: bool = False
+    low: bool = False
+    seen: int = 0
+    empty: int = 0
+    unknown: int = 0
+    missing: int = 0
+    keyless: int = 0
+    conflicts: int = 0
+    pages: int = 0
+    failed_pages: int = 0
+    distinct_bodies: int = 0
+    new: int = 0
+    changed: int = 0
+    uncertain: int = 0
+    corrected: int = 0
+    removed: int = 0
+    reappeared: int = 0
+    unchanged: int = 0
+    share_changed: float = 0.0
+    fill_rates: dict[str, float] = field(default_factory=dict)
+    unreadable: dict[str, int] = field(default_factory=dict)
+    stats: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+
+
+def run_report(store: Store, run: int) -> list[Report]:
+    """One for each dataset, so none for a run with no snapshot. Until it is settled, its figures are 0."""
+    datasets = [dataset for _, dataset in sorted(datasets_of(store, [run]))]
+    reports = []
+    for dataset in datasets:
+        for row in list(list_runs(store, dataset, [run])):
+            with store.db.read() as tx:
+                reports.append(_report(tx, Ledger(store.db, tx, dataset), row, len(datasets) > 1))
+    return reports
+
+
+def bare_report(store: Store, run: Run) -> Report:
+    """For a run with no snapshot."""
+    with store.db.read() as tx:
+        sql = "SELECT COUNT(DISTINCT page) FROM fetches WHERE run = ? AND (status IS NOT NULL OR outcome > 0)"
+        return replace(_facts(tx, run, run.id), pages=tx.value(sql, run.id))
+
+
+def _facts(tx: Tx, run: Run, manifest: int) -> Report:
+    stats: Counter[str] = Counter()
+    for text in tx.column("SELECT stats FROM legs WHERE run = ?", run.id):
+        stats.update(json.loads(text or "{}"))
+    extractor, scraper = _code_versions(tx, manifest)
+    bodies = tx.value("SELECT COUNT(DISTINCT body) FROM fetches WHERE run = ?", manifest)
+    return Report(
+        **vars(run), extractor=extractor, scraper=scraper, distinct_bodies=bodies, stats=dict(stats)
+    )
+
+
+def _code_versions(tx: Tx, run: int) -> tuple[str | None, str | None]:
+    sql = "SELECT extractor, scraper FROM legs WHERE run = ? ORDER BY id DESC LIMIT 1"
+    return tx.row(sql, run) or (None, None)
+
+
+def _report(tx: Tx, ledger: Ledger, run: Run, several: bool) -> Report:
+    snapshot = next(s for s in ledger.snapshots if s.run == run.id and not s.superseded)
+    report = _facts(tx, run, snapshot.manifest)
+    if run.verdict is None:
+        return report
+    tally, earlier = snapshot.tally, ledger.related(tx, snapshot)
+    kinds = _count_events(tx, snapshot)
+    churns = [_churn(snapshot, kinds), *(_churn(s, _count_events(tx, s)) for s in earlier[:_RUNS_COMPARED])]
+    situation = Situation(
+        run=run.id,
+        verdict=run.verdict,
+        tally=tally,
+        schema=ledger.schemas[snapshot.schema],
+        reasons=run.reasons,
+        dataset=run.dataset if several else None,
+        imported=run.kind == "import",
+        policy=snapshot.policy,
+        churn=churns[0],
+        earlier=churns[1:],
+        deploy=_came_with_deploy(tx, ledger, snapshot, earlier),
+        weeks_peak=_weeks_peak(snapshot, earlier),
+        earlier_types=_earlier_types(ledger, snapshot, earlier[:_RUNS_COMPARED]),
+        better_keys=find_better_keys(tx, snapshot) if _gave_key_up(tx, ledger, snapshot) else None,
+        changing_fields=_changing_fields(tx, ledger, [snapshot, *earlier], churns),
+        unstable=[
+            name.removeprefix(_UNSTABLE)
+            for name in sorted(report.stats)
+            if name.startswith(_UNSTABLE) and name.removeprefix(_UNSTABLE) in tally.filled
+        ],
+    )
+    compared = churns[0].compared
+    return replace(
+        report,
+        **{name: getattr(tally, name) for name in _TALLIED},
+        **{kind.value: kinds[kind] for kind in Kind if kind is not Kind.RETRACTED},  # type: ignore[arg-type]
+        deploy=situation.deploy,
+        unchanged=compared - churns[0].differed,
+        share_changed=min(1.0, (kinds[Kind.CHANGED] + kinds[Kind.UNCERTAIN]) / compared) if compared else 0.0,
+        fill_rates=_fill_rates(situation),
+        unreadable=dict(tally.unreadable),
+        warnings=advice.warnings_for(situation),
+        advice=advice.advice_for(situation),
+    )
+
+
+def _fill_rates(s: Situation) -> dict[str, float]:
+    """A field that no item fills is the one most worth showing."""
+    expected = [*s.schema.declared_tracked, *s.earlier_types] if s.tally.extracted else []
+    return dict(sorted((dict.fromkeys(expected, 0.0) | s.tally.fill_rates()).items()))
+
+
+def _count_events(tx: Tx, snapshot: Snapshot) -> Counter[str]:
+    sql = f"SELECT kind, COUNT(DISTINCT item) FROM events e WHERE snapshot = ? AND {STANDING} GROUP BY kind"
+    return Counter(dict(tx.rows(sql, snapshot.id)))
+
+
+def _churn(snapshot: Snapshot, kinds: Counter[str]) -> Churn:
+    if not snapshot.applied:
+        return Churn()
+    compared = max(0, snapshot.tally.seen - kinds[Kind.NEW] - kinds[Kind.REAPPEARED])
+    differed = kinds[Kind.CHANGED] + kinds[Kind.UNCERTAIN] + kinds[Kind.CORRECTED]
+    return Churn(compared, min(compared, differed), kinds[Kind.REMOVED], kinds[Kind.REAPPEARED])
+
+
+def _came_with_deploy(tx: Tx, ledger: Ledger, snapshot: Snapshot, earlier: Sequence[Snapshot]) -> bool:
+    same_job = (s for s in reversed(ledger.snapshots[: snapshot.rank]) if s.job == snapshot.job)
+    previous = next((s for s in (*same_job, *earlier) if not s.superseded), None)
+    if previous is None or "import" in (previous.kind, snapshot.kind):
+        return False
+    return _code_versions(tx, previous.manifest) != _code_versions(tx, snapshot.manifest)
+
+
+def _weeks_peak(snapshot: Snapshot, earlier: Sequence[Snapshot]) -> int:
+    """Counts from before an accepted run are no measure any more."""
+    peak = 0
+    for s in (snapshot, *earlier):
+        if s.started_at < snapshot.started_at - 7 * DAY:
+            break
+        if s.complete and s.job == snapshot.job:
+            peak = max(peak, s.tally.count)
+            if s.overrule == "accept":
+                break
+    return peak
+
+
+def _earlier_types(ledger: Ledger, snapshot: Snapshot, earlier: Sequence[Snapshot]) -> dict[str, list[str]]:
+    """A new normaliser changes a type on purpose, so types from before it don't count."""
+
+    def normaliser(s: Snapshot, name: str) -> object:
+        return getattr(ledger.schemas[s.schema].fields.get(name), "normaliser", None)
+
+    types = defaultdict(list)
+    for s in earlier:
+        for name, kinds in s.tally.types.items():
+            types[name] += kinds if normaliser(s, name) == normaliser(snapshot, name) else []
+    return dict(types)
+
+
+def _gave_key_up(tx: Tx, ledger: Ledger, snapshot: Snapshot) -> bool:
+    if not ledger.schemas[snapshot.schema].whole_record or not snapshot.tally.extracted:
+        return False
+    given_up = tx.value("SELECT whole_record FROM datasets WHERE id = ?", ledger.dataset)
+    return bool(given_up) and not any(s.tally.extracted for s in ledger.before(snapshot))
+
+
+def _changing_fields(
+    tx: Tx, ledger: Ledger, snapshots: Sequence[Snapshot], churns: Sequence[Churn]
+) -> list[dict[str, float]]:
+    if not advice.may_be_restless(churns):
+        return []
+    shares = []
+    for snapshot, churn in zip(snapshots, churns[: advice.RESTLESS_RUNS], strict=False):
+        pairs = tx.rows(
+            f"SELECT old_record, new_record FROM events e WHERE snapshot = ? AND kind = ? AND {STANDING} "
+            "ORDER BY id LIMIT ?",
+            *(snapshot.id, Kind.CHANGED.value, _SAMPLE),
+        )
+        records = load_records(tx, {number for pair in pairs for number in pair})
+        schema = ledger.schemas[snapshot.schema]
+        names = Counter(n for old, new in pairs for n in changed_fields(schema, records[old], records[new]))
+        shares.append({name: churn.share * count / len(pairs) for name, count in names.items()})
+    return shares
