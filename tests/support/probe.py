@@ -13,6 +13,8 @@ from scrapy.statscollectors import MemoryStatsCollector
 _STARTED = time.monotonic()
 
 warnings.filterwarnings("default", category=DeprecationWarning)
+# Scrapy itself earns this one from w3lib, with or without the add-on.
+warnings.filterwarnings("ignore", "The default_encoding and auto_detect", DeprecationWarning)
 
 
 def now():
