@@ -104,7 +104,7 @@ class Recorder:
             add_traffic(tx, batch.traffic)
             tx.run(
                 "UPDATE legs SET alive_at = ?, stats = COALESCE(?, stats) WHERE id = ?",
-                *(now, batch.stats and json.dumps(batch.stats), self.leg.id),
+                *(now, json.dumps(batch.stats) if batch.stats else None, self.leg.id),
             )
         self._snapshots = snapshots
 
