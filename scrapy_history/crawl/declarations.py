@@ -96,6 +96,13 @@ def item_values(item: Any) -> dict[str, Any]:
 
 def check_item_classes(spider_class: type, settings: BaseSettings) -> None:
     overrides = fields_from_setting(settings.get("HISTORY_FIELDS"))
+    for found in item_classes(spider_class, settings):
+        schema_for(found, overrides)
+        dataset_for(found, "", None)
+
+
+def item_classes(spider_class: type, settings: BaseSettings) -> Iterator[type]:
+    """The project's classes that the spider could yield."""
     sources = ProjectCode(spider_class, settings).sources
     seen: set[type] = set()
     for name, source in sources.items():
@@ -105,8 +112,7 @@ def check_item_classes(spider_class: type, settings: BaseSettings) -> None:
                 importlib.import_module(name)
         for found in _classes(getattr(sys.modules.get(name), "__dict__", {}), sources, seen):
             if field_names(found) is not None or issubclass(found, dict):
-                schema_for(found, overrides)
-                dataset_for(found, "", None)
+                yield found
 
 
 def _classes(namespace: Mapping[str, Any], modules: Mapping[str, Any], seen: set[type]) -> Iterator[type]:

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from scrapy_history.history.base import Clock
+from scrapy_history.history.checks import Checks
 from scrapy_history.history.evidence import Evidence
 from scrapy_history.history.hosts import Hosts
+from scrapy_history.history.imports import Imports
 from scrapy_history.history.items import Items
 from scrapy_history.history.overrules import Overrules
 from scrapy_history.history.runs import Runs
@@ -17,8 +19,10 @@ __all__ = ["History"]
 
 
 class History(
+    Checks,
     Evidence,
     Hosts,
+    Imports,
     Items,
     Overrules,
     Runs,

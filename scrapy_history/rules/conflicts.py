@@ -16,7 +16,7 @@ class Candidate(NamedTuple, Generic[T]):
     visit: int
     filled: int
     fingerprint: bytes
-    digest: bytes
+    data: str
     payload: T
 
 
@@ -28,8 +28,8 @@ class Choice(NamedTuple, Generic[T]):
     outvoted: int
 
 
-def _rank(candidate: Candidate[T]) -> tuple[int, str, bytes, bytes]:
-    return -candidate.filled, candidate.url, candidate.fingerprint, candidate.digest
+def _rank(candidate: Candidate[T]) -> tuple[int, str, bytes, str]:
+    return -candidate.filled, candidate.url, candidate.fingerprint, candidate.data
 
 
 def choose(candidates: Sequence[Candidate[T]]) -> Choice[T]:

@@ -29,14 +29,15 @@ ONE_OPEN_VERSION = {
 }
 VERSIONS_JOIN_UP = {
     "has a gap or an overlap between versions": (
-        f"EXISTS ({_NEXT} WHERE v.item = i.id AND v.number < i.version AND (n.item IS NULL OR v.valid_to IS NULL "
-        "OR v.valid_to > n.valid_from OR v.removal_at IS NULL AND v.valid_to < n.valid_from))"
+        f"EXISTS ({_NEXT} WHERE v.item = i.id AND v.number < i.version AND (n.item IS NULL "
+        "OR v.valid_to IS NULL OR v.valid_to > n.valid_from "
+        "OR v.removal_at IS NULL AND v.valid_to < n.valid_from))"
     ),
     "has lost its first version": f"i.version IS NOT NULL AND NOT EXISTS ({_VERSIONS} AND v.number = 1)",
 }
 VERSIONS_LAST = {
     "has a version that ends before it has begun": f"EXISTS ({_VERSIONS} AND v.valid_to <= v.valid_from)",
-    "has a version that was confirmed after it began": f"EXISTS ({_VERSIONS} AND v.window_from > v.valid_from)",
+    "has a window that ends before it begins": f"EXISTS ({_VERSIONS} AND v.window_from > v.valid_from)",
 }
 
 _REFERENCES = {
@@ -105,8 +106,9 @@ def record_faults(db: Database) -> Iterator[str]:
     schemas: dict[int, Schema] = {}
     for rows in _pages(
         db,
-        "SELECT r.id, r.schema, s.declarations, i.key, r.digest, r.fingerprint, r.normal, r.data FROM records r "
-        "JOIN schemas s ON s.id = r.schema LEFT JOIN items i ON i.id = r.item WHERE r.id > ? ORDER BY r.id",
+        "SELECT r.id, r.schema, s.declarations, i.key, r.digest, r.fingerprint, r.normal, r.data "
+        "FROM records r JOIN schemas s ON s.id = r.schema "
+        "LEFT JOIN items i ON i.id = r.item WHERE r.id > ? ORDER BY r.id",
     ):
         for number, schema, declarations, key, *stored in rows:
             try:
@@ -146,7 +148,8 @@ def address_digest_faults(db: Database) -> Iterator[str]:
         for rows in _pages(
             db,
             "SELECT o.item, r.id, r.schema, r.digest, r.data, CASE WHEN p.method IS NOT NULL THEN p.url END "
-            "FROM observations o CROSS JOIN records r CROSS JOIN pages p WHERE r.id = o.record AND p.id = o.page "
+            "FROM observations o CROSS JOIN records r CROSS JOIN pages p "
+            "WHERE r.id = o.record AND p.id = o.page "
             f"AND o.snapshot = {snapshot} AND o.item > ? ORDER BY o.item",
         ):
             for _, number, schema, digest, data, url in rows:

@@ -235,7 +235,8 @@ def covers_sql(manifest: int, scope: int | None, everything: bool, source: str =
         return "1 = 1"
     if scope is not None:
         return f"{source} = {scope}"
-    return f"EXISTS (SELECT 1 FROM fetches m WHERE m.run = {manifest} AND m.page = {source} AND m.parent IS NULL)"
+    made = f"m.run = {manifest} AND m.page = {source} AND m.parent IS NULL"
+    return f"EXISTS (SELECT 1 FROM fetches m WHERE {made})"
 
 
 def add_snapshot(tx: Tx, dataset: int, run: int, schema: int, superseded: bool = False) -> int:

@@ -232,11 +232,13 @@ class Past:
         run = "(SELECT r.started_at FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.id = {})".format
         data = "(SELECT data FROM records WHERE id = {})".format
         queries = {
-            "verdicts": f"SELECT {run('n.id')}, verdict, reasons, tally, settled FROM snapshots n WHERE superseded = 0",
-            "items": f"SELECT key, version, first_seen, removed_at, missing_since, last_seen, {data('i.record')} "
+            "verdicts": f"SELECT {run('n.id')}, verdict, reasons, tally, settled "
+            "FROM snapshots n WHERE superseded = 0",
+            "items": f"SELECT key, version, first_seen, removed_at, missing_since, last_seen, "
+            f"{data('i.record')} "
             "FROM items i WHERE version IS NOT NULL",
-            "versions": "SELECT key, number, kind, valid_from, valid_to, window_from, removal_at, fetched_at, "
-            f"{run('v.snapshot')}, {data('v.record')}, (SELECT url FROM pages WHERE id = v.page) "
+            "versions": "SELECT key, number, kind, valid_from, valid_to, window_from, removal_at, "
+            f"fetched_at, {run('v.snapshot')}, {data('v.record')}, (SELECT url FROM pages WHERE id = v.page) "
             "FROM versions v JOIN items i ON i.id = v.item",
             "events": f"SELECT key, kind, at, decided_at, {run('e.snapshot')}, {data('e.old_record')}, "
             f"{data('e.new_record')} FROM events e JOIN items i ON i.id = e.item WHERE standing = 0",

@@ -11,6 +11,8 @@ GROUPS = (
     "items",
     "hosts",
     "overrules",
+    "imports",
+    "checks",
 )
 
 

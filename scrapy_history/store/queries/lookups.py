@@ -43,8 +43,11 @@ class Schemas:
 
 
 def all_datasets(store: Store) -> list[Dataset]:
+    """Not one that only an unfinished import has written to."""
+    shown = "EXISTS (SELECT 1 FROM snapshots s WHERE s.dataset = d.id AND s.superseded = 0)"
     with store.db.read() as tx:
-        return [Dataset._make(row) for row in tx.rows("SELECT id, name FROM datasets ORDER BY name")]
+        rows = tx.rows(f"SELECT id, name FROM datasets d WHERE {shown} ORDER BY name")
+    return list(map(Dataset._make, rows))
 
 
 def find_item(store: Store, dataset: Dataset, key: GivenKey) -> int:

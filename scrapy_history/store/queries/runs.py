@@ -18,7 +18,7 @@ _SELECT = (
     "SELECT r.started_at, r.id, COALESCE(s.id, 0), r.kind, r.spider, r.name, r.shared, r.ended_at, "
     "r.problems, d.name, s.settled, s.verdict, s.reasons, s.tally, s.overrule FROM runs r "
     "LEFT JOIN snapshots s ON s.run = r.id AND s.superseded = 0 LEFT JOIN datasets d ON d.id = s.dataset "
-    "WHERE r.kind <> 'backfill'"
+    "WHERE (r.kind = 'crawl' OR r.kind = 'import' AND s.id IS NOT NULL)"
 )
 _ORDER = "r.started_at, r.id, COALESCE(s.id, 0)"
 

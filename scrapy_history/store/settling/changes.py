@@ -32,7 +32,7 @@ def state_row(timeline: Timeline) -> Row:
 
 @dataclass
 class Changes:
-    """`amend` says that the extraction changed, not the world: events keep their cursors and get new values."""
+    """`amend` says that the extraction changed, not the world: events keep their cursors, with new values."""
 
     dataset: int
     amend: bool
@@ -69,7 +69,7 @@ class Changes:
 
         fresh = {identity(event): event for event in derived} if stored else dict(enumerate(derived))
         for number, event in stored:
-            if match := fresh.pop(identity(event), None):  # type: ignore[call-overload]
+            if match := fresh.pop(identity(event), None):
                 if match != event:
                     self._restate(number, match, Standing.DERIVED)
             elif self.amend and event.kind is Kind.CORRECTED:

@@ -60,7 +60,8 @@ def _count_repeated(tx: Tx, snapshot: Snapshot, origin: str, span: str, shapes: 
     )
     rows = tx.among(
         "SELECT o.item, r.shape FROM observations o LEFT JOIN records r ON r.id = o.record "
-        "WHERE o.snapshot = ? AND o.state <= 1 AND o.item IN ? ORDER BY r.filled, r.fingerprint",
+        "WHERE o.snapshot = ? AND o.state <= 1 AND o.item IN ? "
+        "ORDER BY r.filled, r.fingerprint, r.data",
         *(snapshot.id, items),
     )
     shapes.update(dict(rows).values())

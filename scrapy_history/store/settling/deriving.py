@@ -4,7 +4,7 @@ An item whose stored state ends before that time is carried forward. Any other i
 last sighting before it. Only differences are written, so deriving twice changes nothing, and a reader sees
 each item's history whole: the old one or the new.
 
-No item is taken back past its checkpoint, its last sighting in a pruned snapshot: what led up to that is gone.
+No item is taken back past its checkpoint, its last sighting in a pruned snapshot: what led to it is gone.
 """
 
 from collections import defaultdict
@@ -108,7 +108,8 @@ class Deriver:
 
     def _load_events(self, tx: Tx, items: set[int]) -> dict[int, list[StoredEvent]]:
         found: dict[int, list[StoredEvent]] = {item: [] for item in items}
-        sql = f"SELECT item, id, {', '.join(Event._fields)} FROM events WHERE standing = ? AND item IN ? ORDER BY id"
+        columns = ", ".join(Event._fields)
+        sql = f"SELECT item, id, {columns} FROM events WHERE standing = ? AND item IN ? ORDER BY id"
         for item, number, kind, *rest in tx.among(sql, Standing.DERIVED.value, items):
             found[item].append(StoredEvent(number, Event(Kind(kind), *rest)))
         return found

@@ -35,8 +35,8 @@ class Failures:
         self._failed_addresses: set[int] = set()
         self._beside_failed_listing: set[int | None] = set()
         self.total: int = tx.value(
-            "SELECT COUNT(DISTINCT page) FROM fetches WHERE run = ? AND status IS NOT NULL OR run = ? AND outcome > 0",
-            *(snapshot.manifest, snapshot.manifest),
+            "SELECT COUNT(DISTINCT page) FROM fetches WHERE run = ? AND (status IS NOT NULL OR outcome > 0)",
+            snapshot.manifest,
         )
         self._keyless = set(
             tx.column(

@@ -1,6 +1,7 @@
 """Crawls that gave a dataset no items. Whether one should have depends on the runs before it.
 
-So that arrival doesn't decide it, each such crawl after a change gets a snapshot, hidden while it covers nothing.
+So that arrival doesn't decide it, each such crawl after a change gets a snapshot, which is hidden
+while it covers nothing.
 """
 
 from scrapy_history.store.database import Tx

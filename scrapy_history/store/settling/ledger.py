@@ -135,14 +135,14 @@ def choose_among(tx: Tx, rivals: dict[int, list[Observed]]) -> dict[int, Choice[
     def candidate(o: Observed) -> Candidate[Observed]:
         record = records[o.record]
         return Candidate(
-            o.page, urls[o.page], o.at, o.visit, record.filled, record.fingerprint, record.digest, o
+            o.page, urls[o.page], o.at, o.visit, record.filled, record.fingerprint, record.data, o
         )
 
     return {item: choose([candidate(observed) for observed in group]) for item, group in rivals.items()}
 
 
 def walk_back(snapshots: Sequence[Snapshot], floors: dict[int, int]) -> Iterator[tuple[Snapshot, list[int]]]:
-    """Each snapshot, latest end first, with the items for which it could hold something at or after their floor.
+    """Each snapshot, latest end first, with the items of which it may know something from their floor on.
 
     The caller raises an item's floor as it finds what it looks for, which is what ends the walk early.
     """

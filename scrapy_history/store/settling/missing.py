@@ -30,8 +30,8 @@ class _Past:
 def count_covered(tx: Tx, snapshot: Snapshot, limit: int = LATEST) -> int:
     return int(
         tx.value(
-            "SELECT COUNT(*) FROM (SELECT DISTINCT c.item FROM claims c WHERE c.dataset = ? AND c.until IS NULL "
-            f"AND {snapshot.covers_sql} LIMIT ?) covered",
+            "SELECT COUNT(*) FROM (SELECT DISTINCT c.item FROM claims c WHERE c.dataset = ? "
+            f"AND c.until IS NULL AND {snapshot.covers_sql} LIMIT ?) covered",
             *(snapshot.dataset, limit),
         )
     )
@@ -57,7 +57,8 @@ class MissingItems:
         while True:
             with self._ledger.db.read() as tx:
                 items = tx.column(
-                    "SELECT DISTINCT c.item FROM claims c WHERE c.dataset = ? AND c.item > ? AND c.until IS NULL "
+                    "SELECT DISTINCT c.item FROM claims c WHERE c.dataset = ? AND c.item > ? "
+                    "AND c.until IS NULL "
                     "AND NOT EXISTS (SELECT 1 FROM observations o WHERE o.snapshot = ? AND o.item = c.item) "
                     f"AND {snapshot.covers_sql} ORDER BY c.item LIMIT ?",
                     *(snapshot.dataset, low, snapshot.id, CHUNK),

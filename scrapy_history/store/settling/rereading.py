@@ -20,7 +20,8 @@ def reread(ledger: Ledger, snapshot: Snapshot) -> None:
         with ledger.db.write() as tx:
             rows = tx.rows(
                 f"SELECT {_ORDER}, r.data, r.normal, CASE WHEN p.method IS NOT NULL THEN p.url END "
-                "FROM observations o LEFT JOIN records r ON r.id = o.record LEFT JOIN pages p ON p.id = o.page "
+                "FROM observations o LEFT JOIN records r ON r.id = o.record "
+                "LEFT JOIN pages p ON p.id = o.page "
                 f"WHERE o.snapshot = ? AND ({_ORDER}) > (?, ?, ?, ?, ?, ?) AND r.schema <> ? "
                 f"ORDER BY {_ORDER} LIMIT ?",
                 *(snapshot.id, *after, stored.id, CHUNK // 2),
@@ -56,7 +57,7 @@ def _move(tx: Tx, snapshot: Snapshot, stored: StoredSchema, rows: list[Row], aft
 
 
 def give_up_guessed_key(ledger: Ledger, snapshot: Snapshot) -> None:
-    """Make the whole record the key, where the guess fails in the dataset's first run or has failed before."""
+    """Make the whole record the key, where the guess fails in the first run or has failed before."""
     schema = ledger.schemas[snapshot.schema]
     if not schema.guesses_key:
         return

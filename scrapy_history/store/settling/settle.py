@@ -79,7 +79,8 @@ def settle_so_far(store: Store, run: int, fetched_after: int) -> bool:
     """Apply what an open run has fetched since a time. Returns False if some of it has to wait."""
     with store.db.read() as tx:
         snapshots = tx.rows("SELECT id, dataset FROM snapshots WHERE run = ?", run)
-    return all([_settle_so_far(store, *snapshot, fetched_after) for snapshot in snapshots])  # noqa: C419
+    applied = [_settle_so_far(store, number, dataset, fetched_after) for number, dataset in snapshots]
+    return all(applied)
 
 
 def _settle_so_far(store: Store, number: int, dataset: int, fetched_after: int) -> bool:

@@ -13,8 +13,9 @@ def confirm_steady_items(tx: Tx, snapshot: Snapshot, low: int, high: int) -> set
     return set(
         tx.column(
             "UPDATE items SET as_of = s.at, last_seen = s.at, snapshot = ?, leg = s.leg, body = s.body, "
-            "input = s.input, missing_since = NULL FROM (SELECT o.item, MIN(o.record) AS seen, MIN(f.at) AS at, "
-            f"MIN(f.leg) AS leg, MIN(f.body) AS body, MIN(f.input) AS input FROM {WITH_FETCH} "
+            "input = s.input, missing_since = NULL FROM (SELECT o.item, MIN(o.record) AS seen, "
+            "MIN(f.at) AS at, MIN(f.leg) AS leg, MIN(f.body) AS body, MIN(f.input) AS input "
+            f"FROM {WITH_FETCH} "
             "WHERE o.snapshot = ? AND o.item > ? AND o.item <= ? GROUP BY o.item "
             "HAVING COUNT(*) = 1 AND MIN(o.state) = 0) s "
             "WHERE items.id = s.item AND items.record = s.seen AND items.removed_at IS NULL "

@@ -1,0 +1,57 @@
+"""`import`."""
+
+from argparse import Namespace
+
+from scrapy_history.cli.context import Context, pairs
+from scrapy_history.cli.interaction import progress
+from scrapy_history.cli.registry import Registry
+
+
+def register(registry: Registry) -> None:
+    parser = registry.add("import", import_files, "import old exports, a run for each file")
+    add = parser.add_argument
+    add("files", metavar="FILE", nargs="+", help="JSON Lines, JSON, CSV or Scrapy's XML, gzipped or not")
+    add("--at", metavar="T", help="when it was scraped; by default the time in the file's name")
+    add("--time-field", metavar="NAME", help="the column with each record's time: a run for each time")
+    add("--period", metavar="D", help="round the column's times down to this, like 1d")
+    add("--field", metavar="NAME=ROLE", action="append", default=[], help="replace the declarations")
+    add("--format", help="jsonl, json, csv or xml; by default told from the content")
+    add("--encoding", metavar="NAME", help="like cp1251, where it isn't UTF-8, UTF-16 or Windows-1252")
+    add("--delimiter", metavar="CHAR", help="between a CSV file's columns; 'tab' for a tab")
+    add("--decimal-mark", metavar="MARK", help="'.' or ',', where a file doesn't show which")
+    order = parser.add_mutually_exclusive_group().add_argument
+    order("--day-first", action="store_const", const=True, help="01/02/2024 is 1 February")
+    order("--month-first", dest="day_first", action="store_const", const=False, help="it is 2 January")
+
+
+def import_files(context: Context, args: Namespace) -> int:
+    from scrapy_history.rules.fields import parse_declaration
+
+    fields = pairs(args.field, "--field", "NAME=ROLE")
+    for name, role in fields.items():
+        parse_declaration(name, role)  # so that a mistake isn't blamed on HISTORY_FIELDS
+    reading = ("at", "time_field", "period", "format", "encoding", "delimiter", "decimal_mark", "day_first")
+    with progress("Importing") as advance:
+        report = context.open_history(create=True).import_files(
+            args.files,
+            dataset=context.dataset,
+            fields=fields,
+            settings=context.settings,
+            progress=advance,
+            **{name: getattr(args, name) for name in reading},
+        )
+    context.output.rows(
+        report.runs,
+        {
+            "run": "run",
+            "dataset": "dataset",
+            "file": "file",
+            "at": "at",
+            "records": lambda run: "imported before" if run.repeated else run.records,
+            "verdict": "verdict",
+            "reasons": lambda run: "; ".join(run.reasons),
+        },
+    )
+    for warning in report.warnings:
+        context.output.warn(warning)
+    return int(any(run.verdict == "held" for run in report.runs))

@@ -1,0 +1,10 @@
+"""Checking a store."""
+
+from scrapy_history.history.base import Area
+from scrapy_history.operations.verify import Check, verify
+
+
+class Checks(Area):
+    def verify(self) -> list[Check]:
+        """Every invariant and hash of the whole store. Crawls may go on meanwhile."""
+        return list(verify(self._store))

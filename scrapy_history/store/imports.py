@@ -1,0 +1,105 @@
+"""What an import asks of the store, beyond recording its runs."""
+
+from dataclasses import dataclass
+
+from scrapy_history.rules.fields import Schema
+from scrapy_history.rules.terms import KEYLESS
+from scrapy_history.store.database import Tx
+from scrapy_history.store.datasets import load_schemas
+from scrapy_history.store.runs import bury_dead_legs
+from scrapy_history.store.settling.counting import find_better_keys
+from scrapy_history.store.settling.ledger import CHUNK, chunk_end
+from scrapy_history.store.snapshots import Snapshot, load_snapshots
+from scrapy_history.store.store import Store
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A dataset as it stands. One that doesn't exist yet has the defaults."""
+
+    id: int | None = None
+    schema: Schema | None = None
+    fields: tuple[str, ...] = ()
+    whole_record: bool = False
+    pruned_before: int | None = None
+    has_items: bool = False
+
+
+def load_destination(store: Store, name: str) -> Destination:
+    with store.db.read() as tx:
+        row = tx.row("SELECT id, whole_record, pruned_before FROM datasets WHERE name = ?", name)
+        snapshots = _snapshots(tx, row[0]) if row else []
+        if row is None or not snapshots:
+            return Destination()
+        schema = load_schemas(tx, row[0])[snapshots[-1].schema]
+    fields = dict.fromkeys(name for s in reversed(snapshots) if s.applied for name in s.tally.filled)
+    has_items = any(s.applied and s.tally.items for s in snapshots)
+    return Destination(row[0], schema, tuple(fields), bool(row[1]), row[2], has_items)
+
+
+def _snapshots(tx: Tx, dataset: int) -> list[Snapshot]:
+    return [snapshot for snapshot in load_snapshots(tx, dataset) if not snapshot.superseded]
+
+
+def imported_run(store: Store, dataset: str, name: str) -> int | None:
+    with store.db.read() as tx:
+        found: int | None = tx.value(
+            "SELECT r.id FROM runs r JOIN snapshots s ON s.run = r.id JOIN datasets d ON d.id = s.dataset "
+            "WHERE r.name = ? AND r.kind = 'import' AND s.superseded = 0 AND d.name = ?",
+            *(name, dataset),
+        )
+    return found
+
+
+def keep_whole_record_key(store: Store, dataset: str) -> None:
+    with store.db.write() as tx:
+        tx.run("UPDATE datasets SET whole_record = 1 WHERE name = ?", dataset)
+
+
+def better_keys(store: Store, dataset: int) -> list[str]:
+    with store.db.read() as tx:
+        first = next((s for s in _snapshots(tx, dataset) if s.tally.items), None)
+        return find_better_keys(tx, first) if first else []
+
+
+def verdicts(store: Store, dataset: int) -> dict[int, tuple[str | None, str | None]]:
+    """By run: the verdict, and its reasons as JSON."""
+    with store.db.read() as tx:
+        sql = (
+            "SELECT run, verdict, reasons FROM snapshots WHERE dataset = ? AND settled = 1 AND superseded = 0"
+        )
+        return {row[0]: row[1:] for row in tx.rows(sql, dataset)}
+
+
+def discard_broken_imports(store: Store) -> None:
+    """Delete the runs of imports that were cut off. Nothing was derived from them."""
+    bury_dead_legs(store)
+    with store.db.read() as tx:
+        broken = tx.column("SELECT id FROM runs WHERE kind = 'import' AND problems <> '[]'")
+    for run in broken:
+        while _discard_some(store, run):
+            pass
+
+
+def _discard_some(store: Store, run: int) -> bool:
+    with store.db.write() as tx:
+        # Another job may have discarded it, and a new run may have its id by now.
+        if not tx.value("SELECT 1 FROM runs WHERE id = ? AND kind = 'import' AND problems <> '[]'", run):
+            return False
+        snapshots = tx.rows("SELECT id, dataset FROM snapshots WHERE run = ?", run)
+        for snapshot, _ in snapshots:
+            if end := chunk_end(tx, "observations", snapshot, KEYLESS - 1, 10 * CHUNK):
+                tx.run("DELETE FROM observations WHERE snapshot = ? AND item <= ?", snapshot, end.item)
+                return True
+        for table in ("snapshots", "fetches", "legs"):
+            tx.run(f"DELETE FROM {table} WHERE run = ?", run)
+        tx.run("DELETE FROM runs WHERE id = ?", run)
+        for _, dataset in snapshots:
+            if not tx.value("SELECT 1 FROM snapshots WHERE dataset = ? LIMIT 1", dataset):
+                tx.run(
+                    "DELETE FROM records WHERE schema IN (SELECT id FROM schemas WHERE dataset = ?)", dataset
+                )
+                for table in ("items", "schemas"):
+                    tx.run(f"DELETE FROM {table} WHERE dataset = ?", dataset)
+                tx.run("DELETE FROM datasets WHERE id = ?", dataset)
+    return False
