@@ -6,6 +6,7 @@ with `?` placeholders; a list, set or tuple fills `IN ?`.
 """
 
 import sqlite3
+import threading
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -27,6 +28,8 @@ DEFAULT_TIMEOUT = 30.0
 # The first half of each PostgreSQL advisory lock's key, which keeps ours apart from other programs'.
 WRITE_LOCKS = 0x5C4A01
 NAMED_LOCKS = 0x5C4A02
+# A server that has vanished from the network is given up on, rather than left to stall the crawl.
+_PATIENCE = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
 _LISTS = (list, set, frozenset, tuple)
 
 
@@ -166,6 +169,7 @@ class Database:
         self.shown = shown
         self.timeout = timeout
         self._name = name
+        self._lease = threading.local()
         self._errors = (engine.dialect.loaded_dbapi.Error, SQLAlchemyError)
 
     @classmethod
@@ -191,9 +195,10 @@ class Database:
         options += f" -c lock_timeout={round(timeout * 1000)}"
         engine = create_engine(
             url.set(drivername="postgresql+psycopg"),
-            connect_args={"options": options, "connect_timeout": url.query.get("connect_timeout", 10)},
+            connect_args={**_PATIENCE, **url.query, "options": options},
             isolation_level="AUTOCOMMIT",
             pool_pre_ping=True,
+            pool_reset_on_return=None,
             pool_size=2,
             max_overflow=-1,
             pool_use_lifo=True,
@@ -222,18 +227,30 @@ class Database:
         """One writer at a time on PostgreSQL too, which rules out deadlocks."""
         if self.postgres:
             turn = f"SELECT pg_advisory_xact_lock({WRITE_LOCKS}, {lock_number(self._name)})"
-            return self._transaction(f"BEGIN; {turn}")
+            return self._transaction(f"BEGIN; {turn}", writes=True)
         return self._transaction("BEGIN IMMEDIATE")
+
+    @contextmanager
+    def leased_through(self, session: Tx) -> Iterator[None]:
+        """Meanwhile this thread commits only while `session` lives: a restart takes its lock away unseen."""
+        outer = getattr(self._lease, "session", None)
+        self._lease.session = session
+        try:
+            yield
+        finally:
+            self._lease.session = outer
 
     def close(self) -> None:
         self.engine.dispose()
 
     @contextmanager
-    def _transaction(self, begin: str) -> Iterator[Tx]:
+    def _transaction(self, begin: str, writes: bool = False) -> Iterator[Tx]:
         with self.session() as tx:
             tx.run(begin)
             try:
                 yield tx
+                if writes and (lease := getattr(self._lease, "session", None)):
+                    lease.value("SELECT 1")
             except BaseException:
                 with suppress(*self._errors):
                     tx.run("ROLLBACK")
@@ -247,4 +264,4 @@ class Database:
                 f"another program has held its lock for over {self.timeout:g} s. "
                 "End that program's transaction, or raise HISTORY_LOCK_TIMEOUT"
             )
-        return f"The store {self.shown} failed: {cause}."
+        return f"The store {self.shown} failed: {cause.rstrip('.')}."

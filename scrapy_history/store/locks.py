@@ -23,11 +23,11 @@ class Locks:
         self._folder = folder
 
     @contextmanager
-    def hold(self, name: str, wait: float = 0) -> Iterator[bool]:
-        """Yields whether the lock was had within `wait` seconds."""
+    def hold(self, name: str, wait: float = 0, *, lease: bool = False) -> Iterator[bool]:
+        """Yields whether the lock was had within `wait` seconds. Once a `lease` is lost, writes fail."""
         with ExitStack() as stack:
             if self._folder is None:
-                yield self._advisory(stack, name, wait)
+                yield self._advisory(stack, name, wait, lease)
             else:
                 yield self._file(stack, self._folder / name, wait)
 
@@ -52,7 +52,7 @@ class Locks:
         stack.callback(lock.release)
         return True
 
-    def _advisory(self, stack: ExitStack, name: str, wait: float) -> bool:
+    def _advisory(self, stack: ExitStack, name: str, wait: float, lease: bool) -> bool:
         key = f"{NAMED_LOCKS}, {lock_number(name)}"
         tx = stack.enter_context(self._db.session())
         deadline = time.monotonic() + wait
@@ -67,4 +67,6 @@ class Locks:
                 tx.value(f"SELECT pg_advisory_unlock({key})")
 
         stack.callback(release)
+        if lease:
+            stack.enter_context(self._db.leased_through(tx))
         return True

@@ -22,6 +22,7 @@ from scrapy_history.store.settling.rereading import give_up_guessed_key, reread
 from scrapy_history.store.settling.steady import confirm_steady_items
 from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
+from scrapy_history.store.views import keep_views_fresh
 
 # Whoever holds the lease works off chores that come in meanwhile, so giving up the wait loses nothing.
 LEASE_WAIT = 300.0
@@ -43,7 +44,7 @@ class BusyError(StoreError):
 @contextmanager
 def lease(store: Store, dataset: int, wait: float = LEASE_WAIT) -> Iterator[None]:
     """Needed to change anything that is derived, or to delete anything that it is derived from."""
-    with store.locks.hold(f"dataset-{dataset}", wait) as had:
+    with store.locks.hold(f"dataset-{dataset}", wait, lease=True) as had:
         if not had:
             raise BusyError("Another job is settling this dataset, and will settle this run too. See `runs`.")
         yield
@@ -68,11 +69,12 @@ def work_off_chores(store: Store, dataset: int, schemas: Iterable[Schema] = ()) 
             sql = f"SELECT {', '.join(Chore._fields)} FROM chores WHERE dataset = ? ORDER BY id"
             chores = [Chore._make(row) for row in tx.rows(sql, dataset)]
             if not chores:
-                return
+                break
             ledger = Ledger(store.db, tx, dataset)
             done, low = tx.rows("SELECT cursor_chore, cursor_item FROM datasets WHERE id = ?", dataset)[0]
         ledger.schemas = {n: live.get(schema.to_json(), schema) for n, schema in ledger.schemas.items()}
         _Pass(ledger, chores).run(low if done == chores[-1].id else None)
+    keep_views_fresh(store.db, dataset)
 
 
 def settle_so_far(store: Store, run: int, fetched_after: int) -> bool:
