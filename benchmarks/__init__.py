@@ -1,0 +1,1 @@
+"""Side-by-side benchmarks; docs/figures.md has their method and results."""

@@ -1,0 +1,58 @@
+"""`make bench`: every comparison, or those named."""
+
+import argparse
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import bodies, crawls, imports
+from benchmarks.measure import MB, ROOT, Bench, Figure
+
+
+def real_bodies(bench: Bench) -> Iterator[Figure]:
+    archive = bench.data / "pages" / "dating-60d.tar.xz"
+    if not archive.exists():
+        print(f"  skipped: {archive} is absent; say where the data is with --data")
+        return
+    got = bodies.run(archive)
+    for ours, name, at_most in [
+        ("store", "spare copies aside", 1),
+        ("store_with_spares", "with spare copies", None),
+    ]:
+        for peer in ("git", "gzip"):
+            sizes = got[f"{ours}_bytes"], got[f"{peer}_bytes"]
+            sides = [f"{size / MB:.3g} MB" for size in sizes]
+            yield Figure(f"size, {name}, beside {peer}", sizes[0] / sizes[1], at_most, sides=sides)
+    yield Figure("mean read", got["mean_read_ms"], 1, "ms")
+
+
+COMPARISONS = {
+    "docs": crawls.python_docs,
+    "shop": crawls.shop,
+    "large-shop": crawls.large_shop,
+    "growth": crawls.page_growth,
+    "import": imports.beside_dlt,
+    "ageing": imports.ageing,
+    "bodies": real_bodies,
+    "start-up": crawls.start_up,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(COMPARISONS))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--scale", type=float, default=1, help="0.1 does a tenth of the work")
+    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data", help="holds pages/")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(COMPARISONS):
+        parser.error(f"there is no comparison {unknown.pop()}; choose from {', '.join(COMPARISONS)}")
+    for name in options.names or COMPARISONS:
+        print(name, flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            for figure in COMPARISONS[name](Bench(Path(folder), options.rounds, options.scale, options.data)):
+                print(figure, flush=True)
+
+
+if __name__ == "__main__":
+    main()

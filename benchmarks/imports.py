@@ -1,0 +1,99 @@
+"""Importing, beside dlt's scd2 and beside ourselves at other sizes and ages."""
+
+import json
+import random
+import shutil
+from collections.abc import Iterator
+from datetime import date, timedelta
+from pathlib import Path
+
+from benchmarks.crawls import fresh
+from benchmarks.measure import MB, Bench, Figure, Sample, in_turns, python, ratio, size_on_disk
+from tests.support.servers import Postgres
+
+_DLT = """
+import json, sys, dlt
+
+@dlt.resource(write_disposition={"disposition": "merge", "strategy": "scd2"})
+def products():
+    with open(sys.argv[1]) as lines:
+        while batch := lines.readlines(1_000_000):
+            yield [json.loads(line) for line in batch]
+
+duckdb = dlt.destinations.duckdb(sys.argv[2] + "/history.duckdb")
+dlt.pipeline("bench", pipelines_dir=sys.argv[2], destination=duckdb).run(products(), loader_file_format="jsonl")
+"""
+
+
+def daily_files(folder: Path, size: int) -> Iterator[Path]:
+    """Six-field records, of which another 5% get a new price each day."""
+    chance = random.Random(0)
+    cents = [chance.randrange(100, 50_000) for _ in range(size)]
+    for day in range(1000):
+        file = folder / f"products-{size}_{date(2025, 1, 1) + timedelta(day)}.jsonl"
+        with file.open("w") as lines:
+            for n, price in enumerate(cents):
+                record = {"sku": f"P{n:07}", "title": f"Product number {n}", "price": price / 100}
+                record |= {
+                    "in_stock": n % 9 > 0,
+                    "brand": f"Brand {n % 200}",
+                    "url": f"https://example.com/p/{n}",
+                }
+                print(json.dumps(record), file=lines)
+        yield file
+        for n in chance.sample(range(size), size // 20):
+            cents[n] += 1
+
+
+def ours(file: Path, store: object) -> Sample:
+    command = "from scrapy_history.cli.main import main; raise SystemExit(main())"
+    options = ("--store", store, "--dataset", "products", "--field", "sku=key")
+    return python("-c", command, "import", file, *options, cwd=file.parent)
+
+
+def onto(before: Path, file: Path) -> Sample:
+    return ours(file, shutil.copytree(before, fresh(before.with_name("scratch"))))
+
+
+def beside_dlt(bench: Bench) -> Iterator[Figure]:
+    size, store, pipeline = bench.size(100_000), bench.folder / "store", bench.folder / "dlt"
+    files, large_files = daily_files(bench.folder, size), daily_files(bench.folder, 10 * size)
+    first, second = next(files), next(files)
+    ours(first, store)
+
+    def dlt() -> Sample:
+        fresh(pipeline).mkdir()
+        return [python("-c", _DLT, file, pipeline, cwd=bench.folder) for file in (first, second)][-1]
+
+    with Postgres(fsync="on") as postgres:
+
+        def on_postgres() -> Sample:
+            url = postgres.create_database()
+            return [ours(file, url) for file in (first, second)][-1]
+
+        got = in_turns(
+            bench.rounds, {"ours": lambda: onto(store, second), "dlt": dlt, "postgres": on_postgres}
+        )
+    yield ratio(f"{size:,} onto {size:,}: CPU, beside dlt", got["ours"], got["dlt"], "cpu", 0.7)
+    yield ratio(f"{size:,} onto {size:,}: memory, beside dlt", got["ours"], got["dlt"], "memory", 1)
+    yield ratio("the same on PostgreSQL: wall time, beside SQLite", got["postgres"], got["ours"], "wall", 2)
+
+    large_first, large = (ours(next(large_files), bench.folder / "large") for _ in range(2))
+    yield ratio(f"{10 * size:,}: CPU for each item", {"cpu": large["cpu"] / 10}, got["ours"], "cpu", 1.5)
+    yield Figure(f"{10 * size:,}: memory", max(large["memory"], large_first["memory"]) / MB, 250, "MB")
+
+
+def ageing(bench: Bench) -> Iterator[Figure]:
+    size, young, old = bench.size(20_000), bench.folder / "young", bench.folder / "old"
+    files = daily_files(bench.folder, size)
+    ours(next(files), old)
+    shutil.copytree(old, young)
+    ours(second := next(files), old)
+    for _ in range(97):
+        ours(file := next(files), old)
+        file.unlink()
+    last = next(files)
+    got = in_turns(2 * bench.rounds, {"2nd": lambda: onto(young, second), "100th": lambda: onto(old, last)})
+    yield ratio(f"the 100th run of {size:,} items: CPU, beside the 2nd", got["100th"], got["2nd"], "cpu", 1.2)
+    growth = (size_on_disk(old) - size_on_disk(young)) / 98 / size
+    yield Figure("growth for an item, a run, 5% changing", growth, 64, "bytes")

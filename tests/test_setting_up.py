@@ -1,0 +1,173 @@
+"""Installing the add-on, placing its components, and being told what is wrong."""
+
+import shutil
+import sqlite3
+import subprocess
+import sys
+import sysconfig
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from scrapy_history import History, HistoryError
+from scrapy_history.store import migrations
+from tests.support.story import current, verdicts
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "fix"),
+    [
+        ("HISTORY_FULL_REFETCH", 30, "'30d'"),
+        ("HISTORY_REMOVE_AFTER", 0, '"never"'),
+        ("HISTORY_MIN_COUNT_RATIO", "80%", "from 0 to 1"),
+        ("HISTORY_FIELDS", {"price": "tracked:prize"}, "price"),
+        ("HISTORY_CLOCK", "datetime.datetime", "aware datetime"),
+        ("HISTORY_RUN_ID", "night", "HISTORY_SCOPE"),
+        ("HISTORY_REMOVE_AFTR", 3, "HISTORY_REMOVE_AFTER"),
+        ("HISTORY_STORE", "mysql://user:hush@127.0.0.1/db", "postgresql://"),
+        ("HISTORY_STORE", "scrapy.cfg", "directory"),
+    ],
+)
+def test_a_wrong_setting_stops_the_crawl_before_its_first_request(project, shop, site, name, value, fix):
+    result = project.crawl("shop", settings={name: value}, errors=True)
+    last_line = result.log.strip().splitlines()[-1]
+    assert (result.exit_code, site.requests) == (1, [])
+    assert name in last_line
+    assert fix in last_line
+    assert "hush" not in result.log
+
+
+def test_so_does_a_wrong_declaration(project, shop, site):
+    project.edit("bot/items.py", 'tracked("price"', 'tracked("money"')
+    result = project.crawl("shop", errors=True)
+    assert (result.exit_code, site.requests, "money" in result.log) == (1, [], True)
+
+
+def set_format(project, number):
+    with closing(sqlite3.connect(Path(project.store, "history.sqlite"))) as db, db:
+        db.execute("UPDATE meta SET value = ? WHERE name = 'format'", [str(number)])
+
+
+def test_a_newer_format_is_refused_untouched(project, shop, site):
+    project.crawl("shop")
+    set_format(project, migrations.FORMAT + 1)
+    before = {file: file.read_bytes() for file in Path(project.store).glob("*.sqlite*")}
+    site.take_requests()
+
+    result = project.crawl("shop", errors=True)
+
+    assert (result.exit_code, site.requests, "Upgrade scrapy_history" in result.log) == (1, [], True)
+    assert {file: file.read_bytes() for file in Path(project.store).glob("*.sqlite*")} == before
+
+
+def test_an_older_format_is_migrated_a_whole_step_at_a_time(project, shop, store_address, monkeypatch):
+    def step(tx, bodies):
+        tx.run("ALTER TABLE items ADD COLUMN colour TEXT")
+
+    def failing_step(tx, bodies):
+        step(tx, bodies)
+        tx.run("SELECT nonsense FROM nowhere")
+
+    project.crawl("shop")
+    monkeypatch.setitem(migrations.STEPS, migrations.FORMAT, failing_step)
+    monkeypatch.setattr(migrations, "FORMAT", migrations.FORMAT + 1)
+    with pytest.raises(HistoryError, match="nowhere"):
+        History.open(project.store)
+    migrations.STEPS[migrations.FORMAT - 1] = step
+
+    assert len(current(project)) == len(current(project)) == 12
+
+
+@pytest.mark.oldest_scrapy
+def test_commands_that_only_look_make_no_run(project, shop, site):
+    url = site.url("/product/A1")
+    for argv in (
+        ["fetch", "--spider", "shop", url],
+        ["parse", "--spider", "shop", "-c", "parse_product", url],
+        ["shell", "-c", "response.status", url],
+        ["check", "shop"],
+    ):
+        assert project.scrapy(*argv).exit_code == 0
+    assert project.crawl("shop", settings={"HISTORY_ENABLED": False}).items
+    assert not Path(project.store).exists()
+
+
+@pytest.mark.parametrize(
+    ("setting", "name", "recorded"),
+    [
+        ("DOWNLOADER_MIDDLEWARES", "CaptureMiddleware", 12),
+        ("ITEM_PIPELINES", "RawBodyPipeline", 12),
+        ("ITEM_PIPELINES", "FingerprintPipeline", 12),
+        ("EXTENSIONS", "HistoryExtension", None),
+    ],
+)
+def test_each_component_can_be_switched_off(project, shop, setting, name, recorded):
+    result = project.crawl("shop", settings={setting: {f"scrapy_history.{name}": None}})
+    assert len(result.items) == 12
+    assert (len(current(project)) if Path(project.store).exists() else None) == recorded
+
+
+def test_history_sees_what_the_pipelines_before_it_made(project, shop):
+    project.module(
+        "pipelines",
+        """
+        class Mark:
+            def process_item(self, item):
+                item["title"] += "!"
+                return item
+
+        class Later(Mark):
+            pass
+        """,
+    )
+    numbers = {
+        "bot.pipelines.Mark": 1500,
+        "scrapy_history.HistoryPipeline": 1600,
+        "bot.pipelines.Later": 1601,
+    }
+    result = project.crawl("shop", settings={"ITEM_PIPELINES": numbers})
+    assert (result.sorted_items[0]["title"], current(project)["A1"].values["title"]) == (
+        "Product A1!!",
+        "Product A1!",
+    )
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout(project, shop, tmp_path, source):
+    def run(*argv, **options):
+        return subprocess.run(
+            list(map(str, argv)), check=True, capture_output=True, text=True, **options
+        ).stdout
+
+    copy, venv = tmp_path / "source", tmp_path / "venv"
+    shutil.copytree(
+        ROOT / "scrapy_history", copy / "scrapy_history", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, copy)
+    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
+    offline = ["--no-deps", "--no-index", "--no-build-isolation"]
+    if source == "wheel":
+        run(*pip, "wheel", *offline, "--wheel-dir", tmp_path, copy)
+        requirement = next(tmp_path.glob("*.whl"))
+    else:
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        for words in (["init"], ["add", "."], [*identity, "commit", "-m", "Everything"]):
+            run("git", *words, cwd=copy)
+        requirement = f"git+{copy.as_uri()}"
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    python, packages = venv / "bin" / "python", next(venv.glob("lib/*/site-packages"))
+    run(*pip, "install", *offline, "--target", packages, requirement)
+    # Its dependencies are borrowed; a folder named in a .pth file brings no editable installs with it.
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+
+    assert len(project.crawl("shop", python=python).items) == 12
+    assert len(project.history("current", python=python)) == 12
+    found = run(python, "-c", "import scrapy_history; print(scrapy_history.__file__)", cwd=tmp_path)
+    assert Path(found.strip()).parent == packages / "scrapy_history"
+    shipped = {file.relative_to(packages) for file in packages.glob("scrapy_history/**/*")}
+    assert {file.relative_to(copy) for file in copy.glob("scrapy_history/**/*")} <= shipped
+    assert verdicts(project) == ["complete"]
