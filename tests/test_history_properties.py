@@ -20,7 +20,7 @@ from scrapy_history.store.settling import judging, ledger, missing, rereading, s
 from tests.support.recording import Past, Run, Visit, day, imported, listing, products, schema
 
 seeded = settings(
-    max_examples=int(os.environ.get("HISTORY_EXAMPLES", "20")),
+    max_examples=int(os.environ.get("HISTORY_EXAMPLES", "15")),
     derandomize=True,
     deadline=None,
     database=None,

@@ -241,8 +241,8 @@ class _Importer:
             warnings.append(str(error))
         if not self._before.whole_record and imports.load_destination(store, name).whole_record:
             warnings.append(
-                f"No key is declared and no `url` field tells the items of {name} apart, so the whole record is "
-                f"the key: a change shows as a removal and a new item; "
+                f"No key is declared and no `url` field tells the items of {name} apart, so the whole "
+                "record is the key: a change shows as a removal and a new item; "
                 f"{suggest_keys(imports.better_keys(store, dataset))}. Declare the key, then `rebuild`."
             )
         verdicts = imports.verdicts(store, dataset)

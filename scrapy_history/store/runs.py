@@ -169,11 +169,13 @@ def _end_run(tx: Tx, run: int) -> None:
     )[0]
     legs = tx.rows("SELECT ended_at, alive_at, reason, problem FROM legs WHERE run = ? ORDER BY id", run)
     ended_at = max(max(leg[0] or leg[1], leg[1]) for leg in legs)
+    if kind == "crawl":
+        started_at, ended_at = _span(tx, run, started_at, ended_at)
     problems = _problems([leg[2:] for leg in legs], shared)
     job = f"scope {scope}" if scope else _job(tx, run)
     tx.run(
-        "UPDATE runs SET ended_at = ?, job = ?, problems = ? WHERE id = ?",
-        *(ended_at, job, json.dumps(problems), run),
+        "UPDATE runs SET started_at = ?, ended_at = ?, job = ?, problems = ? WHERE id = ?",
+        *(started_at, ended_at, job, json.dumps(problems), run),
     )
     if kind == "backfill":
         return
@@ -185,6 +187,13 @@ def _end_run(tx: Tx, run: int) -> None:
         tx.run("UPDATE snapshots SET superseded = 0 WHERE run = ?", run)
     for snapshot, dataset in tx.rows("SELECT id, dataset FROM snapshots WHERE run = ?", run):
         add_chore(tx, dataset, started_at, Cause(kind), snapshot)
+
+
+def _span(tx: Tx, run: int, started_at: int, ended_at: int) -> tuple[int, int]:
+    """Settling relies on a run's sightings lying within it, but clocks step back and workers' differ."""
+    sql = "SELECT MIN(at), MAX(at) FROM fetches WHERE run = ? AND (flags & ?) = 0"
+    first, last = tx.rows(sql, run, Flag.CARRIED | Flag.CACHED)[0]
+    return (started_at, ended_at) if first is None else (min(started_at, first), max(ended_at, last))
 
 
 def _problems(legs: list[tuple[str | None, str | None]], shared: bool) -> list[str]:

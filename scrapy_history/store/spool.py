@@ -52,7 +52,8 @@ def spool() -> Iterator[Spool]:
     connection = sqlite3.connect("", isolation_level=None)
     try:
         connection.executescript(
-            "PRAGMA journal_mode = OFF; CREATE TABLE batches (time, text); CREATE INDEX times ON batches (time)"
+            "PRAGMA journal_mode = OFF; CREATE TABLE batches (time, text); "
+            "CREATE INDEX times ON batches (time)"
         )
         yield Spool(connection)
     except sqlite3.Error as error:

@@ -51,6 +51,8 @@ def _try(lines: list[str], start: int, names: FieldNames, delimiter: str) -> tup
         _known(header, names),
         splits,
         regular if splits else len(header.cells) == 1,
+        # Decimal commas split rows as evenly as the real delimiter does, but leave the header whole.
+        splits * -header.lines_above,
         splits * header.filled,
     )
     return score, Layout(delimiter, header.lines_above, spaced and header.filled > 1)

@@ -42,6 +42,7 @@ class Changes:
     dropped_versions: list[tuple[int, int]] = field(default_factory=list)
     events: list[Row] = field(default_factory=list)
     restated_events: list[Row] = field(default_factory=list)
+    _restated_items: set[int] = field(default_factory=set)
 
     def compare_versions(self, item: int, stored: Sequence[Version], derived: Sequence[Version]) -> None:
         unchanged = set(stored)
@@ -71,11 +72,11 @@ class Changes:
         for number, event in stored:
             if match := fresh.pop(identity(event), None):
                 if match != event:
-                    self._restate(number, match, Standing.DERIVED)
+                    self._restate(item, number, match, Standing.DERIVED)
             elif self.amend and event.kind is Kind.CORRECTED:
-                self._restate(number, event, Standing.NOTE)  # it still tells what the values once were
+                self._restate(item, number, event, Standing.NOTE)  # it still tells what the values were
             else:
-                self._restate(number, event, Standing.RETRACTED)
+                self._restate(item, number, event, Standing.RETRACTED)
                 self._add(item, event._replace(kind=Kind.RETRACTED), Standing.NOTE, number)
         for event in fresh.values():
             self._add(item, event, Standing.DERIVED)
@@ -84,12 +85,13 @@ class Changes:
         quiet = int(self.is_quiet(event))
         self.events.append((self.dataset, item, event.kind.value, *event[1:], int(standing), quiet, retracts))
 
-    def _restate(self, number: int, event: Event, standing: Standing) -> None:
+    def _restate(self, item: int, number: int, event: Event, standing: Standing) -> None:
+        self._restated_items.add(item)
         self.restated_events.append((*event[2:], int(standing), number))
 
     def items(self) -> set[int]:
         """Those whose history differs."""
-        changed = {row[-1] for row in self.states} | {row[1] for row in self.events}
+        changed = {row[-1] for row in self.states} | {row[1] for row in self.events} | self._restated_items
         return changed | {row[0] for row in (*self.versions, *self.dropped_versions)}
 
     def write(self, tx: Tx) -> None:

@@ -71,15 +71,16 @@ def _count_repeated(tx: Tx, snapshot: Snapshot, origin: str, span: str, shapes: 
 def _with_fields(tally: Tally, shapes: list[Row]) -> Tally:
     filled: Counter[str] = Counter()
     unreadable: Counter[str] = Counter()
-    types = defaultdict(set)
+    types: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for shape, count in shapes:
         for name, kind in shape["types"].items():
             filled[name] += count
             if name in shape["unreadable"]:
                 unreadable[name] += count
             else:
-                types[name].add(kind)
-    named = {name: sorted(kinds) for name, kinds in sorted(types.items())}
+                types[name][kind] += count
+    # The commonest first: it decides the type of the field's column.
+    named = {name: sorted(sorted(n), key=n.__getitem__, reverse=True) for name, n in sorted(types.items())}
     return replace(tally, filled=dict(sorted(filled.items())), unreadable=dict(unreadable), types=named)
 
 

@@ -54,7 +54,7 @@ def looks_sound(ledger: Ledger, snapshot: Snapshot, fetched_after: int) -> bool:
     tally = tally_own(ledger, snapshot, only=f"f.at >= {fetched_after}")
     schema = ledger.schemas[snapshot.schema]
     baseline = _baseline(ledger, snapshot, tally)
-    snapshot.tally = Tally(first=not baseline.count)
+    snapshot.tally = Tally(first=not baseline.count, types={**snapshot.tally.types, **tally.types})
     unsure_of_key = schema.guesses_key and tally.badly_keyed
     return not (
         snapshot.overrule == "reject" or unsure_of_key or why_broken(tally, baseline, schema.declared_tracked)
