@@ -17,6 +17,7 @@ from scrapy_history.crawl.jobdir import JobDir
 from scrapy_history.crawl.session import Session
 from scrapy_history.crawl.settings import Reader, open_store, read_config
 from scrapy_history.crawl.summary import summarise
+from scrapy_history.crawl.upkeep import look_after, read_upkeep
 from scrapy_history.store import runs
 from scrapy_history.store.pages import has_pages
 from scrapy_history.store.settling.settle import LEASE_WAIT, BusyError, settle, unsettled_datasets
@@ -30,6 +31,7 @@ class HistoryExtension:
         if not Reader(settings).flag("HISTORY_ENABLED") or crawler.spider is None:
             raise NotConfigured
         config = read_config(settings)
+        self._upkeep = read_upkeep(settings)
         check_item_classes(type(crawler.spider), settings)
         store = open_store(settings, create=True)
         if config.run_id:
@@ -106,6 +108,8 @@ class HistoryExtension:
         if not session.leg.plan.shared:
             await run_in_thread(self._settle)
         await summarise(session)
+        if not session.leg.plan.shared and not session.counts["errors"]:
+            await run_in_thread(look_after, session, self._upkeep)
 
     def _end_leg(self, reason: str) -> None:
         session = self._session

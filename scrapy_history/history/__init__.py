@@ -6,11 +6,14 @@ from typing import Any, Self
 
 from scrapy_history.history.base import Clock
 from scrapy_history.history.checks import Checks
+from scrapy_history.history.browsing import Browsing
 from scrapy_history.history.evidence import Evidence
+from scrapy_history.history.exports import Exports
 from scrapy_history.history.hosts import Hosts
 from scrapy_history.history.imports import Imports
 from scrapy_history.history.items import Items
 from scrapy_history.history.overrules import Overrules
+from scrapy_history.history.retention import Retention
 from scrapy_history.history.runs import Runs
 from scrapy_history.store.bodies import open_cold_store
 from scrapy_history.store.store import Store
@@ -20,11 +23,14 @@ __all__ = ["History"]
 
 class History(
     Checks,
+    Browsing,
     Evidence,
+    Exports,
     Hosts,
     Imports,
     Items,
     Overrules,
+    Retention,
     Runs,
 ):
     """A store's history. Threads may share one, and crawls may write to the store meanwhile."""

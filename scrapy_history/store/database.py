@@ -8,7 +8,7 @@ with `?` placeholders; a list, set or tuple fills `IN ?`.
 import sqlite3
 import threading
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -30,6 +30,8 @@ WRITE_LOCKS = 0x5C4A01
 NAMED_LOCKS = 0x5C4A02
 # A server that has vanished from the network is given up on, rather than left to stall the crawl.
 _PATIENCE = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
+# Held while `forget` keeps writers out for longer than they would otherwise wait.
+ROWS_REWRITE = "rows-rewrite"
 _LISTS = (list, set, frozenset, tuple)
 
 
@@ -47,6 +49,10 @@ def batches(values: Iterable[T], size: int = 5000) -> Iterator[list[T]]:
 
 def lock_number(name: str) -> int:
     return zlib.crc32(name.encode()) - 2**31
+
+
+def _is_lock_timeout(cause: str) -> bool:
+    return "database is locked" in cause or "lock timeout" in cause
 
 
 class Tx:
@@ -168,7 +174,9 @@ class Database:
         self.postgres = engine.name == "postgresql"
         self.shown = shown
         self.timeout = timeout
-        self._name = name
+        self.write_lock = f"{WRITE_LOCKS}, {lock_number(name)}"
+        # Asked when a transaction can't begin: waits out known long work, and says whether there was any.
+        self.outwait: Callable[[], bool] = lambda: False
         self._lease = threading.local()
         self._errors = (engine.dialect.loaded_dbapi.Error, SQLAlchemyError)
 
@@ -226,7 +234,7 @@ class Database:
     def write(self) -> AbstractContextManager[Tx]:
         """One writer at a time on PostgreSQL too, which rules out deadlocks."""
         if self.postgres:
-            turn = f"SELECT pg_advisory_xact_lock({WRITE_LOCKS}, {lock_number(self._name)})"
+            turn = f"SELECT pg_advisory_xact_lock({self.write_lock})"
             return self._transaction(f"BEGIN; {turn}", writes=True)
         return self._transaction("BEGIN IMMEDIATE")
 
@@ -246,7 +254,7 @@ class Database:
     @contextmanager
     def _transaction(self, begin: str, writes: bool = False) -> Iterator[Tx]:
         with self.session() as tx:
-            tx.run(begin)
+            self._begin(tx, begin)
             try:
                 yield tx
                 if writes and (lease := getattr(self._lease, "session", None)):
@@ -257,9 +265,20 @@ class Database:
                 raise
             tx.run("COMMIT")
 
+    def _begin(self, tx: Tx, begin: str) -> None:
+        while True:
+            try:
+                tx.run(begin)
+                return
+            except self._errors as error:
+                if not (_is_lock_timeout(str(error)) and self.outwait()):
+                    raise
+            if self.postgres:
+                tx.run("ROLLBACK")
+
     def _explain(self, error: Exception) -> str:
         cause = " ".join(str(getattr(error, "orig", None) or error).split())
-        if "database is locked" in cause or "lock timeout" in cause:
+        if _is_lock_timeout(cause):
             cause = (
                 f"another program has held its lock for over {self.timeout:g} s. "
                 "End that program's transaction, or raise HISTORY_LOCK_TIMEOUT"

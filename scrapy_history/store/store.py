@@ -1,6 +1,7 @@
 """Opening a store from its address."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import URL, make_url
@@ -9,7 +10,8 @@ from sqlalchemy.exc import ArgumentError
 from scrapy_history.errors import StoreError, UsageError
 from scrapy_history.store import migrations
 from scrapy_history.store.bodies import BodyStore, ColdStore
-from scrapy_history.store.database import DEFAULT_TIMEOUT, Database
+from scrapy_history.store.bodies.locks import wait_for_release
+from scrapy_history.store.database import DEFAULT_TIMEOUT, ROWS_REWRITE, Database
 from scrapy_history.store.locks import Locks
 
 ROWS_FILE = "history.sqlite"
@@ -30,12 +32,14 @@ class Store:
         text = os.fspath(address)
         self.folder = None if "://" in text else _folder(text, create)
         if self.folder is None:
-            url = _postgresql_url(text)
+            url = postgresql_url(text)
             self.db = Database.postgresql(url, "rows", timeout)
             self.bodies_db = Database.postgresql(url, "bodies", timeout)
         else:
             self.db = Database.sqlite(self.folder / ROWS_FILE, timeout)
             self.bodies_db = Database.sqlite(self.folder / BODIES_FILE, timeout)
+        self.db.outwait = partial(wait_for_release, self.db, ROWS_REWRITE)
+        self.cold = cold
         self.shown = str(self.folder or self.db.shown)
         self.locks = Locks(self.db, self.folder and self.folder / "locks")
         try:
@@ -83,7 +87,7 @@ def _folder(text: str, create: bool) -> Path:
     return folder
 
 
-def _postgresql_url(text: str) -> URL:
+def postgresql_url(text: str) -> URL:
     """No message here repeats the address, which may hold a password."""
     try:
         url = make_url(text)

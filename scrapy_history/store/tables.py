@@ -6,7 +6,7 @@ writes and deletes keeps references whole.
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Column, Float, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Column, Float, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
 metadata = MetaData()
 
@@ -18,6 +18,7 @@ _TYPES: dict[str, Any] = {
     "blob": LargeBinary(),
     "text": Text().with_variant(Text(collation="C"), "postgresql"),
 }
+_ACTIVE = text("removed_at IS NULL AND archived_at IS NULL")
 
 
 def _table(name: str, key: str, columns: str, *indexes: Index) -> Table:
@@ -116,8 +117,9 @@ _table(
     "items",
     "id",
     """id dataset key:text version? first_seen? removed_at? missing_since? as_of?
-    last_seen? record? snapshot? leg? body? input? archived_at? restored_at?""",
+    last_seen? record? snapshot? leg? body? input? archived_at? was_archived_at? restored_at?""",
     Index("items_key", "dataset", "key", unique=True),
+    Index("items_active", "dataset", "key", sqlite_where=_ACTIVE, postgresql_where=_ACTIVE),
 )
 _table(
     "versions",

@@ -11,8 +11,11 @@ GROUPS = (
     "items",
     "hosts",
     "overrules",
+    "exports",
     "imports",
     "checks",
+    "retention",
+    "viewer",
 )
 
 

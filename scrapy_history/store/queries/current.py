@@ -13,6 +13,7 @@ from scrapy_history.store.database import Row
 from scrapy_history.store.queries.lookups import Key
 from scrapy_history.store.queries.paging import paged, pages_of
 from scrapy_history.store.records import load_records
+from scrapy_history.store.retention.archive import ARCHIVED_THEN
 from scrapy_history.store.settling.facts import facts_before
 from scrapy_history.store.snapshots import load_snapshots
 from scrapy_history.store.store import Store
@@ -46,11 +47,11 @@ def items_as_of(store: Store, dataset: int, at: int) -> Iterator[Item]:
     sql = (
         "SELECT i.key, i.id, i.first_seen, v.number, v.valid_from, v.fetched_at, v.record FROM items i "
         "JOIN versions v ON v.item = i.id AND v.valid_from <= ? AND (v.valid_to IS NULL OR v.valid_to > ?) "
-        "WHERE i.dataset = ? AND (i.archived_at IS NULL OR i.archived_at > ?) AND i.key > ? ORDER BY i.key"
+        f"WHERE i.dataset = ? AND NOT {ARCHIVED_THEN.format(at=at)} AND i.key > ? ORDER BY i.key"
     )
     with store.db.read() as tx:
         applied = [s for s in load_snapshots(tx, dataset) if s.applied and not (s.superseded or s.pruned)]
-    for rows in pages_of(store, sql, [at, at, dataset, at], ("",)):
+    for rows in pages_of(store, sql, [at, at, dataset], ("",)):
         with store.db.read() as tx:
             facts = facts_before(tx, applied, [row[1] for row in rows], at + 1)
             states = [_state(facts.get(row[1], []), *row[4:]) for row in rows]

@@ -37,7 +37,7 @@ class Observation:
 
 def observations_of(store: Store, dataset: int, item: int) -> Iterator[Observation]:
     with store.db.read() as tx:
-        snapshots = [s for s in load_snapshots(tx, dataset) if not s.superseded]
+        snapshots = [s for s in load_snapshots(tx, dataset) if not (s.superseded or s.pruned)]
     for batch in batches(snapshots, 100):
         with store.db.read() as tx:
             rows = [(s, *row) for s in batch for row in tx.rows(_SQL, s.manifest, s.id, item)]

@@ -1,0 +1,149 @@
+"""Moving old bodies to the cold store, and pruning bodies and snapshots."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+from scrapy_history.errors import StoreError
+from scrapy_history.operations.verify import verify
+from scrapy_history.store.retention import notes, space
+from scrapy_history.store.retention.checkpoint import Cut, choose_cut, mark_pruned
+from scrapy_history.store.retention.manifests import thin_manifests
+from scrapy_history.store.retention.observations import thin_snapshots
+from scrapy_history.store.retention.sweeping import sweep_records, sweep_texts
+from scrapy_history.store.runs import bury_dead_legs
+from scrapy_history.store.settling.settle import LEASE_WAIT, work_off_chores
+from scrapy_history.store.store import Store
+
+
+@dataclass(frozen=True)
+class Ages:
+    """How old each thing must be to go; None keeps it."""
+
+    cold: int | None = None
+    bodies: int | None = None
+    snapshots: int | None = None
+
+    def __bool__(self) -> bool:
+        return self != Ages()
+
+
+@dataclass(frozen=True)
+class Pruned:
+    """`count` is of bodies, or of a dataset's runs. `held_back_by` is a run that keeps old ones in place."""
+
+    what: Literal["cold", "bodies", "snapshots"]
+    count: int
+    stored_bytes: int | None = None
+    dataset: str | None = None
+    held_back_by: int | None = None
+
+    def sentence(self, dry_run: bool = False) -> str:
+        if self.what == "cold":
+            return f"{'Would move' if dry_run else 'Moved'} {self.count} bodies to the cold store."
+        what = "bodies" if self.what == "bodies" else f"snapshots of {self.dataset}"
+        blocked = f" Run {self.held_back_by} is open or overlaps the cut, so some older ones stay."
+        verb = "Would prune" if dry_run else "Pruned"
+        return f"{verb} {self.count} {what}.{blocked if self.held_back_by else ''}"
+
+
+@contextmanager
+def exclusively(store: Store) -> Iterator[None]:
+    """Pruning, forgetting and copying take turns."""
+    with store.locks.hold("retention", store.db.timeout) as had:
+        if not had:
+            raise StoreError(
+                f"Another prune, forget, backup or copy is at work on {store.shown}. Run this again after it."
+            )
+        yield
+
+
+@contextmanager
+def settled(store: Store, dataset: int) -> Iterator[None]:
+    """The dataset's lease. Crawls that end meanwhile count on its holder to settle them."""
+    with store.locks.hold(f"dataset-{dataset}", LEASE_WAIT) as had:
+        if not had:
+            raise StoreError("Another job is still settling this dataset. Run this again after it.")
+        work_off_chores(store, dataset)
+        yield
+        work_off_chores(store, dataset)
+
+
+def prune(
+    store: Store, ages: Ages, datasets: Sequence[tuple[int, str]], now: int, dry_run: bool = False
+) -> list[Pruned]:
+    if ages.cold is not None:
+        store.bodies.move_to_cold(0, dry_run=True)  # without a cold store, fail before anything is deleted
+    if dry_run:
+        return _prune(store, ages, datasets, now, dry_run)
+    with exclusively(store):
+        done = _prune(store, ages, datasets, now, dry_run)
+        space.empty_log(store.bodies_db)
+    return done
+
+
+def _prune(
+    store: Store, ages: Ages, datasets: Sequence[tuple[int, str]], now: int, dry: bool
+) -> list[Pruned]:
+    """Snapshots first: a store that fails `verify` loses nothing. Cold last: nothing is moved only to go."""
+    done = []
+    if ages.snapshots is not None:
+        done += _prune_snapshots(store, datasets, now - ages.snapshots, dry)
+    if ages.bodies is not None:
+        gone = store.bodies.prune(now - ages.bodies, dry_run=dry)
+        done.append(Pruned("bodies", gone.bodies, gone.stored_bytes))
+    if ages.cold is not None:
+        moved = store.bodies.move_to_cold(now - ages.cold, dry_run=dry)
+        done.append(Pruned("cold", moved.bodies, moved.stored_bytes))
+    return done
+
+
+def _prune_snapshots(
+    store: Store, datasets: Sequence[tuple[int, str]], before: int, dry: bool
+) -> list[Pruned]:
+    if not dry:
+        bury_dead_legs(store)
+    with store.db.read() as tx:
+        cuts = {dataset: choose_cut(tx, dataset, before) for dataset, _ in datasets}
+    if not dry:
+        _prune_datasets(store, cuts, before)
+    return [Pruned("snapshots", cuts[n].runs, None, name, cuts[n].held_back_by) for n, name in datasets]
+
+
+def _prune_datasets(store: Store, cuts: dict[int, Cut], before: int) -> None:
+    due = [dataset for dataset, cut in cuts.items() if cut.snapshots]
+    for dataset in due:
+        with settled(store, dataset):
+            pass  # or `verify` would leave its history unchecked
+    if due:
+        _insist_on_soundness(store)
+    for dataset in cuts:
+        with settled(store, dataset):
+            if dataset in due:
+                cuts[dataset] = _set_checkpoint(store, dataset, before)
+            # Even with nothing new to prune, as a killed prune may have left this undone.
+            thin_snapshots(store.db, dataset)
+            sweep_records(store.db, dataset)
+    thin_manifests(store.db, before)
+    sweep_texts(store.db)
+    space.reclaim(store.db)
+
+
+def _insist_on_soundness(store: Store) -> None:
+    for check in verify(store):
+        if check.result == "failed":
+            raise StoreError(
+                f"Nothing was pruned, because the store fails `verify` ({check.name}: {check.details[0]}). "
+                "Its snapshots are what `rebuild` mends it from."
+            )
+
+
+def _set_checkpoint(store: Store, dataset: int, before: int) -> Cut:
+    while True:
+        with store.db.write() as tx:
+            if not notes.has_chores(tx, dataset):
+                cut = choose_cut(tx, dataset, before)
+                mark_pruned(tx, dataset, cut)
+                return cut
+        work_off_chores(store, dataset)

@@ -1,0 +1,1 @@
+"""The life cycle of stored rows: archiving, pruning, forgetting and copying."""

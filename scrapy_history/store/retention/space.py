@@ -1,0 +1,89 @@
+"""Giving disk space back, and getting rid of what deleted rows leave in the files."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from scrapy_history.errors import StoreError
+from scrapy_history.store.bodies import locks
+from scrapy_history.store.database import ROWS_REWRITE, Database, Tx
+
+_PRUNED = "observations, findings, failures, fetches, records, texts"
+_HOLDING_VALUES = ("records", "items", "pages", "texts", "runs")
+_STEP = 2000
+_POSTGRESQL_REMAINS = (
+    "PostgreSQL's write-ahead log (until it is recycled), its archives and replicas may still hold "
+    "erased rows. So may the tables, if an older transaction was open, until their next VACUUM FULL."
+)
+
+
+def reclaim(db: Database) -> None:
+    with db.session() as tx:
+        if db.postgres:
+            tx.run(f"VACUUM (ANALYZE) {_PRUNED}")
+            return
+        free = tx.value("PRAGMA freelist_count")
+    for _ in range(0, free, _STEP):
+        with locks.turn(db) as tx:
+            # The pragma frees one page a step, and the driver may take only one step.
+            for _ in range(min(tx.value("PRAGMA freelist_count"), _STEP)):
+                tx.rows("PRAGMA incremental_vacuum(1)")
+    empty_log(db)
+
+
+def empty_log(db: Database, patience: float = 1.0) -> bool:
+    """In short tries, since writers wait for as long as a checkpoint waits for a reader."""
+    if db.postgres:
+        return True
+    deadline = time.monotonic() + patience
+    with db.session() as tx:
+        tx.rows("PRAGMA busy_timeout = 100")
+        try:
+            while (busy := tx.value("PRAGMA wal_checkpoint(TRUNCATE)")) and time.monotonic() < deadline:
+                time.sleep(0.2)
+        finally:
+            tx.rows(f"PRAGMA busy_timeout = {round(db.timeout * 1000)}")
+    return not busy
+
+
+@contextmanager
+def long_write(db: Database) -> Iterator[Tx]:
+    """A transaction that other writers wait out, however long it takes."""
+    with db.write() as tx, locks.hold(db, ROWS_REWRITE):
+        yield tx
+
+
+def scrub(db: Database) -> list[str]:
+    """Rewrites the files, and says what that leaves."""
+    if db.postgres:
+        with db.session() as tx, locks.hold(db, ROWS_REWRITE), _writers_turn(db, tx):
+            return [_POSTGRESQL_REMAINS, *_rewrite_tables(tx)]
+    with locks.hold(db, ROWS_REWRITE), db.session() as tx:
+        tx.run("VACUUM")
+    if not empty_log(db, db.timeout):
+        raise StoreError(
+            f"Another program is still reading {db.shown}, so its files may hold erased values. "
+            "End that program's transaction, and run forget again."
+        )
+    return []
+
+
+@contextmanager
+def _writers_turn(db: Database, tx: Tx) -> Iterator[None]:
+    """Keeps writers at the start of their transactions, where they can wait without failing."""
+    tx.run(f"SELECT pg_advisory_lock({db.write_lock})")
+    try:
+        yield
+    finally:
+        tx.run(f"SELECT pg_advisory_unlock({db.write_lock})")
+
+
+def _rewrite_tables(tx: Tx) -> Iterator[str]:
+    # The planner's statistics hold samples of values: they are taken again, and then rewritten too.
+    for table in (*_HOLDING_VALUES, "pg_statistic"):
+        file = f"SELECT pg_relation_filenode('{table}')"
+        before = tx.value(file)
+        tx.run(f"VACUUM (FULL, ANALYZE) {table}")
+        # For anyone but the owner, VACUUM only warns.
+        if tx.value(file) == before:
+            yield f"Erased values may stay in the files of {table} until its owner runs VACUUM FULL."
