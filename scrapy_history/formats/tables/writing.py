@@ -56,7 +56,7 @@ def write_table(
             yield row
 
     try:
-        with _replacing(Path(path)) as file:
+        with replacing(Path(path)) as file:
             if zipped:
                 # With no name or time in its header, the same rows give the same bytes.
                 with io.BufferedWriter(gzip.GzipFile("", "wb", 6, file, mtime=0)) as packed:
@@ -71,7 +71,7 @@ def write_table(
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[io.BufferedWriter]:
+def replacing(path: Path) -> Iterator[io.BufferedWriter]:
     if path.exists() and not path.is_file():
         raise UsageError(f"{path} is not a regular file. Give the name of a file to write.")
     path = Path(os.path.realpath(path))

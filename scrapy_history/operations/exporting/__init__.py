@@ -1,0 +1,1 @@
+"""Exports; docs/exports.md is their contract."""

@@ -1,0 +1,74 @@
+"""A dataset's fields and their types, as the views and the exports give them."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from scrapy_history.rules.fields import WHOLE_RECORD, Schema
+from scrapy_history.store.database import Tx
+from scrapy_history.store.datasets import load_schemas
+from scrapy_history.store.snapshots import Snapshot, load_snapshots
+
+# The values of this many runs decide a field's type, so that one odd value or one odd run doesn't.
+_VOTERS = 5
+_TYPES = {"list": "json", "mapping": "json", "other": "text", "integer": "number"}
+_BY_NORMALISER = {"price": "price", "decimal": "number", "date": "date", "datetime": "datetime"}
+
+
+@dataclass(frozen=True)
+class Field:
+    """`type` is text, integer, number, price, boolean, date, datetime or json."""
+
+    name: str
+    type: str
+    tracked: bool = False
+    normalised: bool = False
+
+
+def dataset_fields(tx: Tx, dataset: int) -> list[Field]:
+    """Keys first, then by name. A run whose values don't count brings fields, but has the last say on none."""
+    schemas = load_schemas(tx, dataset)
+    if not (snapshots := _by_say(tx, dataset)):
+        return []
+    schema = schemas[snapshots[0].schema]
+    names = {name for s in snapshots for name in (*s.tally.types, *s.tally.filled)}
+    names |= {name for name, declared in schema.fields.items() if declared.role != "ignored"} - {WHOLE_RECORD}
+    fields = []
+    for name in sorted(names, key=lambda name: (name not in schema.key_fields, name)):
+        normaliser, tracked = _normaliser(schema, name), schema.is_tracked(name)
+        alike = [
+            s
+            for s in snapshots
+            if s.tally.types.get(name) and _normaliser(schemas[s.schema], name) == normaliser
+        ]
+        kind = _vote(name, alike) or _BY_NORMALISER.get(str(normaliser), "text")
+        if normaliser and not tracked:
+            kind = "text"  # a key's normal form isn't kept
+        fields.append(Field(name, kind, tracked, tracked and normaliser is not None))
+    return fields
+
+
+def latest_schema(tx: Tx, dataset: int) -> Schema | None:
+    snapshots = _by_say(tx, dataset)
+    return load_schemas(tx, dataset)[snapshots[0].schema] if snapshots else None
+
+
+def _by_say(tx: Tx, dataset: int) -> list[Snapshot]:
+    """Those whose values count come first, and the latest first among them."""
+    snapshots = [s for s in reversed(load_snapshots(tx, dataset)) if not s.superseded]
+    return sorted(snapshots, key=lambda snapshot: not snapshot.applied)
+
+
+def _normaliser(schema: Schema, name: str) -> object:
+    return schema.fields[name].normaliser if name in schema.fields else None
+
+
+def _vote(name: str, snapshots: list[Snapshot]) -> str | None:
+    votes: Counter[str] = Counter()
+    for snapshot in ([s for s in snapshots if s.applied] or snapshots)[:_VOTERS]:
+        commonest = snapshot.tally.types[name][0]
+        votes[_TYPES.get(commonest, commonest)] += snapshot.tally.filled.get(name, 1)
+    if not votes:
+        return None
+    kind = votes.most_common(1)[0][0]
+    whole = kind == "number" and not any("number" in s.tally.types[name] for s in snapshots)
+    return "integer" if whole else kind

@@ -1,0 +1,147 @@
+"""The SELECT behind each view. A field's column comes after the view's own, so new ones only append."""
+
+from collections.abc import Callable, Mapping
+
+from scrapy_history.rules.terms import Flag, Outcome
+from scrapy_history.store.views.dialects import Dialect, quoted
+from scrapy_history.store.views.layout import Layout, ViewColumn
+
+_VERSIONS = (
+    "items i JOIN versions v ON v.item = i.id LEFT JOIN snapshots s ON s.id = v.snapshot "
+    "LEFT JOIN pages p ON p.id = v.page"
+)
+
+
+def _select(columns: Mapping[str, str], rest: str) -> str:
+    return f"SELECT {', '.join(f'{sql} AS {quoted(name)}' for name, sql in columns.items())} FROM {rest}"
+
+
+def _times(sql: Dialect, table: str, names: str) -> dict[str, str]:
+    return {name: sql.time(f"{table}.{name}") for name in names.split()}
+
+
+def dataset_views(sql: Dialect, dataset: int, layout: Layout) -> dict[str, str]:
+    fields = {
+        c.name: f"CAST({sql.field('r', c.field, c.type, c.tracked)} AS {sql.type_names[c.type]})"
+        for c in layout.columns
+    }
+    values = {"record": sql.json("r.data"), **fields}
+    item = {"key": "i.key", "version": "i.version", **_times(sql, "i", "first_seen last_seen missing_since")}
+    items = (
+        f"items i {sql.join_record('r', 'i.record')} WHERE i.dataset = {dataset} AND i.version IS NOT NULL"
+    )
+    version = {
+        **{"key": "i.key", "version": "v.number", "kind": "v.kind"},
+        **_times(sql, "v", "valid_from valid_to window_from"),
+        **{"removed": "v.removal_at IS NOT NULL", "run": "s.run", "page_url": "p.url", "page_host": "p.host"},
+        **{"body_sha256": sql.hex("b.sha256"), "extractor": "l.extractor"},
+    }
+    evidence = "LEFT JOIN bodies b ON b.id = v.body LEFT JOIN legs l ON l.id = v.leg"
+    views = {
+        "current": _select(item | values, f"{items} AND i.removed_at IS NULL AND i.archived_at IS NULL"),
+        "archived": _select(
+            item | _times(sql, "i", "removed_at archived_at") | values,
+            f"{items} AND i.archived_at IS NOT NULL",
+        ),
+        "versions": _select(
+            version | values,
+            f"{_VERSIONS} {evidence} {sql.join_record('r', 'v.record')} WHERE i.dataset = {dataset}",
+        ),
+        "changes": _changes(sql, dataset, layout),
+    }
+    return {layout.view(kind): select for kind, select in views.items()}
+
+
+def _changes(sql: Dialect, dataset: int, layout: Layout) -> str:
+    tracked = [c for c in layout.columns if c.tracked and c.type != "currency"]
+    priced = {c.field for c in layout.columns if c.type == "currency"}
+
+    def by_field(kind: str, each: Callable[[ViewColumn], str | None]) -> str:
+        cases = " ".join(f"WHEN {n} THEN {case}" for n, c in enumerate(tracked) if (case := each(c)))
+        return f"CAST({f'CASE f.column1 {cases} END' if cases else 'NULL'} AS {sql.type_names[kind]})"
+
+    def side(name: str, record: str) -> dict[str, str]:
+        def read(column: ViewColumn, kind: str) -> str:
+            return sql.field(record, column.field, kind, tracked=True)
+
+        def text(column: ViewColumn) -> str:
+            if column.field not in priced:
+                return read(column, "text")
+            currency = f"COALESCE(' ' || ({read(column, 'currency')}), '')"
+            return f"COALESCE(({read(column, 'number')}) || {currency}, {read(column, 'text')})"
+
+        return {
+            f"{name}_value": by_field("text", text),
+            f"{name}_number": by_field("number", lambda c: read(c, "number") if c.type == "number" else None),
+            f"{name}_currency": by_field(
+                "text", lambda c: read(c, "currency") if c.field in priced else None
+            ),
+        }
+
+    def differs(column: ViewColumn) -> str:
+        """As scraped too, since a new declaration alone changes nothing."""
+        return " AND ".join(
+            f"{sql.read('o', part, column.field, 'raw')} {sql.differs} {sql.read('n', part, column.field, 'raw')}"
+            for part in ("normal", "data")
+        )
+
+    names = ", ".join(f"({n}, {sql.literal(c.field)})" for n, c in enumerate(tracked)) or "(0, '')"
+    columns = {
+        **{"key": "i.key", "version": "v.number", "kind": "v.kind", "changed_at": sql.time("v.valid_from")},
+        **_times(sql, "v", "window_from"),
+        **{"run": "s.run", "page_url": "p.url", "page_host": "p.host", "field": "f.column2"},
+    }
+    return _select(
+        columns | side("old", "o") | side("new", "n"),
+        f"{_VERSIONS} JOIN versions u ON u.item = v.item AND u.number = v.number - 1 "
+        f"{sql.join_record('o', 'u.record')} {sql.join_record('n', 'v.record')} "
+        f"CROSS JOIN (VALUES {names}) f WHERE i.dataset = {dataset} AND {by_field('boolean', differs)}",
+    )
+
+
+def store_views(sql: Dialect) -> dict[str, str]:
+    return {"history_runs": _runs(sql), "history_pages": _pages(sql), "history_hosts": _hosts()}
+
+
+def _runs(sql: Dialect) -> str:
+    def settled(value: str) -> str:
+        return f"CASE WHEN s.settled = 1 THEN {value} END"
+
+    def last_leg(name: str) -> str:
+        return f"(SELECT {name} FROM legs WHERE run = COALESCE(s.manifest, r.id) ORDER BY id DESC LIMIT 1)"
+
+    counts = ("seen", "empty", "unknown", "missing", "keyless", "conflicts", "pages", "failed_pages")
+    columns = {
+        **{"run": "r.id", "dataset": "d.name", "kind": "r.kind", "spider": "r.spider"},
+        **_times(sql, "r", "started_at ended_at"),
+        **{"verdict": settled("s.verdict"), "reasons": settled(sql.json("s.reasons"))},
+        **{name: settled(sql.count("s.tally", name)) for name in ("items", *counts)},
+        **{"extractor": last_leg("extractor"), "scraper": last_leg("scraper")},
+    }
+    return _select(
+        columns,
+        "runs r LEFT JOIN snapshots s ON s.run = r.id AND s.superseded = 0 "
+        "LEFT JOIN datasets d ON d.id = s.dataset WHERE r.kind <> 'backfill'",
+    )
+
+
+def _pages(sql: Dialect) -> str:
+    outcomes = " ".join(f"WHEN {outcome.value} THEN '{outcome.name.lower()}'" for outcome in Outcome)
+    columns = {
+        **{"run": "f.run", "url": "p.url", "host": "p.host", "fetched_at": sql.time("f.at")},
+        **{"final_url": "COALESCE(e.url, p.url)", "parent_url": "a.url", "status": "f.status"},
+        "outcome": f"CASE f.outcome {outcomes} END",
+        "not_modified": f"(f.flags & {Flag.NOT_MODIFIED}) <> 0",
+        "carried": f"(f.flags & {Flag.CARRIED}) <> 0",
+        **{"items": "f.items", "body_sha256": sql.hex("b.sha256"), "body_size": "b.size"},
+    }
+    return _select(
+        columns,
+        "runs r JOIN fetches f ON f.run = r.id JOIN pages p ON p.id = f.page "
+        "LEFT JOIN pages e ON e.id = f.final LEFT JOIN pages a ON a.id = f.parent "
+        "LEFT JOIN bodies b ON b.id = f.body WHERE r.kind = 'crawl' AND p.method IS NOT NULL",
+    )
+
+
+def _hosts() -> str:
+    return "SELECT name AS host, requests, conditional, not_modified, bytes_received, bytes_saved FROM hosts"
