@@ -14,7 +14,9 @@ from scrapy_history.history.imports import Imports
 from scrapy_history.history.items import Items
 from scrapy_history.history.overrules import Overrules
 from scrapy_history.history.retention import Retention
+from scrapy_history.history.rebuilding import Rebuilding
 from scrapy_history.history.runs import Runs
+from scrapy_history.history.status import Overview
 from scrapy_history.store.bodies import open_cold_store
 from scrapy_history.store.store import Store
 
@@ -31,6 +33,8 @@ class History(
     Items,
     Overrules,
     Retention,
+    Overview,
+    Rebuilding,
     Runs,
 ):
     """A store's history. Threads may share one, and crawls may write to the store meanwhile."""

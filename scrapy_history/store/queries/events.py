@@ -15,12 +15,15 @@ from scrapy_history.store.queries.lookups import Key, Schemas
 from scrapy_history.store.queries.paging import paged
 from scrapy_history.store.store import Store
 
-_SELECT = (
-    "SELECT e.id, i.key, e.kind, e.at, e.decided_at, s.run, e.quiet, e.standing, e.retracts, "
-    "a.schema, a.data, a.normal, b.schema, b.data, b.normal FROM events e JOIN items i ON i.id = e.item "
-    "LEFT JOIN snapshots s ON s.id = e.snapshot "
+EVENT_COLUMNS = (
+    "e.id, i.key, e.kind, e.at, e.decided_at, s.run, e.quiet, e.standing, e.retracts, "
+    "a.schema, a.data, a.normal, b.schema, b.data, b.normal"
+)
+EVENT_JOINS = (
+    "JOIN items i ON i.id = e.item LEFT JOIN snapshots s ON s.id = e.snapshot "
     "LEFT JOIN records a ON a.id = e.old_record LEFT JOIN records b ON b.id = e.new_record"
 )
+_SELECT = f"SELECT {EVENT_COLUMNS} FROM events e {EVENT_JOINS}"
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,10 @@ def list_changes(
     schemas = Schemas(store)
     only = "" if item is None else f"AND e.item = {item}"
     sql = f"{_SELECT} WHERE e.dataset = ? AND e.decided_at >= ? {only} AND e.id > ? ORDER BY e.id"
-    return (_change(schemas, row) for row in paged(store, sql, [dataset, since], (after,)))
+    return (to_change(schemas, row) for row in paged(store, sql, [dataset, since], (after,)))
 
 
-def _change(schemas: Schemas, row: Row) -> Change:
+def to_change(schemas: Schemas, row: Row) -> Change:
     cursor, key, kind, at, decided_at, run, quiet, standing, retracts = row[:9]
     old, new = (Side(*side) if side[0] is not None else None for side in (row[9:12], row[12:]))
     return Change(

@@ -66,6 +66,14 @@ def versions_of_item(store: Store, item: int) -> Iterator[Version]:
         yield _version(store, schemas, row)
 
 
+def versions_between(store: Store, item: int, first: int, last: int) -> list[Version]:
+    sql = f"{_SELECT} WHERE v.item = ? AND v.number >= ? AND v.number <= ? ORDER BY v.number"
+    with store.db.read() as tx:
+        rows = tx.rows(sql, item, first, last)
+    schemas = Schemas(store)
+    return [_version(store, schemas, row) for row in rows]
+
+
 def versions_of_dataset(store: Store, dataset: int) -> Iterator[Version]:
     schemas, order = Schemas(store), "v.valid_from, v.item, v.number"
     sql = (

@@ -1,0 +1,41 @@
+"""`serve`."""
+
+import shlex
+from argparse import Namespace
+from importlib.util import find_spec
+
+from scrapy_history.cli.context import Context
+from scrapy_history.cli.registry import Registry
+from scrapy_history.errors import UsageError
+
+
+def register(registry: Registry) -> None:
+    parser = registry.add("serve", serve, "browse the history in a read-only viewer on 127.0.0.1")
+    parser.add_argument(
+        "--port", type=int, default=8765, metavar="N", help="8765 by default; 0 takes a free one"
+    )
+
+
+def serve(context: Context, args: Namespace) -> None:
+    if not 0 <= args.port <= 65535:
+        raise UsageError(f"--port is {args.port}. Give a number from 0 to 65535.")
+    if find_spec("flask") is None:
+        raise UsageError("The viewer needs Flask: pip install Flask.")
+    from scrapy_history.web.app import create_app
+    from scrapy_history.web.server import HOST, open_server
+
+    history = context.history
+    if context.dataset is not None:
+        history.runs(dataset=context.dataset)  # refuses a name that the store lacks
+    app = create_app(history, prog=context.prog, options=_store_option(args.store), dataset=context.dataset)
+    server = open_server(app, args.port)
+    url = f"http://{HOST}:{server.port}/"
+    print(f'[{{"url": "{url}"}}]' if args.json else f"The viewer is at {url} (Ctrl-C stops it)", flush=True)
+    server.serve_forever()
+
+
+def _store_option(store: str | None) -> str:
+    """For the commands that pages suggest. A URL may hold a password, so it is never shown."""
+    if store is None:
+        return ""
+    return f" --store {'URL' if '://' in store else shlex.quote(store)}"

@@ -1,0 +1,106 @@
+"""What the viewer asks: short answers, in bounded time. They follow its pages, and are no stable API."""
+
+from datetime import datetime
+
+from scrapy_history.errors import NotFoundError
+from scrapy_history.history.base import Area, When
+from scrapy_history.rules.codec import storable
+from scrapy_history.rules.times import parse_time, to_micros
+from scrapy_history.store.queries import captures, listing, trends
+from scrapy_history.store.queries.captures import Capture, PageFilter
+from scrapy_history.store.queries.events import Change
+from scrapy_history.store.queries.listing import ItemState, Listed
+from scrapy_history.store.queries.lookups import GivenKey, find_item
+from scrapy_history.store.queries.reports import Report, run_report
+from scrapy_history.store.queries.runs import Run, list_runs
+from scrapy_history.store.queries.scanning import Slice
+from scrapy_history.store.queries.trends import Point
+from scrapy_history.store.queries.versions import Version, versions_between
+
+SCREEN = 50
+
+
+class Browser(Area):
+    """`seconds` is how long a list may look for matches; it then says where to go on from."""
+
+    def items(
+        self, dataset: str, state: ItemState, as_of: When | None, text: str, after: str, seconds: float
+    ) -> Slice[Listed]:
+        at = None if as_of is None else parse_time(as_of, "The date")
+        chosen = self._dataset(dataset).id
+        return listing.list_items(
+            self._store, chosen, state, at, storable(text), storable(after), SCREEN, seconds
+        )
+
+    def item(self, dataset: str, key: GivenKey) -> Listed:
+        if found := listing.one_item(self._store, self._item(dataset, key)):
+            return found
+        raise NotFoundError(
+            f"The item {key!r} has no version: no run that saw it had its values applied. "
+            "`snapshots` shows what each run saw of it."
+        )
+
+    def versions(self, dataset: str, key: GivenKey, first: int, last: int) -> list[Version]:
+        return versions_between(self._store, self._item(dataset, key), first, last)
+
+    def version_at(self, dataset: str, key: GivenKey, at: When) -> int | None:
+        return trends.version_at(self._store, self._item(dataset, key), parse_time(at, "The time"))
+
+    def first_sighting(self, dataset: str, key: GivenKey, version: int) -> Capture | None:
+        return captures.capture_of_version(self._store, self._item(dataset, key), version)
+
+    def last_sighting(self, dataset: str, key: GivenKey, version: int) -> Capture | None:
+        return captures.last_sighting(
+            self._store, self._dataset(dataset).id, self._item(dataset, key), version
+        )
+
+    def capture(self, run: int, page: int, visit: int) -> Capture:
+        if found := captures.one_capture(self._store, run, page, visit):
+            return found
+        raise NotFoundError(f"Run {run} has no such page. Its list of pages may have been pruned.")
+
+    def previous_body(self, capture: Capture, before: datetime | None = None) -> Capture | None:
+        return captures.previous_body(self._store, capture, to_micros(before or capture.at))
+
+    def captures(
+        self, run: int, only: PageFilter, text: str, after: tuple[int, int], seconds: float
+    ) -> Slice[Capture]:
+        return captures.captures_of_run(self._store, run, only, storable(text), after, SCREEN, seconds)
+
+    def run(self, run: int) -> list[Run]:
+        """One for each of its datasets."""
+        if found := list(list_runs(self._store, ids=[run])):
+            return found
+        raise NotFoundError(f"There is no run {run}.")
+
+    def latest_runs(self, dataset: str | None, skip: int, limit: int) -> list[Run]:
+        """Newest first."""
+        return trends.latest_runs(
+            self._store, None if dataset is None else self._dataset(dataset).id, skip, limit
+        )
+
+    def body_state(self, sha256: str) -> str:
+        """As far as is known without reading it."""
+        return self._store.bodies.states([bytes.fromhex(sha256)])[bytes.fromhex(sha256)]
+
+    def points(self, dataset: str, limit: int, until: int | None = None) -> list[Point]:
+        return trends.latest_points(self._store, self._dataset(dataset).id, limit, until)
+
+    def share_changed(self, dataset: str, point: Point) -> float | None:
+        return trends.share_changed(self._store, self._dataset(dataset).id, point)
+
+    def report(self, run: int) -> list[Report]:
+        return run_report(self._store, run)
+
+    def events(self, dataset: str, run: int, kind: str | None, after: int, seconds: float) -> Slice[Change]:
+        return trends.events_of_run(self._store, self._dataset(dataset).id, run, kind, after, SCREEN, seconds)
+
+    def _item(self, dataset: str, key: GivenKey) -> int:
+        return find_item(self._store, self._dataset(dataset), key)
+
+
+class Browsing(Area):
+    @property
+    def browser(self) -> Browser:
+        """The viewer's own questions. Unlike the rest of `History`, they may change in any release."""
+        return Browser(self._store, self._clock)

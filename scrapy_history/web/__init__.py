@@ -1,0 +1,1 @@
+"""The viewer: read-only pages over `History`, rendered on the server."""

@@ -1,0 +1,107 @@
+"""The Flask application, and the rules that keep scraped text from doing anything."""
+
+import re
+import shlex
+from typing import Any
+
+from flask import Flask, Response, render_template, request
+from jinja2 import StrictUndefined
+from werkzeug.exceptions import HTTPException
+
+from scrapy_history.errors import HistoryError, NotFoundError, UsageError
+from scrapy_history.history import History
+from scrapy_history.rules.times import iso
+from scrapy_history.web import asking, evidence, hosts, items, overview, runs, words
+from scrapy_history.web.patience import Patience
+
+# Any port, so that a tunnel works. Another name is how a site would reach the viewer by DNS rebinding.
+_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
+        "base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "X-DNS-Prefetch-Control": "off",
+}
+_PAGES = {
+    "/": overview.overview,
+    "/items": items.items,
+    "/item": items.item,
+    "/evidence": evidence.evidence,
+    "/page": evidence.page,
+    "/body/<sha256>": evidence.body,
+    "/runs": runs.runs,
+    "/run": runs.run,
+    "/run/pages": runs.pages,
+    "/hosts": hosts.hosts,
+}
+_EXPLANATIONS = {
+    404: "The viewer has no page at this address.",
+    405: "The viewer only reads. Use the command line to change anything.",
+    500: "The viewer failed. The terminal that runs it shows why.",
+}
+
+
+def create_app(
+    history: History,
+    *,
+    prog: str = "scrapy history",
+    options: str = "",
+    dataset: str | None = None,
+    seconds: float = 0.08,
+) -> Flask:
+    """`prog` and `options` go before and after the commands that pages suggest."""
+    app = Flask(__name__)
+    app.extensions["viewer"] = asking.Viewer(history, Patience(seconds), seconds, prog, options, dataset)
+    _set_up_templates(app)
+    for path, view in _PAGES.items():
+        app.add_url_rule(path, view_func=view)
+    app.before_request(_refuse_other_hosts)
+    app.after_request(_add_headers)
+    app.register_error_handler(HistoryError, _explain)
+    app.register_error_handler(HTTPException, _explain)
+    return app
+
+
+def _set_up_templates(app: Flask) -> None:
+    app.jinja_options = {
+        "finalize": words.visible,
+        "undefined": StrictUndefined,
+    }
+    filters: list[Any] = [words.text_of, words.clip, words.key_words, words.moment, words.duration]
+    filters += [words.counted, words.percent, words.notes_on, words.is_web_address, iso, shlex.quote]
+    app.jinja_env.filters.update({each.__name__: each for each in filters}, commas="{:,}".format)
+    app.jinja_env.globals.update(here=asking.here, item_url=asking.item_url, viewer=app.extensions["viewer"])
+    # Compiled now, so that no page's first visitor waits for it.
+    for name in app.jinja_env.list_templates():
+        app.jinja_env.get_template(name)
+
+
+def _refuse_other_hosts() -> Response | None:
+    if _OWN_HOST.fullmatch(request.headers.get("Host", "")):
+        return None
+    return Response("The viewer answers only as 127.0.0.1 or localhost.\n", 403, mimetype="text/plain")
+
+
+def _add_headers(response: Response) -> Response:
+    response.headers.update(_HEADERS)
+    if request.endpoint != "static":
+        response.headers["Cache-Control"] = "no-store"
+    return response
+
+
+def _explain(error: Exception) -> tuple[str, int]:
+    if isinstance(error, HTTPException):
+        status = error.code or 500
+        message = _EXPLANATIONS.get(status, error.description)
+    else:
+        status = 404 if isinstance(error, NotFoundError) else 400 if isinstance(error, UsageError) else 503
+        message = str(error)
+    titles = {400: "That can't be read", 404: "Not found", 405: "Read-only", 503: "The store can't be read"}
+    return render_template(
+        "error.html", title=titles.get(status, "Something failed"), message=message
+    ), status

@@ -1,0 +1,209 @@
+"""Differences between two texts, word by word and line by line, in bounded time."""
+
+import re
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from typing import NamedTuple
+
+# A number is one word, so that 20.00 -> 18.00 doesn't read as a change to half a price.
+_WORD = re.compile(r"\d+(?:[.,]\d+)*(?!\w)|\w+|\s+|.", re.DOTALL)
+# SequenceMatcher is cubic at worst: it gets small gaps only, and only so many pairs for one page.
+_GAP_PAIRS = 2_500
+_PAGE_PAIRS = 60_000
+_MAX_DEPTH = 4
+MAX_WORDS_TEXT = 60_000
+
+# Where two sequences differ: old[a:b] became new[c:d].
+Gap = tuple[int, int, int, int]
+
+
+class Piece(NamedTuple):
+    """`kind` is "same", "old", "new", or "gap" for text that is left out."""
+
+    kind: str
+    text: str
+
+
+class Line(NamedTuple):
+    number: int
+    pieces: list[Piece]
+
+
+@dataclass(frozen=True)
+class Row:
+    old: Line | None
+    new: Line | None
+    changed: bool = False
+    skipped: int = 0
+
+
+class Differ:
+    """Serves one page. Once its budget is spent, differences get coarser, and stay true."""
+
+    def __init__(self) -> None:
+        self._pairs = _PAGE_PAIRS
+        self._characters = 2 * MAX_WORDS_TEXT
+
+    def words(self, old: str, new: str) -> list[Piece]:
+        head = _shared_head(old, new)
+        tail = _shared_head(old[head:][::-1], new[head:][::-1])
+        before, after = old[head : len(old) - tail], new[head : len(new) - tail]
+        size = len(before) + len(after)
+        if size > min(MAX_WORDS_TEXT, self._characters):
+            middle = [Piece("old", before), Piece("new", after)]
+        else:
+            self._characters -= size
+            middle = list(self._pieces(_WORD.findall(before), _WORD.findall(after)))
+        return _joined([Piece("same", old[:head]), *middle, Piece("same", old[len(old) - tail :])])
+
+    def gaps(self, old: Sequence[str], new: Sequence[str]) -> list[Gap]:
+        return list(self._gaps(old, new, (0, len(old), 0, len(new)), _MAX_DEPTH))
+
+    def row(self, old: Sequence[str], new: Sequence[str], i: int | None, j: int | None) -> Row:
+        pieces = self.words("" if i is None else old[i], "" if j is None else new[j])
+        left = None if i is None else Line(i + 1, shorten([p for p in pieces if p.kind != "new"]))
+        right = None if j is None else Line(j + 1, shorten([p for p in pieces if p.kind != "old"]))
+        return Row(left, right, changed=True)
+
+    def _pieces(self, old: list[str], new: list[str]) -> Iterator[Piece]:
+        done = 0
+        for a, b, c, d in _across_spaces(self.gaps(old, new), old):
+            yield Piece("same", "".join(old[done:a]))
+            yield Piece("old", "".join(old[a:b]))
+            yield Piece("new", "".join(new[c:d]))
+            done = b
+        yield Piece("same", "".join(old[done:]))
+
+    def _gaps(self, old: Sequence[str], new: Sequence[str], span: Gap, depth: int) -> Iterator[Gap]:
+        a, b, c, d = span
+        while a < b and c < d and old[a] == new[c]:
+            a, c = a + 1, c + 1
+        while a < b and c < d and old[b - 1] == new[d - 1]:
+            b, d = b - 1, d - 1
+        pairs = (b - a) * (d - c)
+        if a == b and c == d:
+            return
+        if 1 < pairs <= min(_GAP_PAIRS, self._pairs):
+            self._pairs -= pairs
+            codes = SequenceMatcher(None, old[a:b], new[c:d], autojunk=False).get_opcodes()
+            yield from ((a + i, a + j, c + k, c + m) for tag, i, j, k, m in codes if tag != "equal")
+        elif pairs > 1 and depth and (anchors := _anchors(old[a:b], new[c:d])):
+            i, j = a, c
+            for x, y in anchors:
+                if a + x > i or c + y > j:
+                    yield from self._gaps(old, new, (i, a + x, j, c + y), depth - 1)
+                i, j = a + x + 1, c + y + 1
+            yield from self._gaps(old, new, (i, b, j, d), depth - 1)
+        else:
+            yield a, b, c, d
+
+
+def side_by_side(
+    old: Sequence[str], new: Sequence[str], start: int, limit: int, cut: bool = False, context: int = 2
+) -> tuple[list[Row], int]:
+    """Changed rows `start` to `start + limit` with the lines around them, and how many changed in all.
+
+    Texts that were `cut` short seem to differ at their ends, so a difference there is left out.
+    """
+    differ = Differ()
+    gaps = differ.gaps(old, new)
+    if cut and len(gaps) > 1 and (gaps[-1][1], gaps[-1][3]) == (len(old), len(new)):
+        a, _, c, _ = gaps.pop()
+        old, new = old[:a], new[:c]
+    rows: list[Row] = []
+    count = done = 0
+
+    def same(first: int, last: int, shift: int) -> Iterator[Row]:
+        for i in range(first, last):
+            pieces = shorten([Piece("same", old[i])])
+            yield Row(Line(i + 1, pieces), Line(i + shift + 1, pieces))
+
+    for index, (a, b, c, d) in enumerate(gaps):
+        size = max(b - a, d - c)
+        first, last = max(start - count, 0), min(start + limit - count, size)
+        count += size
+        if first >= last:
+            continue
+        if first == 0:
+            lead = max(a - context, gaps[index - 1][1] if index else 0, done)
+            if lead > done and rows:
+                rows.append(Row(None, None, skipped=lead - done))
+            rows.extend(same(lead, a, c - a))
+        pairs = zip_longest(range(a, b)[first:last], range(c, d)[first:last])
+        rows.extend(differ.row(old, new, i, j) for i, j in pairs)
+        if last == size:
+            done = min(b + context, gaps[index + 1][0] if index + 1 < len(gaps) else len(old))
+            rows.extend(same(b, done, d - b))
+    return rows, count
+
+
+def shorten(pieces: Sequence[Piece], keep: int = 120, most: int = 3000) -> list[Piece]:
+    """Leaves `keep` characters of unchanged text beside each change, and about `most` in all."""
+    short: list[Piece] = []
+    for index, (kind, text) in enumerate(pieces):
+        if most <= 0:
+            return [*short, _left_out(sum(len(piece.text) for piece in pieces[index:]))]
+        room = keep if kind == "same" else max(keep, most // 4)
+        if len(text) > 2 * room + 40:
+            short += [Piece(kind, text[:room]), _left_out(len(text) - 2 * room), Piece(kind, text[-room:])]
+        else:
+            short.append(Piece(kind, text))
+        most -= min(len(text), 2 * room)
+    return short
+
+
+def _left_out(size: int) -> Piece:
+    return Piece("gap", f"{size:,} more characters")
+
+
+def _shared_head(old: str, new: str) -> int:
+    """Ends after white space, so that no word is cut."""
+    low, high = 0, min(len(old), len(new))
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if old[low:middle] == new[low:middle] else (low, middle - 1)
+    space = max(old.rfind(" ", 0, low), old.rfind("\n", 0, low)) + 1
+    return max(space, low - 200)
+
+
+def _anchors(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
+    """The longest rising chain of members that each side has exactly once (patience sorting)."""
+    in_old, in_new = Counter(old), Counter(new)
+    places = {text: j for j, text in enumerate(new) if in_new[text] == 1}
+    pairs = [(i, places[text]) for i, text in enumerate(old) if text in places and in_old[text] == 1]
+    tops: list[int] = []
+    ends: list[int] = []
+    links: list[int] = []
+    for index, (_, j) in enumerate(pairs):
+        pile = bisect_left(tops, j)
+        links.append(ends[pile - 1] if pile else -1)
+        tops[pile : pile + 1], ends[pile : pile + 1] = [j], [index]
+    chain, index = [], ends[-1] if ends else -1
+    while index >= 0:
+        chain.append(pairs[index])
+        index = links[index]
+    return chain[::-1]
+
+
+def _across_spaces(gaps: list[Gap], old: list[str]) -> list[Gap]:
+    """A rewritten phrase reads better as one change than as one for each word."""
+    merged: list[Gap] = []
+    for a, b, c, d in gaps:
+        if merged and a - merged[-1][1] == 1 and old[a - 1].isspace():
+            a, _, c, _ = merged.pop()
+        merged.append((a, b, c, d))
+    return merged
+
+
+def _joined(pieces: list[Piece]) -> list[Piece]:
+    joined: list[Piece] = []
+    for kind, text in pieces:
+        if joined and joined[-1].kind == kind:
+            joined[-1] = Piece(kind, joined[-1].text + text)
+        elif text:
+            joined.append(Piece(kind, text))
+    return joined

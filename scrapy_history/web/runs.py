@@ -1,0 +1,55 @@
+"""Runs: their list, one's report, and its pages."""
+
+from typing import get_args
+
+from flask import render_template, request
+
+from scrapy_history.store.queries.captures import PageFilter
+from scrapy_history.web import asking
+from scrapy_history.web.asking import viewer
+from scrapy_history.web.differences import Differ
+from scrapy_history.web.fields import field
+
+_SCREEN = 50
+_KINDS = ("all", "changed", "new", "removed", "reappeared", "uncertain", "corrected")
+_FIELDS = 4
+
+
+def runs() -> str:
+    history, start, dataset = viewer().history, asking.asked_number("after"), request.args.get("dataset")
+    found = history.browser.latest_runs(dataset or viewer().only_dataset, start, _SCREEN + 1)
+    after = start + _SCREEN if len(found) > _SCREEN else None
+    return render_template("runs.html", runs=found[:_SCREEN], dataset=dataset, after=after)
+
+
+def run() -> str:
+    history, number = viewer().history, asking.asked_number("id")
+    parts = history.browser.run(number)
+    shown = next((part for part in parts if part.dataset == request.args.get("dataset")), parts[0])
+    answer = viewer().patience.ask(repr(parts), lambda: history.browser.report(number))
+    report = next((each for each in answer.value or () if each.dataset == shown.dataset), None)
+    kind, found, differ = asking.asked_choice("kind", _KINDS), None, Differ()
+    if shown.dataset is not None:
+        only, after = None if kind == "all" else kind, asking.asked_number("after")
+        found = history.browser.events(shown.dataset, number, only, after, asking.search_time() / 2)
+    events = []
+    for event in found.rows if found else ():
+        fields = []
+        for name, change in list(event.fields.items())[:_FIELDS]:
+            old = change.new if event.kind == "new" else change.old
+            fields.append(field(differ, name, old, old if event.kind == "removed" else change.new, 300))
+        events.append((event, fields))
+    return render_template(
+        "run.html",
+        run=shown, parts=parts, answer=answer, report=report,
+        kinds=_KINDS, kind=kind, found=found, events=events,
+    )
+
+
+def pages() -> str:
+    browser, number = viewer().history.browser, asking.asked_number("id")
+    shown, text = browser.run(number)[0], request.args.get("q", "").strip()
+    only: PageFilter = asking.asked_choice("only", get_args(PageFilter))
+    after = asking.asked_number("after"), asking.asked_number("visit")
+    found = browser.captures(number, only, text, after, asking.search_time())
+    return render_template("pages.html", run=shown, only=only, text=text, found=found)

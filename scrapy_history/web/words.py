@@ -1,0 +1,103 @@
+"""Values as text for the templates, which escape whatever these return."""
+
+import json
+import re
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
+from urllib.parse import urlsplit
+
+from scrapy_history.rules.codec import plain
+from scrapy_history.rules.terms import Flag, Outcome
+from scrapy_history.store.queries.captures import Capture
+
+# Control codes but for white space, the marks that reorder text, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_OUTCOMES = {
+    Outcome.UNFINISHED: "unfinished",
+    Outcome.DOWNLOAD_ERROR: "download error",
+    Outcome.ROBOTS: "blocked by robots.txt",
+    Outcome.EXCEPTION: "the callback raised",
+    Outcome.IGNORED: "ignored by a middleware",
+    Outcome.UNSTORED: "not stored",
+}
+_FLAGS = {
+    Flag.NOT_MODIFIED: "confirmed by a 304",
+    Flag.CARRIED: "not due, so replayed",
+    Flag.CACHED: "from HttpCache",
+    Flag.UNTRACKED: "dont_history",
+    Flag.CHALLENGE: "reads like a captcha",
+    Flag.TRUNCATED: "truncated",
+}
+
+
+def visible(value: Any) -> Any:
+    """Spells out the characters that can't be seen or sent. Markup, a subclass, has been through here."""
+    if type(value) is not str:
+        return "" if value is None else value
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), value)
+
+
+def text_of(value: Any) -> str:
+    shown = plain(value)
+    if shown is None or shown == []:
+        return ""
+    return shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
+
+
+def clip(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def key_words(key: str | list[str]) -> str:
+    return key if isinstance(key, str) else " · ".join(key)
+
+
+def number_in(normalised: Any) -> tuple[float, str] | None:
+    """A value that can be charted, and its currency. Text is never guessed to be a number."""
+    currency = ""
+    if isinstance(normalised, dict) and normalised.keys() == {"amount", "currency"}:
+        normalised, currency = normalised["amount"], text_of(normalised["currency"])
+    if isinstance(normalised, bool) or not isinstance(normalised, int | float | Decimal):
+        return None
+    number = float(Decimal(normalised))
+    return (number, currency) if abs(number) < 1e100 else None
+
+
+def is_web_address(url: str | None) -> bool:
+    """Only these become links. The test is on the first letters, since browsers skip what `urlsplit` does."""
+    if not url or not url.lower().startswith(("http://", "https://")) or _UNSAFE.search(url):
+        return False
+    try:
+        return bool(urlsplit(url).hostname)
+    except ValueError:
+        return False
+
+
+def moment(at: datetime, seconds: bool = False) -> str:
+    return f"{at.day} {at:%b %Y, %H:%M}" + (f":{at:%S} UTC" if seconds else "")
+
+
+def duration(span: timedelta) -> str:
+    seconds = span.total_seconds()
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * length:
+            return counted(round(seconds / length), unit)
+    return counted(round(seconds), "second")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    """Never rounds to none or all."""
+    if 0 < share < 0.001 or 0.999 < share < 1:
+        return "<0.1%" if share < 0.5 else ">99.9%"
+    return f"{round(100 * share, 1):g}%"
+
+
+def notes_on(capture: Capture) -> list[str]:
+    notes = [_OUTCOMES[capture.outcome]] if capture.outcome in _OUTCOMES else []
+    notes += [note for flag, note in _FLAGS.items() if capture.flags & flag]
+    return [*notes, capture.detail] if capture.detail else notes
