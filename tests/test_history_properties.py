@@ -11,9 +11,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from scrapy_history import History
 from scrapy_history.operations.verify import verify
 from scrapy_history.rules.terms import Flag, Outcome, State
-from scrapy_history.rules.times import DAY, HOUR
+from scrapy_history.rules.times import DAY, HOUR, to_datetime
 from scrapy_history.rules.verdicts import Policy
 from scrapy_history.store.overrules import overrule, rebuild
 from scrapy_history.store.settling import judging, ledger, missing, rereading, settle
@@ -299,3 +300,20 @@ def test_versions_follow_the_rules(new_past, nights, remove_after, rng):
     with new_past() as past:
         play(past, rng.sample(runs, len(runs)), {run.day: "reject" for run in runs if run.reason == "reject"})
         assert {sku: past.versions(sku) for sku in "abcd"} == by_the_rules(nights, remove_after)
+
+
+@seeded
+@given(randoms)
+def test_pruning_changes_nothing_that_follows(new_past, rng):
+    runs = random_runs(rng)
+    count = rng.randrange(1, len(runs))
+    with new_past() as past:
+        past.add(*runs[:count])
+        History(past.store, lambda: to_datetime(day(count + 0.5))).prune(snapshots=f"{rng.choice([0.1, 1])}d")
+        past.add(*runs[count:])
+        history, wanted = past.history(), expected(new_past, runs)
+        assert (history["items"], history["versions"]) == (wanted["items"], wanted["versions"])
+        assert_sound(past)
+        for (dataset,) in past.rows("SELECT id FROM datasets"):
+            rebuild(past.store, dataset)
+        assert past.history() == history
