@@ -4,17 +4,18 @@ import os
 from collections.abc import Mapping
 from typing import Any, Self
 
+from scrapy_history.history.alerts import Alerts
 from scrapy_history.history.base import Clock
-from scrapy_history.history.checks import Checks
 from scrapy_history.history.browsing import Browsing
+from scrapy_history.history.checks import Checks
 from scrapy_history.history.evidence import Evidence
 from scrapy_history.history.exports import Exports
 from scrapy_history.history.hosts import Hosts
 from scrapy_history.history.imports import Imports
 from scrapy_history.history.items import Items
 from scrapy_history.history.overrules import Overrules
-from scrapy_history.history.retention import Retention
 from scrapy_history.history.rebuilding import Rebuilding
+from scrapy_history.history.retention import Retention
 from scrapy_history.history.runs import Runs
 from scrapy_history.history.status import Overview
 from scrapy_history.store.bodies import open_cold_store
@@ -24,6 +25,7 @@ __all__ = ["History"]
 
 
 class History(
+    Alerts,
     Checks,
     Browsing,
     Evidence,

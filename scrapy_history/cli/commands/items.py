@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from scrapy_history.store.queries.versions import Version
 
 _KEY = "the item's key; a key of several parts is several words, or a JSON array"
-_SHORT_HASH = 12
+SHORT_HASH = 12
 
 
 def register(registry: Registry) -> None:
@@ -66,7 +66,7 @@ def log(context: Context, args: Namespace) -> None:
             "valid from": "valid_from",
             "valid to": "valid_to",
             "run": "run",
-            "body": lambda version: (version.body_sha256 or "")[:_SHORT_HASH],
+            "body": lambda version: (version.body_sha256 or "")[:SHORT_HASH],
         },
         "No versions.",
     )
@@ -86,7 +86,7 @@ def snapshots(context: Context, args: Namespace) -> None:
             "state": "state",
             "record": "record",
             "url": "url",
-            "body": lambda observation: (observation.body_sha256 or "")[:_SHORT_HASH],
+            "body": lambda observation: (observation.body_sha256 or "")[:SHORT_HASH],
         },
         "No snapshot holds it any more.",
     )

@@ -1,10 +1,13 @@
-"""`accept`, `reject` and `finish`."""
+"""`accept`, `reject`, `finish` and `rebuild`."""
 
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from scrapy_history.cli.context import Context
+from scrapy_history.cli.commands.alerts import send_pending
+from scrapy_history.cli.context import Context, pairs
+from scrapy_history.cli.interaction import progress
 from scrapy_history.cli.registry import Registry
+from scrapy_history.cli.text import cell
 
 if TYPE_CHECKING:
     from scrapy_history.store.queries.runs import Run
@@ -25,6 +28,10 @@ def register(registry: Registry) -> None:
     registry.add("reject", reject, "undo a run's effects").add_argument("run", metavar="RUN", help=RUN)
     parser = registry.add("finish", finish, "settle a run that workers share, or one that died")
     parser.add_argument("run", metavar="RUN_ID", help=RUN)
+    parser = registry.add("rebuild", rebuild, "derive history again, under today's declarations")
+    parser.add_argument(
+        "--field", metavar="NAME=ROLE", action="append", default=[], help="change one field's declaration"
+    )
 
 
 def accept(context: Context, args: Namespace) -> None:
@@ -42,8 +49,24 @@ def finish(context: Context, args: Namespace) -> None:
     _tell(context, context.history.finish(args.run))
 
 
+def rebuild(context: Context, args: Namespace) -> None:
+    fields, history = pairs(args.field, "--field", "NAME=ROLE"), context.history
+    with progress("Rebuilding"):
+        done = history.rebuild(fields=fields, settings=context.project_settings, dataset=context.dataset)
+    context.output.result(done)
+    for each in done:
+        context.output.say(f"Rebuilt {each.dataset}: {each.items} current items, {each.versions} versions.")
+        if each.redeclared:
+            context.output.say(f"All its snapshots now have schema {each.schema}: {cell(each.fields)}.")
+    if not done:
+        context.output.say("There is nothing to rebuild yet.")
+    if fields:
+        context.output.say("Declare the same in the project: the next crawl goes by its declarations.")
+
+
 def _tell(context: Context, runs: list["Run"]) -> None:
     context.output.result(runs, *map(_sentence, runs))
+    send_pending(context)
 
 
 def _sentence(run: "Run") -> str:

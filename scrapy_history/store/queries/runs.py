@@ -10,6 +10,7 @@ from scrapy_history.rules.times import EARLIEST, maybe_datetime, to_datetime
 from scrapy_history.rules.verdicts import Tally
 from scrapy_history.store.database import Row
 from scrapy_history.store.queries.paging import paged
+from scrapy_history.store.snapshots import Snapshot, load_snapshots
 from scrapy_history.store.store import Store
 
 RunState = Literal["running", "waiting", "dead", "unsettled", "settled"]
@@ -56,6 +57,11 @@ def datasets_of(store: Store, runs: Collection[int]) -> list[tuple[int, int]]:
     """Pairs of run and dataset."""
     with store.db.read() as tx:
         return tx.rows("SELECT run, dataset FROM snapshots WHERE superseded = 0 AND run IN ?", list(runs))
+
+
+def snapshot_of(store: Store, run: int, dataset: int) -> Snapshot:
+    with store.db.read() as tx:
+        return next(s for s in load_snapshots(tx, dataset) if s.run == run and not s.superseded)
 
 
 def _run(store: Store, row: Row) -> Run:

@@ -1,0 +1,94 @@
+"""Deriving history again from the snapshots, perhaps under other declarations."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from scrapy_history.errors import UsageError
+from scrapy_history.history.base import Area
+from scrapy_history.rules.fields import Schema, Unavailable
+from scrapy_history.store.overrules import rebuild
+from scrapy_history.store.queries.lookups import Dataset
+from scrapy_history.store.queries.schemas import Declared, declared
+from scrapy_history.store.queries.status import count_items
+from scrapy_history.store.runs import bury_dead_legs
+
+if TYPE_CHECKING:
+    from scrapy.settings import Settings
+
+
+@dataclass(frozen=True)
+class Rebuilt:
+    """`redeclared` says that snapshots were read again under `fields`, which is like HISTORY_FIELDS."""
+
+    dataset: str
+    schema: int | None
+    redeclared: bool
+    fields: dict[str, str]
+    items: int
+    versions: int
+
+
+class Rebuilding(Area):
+    def rebuild(
+        self,
+        *,
+        fields: Mapping[str, object] | None = None,
+        settings: "Settings | None" = None,
+        dataset: str | None = None,
+    ) -> list[Rebuilt]:
+        """Under the declarations of the project that has these `settings`, else the dataset's latest.
+
+        `fields` changes single fields on top. Without it and without `dataset`, all datasets are rebuilt.
+        """
+        chosen = [self._dataset(dataset)] if fields else self._datasets(dataset)
+        plans = [(each, self._new_schema(each, fields, settings)) for each in chosen]
+        bury_dead_legs(self._store)
+        return [self._rebuild(each, schema) for each, schema in plans]
+
+    def _new_schema(
+        self, dataset: Dataset, fields: Mapping[str, object] | None, settings: "Settings | None"
+    ) -> Schema | None:
+        """None if every snapshot has the wanted declarations already."""
+        from scrapy_history.history.declarations import project_schema, with_fields
+
+        known = declared(self._store, dataset.name)
+        if known.latest is None:
+            return None
+        schema = known.latest
+        if settings is not None:
+            schema = project_schema(self._store, dataset.name, settings) or schema
+        if fields:
+            schema = with_fields(schema, fields)
+        if schema.guesses_key and known.key_given_up:
+            schema = schema.with_whole_record_key()
+        if all(schema == other for other in (known.latest, *known.in_use)):
+            return None
+        _check_normalisers(schema, known)
+        return schema
+
+    def _rebuild(self, dataset: Dataset, schema: Schema | None) -> Rebuilt:
+        rebuild(self._store, dataset.id, schema)
+        known, counts = declared(self._store, dataset.name), count_items(self._store, dataset.id)
+        fields = _describe(known.latest) if known.latest else {}
+        return Rebuilt(dataset.name, known.version, schema is not None, fields, counts.items, counts.versions)
+
+
+def _check_normalisers(schema: Schema, known: Declared) -> None:
+    """The results of a callable are stored, so it is needed only for records that it hasn't read."""
+    for name, declaration in schema.fields.items():
+        if isinstance(declaration.normaliser, Unavailable) and any(
+            getattr(other.fields.get(name), "normaliser", None) != declaration.normaliser
+            for other in known.in_use
+        ):
+            raise UsageError(
+                f"The normaliser of {name!r} is a function of the project, and some snapshots were taken "
+                f"without it. Run `scrapy history rebuild` in the project, or give --field {name}=tracked."
+            )
+
+
+def _describe(schema: Schema) -> dict[str, str]:
+    def suffix(normaliser: object) -> str:
+        return "" if normaliser is None else f":{'(function)' if callable(normaliser) else normaliser}"
+
+    return {name: f"{each.role}{suffix(each.normaliser)}" for name, each in schema.fields.items()}
