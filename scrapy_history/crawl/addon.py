@@ -15,6 +15,8 @@ from scrapy_history.crawl.lineage import CallbackMiddleware, LineageMiddleware
 from scrapy_history.crawl.manifest import ManifestMiddleware
 from scrapy_history.crawl.pipelines import FingerprintPipeline, HistoryPipeline, RawBodyPipeline
 from scrapy_history.crawl.settings import Reader
+from scrapy_history.crawl.skipping.memory import OutputsMiddleware
+from scrapy_history.crawl.sitemaps import SitemapMiddleware
 
 # These open the real spider to look at it, which must not become a run.
 _INERT_COMMANDS = {
@@ -33,10 +35,12 @@ class Addon:
         # After decompression (590), and between redirects (600) and the downloader's stats (850).
         place("DOWNLOADER_MIDDLEWARES", CaptureMiddleware, 584)
         place("DOWNLOADER_MIDDLEWARES", ConditionalMiddleware, 840)
+        place("DOWNLOADER_MIDDLEWARES", OutputsMiddleware, _span(settings, "DOWNLOADER_MIDDLEWARES")[0])
         place("DOWNLOADER_MIDDLEWARES", ManifestMiddleware, _span(settings, "DOWNLOADER_MIDDLEWARES")[0])
 
         outermost, innermost = _span(settings, "SPIDER_MIDDLEWARES")
         place("SPIDER_MIDDLEWARES", LineageMiddleware, outermost)
+        place("SPIDER_MIDDLEWARES", SitemapMiddleware, 40)
         place("SPIDER_MIDDLEWARES", CallbackMiddleware, innermost)
 
         first, last = _span(settings, "ITEM_PIPELINES")

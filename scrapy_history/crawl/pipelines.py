@@ -5,6 +5,7 @@ from typing import Any
 from scrapy.crawler import Crawler
 
 from scrapy_history.crawl.component import Component
+from scrapy_history.crawl.emitting import Emitter, Unchanged
 
 
 class _Pipeline(Component):
@@ -40,8 +41,12 @@ class FingerprintPipeline(_Pipeline):
 class HistoryPipeline(_Pipeline):
     """Adds the observation to the run's snapshot."""
 
+    def __init__(self, crawler: Crawler) -> None:
+        super().__init__(crawler)
+        self._emitter = Emitter(self._session) if self._session.config.emit_changed else None
+
     async def process_item(self, item: Any) -> Any:
-        session = self._session
+        session, unchanged = self._session, False
         if session.recording:
             with session:
                 binding = self._items.current(item)
@@ -50,4 +55,7 @@ class HistoryPipeline(_Pipeline):
                 self._items.record(binding)
                 if session.writer.is_behind:
                     await session.wait_for_writer()
+                unchanged = self._emitter is not None and await self._emitter.is_unchanged(binding)
+        if unchanged:
+            raise Unchanged
         return item

@@ -48,8 +48,21 @@ DEFAULTS: dict[str, Any] = {
     "HISTORY_COLD_AFTER": "never",
     "HISTORY_PRUNE_BODIES_AFTER": "never",
     "HISTORY_PRUNE_SNAPSHOTS_AFTER": "never",
+    "HISTORY_SCHEDULE": "off",
+    "HISTORY_MIN_INTERVAL": "1h",
+    "HISTORY_MAX_INTERVAL": "14d",
+    "HISTORY_BUDGET": None,
+    "HISTORY_FEEDS": [],
+    "HISTORY_UNLINKED_CALLBACK": None,
+    "HISTORY_EMIT": "all",
+    "HISTORY_BACKFILL_PIPELINES": None,
     "HISTORY_RUN_ID": None,
     "HISTORY_CLOCK": None,
+    "HISTORY_ALERTS": ("new", "changed", "removed", "reappeared", "held", "partial"),
+    "HISTORY_ALERT_WEBHOOK": None,
+    "HISTORY_ALERT_APPRISE": None,
+    "HISTORY_ALERT_TIMEOUT": "5s",
+    "HISTORY_ALERT_MAX_EVENTS": 100,
 }
 
 
@@ -115,6 +128,7 @@ class Config:
     scraper: str | None
     conditional: bool
     full_refetch: int | None
+    emit_changed: bool
     run_id: str | None
     now: Callable[[], int]
 
@@ -127,6 +141,8 @@ def read_config(settings: BaseSettings) -> Config:
             "HISTORY_RUN_ID needs HISTORY_SCOPE, since no one worker knows all the start requests. "
             'Set HISTORY_SCOPE to a name for what the run covers, or to "*" for the whole dataset.'
         )
+    if read.raw("HISTORY_EMIT") not in ("all", "changed"):
+        raise read.wrong("HISTORY_EMIT", '"all" or "changed"')
     never_remove = read.is_never("HISTORY_REMOVE_AFTER")
     return Config(
         max_body_size=read.whole("HISTORY_MAX_BODY_SIZE", 0, " (bytes)"),
@@ -143,6 +159,7 @@ def read_config(settings: BaseSettings) -> Config:
         scraper=read.text("HISTORY_SCRAPER_VERSION"),
         conditional=read.flag("HISTORY_CONDITIONAL"),
         full_refetch=read.duration_or_never("HISTORY_FULL_REFETCH"),
+        emit_changed=read.raw("HISTORY_EMIT") == "changed",
         run_id=read.text("HISTORY_RUN_ID"),
         now=_in_micros(clock(settings)),
     )

@@ -12,6 +12,8 @@ from scrapy_history.store.bodies import NewBody
 from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import StoredSchema, dataset_id, store_schema
 from scrapy_history.store.interning import Page, body_ids, page_ids, text_ids
+from scrapy_history.store.notes import Note, keep_notes
+from scrapy_history.store.outputs import Output, keep_outputs
 from scrapy_history.store.pages import Copy, add_traffic, keep_copies, note_bodies
 from scrapy_history.store.records import place_records
 from scrapy_history.store.runs import Leg, add_snapshot
@@ -49,6 +51,8 @@ class Fetch:
     input: int | None = 0
     items: int = 0
     leads: int = 0
+    lead_hashes: int = 0
+    note: Note | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +76,7 @@ class Batch:
     observations: defaultdict[Target, list[Observation]] = field(default_factory=lambda: defaultdict(list))
     traffic: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     stats: dict[str, int] | None = None
+    outputs: list[tuple[Page, Output]] = field(default_factory=list)
 
 
 class Recorder:
@@ -101,6 +106,7 @@ class Recorder:
                 if target not in snapshots:
                     snapshots[target] = self._open_snapshot(tx, target)
                 self._write_observations(tx, *snapshots[target], observations, pages)
+            keep_outputs(tx, self.leg.plan.spider, batch.outputs)
             add_traffic(tx, batch.traffic)
             tx.run(
                 "UPDATE legs SET alive_at = ?, stats = COALESCE(?, stats) WHERE id = ?",
@@ -150,6 +156,7 @@ class Recorder:
             ]
             note_bodies(tx, met)
             keep_copies(tx, copies, pages, bodies, texts)
+            keep_notes(tx, self.leg.run, fetches, pages)
         return pages
 
     def _write_observations(

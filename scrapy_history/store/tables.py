@@ -56,14 +56,15 @@ _table(
     "runs",
     "id",
     """id kind:text spider:text? name:text? shared=0 started_at ended_at? scope? job:text? arguments:text?
-    remove_after? min_count_ratio:real accept_low_after? problems:text?""",
+    remove_after? min_count_ratio:real accept_low_after? problems:text?
+    arguments_hash? schedule:text? selective=0 learned_to?""",
     Index("runs_name", "name"),
 )
 _table(
     "legs",
     "id",
     """id run started_at alive_at ended_at? reason:text? problem:text? extractor:text scraper:text?
-    job_id:text? stats:text?""",
+    job_id:text? stats:text? undelivered=0""",
     Index("legs_run", "run"),
 )
 _table(
@@ -79,10 +80,12 @@ _table(
     "id",
     """id identity:blob spider:text? method:text? url:text? address? host:text?
     body? headers? etag:blob? last_modified:blob? vary:text? fetched_at? checked_at? personal=0
-    wire_size?""",
+    wire_size? last_run? last_source? last_ending? last_final? last_redirects:text? last_leads? last_why?
+    last_listed? weight:real? pin? landing:text? differed=0 learned:blob?""",
     Index("pages_identity", "identity", unique=True),
     Index("pages_address", "address"),
 )
+_table("callback_outputs", "page callback", "page callback:text input:blob sha256:blob part:blob data:text")
 _table("page_bodies", "page since", "page since body")
 _table(
     "fetches",
@@ -104,8 +107,10 @@ _table(
 _table(
     "hosts",
     "name",
-    "name:text requests=0 conditional=0 not_modified=0 bytes_received=0 bytes_saved=0",
+    "name:text requests=0 conditional=0 not_modified=0 bytes_received=0 bytes_saved=0 trust:text?",
 )
+_table("subscriptions", "receiver spider", "receiver:text spider:text start cursor")
+_table("deliveries", "receiver run", "receiver:text run tried cursor mark:text")
 
 # Derived: what settling works out from the facts.
 

@@ -1,0 +1,112 @@
+"""The settings under which a spider reaches nothing but the store."""
+
+import logging
+from collections.abc import AsyncIterator, Collection
+from typing import Any
+
+from scrapy import Request, Spider
+from scrapy.crawler import Crawler
+from scrapy.logformatter import LogFormatter
+from scrapy.settings import BaseSettings, default_settings
+from scrapy.utils.misc import load_object
+
+from scrapy_history.crawl.backfill.pipelines import is_media, path_of, stored_media
+from scrapy_history.crawl.backfill.replay import BackfillExtension, ReplayMiddleware
+from scrapy_history.crawl.capture import CaptureMiddleware
+from scrapy_history.crawl.manifest import ManifestMiddleware
+
+# Above the command line's, since nothing may turn these back on.
+FORCED = 1000
+_OFF = {
+    **dict.fromkeys(("JOBDIR", "FEED_URI", "HISTORY_RUN_ID", "HISTORY_BUDGET"), None),
+    **dict.fromkeys(
+        f"{name}_ENABLED"
+        for name in ("RETRY", "REDIRECT", "METAREFRESH", "HTTPCACHE", "DELTAFETCH", "CRAWL_ONCE")
+    ),
+    "ROBOTSTXT_OBEY": False,
+    "FEEDS": {},
+    "DOWNLOAD_DELAY": 0,
+    "CONCURRENT_REQUESTS": 32,
+    "DOWNLOAD_HANDLERS_BASE": {},
+    "DOWNLOAD_HANDLERS": {"http": None, "https": None},
+    "EXTENSIONS_BASE": {},
+    "EXTENSIONS": {BackfillExtension: 0},
+    "DOWNLOADER_MIDDLEWARES_BASE": {},
+    "SCHEDULER": default_settings.SCHEDULER,
+    "SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue",
+    "STATS_CLASS": default_settings.STATS_CLASS,
+    "HISTORY_SETTLE_EVERY": "never",
+    "HISTORY_SCHEDULE": "off",
+    "HISTORY_FEEDS": [],
+    "HISTORY_EMIT": "all",
+}
+_TRACEBACKS = 3
+
+
+class QuietFormatter(LogFormatter):
+    """A download that failed long ago is no news, and a few tracebacks are enough to fix a callback."""
+
+    _errors = 0
+
+    def download_error(self, *args: Any, **kwargs: Any) -> Any:
+        return {**super().download_error(*args, **kwargs), "level": logging.DEBUG}
+
+    def spider_error(self, *args: Any, **kwargs: Any) -> Any:
+        self._errors += 1
+        level = logging.ERROR if self._errors <= _TRACEBACKS else logging.DEBUG
+        return {**super().spider_error(*args, **kwargs), "level": level}
+
+
+def go_offline(crawler: Crawler, pipelines: Collection[str]) -> None:
+    """Called when the spider and all add-ons have had their say."""
+    settings = crawler.settings
+    if settings.get("JOBDIR") and not hasattr(crawler.spider, "state"):
+        crawler.spider.state = {}  # type: ignore[union-attr]
+    forced = {
+        **{name: False if name.endswith("_ENABLED") else value for name, value in _OFF.items()},
+        "DOWNLOADER_MIDDLEWARES": _middlewares(settings),
+        "ITEM_PIPELINES": _pipelines(settings, pipelines),
+        "LOG_FORMATTER": QuietFormatter,
+    }
+    # Another filter may remember earlier crawls, or share its memory with running ones.
+    if not path_of(load_object(settings["DUPEFILTER_CLASS"])).startswith("scrapy."):
+        forced["DUPEFILTER_CLASS"] = default_settings.DUPEFILTER_CLASS
+    settings.setdict(forced, FORCED)
+
+
+def numbered(settings: BaseSettings, name: str) -> dict[type, float]:
+    """The components that are on, in their order."""
+    classes = {load_object(path): number for path, number in settings.getwithbase(name).items()}
+    on = {kind: float(number) for kind, number in classes.items() if number is not None}
+    return dict(sorted(on.items(), key=lambda entry: entry[1]))
+
+
+def _middlewares(settings: BaseSettings) -> dict[type, float]:
+    """A stored body has been through those beyond CaptureMiddleware already, and has yet to pass the others."""
+    components = numbered(settings, "DOWNLOADER_MIDDLEWARES")
+    capture = components.get(CaptureMiddleware, 584)
+    kept = {kind: n for kind, n in components.items() if n < capture and kind is not ManifestMiddleware}
+    return {ReplayMiddleware: min(kept.values(), default=0) - 1, **kept}
+
+
+def _pipelines(settings: BaseSettings, chosen: Collection[str]) -> dict[type, float]:
+    return {
+        stored_media(kind) if is_media(kind) else kind: number
+        for kind, number in numbered(settings, "ITEM_PIPELINES").items()
+        if path_of(kind) in chosen
+    }
+
+
+def without_redis(spider_class: type[Spider], start_urls: list[str]) -> type[Spider]:
+    """A scrapy-redis spider would take its start requests from the queue that live workers feed on."""
+
+    async def start(self: Spider) -> AsyncIterator[Request]:
+        for url in start_urls:
+            yield Request(url, dont_filter=True)
+
+    members = {"start": start, "setup_redis": lambda *_: None, "__module__": spider_class.__module__}
+    return type(spider_class.__name__, (spider_class,), members)
+
+
+def uses_redis(spider_class: type) -> bool:
+    return any(base.__module__.startswith("scrapy_redis.") for base in spider_class.__mro__)

@@ -1,0 +1,1 @@
+"""Giving a costly callback's stored output again while its page says the same."""

@@ -1,0 +1,129 @@
+"""Whether an item's values are the settled ones, and have reached the user's feeds.
+
+A leg *delivered* if it was a crawl that closed by itself with its feeds stored. Such a leg emitted each item that
+it saw, or knew that an earlier one had.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
+
+from scrapy_history.rules import codec
+from scrapy_history.store.database import Tx
+from scrapy_history.store.recorder import Target
+from scrapy_history.store.records import record_digests
+from scrapy_history.store.runs import KILLED
+from scrapy_history.store.store import Store
+
+# An item that no delivering leg has seen in this many runs is emitted rather than looked for in all of them.
+_RUNS_BACK = 200
+
+
+class Scraped(NamedTuple):
+    target: Target
+    data: str
+    address: str | None
+
+
+class Compared(NamedTuple):
+    item: int
+    unchanged: bool
+
+
+class _Anchor(NamedTuple):
+    """When the feeds were last known to hold the settled values."""
+
+    at: int
+    snapshot: int | None
+    fingerprint: bytes
+
+
+def note_delivery(store: Store, leg: int, delivered: bool) -> None:
+    with store.db.write() as tx:
+        tx.run("UPDATE legs SET undelivered = ? WHERE id = ?", int(not delivered), leg)
+
+
+def compare(store: Store, scraped: Collection[Scraped]) -> dict[Scraped, Compared]:
+    """Leaves out what the store has nothing to compare with."""
+    groups = defaultdict(list)
+    for each in scraped:
+        groups[each.target].append(each)
+    with store.db.read() as tx:
+        return {key: value for entry in groups.items() for key, value in _compare(tx, *entry).items()}
+
+
+def _compare(tx: Tx, target: Target, scraped: list[Scraped]) -> dict[Scraped, Compared]:
+    row = tx.row("SELECT id, whole_record FROM datasets WHERE name = ?", target.dataset)
+    if row is None:
+        return {}
+    dataset = row[0]
+    schema = target.schema.with_whole_record_key() if row[1] and target.schema.guesses_key else target.schema
+    stored = tx.value(
+        "SELECT id FROM schemas WHERE dataset = ? AND declarations = ?", dataset, schema.to_json()
+    )
+    if stored is None:
+        return {}
+    digests = record_digests(stored, schema, [(each.data, each.address) for each in scraped])
+    sql = "SELECT digest, item, fingerprint FROM records WHERE digest IN ?"
+    known = {row[0]: row[1:] for row in tx.among(sql, digests)}
+    found = {}
+    for each, digest in zip(scraped, digests, strict=True):
+        if digest in known:
+            found[each] = known[digest]
+        else:
+            reading = schema.read(codec.decode(each.data), each.address)
+            item = tx.value("SELECT id FROM items WHERE dataset = ? AND key = ?", dataset, reading.key)
+            found[each] = item, reading.fingerprint
+    anchors = _anchors(tx, stored, {item for item, _ in found.values() if item})
+    _drop_contradicted(tx, dataset, anchors)
+    return {
+        each: Compared(item, item in anchors and anchors[item].fingerprint == fingerprint)
+        for each, (item, fingerprint) in found.items()
+        if item
+    }
+
+
+def _anchors(tx: Tx, schema: int, items: set[int]) -> dict[int, _Anchor]:
+    rows = tx.among(
+        "SELECT i.id, r.fingerprint, i.leg, i.last_seen, i.snapshot, v.leg, v.fetched_at, v.snapshot "
+        "FROM items i JOIN records r ON r.id = i.record JOIN versions v ON v.item = i.id AND v.number = i.version "
+        "WHERE i.removed_at IS NULL AND i.archived_at IS NULL AND r.schema = ? AND i.id IN ?",
+        *(schema, items),
+    )
+    delivered = {
+        row[0]
+        for row in tx.among(
+            "SELECT l.id FROM legs l JOIN runs r ON r.id = l.run WHERE r.kind = 'crawl' "
+            "AND r.ended_at IS NOT NULL AND l.reason <> ? AND l.undelivered = 0 AND l.id IN ?",
+            *(KILLED, {leg for row in rows for leg in (row[2], row[5])}),
+        )
+    }
+    anchors = {}
+    for item, fingerprint, *sightings in rows:
+        for leg, at, snapshot in (sightings[:3], sightings[3:]):
+            if leg in delivered:
+                anchors[item] = _Anchor(at, snapshot, fingerprint)
+                break
+    return anchors
+
+
+def _drop_contradicted(tx: Tx, dataset: int, anchors: dict[int, _Anchor]) -> None:
+    """A held, rejected or unsettled run may have emitted other values since, which history never took."""
+    if not anchors:
+        return
+    latest = tx.rows(
+        "SELECT s.id, r.ended_at FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.dataset = ? "
+        "AND s.manifest = s.run AND r.kind = 'crawl' AND (r.ended_at IS NULL OR r.ended_at >= ?) "
+        "ORDER BY s.id DESC LIMIT ?",
+        *(dataset, min(anchor.at for anchor in anchors.values()), _RUNS_BACK + 1),
+    )
+    sql = (
+        "SELECT o.item, r.fingerprint FROM observations o LEFT JOIN records r ON r.id = o.record "
+        "WHERE o.snapshot = ? AND o.item IN ?"
+    )
+    for number, (snapshot, ended_at) in enumerate(latest):
+        items = [i for i, a in anchors.items() if a.snapshot != snapshot and (ended_at or a.at) >= a.at]
+        seen = tx.among(sql, snapshot, items) if number < _RUNS_BACK else [(item, None) for item in items]
+        for item, fingerprint in seen:
+            if item in anchors and anchors[item].fingerprint != fingerprint:
+                del anchors[item]

@@ -1,0 +1,43 @@
+"""A throwaway copy of a store's rows, on which a dry run can do the real thing."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from scrapy_history.errors import StoreError
+from scrapy_history.store.store import ROWS_FILE, Store
+from scrapy_history.store.tables import metadata
+
+
+@contextmanager
+def scratch_copy(store: Store) -> Iterator[Store]:
+    """It has no bodies."""
+    with TemporaryDirectory(prefix="scrapy-history-") as folder:
+        with closing(Store(folder, create=True)) as copy:
+            try:
+                (_copy_tables if store.db.postgres else _copy_file)(store, copy, Path(folder))
+            except (StoreError, sqlite3.Error) as error:
+                raise StoreError(
+                    f"A dry run works on a copy of the store's rows, which couldn't be made ({error}). "
+                    "Set TMPDIR to a directory with enough room."
+                ) from None
+            yield copy
+
+
+def _copy_file(store: Store, copy: Store, folder: Path) -> None:
+    copy.close()
+    with store.db.session() as tx, closing(sqlite3.connect(folder / ROWS_FILE)) as target:
+        tx.connection.backup(target)
+
+
+def _copy_tables(store: Store, copy: Store, folder: Path) -> None:
+    with store.db.read() as source, copy.db.write() as target:
+        for name, table in metadata.tables.items():
+            columns = ", ".join(table.columns.keys())
+            target.run(f"DELETE FROM {name}")
+            source.run(f"DECLARE copying CURSOR FOR SELECT {columns} FROM {name}")
+            while rows := source.rows("FETCH 2000 FROM copying"):
+                target.insert(name, columns, rows)
+            source.run("CLOSE copying")

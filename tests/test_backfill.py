@@ -1,0 +1,407 @@
+"""`backfill`: today's spider over the stored pages of past runs."""
+
+import signal
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from scrapy_history import History
+from tests.support.project import day_of, time_of
+from tests.support.shop import Shop
+from tests.support.site import Page, redirect
+from tests.support.story import current, verdicts, versions
+from tests.support.waiting import wait_until
+
+SPIDER = "bot/spiders/shop.py"
+RIGHT, WRONG = '".price::text"', '".list_price::text"'
+
+
+def backfill(project, *options, spider="shop", **keywords):
+    return project.history("backfill", spider, *options, **keywords)
+
+
+def prices(project, key):
+    with History.open(project.store) as history:
+        return [version.values["price"] for version in history.log(key)]
+
+
+def story(project):
+    """All that history says, with days for times."""
+    with History.open(project.store) as history:
+        log = [
+            (v.key, v.version, v.kind, v.values, v.removed, v.body_sha256, v.url, v.run)
+            + tuple(map(day_of, (v.valid_from, v.valid_to, v.window_from)))
+            for v in history.log()
+        ]
+        items = [(i.key, i.values, day_of(i.last_seen), day_of(i.missing_since)) for i in history.current()]
+    return sorted(log, key=lambda row: row[:2]), items, verdicts(project)
+
+
+def rows(project):
+    with closing(sqlite3.connect(Path(project.store, "history.sqlite"))) as db:
+        return list(db.iterdump())
+
+
+def assert_sound(project):
+    result = project.command("verify")
+    assert result.exit_code == 0, result.stdout + result.stderr
+
+
+def test_a_fixed_parser_corrects_the_past_and_finds_what_it_missed(project, shop, site, store_address):
+    project.edit(SPIDER, RIGHT, WRONG)
+    project.crawl("shop")
+    shop["A1"].price = "18.00"
+    project.crawl("shop")
+    project.edit(SPIDER, WRONG, RIGHT)
+    shop["A2"].price = "17.00"
+    shop["A3"].viewers = 5
+    project.crawl("shop")
+    assert versions(project, "A3") == [("new", 1, 3), ("uncertain", 3, None)]
+    with History.open(project.store) as history:
+        began = next(history.log("A3")).valid_from
+    site.take_requests()
+
+    planned = backfill(project, "--dry-run")
+    assert versions(project, "A3")[-1][0] == "uncertain"
+    done = backfill(project)
+
+    assert planned == done
+    assert [(row["result"], row["items_altered"]) for row in done] == [("backfilled", 12)] * 2 + [
+        ("skipped", 0)
+    ]
+    assert site.requests == []
+    assert versions(project, "A1") == [("new", 1, 2), ("changed", 2, None)]
+    assert prices(project, "A1") == ["20.00", "18.00"]
+    assert versions(project, "A2") == [("new", 1, 3), ("changed", 3, None)]
+    with History.open(project.store) as history:
+        assert [(v.valid_from, v.valid_to) for v in history.log("A3")] == [(began, None)]
+        (correction,) = [c for c in history.changes(key="A3") if c.kind == "corrected"]
+    assert (correction.fields["price"].old, correction.fields["price"].new) == ("99.00", "20.00")
+    assert correction.quiet
+    assert {row["result"] for row in backfill(project)} == {"skipped"}
+    assert_sound(project)
+
+
+def test_a_dry_run_shows_the_changes_and_leaves_nothing(project, shop, tmp_path):
+    project.edit(SPIDER, RIGHT, WRONG)
+    project.crawl("shop")
+    project.edit(SPIDER, WRONG, RIGHT)
+    before = rows(project)
+    result = project.command("backfill", "shop", "--dry-run")
+    assert "price: 99.00 -> 20.00" in result.stdout
+    assert "12 corrected" in result.stdout
+    assert rows(project) == before
+
+
+def test_a_new_field_gets_its_past_and_a_second_parser_can_follow_the_first(project, shop):
+    project.crawl("shop")
+    shop["A1"].list_price = "80.00"
+    project.crawl("shop")
+    original = story(project)
+    project.edit(SPIDER, "a.category, a.next", "a.category")
+    assert [row["items_lost"] for row in backfill(project)] == [6, 6]
+    assert "A6" not in current(project)
+    project.edit(SPIDER, '"a.category"', '"a.category, a.next"')
+    backfill(project)
+    assert story(project) == original
+
+    project.edit("bot/items.py", "    title =", "    was = history.tracked()\n    title =")
+    project.edit(SPIDER, "sku=sku,", f"sku=sku, was=response.css({WRONG}).get(),")
+    backfill(project)
+    with History.open(project.store) as history:
+        assert [(v.values["was"], day_of(v.valid_from)) for v in history.log("A1")] == [
+            ("99.00", 1),
+            ("80.00", 2),
+        ]
+    assert_sound(project)
+
+
+def test_a_held_run_becomes_good(project, shop, site):
+    project.crawl("shop")
+    for path in [path for path in site if path.startswith("/product/")]:
+        site[path] = lambda request, page=site[path]: page(request).replace('class="price"', 'class="cost"')
+    shop["A1"].price = "18.00"
+    project.crawl("shop", errors=True)
+    assert verdicts(project) == ["complete", "held"]
+    project.edit(SPIDER, RIGHT, '".price::text, .cost::text"')
+    (row,) = backfill(project, "--since", time_of(2).isoformat())
+    assert (row["verdicts_before"], row["verdicts"]) == (
+        {"shop.Product": "held"},
+        {"shop.Product": "complete"},
+    )
+    assert versions(project, "A1") == [("new", 1, 2), ("changed", 2, None)]
+
+
+def test_old_observations_stand_where_a_page_is_not_stored_or_the_callback_raises(project, shop, site):
+    project.edit(SPIDER, RIGHT, WRONG)
+    project.crawl("shop")
+    project.crawl("shop")
+    project.edit(SPIDER, WRONG, RIGHT)
+    project.edit(
+        SPIDER, "        if sku :=", '        assert not response.url.endswith("A1")\n        if sku :='
+    )
+    project.edit(
+        SPIDER,
+        '        yield from response.follow_all(css="a.category, a.next")',
+        """        yield from response.follow_all(css="a.category")
+        for link in response.css("a.next::attr(href)").getall():
+            yield response.follow(link.replace("toys/2", "toys?page=2"))""",
+    )
+    site.take_requests()
+    result = project.command("backfill", "shop")
+    assert result.exit_code == 1
+    assert "2 of the pages asked for weren't stored" in result.stderr
+    assert "raised on 2 of the pages" in result.stderr
+    assert site.requests == []
+    old = {key for key, item in current(project).items() if item.values["price"] == "99.00"}
+    assert old == {"A1", "B4", "B5", "B6"}
+    assert (len(current(project)), verdicts(project)) == (12, ["complete", "complete"])
+    assert_sound(project)
+
+
+def test_items_stand_when_they_now_come_from_pages_that_were_never_fetched(project, shop):
+    project.crawl("shop")
+    before = story(project)
+    project.edit(
+        SPIDER, "        if sku :=", '        yield response.follow("?more")\n        if sku := None and'
+    )
+    (row,) = backfill(project)
+    assert (row["pages_not_stored"], row["items_lost"]) == (12, 0)
+    assert story(project) == before
+
+
+def test_a_parser_that_finds_nothing_is_refused(project, shop):
+    project.crawl("shop")
+    project.edit(SPIDER, ".sku::text", ".nothing::text")
+    (row,) = backfill(project, exit_codes=[1])
+    assert (row["result"], len(current(project))) == ("refused", 12)
+
+
+TRICKY = """
+import scrapy
+from scrapy.linkextractors import LinkExtractor
+from scrapy.spiders import CrawlSpider, Rule
+
+
+class Tricky(CrawlSpider):
+    name = "tricky"
+    rules = [Rule(LinkExtractor(allow="/p/"), "product", cb_kwargs={"shelf": "top"}, errback="failed")]
+    seen = set()
+
+    async def start(self):
+        token = __import__("uuid").uuid4().hex
+        yield scrapy.Request(self.settings["URL"], headers={"Authorization": token})
+
+    def product(self, response, shelf):
+        if response.url not in self.seen:
+            self.seen.add(response.url)
+            name = response.url.rpartition("/")[2] + str(response.meta.get("redirect_reasons", ""))
+            yield response.follow("/stock?" + name, self.stock, cb_kwargs={"name": name, "shelf": shelf})
+
+    async def stock(self, response, name, shelf):
+        inline = await self.crawler.engine.download_async(scrapy.Request(response.urljoin("/rate")))
+        yield {"name": name, "shelf": shelf, "stock": response.json()["old"], "rate": inline.text}
+
+    def failed(self, failure):
+        self.logger.info("failed: %s", failure.type.__name__)
+"""
+
+
+def test_rules_cb_kwargs_redirects_failures_tokens_and_inline_downloads_are_replayed(project, site, tmp_path):
+    project.spider(TRICKY)
+    project.settings |= {"URL": site.url("/"), "HISTORY_FIELDS": {"name": "key"}, "RETRY_ENABLED": False}
+    site["/"] = "".join(f'<a href="/p/{name}">.</a>' for name in ("a", "moved", "alias", "dropped", "broken"))
+    site.update({"/p/a": Page("a", gzip=True), "/p/moved": redirect("/p/b", 301), "/p/b": "b", "/rate": "2"})
+    site.update({"/p/alias": redirect("/p/a"), "/p/dropped": Page(drop=True), "/p/broken": Page(status=500)})
+    site["/stock"] = {"old": 1, "new": 7}
+    project.crawl("tricky", errors=True)
+    project.crawl("tricky", errors=True)
+    before = verdicts(project)
+    project.edit("bot/spiders/spider.py", '["old"]', '["new"]')
+    feed = tmp_path / "feed.json"
+    project.settings |= {"ROBOTSTXT_OBEY": True, "HTTPCACHE_ENABLED": True, "DOWNLOAD_DELAY": 60}
+    project.settings |= {"JOBDIR": str(tmp_path / "job"), "FEEDS": {str(feed): {"format": "json"}}}
+    site.take_requests()
+    done = backfill(project, spider="tricky")
+    assert [(row["pages_not_stored"], row["items_altered"]) for row in done] == [(0, 2), (0, 2)]
+    assert {key: item.values for key, item in current(project).items()} == {
+        name: {"name": name, "shelf": "top", "stock": 7, "rate": "2"} for name in ("a", "b[301]")
+    }
+    assert (site.requests, verdicts(project)) == ([], before)
+    assert not feed.exists() and not (tmp_path / "job").exists()
+    assert_sound(project)
+
+
+PIPELINES = """
+from scrapy.exceptions import DropItem
+
+
+class Clean:
+    def process_item(self, item):
+        if item["sku"] == "B6":
+            raise DropItem("unwanted")
+        item["title"] = item["title"].upper()
+        return item
+
+
+class Save:
+    def process_item(self, item):
+        with open("saved", "a") as file:
+            file.write(item["sku"])
+        return item
+
+
+class Both:
+    def process_item(self, item):
+        item["stock"] += "!"
+        open("saved", "a").close()
+        return item
+"""
+
+
+def test_pipelines_that_clean_run_and_those_that_write_do_not(project, shop):
+    project.module("pipelines", PIPELINES)
+    project.settings["ITEM_PIPELINES"] = {"bot.pipelines.Clean": 1, "bot.pipelines.Save": 2}
+    project.edit(SPIDER, RIGHT, WRONG)
+    project.crawl("shop")
+    project.edit(SPIDER, WRONG, RIGHT)
+    (saved := project.path / "saved").unlink()
+    result = project.command("backfill", "shop")
+    assert "Clean runs" in result.stderr and "Save is left out" in result.stderr
+    assert current(project)["A1"].values.items() >= {"title": "PRODUCT A1", "price": "20.00"}.items()
+    assert "B6" not in current(project) and not saved.exists()
+
+    project.settings["ITEM_PIPELINES"]["bot.pipelines.Both"] = 3
+    result = project.command("backfill", "shop")
+    assert (result.exit_code, saved.exists()) == (2, False)
+    assert "--pipelines Clean,Both or --pipelines Clean" in result.stderr
+    backfill(project, "--pipelines", "Clean,Both")
+    assert (current(project)["A1"].values["stock"], saved.read_text()) == ("in stock!", "")
+
+
+def test_a_media_pipeline_downloads_nothing_and_its_results_are_kept(project, shop, site, tmp_path):
+    site["/manual.pdf"] = "a manual"
+    project.edit(
+        "bot/items.py",
+        "    title =",
+        "    file_urls = scrapy.Field()\n    files = scrapy.Field()\n    title =",
+    )
+    project.edit(SPIDER, "sku=sku,", 'sku=sku, file_urls=[response.urljoin("/manual.pdf")],')
+    project.settings |= {
+        "ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1},
+        "FILES_STORE": str(tmp_path),
+    }
+    project.crawl("shop")
+    files = current(project)["A1"].values["files"]
+    project.edit(SPIDER, RIGHT, WRONG)
+    site.take_requests()
+    backfill(project)
+    assert current(project)["A1"].values.items() >= {"files": files, "price": "99.00"}.items()
+    assert files and site.requests == []
+
+
+def test_each_run_gets_its_arguments_and_a_secret_one_is_asked_for(project, shop):
+    project.edit(SPIDER, RIGHT, WRONG)
+    project.crawl("shop", args={"category": "tools"})
+    project.crawl("shop", args={"category": "toys", "password": "hunter2"})
+    project.edit(SPIDER, WRONG, RIGHT)
+    first, second = backfill(project, exit_codes=[1])
+    assert (first["items_altered"], second["result"]) == (6, "refused")
+    assert "-a password=" in second["note"]
+    assert [row["items_altered"] for row in backfill(project, "-a", "password=hunter2")] == [0, 6]
+    assert "hunter2" not in "".join(rows(project))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_it_can_be_interrupted_and_run_again(project, shop, number):
+    project.edit(SPIDER, RIGHT, WRONG)
+    project.crawl("shop")
+    shop["B6"].price = "5.00"
+    project.crawl("shop")
+    pause = """        if b">5.00" in response.body and not __import__("os").path.exists("go"):
+            open("reached", "w").close()
+            while not __import__("os").path.exists("go"):
+                __import__("time").sleep(0.01)
+        if sku :="""
+    project.edit(SPIDER, WRONG, RIGHT)
+    project.edit(SPIDER, "        if sku :=", pause)
+    running = project.spawn("history", "backfill", "shop")
+    try:
+        wait_until((project.path / "reached").exists, "the second run's replay")
+        running.signal(number)
+        assert running.wait(errors=True).exit_code in (130, -signal.SIGKILL)
+    finally:
+        project.write("go", "")
+    assert [row["result"] for row in backfill(project)] == ["skipped", "backfilled"]
+    assert prices(project, "B6") == ["20.00", "5.00"]
+    assert sum("'backfill','shop'" in row for row in rows(project)) == 2
+    assert_sound(project)
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [(["shp"], "no spider 'shp'. Its spiders: shop"), (["shop", "--pipelines", "X"], "no pipeline X")],
+)
+def test_wrong_use_is_explained(project, shop, argv, message):
+    result = project.command("backfill", *argv)
+    assert result.exit_code == 2 and message in result.stderr
+
+
+MISTAKES = [
+    (RIGHT, WRONG),
+    (RIGHT, '".nothing::text"'),
+    ("sku=sku,", "sku=sku[0],"),
+    ("sku=sku,", "sku=sku if sku < 'B' else 1 / 0,"),
+]
+SKUS = st.sampled_from(["A1", "A2", "B4"])
+HAPPENINGS = st.one_of(
+    st.tuples(st.just("price"), SKUS),
+    st.tuples(st.just("listed"), SKUS),
+    st.tuples(st.just("fail"), st.sampled_from(["/tools", "/toys/2", "/product/A1"])),
+)
+
+
+@pytest.mark.parametrize("mistake", MISTAKES, ids=["field", "empty", "key", "raises"])
+def test_a_wrong_parser_and_a_backfill_equal_the_right_parser_all_along(make_project, make_site, mistake):
+    made = []
+
+    @settings(
+        max_examples=2,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(
+        days=st.lists(st.lists(HAPPENINGS, min_size=1, max_size=3), min_size=3, max_size=3),
+        fixed_on=st.sampled_from([4, 3, 2]),
+    )
+    def check(days, fixed_on):
+        shop = Shop(make_site())
+        right, wrong = (make_project(f"{name}{len(made)}") for name in ("right", "wrong"))
+        made.append(shop)
+        shop.install(right)
+        shop.install(wrong)
+        wrong.edit(SPIDER, *mistake)
+        for day, happenings in enumerate(days, 1):
+            shop.mend()
+            for kind, subject in happenings:
+                if kind == "fail":
+                    shop.fail(subject, 403)
+                else:
+                    value = f"{day}.50" if kind == "price" else not shop[subject].listed
+                    setattr(shop[subject], kind, value)
+            if day == fixed_on:
+                shop.install(wrong)
+            for running in [right.start("shop"), wrong.start("shop")]:
+                running.wait(errors=True)
+        shop.install(wrong)
+        backfill(wrong)
+        assert story(wrong) == story(right)
+
+    check()
