@@ -98,6 +98,7 @@ def test_odd_values_break_no_view_and_change_no_type(past, store_address):
             cast = "v::text" if "://" in store_address else "*"
             assert connection.execute(f"SELECT {cast} FROM shop__{view} v").fetchall()
     sql = "SELECT count(*) FROM shop__current WHERE n + 1 = 6 AND price = 5 AND d = '2024-01-02' AND b"
+    sql += " AND key LIKE 'usual%'"
     assert ask(store_address, sql) == [(40,)]
     assert ask(store_address, "SELECT n, price FROM shop__current WHERE key = 'odd0'") == [(None, None)]
 

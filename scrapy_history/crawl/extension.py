@@ -9,11 +9,14 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 from scrapy.utils.asyncio import run_in_thread
 
+from scrapy_history.crawl.alert_settings import read_alerts
+from scrapy_history.crawl.announcing import Announcer
 from scrapy_history.crawl.code_versions import extractor_version, scraper_version
 from scrapy_history.crawl.declarations import check_item_classes
 from scrapy_history.crawl.interim import Interim
 from scrapy_history.crawl.items import Items
 from scrapy_history.crawl.jobdir import JobDir
+from scrapy_history.crawl.scheduling import Scheduling
 from scrapy_history.crawl.session import Session
 from scrapy_history.crawl.settings import Reader, open_store, read_config
 from scrapy_history.crawl.summary import summarise
@@ -31,6 +34,7 @@ class HistoryExtension:
         if not Reader(settings).flag("HISTORY_ENABLED") or crawler.spider is None:
             raise NotConfigured
         config = read_config(settings)
+        alerts = read_alerts(settings)
         self._upkeep = read_upkeep(settings)
         check_item_classes(type(crawler.spider), settings)
         store = open_store(settings, create=True)
@@ -39,6 +43,8 @@ class HistoryExtension:
         self._session = Session(crawler, config, store)
         self._items = Items(self._session)
         self._interim = Interim(self._session)
+        self._announcer = Announcer(self._session, alerts)
+        self._scheduling = Scheduling(self._session)
         self._jobdir = JobDir(settings["JOBDIR"]) if settings.get("JOBDIR") and not config.run_id else None
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
         crawler.signals.connect(self._spider_closed, signals.spider_closed)
@@ -58,6 +64,7 @@ class HistoryExtension:
             )
             if self._jobdir and (problem := self._jobdir.begin(first_leg=session.leg.number == 0)):
                 session.problems.append(problem)
+            await self._scheduling.open()
             self._interim.start()
 
     def _begin_leg(self) -> runs.Leg:
@@ -104,10 +111,13 @@ class HistoryExtension:
             session.visits.close()
         if self._jobdir and reason == runs.FINISHED:
             self._jobdir.finish()
+        await self._announcer.subscribe()
         await run_in_thread(self._end_leg, reason)
         if not session.leg.plan.shared:
             await run_in_thread(self._settle)
+            await self._scheduling.close()
         await summarise(session)
+        await self._announcer.announce()
         if not session.leg.plan.shared and not session.counts["errors"]:
             await run_in_thread(look_after, session, self._upkeep)
 

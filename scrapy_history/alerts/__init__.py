@@ -1,0 +1,1 @@
+"""Digests of runs, and sending them; docs/alerts.md is their contract."""
