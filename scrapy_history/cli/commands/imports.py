@@ -1,6 +1,9 @@
 """`import`."""
 
+import gc
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from scrapy_history.cli.context import Context, pairs
 from scrapy_history.cli.interaction import progress
@@ -24,6 +27,17 @@ def register(registry: Registry) -> None:
     order("--month-first", dest="day_first", action="store_const", const=False, help="it is 2 January")
 
 
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Batches of rows hold no cycles, and at its usual rate the collector keeps walking them."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
 def import_files(context: Context, args: Namespace) -> int:
     from scrapy_history.rules.fields import parse_declaration
 
@@ -31,7 +45,7 @@ def import_files(context: Context, args: Namespace) -> int:
     for name, role in fields.items():
         parse_declaration(name, role)  # so that a mistake isn't blamed on HISTORY_FIELDS
     reading = ("at", "time_field", "period", "format", "encoding", "delimiter", "decimal_mark", "day_first")
-    with progress("Importing") as advance:
+    with progress("Importing") as advance, _rare_collections():
         report = context.open_history(create=True).import_files(
             args.files,
             dataset=context.dataset,
