@@ -40,8 +40,8 @@ def observations_of(store: Store, dataset: int, item: int) -> Iterator[Observati
         snapshots = [s for s in load_snapshots(tx, dataset) if not (s.superseded or s.pruned)]
     for batch in batches(snapshots, 100):
         with store.db.read() as tx:
-            rows = [(s, *row) for s in batch for row in tx.rows(_SQL, s.manifest, s.id, item)]
-        for snapshot, at, url, status, sha256, extractor, state, data in rows:
+            rows = [(s, row) for s in batch for row in tx.rows(_SQL, s.manifest, s.id, item)]
+        for snapshot, (at, url, status, sha256, extractor, state, data) in rows:
             verdict = snapshot.verdict if snapshot.settled else None
             evidence = to_datetime(at), url, status, sha256 and sha256.hex(), extractor
             yield Observation(snapshot.run, verdict, *evidence, State(state).name.lower(), codec.decode(data))

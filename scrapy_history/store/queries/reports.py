@@ -181,7 +181,7 @@ def _earlier_types(ledger: Ledger, snapshot: Snapshot, earlier: Sequence[Snapsho
     def normaliser(s: Snapshot, name: str) -> object:
         return getattr(ledger.schemas[s.schema].fields.get(name), "normaliser", None)
 
-    types = defaultdict(list)
+    types: dict[str, list[str]] = defaultdict(list)
     for s in earlier:
         for name, kinds in s.tally.types.items():
             types[name] += kinds if normaliser(s, name) == normaliser(snapshot, name) else []

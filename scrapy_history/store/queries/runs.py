@@ -77,8 +77,8 @@ def _run(store: Store, row: Row) -> Run:
     else:
         state, verdict, reasons, items = "unsettled", None, None, None
     times = to_datetime(started_at), maybe_datetime(ended_at)
-    outcome = verdict, json.loads(reasons or "[]"), overrule, items
-    return Run(run, name if shared else None, kind, spider, dataset, *times, state, *outcome)
+    name, why = name if shared else None, json.loads(reasons or "[]")
+    return Run(run, name, kind, spider, dataset, *times, state, verdict, why, overrule, items)
 
 
 def _open_state(store: Store, run: int, shared: int) -> RunState:

@@ -1,7 +1,7 @@
 """What `status` is made of: counts, savings, each job's latest run, and the items that nobody confirms."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,7 +20,6 @@ from scrapy_history.store.store import Store
 
 # A job has stopped when it lags its dataset's latest crawl by this, and by two of its own intervals.
 _RECENT = 7 * DAY
-_NOT_DUE = "not_due"
 
 Neglect = Literal["unknown", "uncovered", "imported"]
 
@@ -73,8 +72,10 @@ def savings(store: Store) -> Savings:
         "SELECT l.id, l.stats FROM legs l JOIN runs r ON r.id = l.run "
         "WHERE r.kind = 'crawl' AND l.stats IS NOT NULL AND l.id > ? ORDER BY l.id"
     )
-    not_due = sum(json.loads(stats).get(_NOT_DUE, 0) for _, stats in paged(store, sql, (), (0,)))
-    return Savings(requests, not_modified, not_due, received, saved)
+    counts: Counter[str] = Counter()
+    for _, stats in paged(store, sql, (), (0,)):
+        counts.update(json.loads(stats))
+    return Savings(requests, not_modified, counts["not_due"], received, saved + counts["not_due_bytes"])
 
 
 def unsettled_runs(store: Store) -> list[int]:
