@@ -8,6 +8,7 @@ from scrapy.utils.asyncio import run_in_thread
 
 from scrapy_history.crawl.component import Component
 from scrapy_history.crawl.headers import lowered
+from scrapy_history.crawl.replay import landing_of
 from scrapy_history.crawl.visits import Visit
 from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.rules.urls import host_of
@@ -48,5 +49,7 @@ class CaptureMiddleware(Component):
         visit.body = NewBody(digest, len(body), body if fits else None, page.url, host_of(page.url), now)
         visit.set_cookie, visit.stored_body = b"set-cookie" in headers, None
         if not replayed and response.status == 200 and _NOT_WHOLE_OR_FRESH.isdisjoint(response.flags):
+            if fetch.note is not None:
+                fetch.note.landing = landing_of(request, response)
             validators = validators_of(headers, request.headers.getlist)
             visit.copy = Copy(page, digest, len(body), fetch.headers, validators, now, now, visit.wire_size)

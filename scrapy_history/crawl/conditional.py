@@ -1,26 +1,29 @@
 """Sending validators, and handing the callback the stored page when the server says that it still holds."""
 
 from dataclasses import replace
+from functools import partial
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Headers, Response
 from scrapy.responsetypes import responsetypes
 
+from scrapy_history.crawl.carrying import Carrier
 from scrapy_history.crawl.component import Component
 from scrapy_history.crawl.headers import lowered
+from scrapy_history.crawl.host_stats import HostStats
 from scrapy_history.crawl.lookups import Lookups
+from scrapy_history.crawl.replay import OWN_CONDITIONS, is_rendered
+from scrapy_history.crawl.stored import Question, Stored, load_stored
 from scrapy_history.crawl.visits import Visit
+from scrapy_history.rules.asking import Why
 from scrapy_history.rules.challenges import is_challenge_address
 from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.rules.urls import host_of
 from scrapy_history.rules.validators import replay_headers
-from scrapy_history.store.interning import Page
-from scrapy_history.store.pages import Copy, load_copies
+from scrapy_history.store.pages import Copy
 
 _CONDITIONS = (b"If-None-Match", b"If-Modified-Since")
-_OWN_CONDITIONS = (*_CONDITIONS, b"If-Match", b"If-Unmodified-Since", b"If-Range", b"Range")
-_RENDERERS = ("playwright", "splash", "zyte_api")
 # Meta keys: the request carries our validators; it is a refetch, and had this dont_filter before.
 _SENT = "_history_conditional"
 _REFETCH = "_history_refetch"
@@ -35,57 +38,53 @@ class ConditionalMiddleware(Component):
         self._enabled = self._session.config.conditional and not any(
             settings.getbool(name) for name in ("HTTPCACHE_ENABLED", "ZYTE_API_TRANSPARENT_MODE")
         )
-        self._lookups = Lookups(self._load, self._session.fail)
+        self._lookups = Lookups(partial(load_stored, self._session, self._scheduling), self._session.fail)
+        self._carrier = Carrier(self._session, self._scheduling)
+        self._host_stats = HostStats(crawler.stats)
 
-    async def process_request(self, request: Request) -> None:
+    async def process_request(self, request: Request) -> Response | None:
         _strip(request)
         refetch = request.meta.pop(_REFETCH, None)
         if refetch is not None:
             request.dont_filter = refetch
         if (visit := self._visit(request)) is None or visit.fetch.flags & Flag.UNTRACKED:
-            return
+            return None
         with self._session:
             self._session.visits.settle_identity(visit, request)
-            if refetch is None and self._session.knows_pages and self._may_revalidate(request):
-                visit.stored, visit.stored_body = await self._lookups.get(visit.page) or (None, None)
-                if visit.stored and visit.stored_body is not None:
-                    _add_conditions(visit, visit.stored, request)
+            note = visit.fetch.note = self._scheduling.note(visit, request)
+            stored = await self._stored(visit, refetch is None and self._may_revalidate(request))
+            if self._scheduling.is_on and (response := self._carrier.answer(visit, request, note, stored)):
+                return response
+            if stored.revalidates and stored.copy and stored.body is not None:
+                if why := self._scheduling.wants_in_full(visit, stored.copy):
+                    note.why = why
+                    self._session.count("audits" if why is Why.AUDIT else "validators_withheld")
+                else:
+                    visit.stored, visit.stored_body = stored.copy, stored.body
+                    _add_conditions(visit, stored.copy, request)
+        return None
+
+    async def _stored(self, visit: Visit, revalidates: bool) -> Stored:
+        if not (self._session.knows_pages and (revalidates or self._scheduling.is_on)):
+            return Stored()
+        return (
+            await self._lookups.get(Question(visit.fetch.page.identity, visit.page, revalidates)) or Stored()
+        )
 
     def _may_revalidate(self, request: Request) -> bool:
-        meta = request.meta
         return (
             self._enabled
             and request.method == "GET"
-            and not meta.get("history_force")
-            and not any(name in request.headers for name in _OWN_CONDITIONS)
-            and not any(str(name).startswith(_RENDERERS) and meta[name] not in (False, None) for name in meta)
+            and not request.meta.get("history_force")
+            and not any(name in request.headers for name in OWN_CONDITIONS)
+            and not is_rendered(request)
         )
-
-    def _load(self, pages: list[Page]) -> dict[Page, tuple[Copy, bytes | None]]:
-        """Validators go out only with the body in hand, so a 304 can always be answered."""
-        store, every, now = self._session.store, self._session.config.full_refetch, self._session.now()
-        copies = load_copies(store, pages).values()
-        wanted = {
-            copy.sha256
-            for copy in copies
-            if (copy.validators.etag or copy.validators.last_modified)
-            and not copy.personal
-            and (every is None or now - copy.fetched_at < every)
-        }
-        bodies = store.bodies.get_many(wanted) if wanted else {}
-        for answer in bodies.values():
-            if not isinstance(answer, bytes) and answer.reason == "damaged":
-                self._session.warn_once("damaged", f"{answer} Its page is fetched in full.")
-        return {
-            copy.page: (copy, body if isinstance(body := bodies.get(copy.sha256), bytes) else None)
-            for copy in copies
-        }
 
     def process_response(self, request: Request, response: Response) -> Request | Response:
         asked = _strip(request)
         # Even once the recording has failed, a 304 that we asked for must not reach the spider.
         visit = self._session.visits.of(request) if self._session.begun else None
-        if visit is None or visit.fetch.flags & Flag.UNTRACKED:
+        if visit is None or visit.fetch.flags & (Flag.UNTRACKED | Flag.CARRIED):
             return response
         answer: Request | Response = response
         confirmed = asked and response.status == 304
@@ -119,8 +118,11 @@ class ConditionalMiddleware(Component):
 
     def _note(self, visit: Visit, request: Request, response: Response, asked: bool, saved: bool) -> None:
         visit.wire_size = len(response.body)
+        host = host_of(request.url)
+        if asked:
+            self._host_stats.count(host, saved)
         self._session.count_traffic(
-            host_of(request.url),
+            host,
             requests=1,
             conditional=int(asked),
             not_modified=int(saved),

@@ -13,6 +13,7 @@ from scrapy_history.crawl.component import Component
 from scrapy_history.crawl.identity import callback_input
 from scrapy_history.crawl.visits import START, TAG, Visit
 from scrapy_history.rules.challenges import is_challenge_address, may_be_challenge
+from scrapy_history.rules.learning import lead_hash
 from scrapy_history.rules.terms import Flag, Outcome
 
 
@@ -67,6 +68,7 @@ class LineageMiddleware(Component):
                     # A page that only asks for itself again has led nowhere.
                     if output.url != url or output.method != "GET":
                         fetch.leads += 1
+                        fetch.lead_hashes += lead_hash(output.url)
                 elif output is not None:
                     fetch.items += 1
                     self._items.bind(output, fetch, response)

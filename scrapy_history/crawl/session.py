@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Callable
 from types import TracebackType
 from urllib.parse import unquote_plus
 
@@ -56,6 +57,7 @@ class Session:
         self.counts: Counter[str] = Counter()
         self._public_arguments: set[str] = set()
         self._warned: set[str] = set()
+        self.observers: list[Callable[[Target, Fetch, str, State], None]] = []
 
     def begin(self, leg: Leg) -> None:
         recorder = Recorder(self.store, leg)
@@ -131,6 +133,8 @@ class Session:
             self.writer.weight += ENTRY
 
     def write_observation(self, target: Target, fetch: Fetch, data: str, state: State) -> None:
+        for observe in self.observers:
+            observe(target, fetch, data, state)
         with self.writer as batch:
             batch.observations[target].append((fetch, data, state))
             self.writer.weight += ENTRY + len(data)

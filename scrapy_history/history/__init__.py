@@ -18,6 +18,7 @@ from scrapy_history.history.rebuilding import Rebuilding
 from scrapy_history.history.retention import Retention
 from scrapy_history.history.runs import Runs
 from scrapy_history.history.status import Overview
+from scrapy_history.history.schedule import Schedule
 from scrapy_history.store.bodies import open_cold_store
 from scrapy_history.store.store import Store
 
@@ -38,6 +39,7 @@ class History(
     Overview,
     Rebuilding,
     Runs,
+    Schedule,
 ):
     """A store's history. Threads may share one, and crawls may write to the store meanwhile."""
 

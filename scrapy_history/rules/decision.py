@@ -39,7 +39,13 @@ class Decision:
 
     @property
     def reason(self) -> str:
-        return " ".join([self._verdict(), self._evidence(), *self._notes()])
+        early = self.cause == "policy" and self.due and 0 <= self.elapsed < self.interval
+        nearer = " This run is nearer to the due time than the next one will be." if early else ""
+        return f"{self._verdict()} {self.grounds}{nearer}"
+
+    @property
+    def grounds(self) -> str:
+        return " ".join([self._evidence(), *self._notes()])
 
     def _verdict(self) -> str:
         if self.cause == "off":
@@ -79,6 +85,4 @@ class Decision:
             notes.append(f"A feed, relied on for {1 - self.page.unannounced:.0%} of changes, shows none.")
         if self.interval >= self.ceiling:
             notes.append("The interval is at the ceiling.")
-        elif self.due and self.elapsed < self.interval:
-            notes.append("This run is nearer to the due time than the next one will be.")
         return notes

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from scrapy_history.rules.validators import Validators
 from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.interning import Page
-from scrapy_history.store.store import Store
 
 TRAFFIC = ("requests", "conditional", "not_modified", "bytes_received", "bytes_saved")
 
@@ -32,15 +31,14 @@ def has_pages(tx: Tx, spider: str) -> bool:
     return tx.value(sql, spider) is not None
 
 
-def load_copies(store: Store, pages: Collection[Page]) -> dict[bytes, Copy]:
+def load_copies(tx: Tx, pages: Collection[Page]) -> dict[bytes, Copy]:
     by_identity = {page.identity: page for page in pages}
-    with store.db.read() as tx:
-        rows = tx.among(
-            "SELECT p.identity, b.sha256, b.size, t.text, p.etag, p.last_modified, p.vary, p.fetched_at, "
-            "p.checked_at, p.wire_size, p.personal FROM pages p JOIN bodies b ON b.id = p.body "
-            "JOIN texts t ON t.id = p.headers WHERE p.identity IN ?",
-            by_identity,
-        )
+    rows = tx.among(
+        "SELECT p.identity, b.sha256, b.size, t.text, p.etag, p.last_modified, p.vary, p.fetched_at, "
+        "p.checked_at, p.wire_size, p.personal FROM pages p JOIN bodies b ON b.id = p.body "
+        "JOIN texts t ON t.id = p.headers WHERE p.identity IN ?",
+        by_identity,
+    )
     return {row[0]: _copy(by_identity[row[0]], row[1:]) for row in rows}
 
 

@@ -81,7 +81,7 @@ _table(
     """id identity:blob spider:text? method:text? url:text? address? host:text?
     body? headers? etag:blob? last_modified:blob? vary:text? fetched_at? checked_at? personal=0
     wire_size? last_run? last_source? last_ending? last_final? last_redirects:text? last_leads? last_why?
-    last_listed? weight:real? pin? landing:text? differed=0 learned:blob?""",
+    last_listed? weight:real? pin? landing:text? differed=0 learned:blob? own_interval?""",
     Index("pages_identity", "identity", unique=True),
     Index("pages_address", "address"),
 )

@@ -1,14 +1,23 @@
-"""`hosts`."""
+"""`hosts` and `why`."""
 
 from argparse import Namespace
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from scrapy_history.cli.context import Context
 from scrapy_history.cli.registry import Registry
-from scrapy_history.cli.text import size
+from scrapy_history.cli.text import cell, size
+from scrapy_history.rules.times import DAY, describe_duration
+
+if TYPE_CHECKING:
+    from scrapy_history.store.queries.hosts import Host
+    from scrapy_history.store.queries.schedule import Explanation
 
 
 def register(registry: Registry) -> None:
-    registry.add("hosts", hosts, "list each host's requests, and what its validators saved")
+    registry.add("hosts", hosts, "list each host's requests, and the signal of change that is relied on")
+    parser = registry.add("why", why, "explain why a page was fetched or not, and when it will be")
+    parser.add_argument("url", metavar="URL")
 
 
 def hosts(context: Context, args: Namespace) -> None:
@@ -23,6 +32,35 @@ def hosts(context: Context, args: Namespace) -> None:
             "saved": lambda host: size(host.bytes_saved),
             "validators": "validators",
             "feed": "feed",
+            "relies on": "signal",
         },
         "No requests yet.",
     )
+    if not context.output.json:
+        for host in filter(_is_distrusted, context.history.hosts()):
+            context.output.say(f"{host.host}: {host.reason}")
+
+
+def _is_distrusted(host: "Host") -> bool:
+    return host.validators in ("useless", "lying")
+
+
+def why(context: Context, args: Namespace) -> None:
+    pages = context.history.why(args.url)
+    context.output.result(pages, *(line for page in pages for line in _lines(page)))
+
+
+def _lines(page: "Explanation") -> Iterator[str]:
+    yield f"{page.method} {page.url} (spider {page.spider}, policy {page.policy})"
+    facts = {
+        "last run": page.reason,
+        "last check": cell(page.checked_at),
+        "change rate": "" if page.rate is None else f"{page.rate:.3g} a day",
+        "interval": "" if page.interval_days is None else describe_duration(page.interval_days * DAY),
+        "next check": "the next run"
+        if page.next_check is None
+        else f"the first run from {cell(page.next_check)}",
+        "because": page.outlook,
+        "host": f"validators {page.validators}, feed {page.feed}",
+    }
+    yield from (f"  {name:12} {text}" for name, text in facts.items() if text)

@@ -1,14 +1,12 @@
-"""The traffic with each host."""
+"""The traffic with each host, and the trust in its signals."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from scrapy_history.store.hosts import decode_trust
 from scrapy_history.store.pages import TRAFFIC
 from scrapy_history.store.queries.paging import paged
 from scrapy_history.store.store import Store
-
-# So many conditional requests without one 304 show that a host's validators save nothing.
-_ENOUGH = 20
 
 
 @dataclass(frozen=True)
@@ -21,10 +19,15 @@ class Host:
     bytes_saved: int
     validators: str
     feed: str
+    signal: str  # what is relied on to tell of changes: "feed", "validators" or "fingerprints"
+    reason: str  # for `validators`
 
 
 def list_hosts(store: Store) -> Iterator[Host]:
-    sql = f"SELECT name, {', '.join(TRAFFIC)} FROM hosts WHERE name > ? ORDER BY name"
-    for name, requests, conditional, not_modified, received, saved in paged(store, sql, (), ("",)):
-        validators = "working" if not_modified else "useless" if conditional >= _ENOUGH else "unknown"
-        yield Host(name, requests, conditional, not_modified, received, saved, validators, "none")
+    sql = f"SELECT name, {', '.join(TRAFFIC)}, trust FROM hosts WHERE name > ? ORDER BY name"
+    for name, requests, conditional, not_modified, received, saved, stored in paged(store, sql, (), ("",)):
+        trust = decode_trust(stored)
+        yield Host(
+            *(name, requests, conditional, not_modified, received, saved),
+            *(trust.validators.label, trust.feed.label, trust.signal, trust.validators.reason),
+        )
