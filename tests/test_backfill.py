@@ -6,10 +6,14 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import redis
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from scrapy_history import History
+from scrapy_history.rules.times import LATEST
+from scrapy_history.store.bodies import open_cold_store
+from scrapy_history.store.store import Store
 from tests.support.project import day_of, time_of
 from tests.support.shop import Shop
 from tests.support.site import Page, redirect
@@ -33,8 +37,17 @@ def story(project):
     """All that history says, with days for times."""
     with History.open(project.store) as history:
         log = [
-            (v.key, v.version, v.kind, v.values, v.removed, v.body_sha256, v.url, v.run)
-            + tuple(map(day_of, (v.valid_from, v.valid_to, v.window_from)))
+            (
+                v.key,
+                v.version,
+                v.kind,
+                v.values,
+                v.removed,
+                v.body_sha256,
+                v.url,
+                v.run,
+                *map(day_of, (v.valid_from, v.valid_to, v.window_from)),
+            )
             for v in history.log()
         ]
         items = [(i.key, i.values, day_of(i.last_seen), day_of(i.missing_since)) for i in history.current()]
@@ -169,8 +182,9 @@ def test_items_stand_when_they_now_come_from_pages_that_were_never_fetched(proje
     project.edit(
         SPIDER, "        if sku :=", '        yield response.follow("?more")\n        if sku := None and'
     )
-    (row,) = backfill(project)
-    assert (row["pages_not_stored"], row["items_lost"]) == (12, 0)
+    for options in ([], ["--force"]):
+        (row,) = backfill(project, *options)
+        assert (row["pages_not_stored"], row["items_lost"]) == (12, 0)
     assert story(project) == before
 
 
@@ -179,6 +193,56 @@ def test_a_parser_that_finds_nothing_is_refused(project, shop):
     project.edit(SPIDER, ".sku::text", ".nothing::text")
     (row,) = backfill(project, exit_codes=[1])
     assert (row["result"], len(current(project))) == ("refused", 12)
+
+
+def test_pruned_runs_are_skipped_and_cold_bodies_are_read(project, shop, tmp_path):
+    project.edit(SPIDER, RIGHT, WRONG)
+    project.settings["TWISTED_REACTOR"] = "twisted.internet.epollreactor.EPollReactor"
+    project.crawl("shop", 1)
+    project.crawl("shop", 20)
+    project.history("prune", "--snapshots", "10d", "--yes")
+    cold = {"HISTORY_COLD_STORE": str(tmp_path / "cold")}
+    with closing(Store(project.store, cold=open_cold_store(cold["HISTORY_COLD_STORE"], {}))) as store:
+        assert store.bodies.move_to_cold(LATEST).bodies
+    project.edit(SPIDER, WRONG, RIGHT)
+    result = project.command("backfill", "shop")
+    assert result.exit_code == 1 and "HISTORY_COLD_STORE" in result.stderr
+    pruned, cooled = backfill(project, settings=cold)
+    assert (pruned["result"], cooled["items_altered"]) == ("skipped", 12)
+    assert "pruned" in pruned["note"]
+    assert current(project)["A1"].values["price"] == "20.00"
+
+
+REDIS_SPIDER = """
+from scrapy_redis.spiders import RedisSpider
+
+
+class Queue(RedisSpider):
+    name = "shop"
+
+    def parse(self, response):
+        yield {"url": response.url, "price": response.css(".price::text").get()}
+"""
+
+
+def test_a_redis_spider_starts_from_the_stored_requests_and_leaves_its_queue_alone(project, site, redis_url):
+    site["/a"] = '<p class="price">1</p><p class="list_price">2</p>'
+    plain = REDIS_SPIDER.replace(
+        "(RedisSpider):", f"(__import__('scrapy').Spider):\n    start_urls = [{site.url('/a')!r}]"
+    )
+    project.spider(plain)
+    project.crawl("shop")
+    project.spider(REDIS_SPIDER.replace(RIGHT, WRONG))
+    project.settings |= {
+        "REDIS_URL": redis_url,
+        "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
+        "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
+    }
+    with redis.from_url(redis_url) as server:
+        server.lpush("shop:start_urls", site.url("/b"))
+        backfill(project)
+        assert server.keys() == [b"shop:start_urls"]
+    assert prices(project, site.url("/a")) == ["2"]
 
 
 TRICKY = """

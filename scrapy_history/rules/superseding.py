@@ -29,6 +29,7 @@ def what_stands(
     old: Mapping[Key, Line], new: Mapping[Key, Line], doubted: Collection[int], thorough: bool
 ) -> Verdicts:
     """`thorough` says that the spider ran to its end, so what it didn't ask for it no longer wants."""
+    old = {key: line for key, line in old.items() if line.replayed}
     parents = {page: line.parent for (page, _), line in sorted(old.items(), reverse=True)}
     troubled = {key[0] for key, line in new.items() if line.outcome == Outcome.EXCEPTION}
     void = {key for key, line in new.items() if key[0] in doubted or _is_void(line, old.get(key))}

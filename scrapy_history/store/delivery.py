@@ -1,7 +1,7 @@
 """Whether an item's values are the settled ones, and have reached the user's feeds.
 
-A leg *delivered* if it was a crawl that closed by itself with its feeds stored. Such a leg emitted each item that
-it saw, or knew that an earlier one had.
+A leg *delivered* if it was a crawl that closed by itself with its feeds stored. Such a leg emitted each
+item that it saw, or knew that an earlier one had.
 """
 
 from collections import defaultdict
@@ -86,7 +86,8 @@ def _compare(tx: Tx, target: Target, scraped: list[Scraped]) -> dict[Scraped, Co
 def _anchors(tx: Tx, schema: int, items: set[int]) -> dict[int, _Anchor]:
     rows = tx.among(
         "SELECT i.id, r.fingerprint, i.leg, i.last_seen, i.snapshot, v.leg, v.fetched_at, v.snapshot "
-        "FROM items i JOIN records r ON r.id = i.record JOIN versions v ON v.item = i.id AND v.number = i.version "
+        "FROM items i JOIN records r ON r.id = i.record "
+        "JOIN versions v ON v.item = i.id AND v.number = i.version "
         "WHERE i.removed_at IS NULL AND i.archived_at IS NULL AND r.schema = ? AND i.id IN ?",
         *(schema, items),
     )

@@ -10,7 +10,7 @@ from scrapy_history.store.store import Store
 
 
 class Output(NamedTuple):
-    """It holds while `input` is the same, and so is either the hash of the body or that of the chosen `part`."""
+    """It holds while `input` is the same, and so is the hash of the body or that of the chosen `part`."""
 
     callback: str
     input: bytes

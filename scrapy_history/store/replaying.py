@@ -134,7 +134,7 @@ class Manifest:
         return found
 
     def _near(self, tx: Tx, page: Page) -> Found | None:
-        """A fresh token makes another page of the same request; a redirect's target has no line of its own."""
+        """A fresh token makes a request another page, and a redirect's target has no line of its own."""
         place = (page.method or "", address_number(page.url))
         sql = (
             "SELECT p.identity FROM pages p WHERE p.method = ? AND p.address = ? "

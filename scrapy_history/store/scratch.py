@@ -14,16 +14,15 @@ from scrapy_history.store.tables import metadata
 @contextmanager
 def scratch_copy(store: Store) -> Iterator[Store]:
     """It has no bodies."""
-    with TemporaryDirectory(prefix="scrapy-history-") as folder:
-        with closing(Store(folder, create=True)) as copy:
-            try:
-                (_copy_tables if store.db.postgres else _copy_file)(store, copy, Path(folder))
-            except (StoreError, sqlite3.Error) as error:
-                raise StoreError(
-                    f"A dry run works on a copy of the store's rows, which couldn't be made ({error}). "
-                    "Set TMPDIR to a directory with enough room."
-                ) from None
-            yield copy
+    with TemporaryDirectory(prefix="scrapy-history-") as folder, closing(Store(folder, create=True)) as copy:
+        try:
+            (_copy_tables if store.db.postgres else _copy_file)(store, copy, Path(folder))
+        except (StoreError, sqlite3.Error) as error:
+            raise StoreError(
+                f"A dry run works on a copy of the store's rows, which couldn't be made ({error}). "
+                "Set TMPDIR to a directory with enough room."
+            ) from None
+        yield copy
 
 
 def _copy_file(store: Store, copy: Store, folder: Path) -> None:

@@ -59,7 +59,7 @@ def merge(store: Store, past: PastRun, run: int, doubted: Collection[bytes], tho
         old, new = _lines(tx, past.manifest), _lines(tx, run)
         pages = {row[0] for row in tx.among("SELECT id FROM pages WHERE identity IN ?", doubted)}
     verdicts = what_stands(old, new, pages, thorough)
-    # Lines that stand only for the items that are still missing sit beside today's, under a number of their own.
+    # Lines that stand only for the items that are still missing sit beside today's, renumbered.
     spare = first_visit(run) + 2**31
     moved = {key: key[1] for key in verdicts.standing}
     moved |= {key: spare + number for number, key in enumerate(sorted(verdicts.shared))}

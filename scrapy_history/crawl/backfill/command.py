@@ -148,14 +148,16 @@ class Backfill:
             raise HistoryError(f"Run {past.id} couldn't be backfilled, and is as it was. {replayed.failure}")
         thorough = replayed.reason == FINISHED and not replayed.problems
         merged = superseding.merge(store, past, replayed.run, replayed.doubted, thorough)
-        sums = [sum(each[column] for each in merged.differences) for column in range(1, 5)]  # type: ignore[misc]
         row = replace(
             row,
             pages_replayed=merged.answered,
             pages_not_stored=merged.not_stored,
             pages_raised=merged.raised,
             pages_standing=merged.standing,
-            **dict(zip(("items", "items_added", "items_altered", "items_lost"), sums, strict=True)),
+            items=sum(each.items for each in merged.differences),
+            items_added=sum(each.added for each in merged.differences),
+            items_altered=sum(each.altered for each in merged.differences),
+            items_lost=sum(each.lost for each in merged.differences),
         )
         if refusal := self._why_refuse(row, past):
             return replace(row, result="refused", note=refusal)

@@ -6,18 +6,23 @@ from typing import Any
 
 from scrapy import Request, Spider
 from scrapy.crawler import Crawler
+from scrapy.http import Response
 from scrapy.logformatter import LogFormatter
 from scrapy.settings import BaseSettings, default_settings
+from scrapy.utils.asyncio import run_in_thread
 from scrapy.utils.misc import load_object
 
 from scrapy_history.crawl.backfill.pipelines import is_media, path_of, stored_media
 from scrapy_history.crawl.backfill.replay import BackfillExtension, ReplayMiddleware
 from scrapy_history.crawl.capture import CaptureMiddleware
 from scrapy_history.crawl.manifest import ManifestMiddleware
+from scrapy_history.crawl.sitemaps import SitemapMiddleware
+from scrapy_history.formats.feeds import Feed, read_feed
+from scrapy_history.store.interning import address_number
 
 # Above the command line's, since nothing may turn these back on.
 FORCED = 1000
-_OFF = {
+_OFF: dict[str, Any] = {
     **dict.fromkeys(("JOBDIR", "FEED_URI", "HISTORY_RUN_ID", "HISTORY_BUDGET"), None),
     **dict.fromkeys(
         f"{name}_ENABLED"
@@ -38,6 +43,8 @@ _OFF = {
     "HISTORY_SETTLE_EVERY": "never",
     "HISTORY_SCHEDULE": "off",
     "HISTORY_FEEDS": [],
+    "HISTORY_ALERT_WEBHOOK": None,
+    "HISTORY_ALERT_APPRISE": None,
     "HISTORY_EMIT": "all",
 }
 _TRACEBACKS = 3
@@ -57,6 +64,16 @@ class QuietFormatter(LogFormatter):
         return {**super().spider_error(*args, **kwargs), "level": level}
 
 
+class StoredFeeds(SitemapMiddleware):
+    """An old feed still leads to the pages that nothing links to, but its dates are no news."""
+
+    async def _read(self, response: Response, lead_tag: str) -> Feed:
+        feed = await run_in_thread(read_feed, response.body, response.url)
+        if self._unlinked is not None:
+            self._unlinked.add([(address_number(entry.url), entry.url) for entry in feed.entries], lead_tag)
+        return feed
+
+
 def go_offline(crawler: Crawler, pipelines: Collection[str]) -> None:
     """Called when the spider and all add-ons have had their say."""
     settings = crawler.settings
@@ -65,6 +82,10 @@ def go_offline(crawler: Crawler, pipelines: Collection[str]) -> None:
     forced = {
         **{name: False if name.endswith("_ENABLED") else value for name, value in _OFF.items()},
         "DOWNLOADER_MIDDLEWARES": _middlewares(settings),
+        "SPIDER_MIDDLEWARES": {
+            StoredFeeds if load_object(path) is SitemapMiddleware else path: number
+            for path, number in settings.getdict("SPIDER_MIDDLEWARES").items()
+        },
         "ITEM_PIPELINES": _pipelines(settings, pipelines),
         "LOG_FORMATTER": QuietFormatter,
     }
@@ -82,7 +103,7 @@ def numbered(settings: BaseSettings, name: str) -> dict[type, float]:
 
 
 def _middlewares(settings: BaseSettings) -> dict[type, float]:
-    """A stored body has been through those beyond CaptureMiddleware already, and has yet to pass the others."""
+    """A stored body has been through those beyond CaptureMiddleware, and has yet to pass the others."""
     components = numbered(settings, "DOWNLOADER_MIDDLEWARES")
     capture = components.get(CaptureMiddleware, 584)
     kept = {kind: n for kind, n in components.items() if n < capture and kind is not ManifestMiddleware}

@@ -222,7 +222,7 @@ def _failure(request: Request, recorded: Recorded) -> Exception:
         kind: Any = getattr(module, recorded.detail or "", None)
         if isinstance(kind, type) and issubclass(kind, Exception):
             try:
-                return kind()  # type: ignore[no-any-return]
+                return kind()
             except TypeError:
                 break
     return OSError(recorded.detail)

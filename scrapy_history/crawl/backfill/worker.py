@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from scrapy import Spider
+from scrapy.addons import AddonManager
 from scrapy.crawler import AsyncCrawlerProcess, Crawler, CrawlerProcess
 from scrapy.settings import SETTINGS_PRIORITIES, Settings
 from scrapy.utils.project import get_project_settings
@@ -102,8 +103,9 @@ def _replay(job: Job, advance: Callable[[], None]) -> Replayed:
     if uses_redis(crawler.spidercls):
         crawler.spidercls = without_redis(crawler.spidercls, replay.manifest.start_urls())
 
-    class Offline:
-        def update_settings(self, settings: Settings) -> None:
+    class Offline(AddonManager):
+        def load_settings(self, settings: Settings) -> None:
+            super().load_settings(settings)
             assert crawler.spider is not None
             if missing := _missing_arguments(job, crawler.spider):
                 flags = " ".join(f"-a {name}=..." for name in missing)
@@ -116,7 +118,7 @@ def _replay(job: Job, advance: Callable[[], None]) -> Replayed:
             if job.scratch:
                 settings.setdict({"HISTORY_STORE": job.scratch, "HISTORY_COLD_STORE": None}, FORCED)
 
-    crawler.settings["ADDONS"].set(Offline, sys.maxsize, FORCED)
+    crawler.addons = Offline(crawler)
     _run(process, crawler, _arguments(job, crawler.spidercls), replay.result)
     if replay.result.run is None and not replay.result.failure:
         replay.result.failure = "The spider didn't run to its end, as logged above."
@@ -129,6 +131,8 @@ def _run(process: Any, crawler: Crawler, arguments: dict[str, str], result: Repl
             result.failure = f"The spider couldn't start ({type(error).__name__}: {error})."
             logging.getLogger("scrapy_history").debug("%s", result.failure, exc_info=error)
 
+    # Given a crawler, Scrapy would lay the process's settings over the spider's once more.
+    process.create_crawler = lambda _: crawler
     crawl = process.crawl(crawler, **arguments)
     if isinstance(process, CrawlerProcess):
         crawl.addErrback(lambda failure: note(failure.value))

@@ -1,4 +1,4 @@
-"""`skip_unchanged`. A wrapper is the same kind of function as its callback: Scrapy and contracts tell by that."""
+"""`skip_unchanged`. A wrapper is the same kind of function as its callback, since Scrapy tells by that."""
 
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator

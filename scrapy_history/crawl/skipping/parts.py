@@ -13,12 +13,12 @@ from w3lib.url import safe_url_string
 from scrapy_history.errors import UsageError
 from scrapy_history.store.interning import digest
 
+_HIDDEN = ("script", "style", "template", "noscript")
 _VISIBLE = etree.XPath(
-    "descendant::text()[not(ancestor::script or ancestor::style or ancestor::template or ancestor::noscript)]",
+    f"descendant::text()[not({' or '.join(f'ancestor::{tag}' for tag in _HIDDEN)})]",
     smart_strings=False,
 )
 _ALL = etree.XPath("descendant::text()", smart_strings=False)
-_HIDDEN = ("script", "style", "template", "noscript")
 _LINKS = "//@href | //@src | //@action"
 
 
@@ -57,7 +57,7 @@ class Part:
 def _text(selected: Selector) -> str:
     root = selected.root
     if not etree.iselement(root):
-        return selected.get()
+        return str(selected.get())
     # A script that was asked for, such as JSON-LD, counts.
     return "\0".join(text for text in (_ALL if root.tag in _HIDDEN else _VISIBLE)(root) if not text.isspace())
 
@@ -68,7 +68,7 @@ def _clean(text: str) -> str:
 
 
 def with_links(part: bytes, response: Response, urls: Iterable[str]) -> bytes:
-    """Text says nothing of where a page leads. Empty, so that only the same body will do, unless its links do."""
+    """Text says nothing of where a page leads. Empty where its links don't account for `urls` either."""
     if not isinstance(response, TextResponse) or response.selector.type not in ("html", "xml"):
         return b""
     links = response.xpath(_LINKS).getall()
