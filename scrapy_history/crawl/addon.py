@@ -40,7 +40,7 @@ class Addon:
 
         outermost, innermost = _span(settings, "SPIDER_MIDDLEWARES")
         place("SPIDER_MIDDLEWARES", LineageMiddleware, outermost)
-        place("SPIDER_MIDDLEWARES", SitemapMiddleware, 40)
+        place("SPIDER_MIDDLEWARES", SitemapMiddleware, outermost + 0.5)
         place("SPIDER_MIDDLEWARES", CallbackMiddleware, innermost)
 
         first, last = _span(settings, "ITEM_PIPELINES")

@@ -44,10 +44,8 @@ def read_schedule(settings: BaseSettings, spider: Spider) -> ScheduleConfig:
     budget = (
         None if read.raw("HISTORY_BUDGET") in (None, "") else read.whole("HISTORY_BUDGET", 0, " (requests)")
     )
-    if budget is not None and policy is None:
-        raise UsageError(
-            'HISTORY_BUDGET needs a policy to rank pages by. Set HISTORY_SCHEDULE to "freshness".'
-        )
+    if policy is None:
+        budget = None
     full_refetch = read.duration_or_never("HISTORY_FULL_REFETCH")
     scheduler = Scheduler(
         policy,

@@ -62,6 +62,8 @@ class Scheduling:
             session.observers.append(self._observe)
 
     async def open(self) -> None:
+        if not self.is_on and self._session.crawler.settings.get("HISTORY_BUDGET") not in (None, ""):
+            self._session.warn_once("budget", 'HISTORY_BUDGET has no effect while HISTORY_SCHEDULE is "off".')
         await run_in_thread(self.plan.open)
 
     async def close(self) -> None:

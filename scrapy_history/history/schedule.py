@@ -1,9 +1,9 @@
-"""Why pages are fetched or not, and what scheduling saves."""
+"""Why pages are fetched or not."""
 
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.history.base import Area
 from scrapy_history.rules.urls import redact_url
-from scrapy_history.store.queries.schedule import Explanation, Saving, explain, savings
+from scrapy_history.store.queries.schedule import Explanation, explain
 
 
 class Schedule(Area):
@@ -19,7 +19,3 @@ class Schedule(Area):
                 f"No crawl has requested {url}. A page is fetched once something leads to it."
             )
         return found
-
-    def savings(self) -> list[Saving]:
-        """One for each spider. The forecast is there while scheduling is off, from its second run on."""
-        return savings(self._store)

@@ -10,6 +10,7 @@ from scrapy_history.rules.terms import Verdict
 from scrapy_history.store.queries import status as queries
 from scrapy_history.store.queries.lookups import Dataset, Key
 from scrapy_history.store.queries.runs import Run, datasets_of, list_runs
+from scrapy_history.store.queries.schedule import ScheduleSavings, schedule_savings
 from scrapy_history.store.queries.status import Jobs, NeglectedItem, Savings
 from scrapy_history.store.settling.settle import unsettled_datasets
 
@@ -59,6 +60,7 @@ class Status:
     datasets: list[DatasetStatus]
     attention: list[Attention]
     savings: Savings
+    scheduling: list[ScheduleSavings]
 
 
 class Overview(Area):
@@ -72,7 +74,8 @@ class Overview(Area):
             rows.append(DatasetStatus(each.name, *queries.count_items(self._store, each.id), last))
             attention += [*self._troubled(each, jobs), *_neglects(each, jobs)]
         ok = not any(matter.problem for matter in attention)
-        return Status(self._store.shown, ok, rows, attention, queries.savings(self._store))
+        saved = queries.savings(self._store), schedule_savings(self._store)
+        return Status(self._store.shown, ok, rows, attention, *saved)
 
     def neglected_items(self, *, dataset: str | None = None) -> Iterator[NeglectedItem]:
         """The items that stay unknown, or that no run covers any more."""

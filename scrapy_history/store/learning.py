@@ -152,6 +152,8 @@ class _Lesson:
         schedule, before = decode_learned(visit.learned)
         if schedule is None or before is None or not self._applied or visit.body != before.body:
             return visit.learned
+        if (before.extractor, before.schema) == (self._extractors[visit.leg], gave.schema):
+            return visit.learned
         return encode_learned(schedule, self._check(visit, gave))
 
     def _checked(self, visit: _Visit, gave: _Gave, host: HostTrust, lessons: "_HostLessons") -> bytes | None:
@@ -206,8 +208,8 @@ def _observations(tx: Tx, snapshot: int, low: int, high: int, after: int) -> tup
 
 def _visits(tx: Tx, run: int, low: int, high: int) -> list[_Visit]:
     rows = tx.rows(
-        "SELECT f.page, f.visit, f.at, f.leg, f.status, f.outcome, f.flags, f.body, f.input, f.items, f.leads, "
-        "p.host, p.last_run, p.last_leads, p.last_listed, p.differed, p.learned, "
+        "SELECT f.page, f.visit, f.at, f.leg, f.status, f.outcome, f.flags, f.body, f.input, f.items, "
+        "f.leads, p.host, p.last_run, p.last_leads, p.last_listed, p.differed, p.learned, "
         "c.host, c.body, c.etag, c.last_modified FROM fetches f "
         "LEFT JOIN pages p ON p.id = f.page LEFT JOIN pages c ON c.id = COALESCE(f.final, f.page) "
         "WHERE f.run = ? AND f.page BETWEEN ? AND ? AND f.body IS NOT NULL ORDER BY f.page, f.visit",

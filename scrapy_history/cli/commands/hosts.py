@@ -1,4 +1,4 @@
-"""`hosts` and `why`."""
+"""`hosts` and `why`, and what `status` says of scheduling."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from scrapy_history.rules.times import DAY, describe_duration
 
 if TYPE_CHECKING:
     from scrapy_history.store.queries.hosts import Host
-    from scrapy_history.store.queries.schedule import Explanation
+    from scrapy_history.store.queries.schedule import Explanation, ScheduleSavings
 
 
 def register(registry: Registry) -> None:
@@ -64,3 +64,18 @@ def _lines(page: "Explanation") -> Iterator[str]:
         "host": f"validators {page.validators}, feed {page.feed}",
     }
     yield from (f"  {name:12} {text}" for name, text in facts.items() if text)
+
+
+def describe_savings(saved: "ScheduleSavings") -> Iterator[str]:
+    if saved.requests_saved or saved.callbacks_skipped:
+        yield (
+            f"The spider {saved.spider} has saved {saved.requests_saved:,} requests ({size(saved.bytes_saved)}) "
+            f"by scheduling, and skipped {saved.callbacks_skipped:,} callbacks."
+        )
+    if saved.pages:
+        yield (
+            f'HISTORY_SCHEDULE = "freshness" would save the spider {saved.spider} about '
+            f"{saved.would_save_requests:,.0f} of {saved.pages:,} requests for item pages in each run "
+            f"({size(saved.would_save_bytes or 0)}). Their data would be right {saved.freshness_scheduled:.1%} "
+            f"of the time, against {saved.freshness_now:.1%} now."
+        )

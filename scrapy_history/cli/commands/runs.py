@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from scrapy_history.cli.commands.hosts import describe_savings
 from scrapy_history.cli.commands.items import SHORT_HASH, describe_fields
 from scrapy_history.cli.commands.overrules import RUN
 from scrapy_history.cli.context import Context
@@ -66,6 +67,7 @@ def status(context: Context, args: Namespace) -> int:
         "",
         f"Saved: {size(saved.bytes_saved)} (received: {size(saved.bytes_received)}). Of {saved.requests} "
         f"requests, {saved.not_modified} were answered with 304; {saved.requests_saved} more were not due.",
+        *(line for spider in found.scheduling for line in describe_savings(spider)),
         "",
         "Needs attention:" if found.attention else "Nothing needs attention.",
     )

@@ -49,14 +49,14 @@ class Explanation:
 
 
 @dataclass(frozen=True)
-class Saving:
+class ScheduleSavings:
     """What a spider's scheduling has saved, and what the freshness policy would save in each run."""
 
     spider: str
     policy: str
     requests_saved: int
     bytes_saved: int
-    callbacks_saved: int
+    callbacks_skipped: int
     pages: int | None = None
     would_save_requests: float | None = None
     would_save_bytes: float | None = None
@@ -137,7 +137,7 @@ def _reason(run: int, why: Why | None) -> str:
     return f"Run {run} {'answered it from the store' if why.carried else 'asked for it'}: {why.clause}."
 
 
-def savings(store: Store) -> list[Saving]:
+def schedule_savings(store: Store) -> list[ScheduleSavings]:
     with store.db.read() as tx:
         latest = tx.rows(
             "SELECT spider, MAX(id) FROM runs WHERE kind = 'crawl' GROUP BY spider ORDER BY spider"
@@ -145,14 +145,14 @@ def savings(store: Store) -> list[Saving]:
     return [_saving(store, spider, run) for spider, run in latest]
 
 
-def _saving(store: Store, spider: str, run: int) -> Saving:
+def _saving(store: Store, spider: str, run: int) -> ScheduleSavings:
     counts: Counter[str] = Counter()
     with store.db.read() as tx:
         policy, scheduler = _scheduler(tx, run)
         sql = "SELECT l.stats FROM legs l JOIN runs r ON r.id = l.run WHERE r.spider = ? AND r.kind = 'crawl'"
         for stats in tx.column(sql, spider):
             counts.update(json.loads(stats or "{}"))
-        saved = Saving(
+        saved = ScheduleSavings(
             spider, policy, counts["not_due"], counts["not_due_bytes"], counts["callbacks_skipped"]
         )
         if policy != "off":
