@@ -10,7 +10,7 @@ from scrapy.settings import BaseSettings
 
 from scrapy_history.crawl.settings import Reader
 from scrapy_history.errors import UsageError
-from scrapy_history.operations.retention import Ages, prune
+from scrapy_history.operations.retention import LOCK, Ages, prune
 from scrapy_history.rules.archiving import ArchiveRules
 from scrapy_history.rules.times import HOUR
 from scrapy_history.store.queries.lookups import all_datasets
@@ -100,7 +100,8 @@ def _archive(session: "Session", upkeep: Upkeep) -> None:
 
 def _prune(session: "Session", upkeep: Upkeep) -> None:
     store, now = session.store, session.now()
-    if upkeep.ages and claim_upkeep(store.db, now, _PRUNE_EVERY):
+    # Beside a backup or another prune, it is left to the next crawl.
+    if upkeep.ages and not store.locks.is_held(LOCK) and claim_upkeep(store.db, now, _PRUNE_EVERY):
         for done in prune(store, upkeep.ages, all_datasets(store), now):
             session.count(_STATS[done.what], done.count)
             if done.count or done.held_back_by:

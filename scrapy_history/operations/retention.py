@@ -16,6 +16,8 @@ from scrapy_history.store.runs import bury_dead_legs
 from scrapy_history.store.settling.settle import LEASE_WAIT, work_off_chores
 from scrapy_history.store.store import Store
 
+LOCK = "retention"
+
 
 @dataclass(frozen=True)
 class Ages:
@@ -51,7 +53,7 @@ class Pruned:
 @contextmanager
 def exclusively(store: Store) -> Iterator[None]:
     """Pruning, forgetting and copying take turns."""
-    with store.locks.hold("retention", store.db.timeout) as had:
+    with store.locks.hold(LOCK, store.db.timeout) as had:
         if not had:
             raise StoreError(
                 f"Another prune, forget, backup or copy is at work on {store.shown}. Run this again after it."

@@ -16,6 +16,8 @@ from scrapy_history.store.store import Store
 
 FINISHED = "finished"
 KILLED = "killed"
+# Of the run `r`. Once all its snapshots are pruned, only the fetches that the checkpoint needs are left.
+HAS_ALL_FETCHES = "COALESCE((SELECT MIN(pruned) FROM snapshots WHERE run = r.id), 0) = 0"
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,9 @@ def read_files(directory):
 
 def processes():
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "psycopg", "sqlalchemy.dialects.postgresql"])
+    context.set_forkserver_preload(
+        [__name__, "scrapy_history.history", "psycopg", "sqlalchemy.dialects.postgresql"]
+    )
     return context
 
 

@@ -5,6 +5,7 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
+from scrapy_history.cli.commands.items import key_of
 from scrapy_history.cli.context import Context
 from scrapy_history.cli.interaction import confirm, progress
 from scrapy_history.cli.registry import Registry
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from scrapy_history.operations.copying import Copied
     from scrapy_history.operations.forgetting import Forgotten
 
+_KEY = "the item's key, as for `log`"
 _DRY_RUN = "only say what would be done"
 
 
@@ -25,14 +27,15 @@ def register(registry: Registry) -> None:
     parser.add_argument("--date-field", metavar="FIELD", help="the date in this field has passed")
     parser.add_argument("--dry-run", action="store_true", help=_DRY_RUN)
     registry.add("archived", archived, "list the archived items")
-    registry.add("restore", restore, "bring an archived item back to stay").add_argument("key", metavar="KEY")
+    parser = registry.add("restore", restore, "bring an archived item back to stay")
+    parser.add_argument("key", metavar="KEY", nargs="+", help=_KEY)
     parser = registry.add("prune", prune, "move old bodies to the cold store, or delete old bodies and runs")
     parser.add_argument("--cold", metavar="D", help="move the bodies that no run has met for this long")
     parser.add_argument("--bodies", metavar="D", help="delete the bodies that no run has met for this long")
     parser.add_argument("--snapshots", metavar="D", help="delete the snapshots of runs older than this")
     _add_consent(parser)
     parser = registry.add("forget", forget, "erase an item, with the bodies that it came from")
-    parser.add_argument("key", metavar="KEY")
+    parser.add_argument("key", metavar="KEY", nargs="+", help=_KEY)
     _add_consent(parser)
     parser = registry.add("backup", backup, "write a verified copy of the store, even during a crawl")
     parser.add_argument("directory", metavar="DEST", help="a new or an empty directory")
@@ -84,9 +87,10 @@ def archived(context: Context, args: Namespace) -> None:
 
 
 def restore(context: Context, args: Namespace) -> None:
-    restored = context.history.restore(args.key, dataset=context.dataset)
+    key = key_of(args.key)
+    restored = context.history.restore(key, dataset=context.dataset)
     line = "is back, and won't be archived again" if restored else "wasn't archived"
-    context.output.result([{"key": args.key, "restored": restored}], f"{args.key} {line}.")
+    context.output.result([{"key": key, "restored": restored}], f"{cell(key)} {line}.")
 
 
 def prune(context: Context, args: Namespace) -> None:
@@ -109,7 +113,7 @@ def prune(context: Context, args: Namespace) -> None:
 
 
 def forget(context: Context, args: Namespace) -> None:
-    run = partial(context.history.forget, args.key, dataset=context.dataset)
+    run = partial(context.history.forget, key_of(args.key), dataset=context.dataset)
     if args.dry_run or not args.yes:
         plan = run(dry_run=True)
         if args.dry_run:

@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 
 from scrapy_history.errors import StoreError
@@ -76,11 +76,14 @@ def _advisory_lock(db: Database, name: str) -> Iterator[bool]:
 @contextmanager
 def _file_lock(path: Path) -> Iterator[bool]:
     """An empty database, since SQLite locks files on every platform, and between threads too."""
-    try:
-        with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as connection:
-            yield _seize(connection)
-    except sqlite3.Error as error:
-        raise StoreError(f"The lock file {path} can't be used: {error}.") from None
+    with ExitStack() as stack:
+        try:
+            held = _seize(
+                stack.enter_context(closing(sqlite3.connect(path, timeout=0, isolation_level=None)))
+            )
+        except sqlite3.Error as error:
+            raise StoreError(f"The lock file {path} can't be used: {error}.") from None
+        yield held
 
 
 def _seize(connection: sqlite3.Connection) -> bool:

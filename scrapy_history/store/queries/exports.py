@@ -15,6 +15,7 @@ from scrapy_history.rules.times import to_datetime
 from scrapy_history.store.database import Row, batches
 from scrapy_history.store.queries.current import Item
 from scrapy_history.store.queries.paging import PAGE, paged
+from scrapy_history.store.runs import HAS_ALL_FETCHES
 from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
 
@@ -59,7 +60,9 @@ def snapshot_rows(store: Store, snapshot: Snapshot) -> Iterator[tuple[Row, dict[
 def page_rows(store: Store, dataset: int | None) -> Iterator[Row]:
     only = "" if dataset is None else f"AND id IN (SELECT run FROM snapshots WHERE dataset = {dataset})"
     with store.db.read() as tx:
-        runs = tx.column(f"SELECT id FROM runs WHERE kind = 'crawl' {only} ORDER BY started_at, id")
+        runs = tx.column(
+            f"SELECT id FROM runs r WHERE kind = 'crawl' AND {HAS_ALL_FETCHES} {only} ORDER BY started_at, id"
+        )
     sql = (
         "SELECT f.page, f.visit, p.url, p.host, f.at, COALESCE(e.url, p.url), a.url, f.status, f.outcome, "
         "f.flags, f.items, b.sha256, b.size FROM fetches f LEFT JOIN pages p ON p.id = f.page "

@@ -1,7 +1,7 @@
 """Copying a store table by table, between any two databases."""
 
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Generator, Iterator
 from contextlib import closing
 from hashlib import sha256
 from pathlib import Path
@@ -93,20 +93,27 @@ def _copy(source: Store, rows: Tx, frames: Tx) -> int:
     return count + _copy_tables(source.bodies_db, frames, bodies.TABLES)
 
 
-def _copy_tables(source: Database, target: Tx, tables: Iterable[Table]) -> int:
-    count = 0
-    with source.read() as tx:
-        for table in tables:
-            sent, arrived = sha256(), sha256()
-            for rows in _read(tx, table):
-                target.insert(table.name, ", ".join(table.columns.keys()), rows)
-                sent.update(repr(rows).encode())
-                count += len(rows)
-            for rows in _read(target, table):
-                arrived.update(repr(rows).encode())
-            if sent.digest() != arrived.digest():
-                raise StoreError(f"The table {table.name} didn't arrive as it was sent, so no copy was made.")
+def _copy_tables(source: Database, target: Tx, tables: Collection[Table]) -> int:
+    count, sent = 0, {table.name: sha256() for table in tables}
+    with closing(_read_all(source, tables)) as pages:
+        for table, rows in pages:
+            target.insert(table.name, ", ".join(table.columns.keys()), rows)
+            sent[table.name].update(repr(rows).encode())
+            count += len(rows)
+    for table in tables:
+        arrived = sha256()
+        for rows in _read(target, table):
+            arrived.update(repr(rows).encode())
+        if arrived.digest() != sent[table.name].digest():
+            raise StoreError(f"The table {table.name} didn't arrive as it was sent, so no copy was made.")
     return count
+
+
+def _read_all(db: Database, tables: Collection[Table]) -> Generator[tuple[Table, list[Row]], None, None]:
+    """One transaction. As a generator, it doesn't take the target's failures for its own."""
+    with db.read() as tx:
+        for table in tables:
+            yield from ((table, rows) for rows in _read(tx, table))
 
 
 def _read(tx: Tx, table: Table) -> Iterator[list[Row]]:

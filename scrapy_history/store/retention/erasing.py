@@ -56,6 +56,9 @@ def erase(db: Database, tx: Tx, traces: Traces) -> None:
     notes.write(tx, "next_cursor", str(next_cursor(tx)))
     _erase_arguments(tx, keys(tx, traces.items) + addresses(tx, traces.own_pages))
     _erase_pages(tx, traces.own_pages, traces.named_pages)
+    # Only a cache, so those of listings go too: they hold its values, or the request for its page.
+    pages = traces.own_pages | traces.shared_pages | traces.listings
+    _each(tx, "DELETE FROM callback_outputs WHERE page IN ?", pages)
     for item in (*traces.items, *traces.mixed, KEYLESS):
         for snapshots in batches(traces.snapshots):
             sql = "DELETE FROM observations WHERE item = ? AND snapshot IN ? AND record IN ?"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from scrapy_history.rules.terms import Flag, Outcome
+from scrapy_history.store.runs import HAS_ALL_FETCHES
 from scrapy_history.store.views.dialects import Dialect, quoted
 from scrapy_history.store.views.layout import Layout, ViewColumn
 
@@ -31,10 +32,16 @@ def dataset_views(sql: Dialect, dataset: int, layout: Layout) -> dict[str, str]:
         f"items i {sql.join_record('r', 'i.record')} WHERE i.dataset = {dataset} AND i.version IS NOT NULL"
     )
     version = {
-        **{"key": "i.key", "version": "v.number", "kind": "v.kind"},
+        "key": "i.key",
+        "version": "v.number",
+        "kind": "v.kind",
         **_times(sql, "v", "valid_from valid_to window_from"),
-        **{"removed": "v.removal_at IS NOT NULL", "run": "s.run", "page_url": "p.url", "page_host": "p.host"},
-        **{"body_sha256": sql.hex("b.sha256"), "extractor": "l.extractor"},
+        "removed": "v.removal_at IS NOT NULL",
+        "run": "s.run",
+        "page_url": "p.url",
+        "page_host": "p.host",
+        "body_sha256": sql.hex("b.sha256"),
+        "extractor": "l.extractor",
     }
     evidence = "LEFT JOIN bodies b ON b.id = v.body LEFT JOIN legs l ON l.id = v.leg"
     views = {
@@ -81,15 +88,21 @@ def _changes(sql: Dialect, dataset: int, layout: Layout) -> str:
     def differs(column: ViewColumn) -> str:
         """As scraped too, since a new declaration alone changes nothing."""
         return " AND ".join(
-            f"{sql.read('o', part, column.field, 'raw')} {sql.differs} {sql.read('n', part, column.field, 'raw')}"
+            f" {sql.differs} ".join(sql.read(record, part, column.field, "raw") for record in ("o", "n"))
             for part in ("normal", "data")
         )
 
     names = ", ".join(f"({n}, {sql.literal(c.field)})" for n, c in enumerate(tracked)) or "(0, '')"
     columns = {
-        **{"key": "i.key", "version": "v.number", "kind": "v.kind", "changed_at": sql.time("v.valid_from")},
+        "key": "i.key",
+        "version": "v.number",
+        "kind": "v.kind",
+        "changed_at": sql.time("v.valid_from"),
         **_times(sql, "v", "window_from"),
-        **{"run": "s.run", "page_url": "p.url", "page_host": "p.host", "field": "f.column2"},
+        "run": "s.run",
+        "page_url": "p.url",
+        "page_host": "p.host",
+        "field": "f.column2",
     }
     return _select(
         columns | side("old", "o") | side("new", "n"),
@@ -112,11 +125,16 @@ def _runs(sql: Dialect) -> str:
 
     counts = ("seen", "empty", "unknown", "missing", "keyless", "conflicts", "pages", "failed_pages")
     columns = {
-        **{"run": "r.id", "dataset": "d.name", "kind": "r.kind", "spider": "r.spider"},
+        "run": "r.id",
+        "dataset": "d.name",
+        "kind": "r.kind",
+        "spider": "r.spider",
         **_times(sql, "r", "started_at ended_at"),
-        **{"verdict": settled("s.verdict"), "reasons": settled(sql.json("s.reasons"))},
+        "verdict": settled("s.verdict"),
+        "reasons": settled(sql.json("s.reasons")),
         **{name: settled(sql.count("s.tally", name)) for name in ("items", *counts)},
-        **{"extractor": last_leg("extractor"), "scraper": last_leg("scraper")},
+        "extractor": last_leg("extractor"),
+        "scraper": last_leg("scraper"),
     }
     return _select(
         columns,
@@ -128,18 +146,26 @@ def _runs(sql: Dialect) -> str:
 def _pages(sql: Dialect) -> str:
     outcomes = " ".join(f"WHEN {outcome.value} THEN '{outcome.name.lower()}'" for outcome in Outcome)
     columns = {
-        **{"run": "f.run", "url": "p.url", "host": "p.host", "fetched_at": sql.time("f.at")},
-        **{"final_url": "COALESCE(e.url, p.url)", "parent_url": "a.url", "status": "f.status"},
+        "run": "f.run",
+        "url": "p.url",
+        "host": "p.host",
+        "fetched_at": sql.time("f.at"),
+        "final_url": "COALESCE(e.url, p.url)",
+        "parent_url": "a.url",
+        "status": "f.status",
         "outcome": f"CASE f.outcome {outcomes} END",
         "not_modified": f"(f.flags & {Flag.NOT_MODIFIED}) <> 0",
         "carried": f"(f.flags & {Flag.CARRIED}) <> 0",
-        **{"items": "f.items", "body_sha256": sql.hex("b.sha256"), "body_size": "b.size"},
+        "items": "f.items",
+        "body_sha256": sql.hex("b.sha256"),
+        "body_size": "b.size",
     }
     return _select(
         columns,
         "runs r JOIN fetches f ON f.run = r.id JOIN pages p ON p.id = f.page "
         "LEFT JOIN pages e ON e.id = f.final LEFT JOIN pages a ON a.id = f.parent "
-        "LEFT JOIN bodies b ON b.id = f.body WHERE r.kind = 'crawl' AND p.method IS NOT NULL",
+        "LEFT JOIN bodies b ON b.id = f.body "
+        f"WHERE r.kind = 'crawl' AND p.method IS NOT NULL AND {HAS_ALL_FETCHES}",
     )
 
 
