@@ -144,6 +144,7 @@ def time_pages(history: History, items: int) -> dict[str, dict[str, float]]:
         "run, baseline": "/run?id=1",
         "run": "/run?id=2",
         "run, no such events": "/run?id=1&kind=removed",
+        "run, missing items": "/run/figure?id=2&name=missing",
         "run's pages": "/run/pages?id=2",
         "run's pages, failed": "/run/pages?id=2&only=failed",
         "run's pages, no match": "/run/pages?id=2&q=teapot",
@@ -188,7 +189,7 @@ def time_active(folder: Path, active: int, archived: int) -> dict[str, float]:
 
 
 def export_memory(store: Path, out: Path) -> float:
-    code = "import sys; from scrapy_history.history import History; History.open(sys.argv[1]).export(sys.argv[2])"
+    code = "import sys, scrapy_history.history as h; h.History.open(sys.argv[1]).export(sys.argv[2])"
     peak = python("-c", code, store, out)["memory"]
     out.unlink()
     return peak

@@ -11,7 +11,6 @@ from scrapy_history.store.queries.captures import Capture, PageFilter
 from scrapy_history.store.queries.events import Change
 from scrapy_history.store.queries.listing import ItemState, Listed
 from scrapy_history.store.queries.lookups import GivenKey, find_item
-from scrapy_history.store.queries.reports import Report, run_report
 from scrapy_history.store.queries.runs import Run, list_runs
 from scrapy_history.store.queries.scanning import Slice
 from scrapy_history.store.queries.trends import Point
@@ -88,9 +87,6 @@ class Browser(Area):
 
     def share_changed(self, dataset: str, point: Point) -> float | None:
         return trends.share_changed(self._store, self._dataset(dataset).id, point)
-
-    def report(self, run: int) -> list[Report]:
-        return run_report(self._store, run)
 
     def events(self, dataset: str, run: int, kind: str | None, after: int, seconds: float) -> Slice[Change]:
         return trends.events_of_run(self._store, self._dataset(dataset).id, run, kind, after, SCREEN, seconds)

@@ -36,6 +36,7 @@ _PAGES = {
     "/body/<sha256>": evidence.body,
     "/runs": runs.runs,
     "/run": runs.run,
+    "/run/figure": runs.figure,
     "/run/pages": runs.pages,
     "/hosts": hosts.hosts,
 }

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 # A number is one word, so that 20.00 -> 18.00 doesn't read as a change to half a price.
 _WORD = re.compile(r"\d+(?:[.,]\d+)*(?!\w)|\w+|\s+|.", re.DOTALL)
+_SENTENCE_END = re.compile(r"(?<=[.!?,;] )|(?<=[\n。])")
 # SequenceMatcher is cubic at worst: it gets small gaps only, and only so many pairs for one page.
 _GAP_PAIRS = 2_500
 _PAGE_PAIRS = 60_000
 _MAX_DEPTH = 4
-MAX_WORDS_TEXT = 60_000
+_SHORT_TEXT = 1000
 
 # Where two sequences differ: old[a:b] became new[c:d].
 Gap = tuple[int, int, int, int]
@@ -46,18 +47,19 @@ class Differ:
 
     def __init__(self) -> None:
         self._pairs = _PAGE_PAIRS
-        self._characters = 2 * MAX_WORDS_TEXT
+        self._word_text = 100_000
+        self._sentence_text = 1_500_000
 
     def words(self, old: str, new: str) -> list[Piece]:
-        head = _shared_head(old, new)
-        tail = _shared_head(old[head:][::-1], new[head:][::-1])
+        """Long texts are matched by their sentences first, which leaves few words to compare."""
+        head, tail = _shared_ends(old, new)
         before, after = old[head : len(old) - tail], new[head : len(new) - tail]
         size = len(before) + len(after)
-        if size > min(MAX_WORDS_TEXT, self._characters):
-            middle = [Piece("old", before), Piece("new", after)]
+        if size <= _SHORT_TEXT or size > self._sentence_text:
+            middle = self._by_word(before, after)
         else:
-            self._characters -= size
-            middle = list(self._pieces(_WORD.findall(before), _WORD.findall(after)))
+            self._sentence_text -= size
+            middle = self._by_sentence(_SENTENCE_END.split(before), _SENTENCE_END.split(after))
         return _joined([Piece("same", old[:head]), *middle, Piece("same", old[len(old) - tail :])])
 
     def gaps(self, old: Sequence[str], new: Sequence[str]) -> list[Gap]:
@@ -69,7 +71,21 @@ class Differ:
         right = None if j is None else Line(j + 1, shorten([p for p in pieces if p.kind != "old"]))
         return Row(left, right, changed=True)
 
-    def _pieces(self, old: list[str], new: list[str]) -> Iterator[Piece]:
+    def _by_sentence(self, old: list[str], new: list[str]) -> Iterator[Piece]:
+        done = 0
+        for a, b, c, d in self.gaps(old, new):
+            yield Piece("same", "".join(old[done:a]))
+            yield from self._by_word("".join(old[a:b]), "".join(new[c:d]))
+            done = b
+        yield Piece("same", "".join(old[done:]))
+
+    def _by_word(self, before: str, after: str) -> Iterator[Piece]:
+        size = len(before) + len(after)
+        if not (before and after) or size > self._word_text:
+            yield from (Piece("old", before), Piece("new", after))
+            return
+        self._word_text -= size
+        old, new = _WORD.findall(before), _WORD.findall(after)
         done = 0
         for a, b, c, d in _across_spaces(self.gaps(old, new), old):
             yield Piece("same", "".join(old[done:a]))
@@ -149,7 +165,9 @@ def shorten(pieces: Sequence[Piece], keep: int = 120, most: int = 3000) -> list[
             return [*short, _left_out(sum(len(piece.text) for piece in pieces[index:]))]
         room = keep if kind == "same" else max(keep, most // 4)
         if len(text) > 2 * room + 40:
-            short += [Piece(kind, text[:room]), _left_out(len(text) - 2 * room), Piece(kind, text[-room:])]
+            head, tail = text[:room], text[-room:]
+            head, tail = head[: head.rfind(" ", -20) + 1] or head, tail[max(tail.find(" ", 0, 20), 0) :]
+            short += [Piece(kind, head), _left_out(len(text) - len(head) - len(tail)), Piece(kind, tail)]
         else:
             short.append(Piece(kind, text))
         most -= min(len(text), 2 * room)
@@ -157,17 +175,27 @@ def shorten(pieces: Sequence[Piece], keep: int = 120, most: int = 3000) -> list[
 
 
 def _left_out(size: int) -> Piece:
-    return Piece("gap", f"{size:,} more characters")
+    return Piece("gap", f"⋯ {size:,} characters")
 
 
-def _shared_head(old: str, new: str) -> int:
+def _shared_ends(old: str, new: str) -> tuple[int, int]:
+    head = _shared_words(old, new)
+    return head, _shared_words(old[head:][::-1], new[head:][::-1])
+
+
+def _shared_words(old: str, new: str) -> int:
     """Ends after white space, so that no word is cut."""
+    low = shared_length(old, new)
+    space = max(old.rfind(" ", 0, low), old.rfind("\n", 0, low)) + 1
+    return max(space, low - 200)
+
+
+def shared_length(old: str, new: str) -> int:
     low, high = 0, min(len(old), len(new))
     while low < high:
         middle = (low + high + 1) // 2
         low, high = (middle, high) if old[low:middle] == new[low:middle] else (low, middle - 1)
-    space = max(old.rfind(" ", 0, low), old.rfind("\n", 0, low)) + 1
-    return max(space, low - 200)
+    return low
 
 
 def _anchors(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:

@@ -1,7 +1,6 @@
 """Evidence: the page behind a value, beside the one before it."""
 
 from dataclasses import dataclass
-from os.path import commonprefix
 from typing import Any
 
 from flask import Response, render_template, request
@@ -10,7 +9,7 @@ from scrapy_history.errors import NotFoundError
 from scrapy_history.store.queries.captures import Capture
 from scrapy_history.web import asking
 from scrapy_history.web.asking import viewer
-from scrapy_history.web.differences import Differ, Row, side_by_side
+from scrapy_history.web.differences import Differ, Row, shared_length, side_by_side
 from scrapy_history.web.fields import compare, fields_of_version
 from scrapy_history.web.items import name_of
 from scrapy_history.web.sources import MAX_LINES, Lines, find_value, lines_of, read_source
@@ -20,7 +19,8 @@ _CHANGES = 80
 _WHOLE_LINES = 500
 _WHOLE_TEXT = 200_000
 _LOCATED = 8
-_BLOCK = 4096
+_CONTEXT = 1000
+_VALUE_TEXT = 30_000
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,10 @@ def evidence() -> str:
         *earlier, version = browser.versions(dataset, item.key, number - 1, number) or [None]
         if version is None or version.version != number:
             raise NotFoundError(f"This item has no version {number}. Its latest is version {item.version}.")
-        fields, values = fields_of_version(Differ(), earlier[0] if earlier else None, version), version.values
+        fields, values = (
+            fields_of_version(Differ(), earlier[0] if earlier else None, version, _VALUE_TEXT),
+            version.values,
+        )
         capture = browser.first_sighting(dataset, item.key, number)
     else:
         fields, values = compare(Differ(), None, item.values), item.values
@@ -60,7 +63,11 @@ def evidence() -> str:
     wanted = {field.name: text_of(values.get(field.name)) for field in fields[:_LOCATED]}
     return render_template(
         "evidence.html",
-        dataset=dataset, item=item, name=name_of(item), version=version, fields=fields,
+        dataset=dataset,
+        item=item,
+        name=name_of(item),
+        version=version,
+        fields=fields,
         **_stored_pages(capture, previous, wanted),
     )
 
@@ -88,8 +95,13 @@ def _stored_pages(capture: Capture, previous: Capture | None, values: dict[str, 
         view = "this" if source.text is not None or not (earlier and earlier.text) else "previous"
     old, new = (earlier and earlier.text) or "", source.text or ""
     return {
-        "capture": capture, "previous": previous, "source": source, "earlier": earlier,
-        "same": same, "comparable": comparable, "view": view,
+        "capture": capture,
+        "previous": previous,
+        "source": source,
+        "earlier": earlier,
+        "same": same,
+        "comparable": comparable,
+        "view": view,
         "located": {name: found for name, value in values.items() if (found := find_value(new, value))},
         "comparison": _compare(old, new, after) if view == "changes" else None,
         "lines": None if view == "changes" else _screenful(old if view == "previous" else new, after),
@@ -112,10 +124,7 @@ def _compare(old_text: str, new_text: str, after: int) -> Comparison:
 
 
 def _shared_start(old: str, new: str) -> int:
-    """A little before the first difference, so that the lines that are compared aren't spent on equal ones."""
-    at = 0
-    while at < len(old) and old[at : at + _BLOCK] == new[at : at + _BLOCK]:
-        at += _BLOCK
-    at += len(commonprefix([old[at : at + _BLOCK], new[at : at + _BLOCK]]))
-    start = max(at - _BLOCK, 0)
+    """A little before the first difference, so that the limit on lines isn't spent on equal ones."""
+    at = shared_length(old, new)
+    start = max(at - _CONTEXT, 0)
     return start and (old.find("\n", start, at) + 1 or start)

@@ -9,6 +9,7 @@ from scrapy_history.web.words import number_in, percent, text_of
 
 # Shorter values read best whole: the old one struck out, then the new.
 _SHORT = 24
+_MOST = 1500
 
 
 class Field(NamedTuple):
@@ -23,7 +24,9 @@ def compare(differ: Differ, old: Mapping[str, Any] | None, new: Mapping[str, Any
     return [field(differ, name, before.get(name), new.get(name)) for name in {**new, **before}]
 
 
-def fields_of_version(differ: Differ, before: Version | None, version: Version) -> list[Field]:
+def fields_of_version(
+    differ: Differ, before: Version | None, version: Version, most: int = _MOST
+) -> list[Field]:
     """The changed first. Values that were compared as equal are no change, however they were spelled."""
     if before is None:
         return compare(differ, None, version.values)
@@ -32,20 +35,20 @@ def fields_of_version(differ: Differ, before: Version | None, version: Version) 
         old, new = before.normalised.get(name), version.normalised.get(name)
         was = (version if repr(old) == repr(new) else before).values.get(name)
         fields.append(
-            field(differ, name, was, version.values.get(name))._replace(movement=_movement(old, new))
+            field(differ, name, was, version.values.get(name), most)._replace(movement=_movement(old, new))
         )
     return sorted(fields, key=lambda each: not each.changed)
 
 
-def field(differ: Differ, name: str, old: Any, new: Any, most: int = 3000) -> Field:
+def field(differ: Differ, name: str, old: Any, new: Any, most: int = _MOST) -> Field:
     before, after = text_of(old), text_of(new)
     if before == after:
-        return Field(name, False, shorten([Piece("same", after)] if after else []))
+        return Field(name, False, shorten([Piece("same", after)] if after else [], min(most // 4, 150)))
     if max(len(before), len(after)) <= _SHORT or not (before and after):
         pieces = [Piece("old", before or "(empty)"), Piece("new", after or "(empty)")]
     else:
         pieces = differ.words(before, after)
-    return Field(name, True, shorten(pieces, min(120, most // 6), most))
+    return Field(name, True, shorten(pieces, min(120, max(most // 25, 30)), most))
 
 
 def _movement(old: Any, new: Any) -> str:

@@ -49,7 +49,11 @@ def items() -> str:
             exact = browser.item(dataset, text)
     return render_template(
         "items.html",
-        dataset=dataset, state=state, text=text, as_of=as_of, found=found,
+        dataset=dataset,
+        state=state,
+        text=text,
+        as_of=as_of,
+        found=found,
         exact=None if exact is None or any(row.key == exact.key for row in found.rows) else exact,
         columns=_columns(found.rows, as_of is not None),
     )
@@ -66,7 +70,11 @@ def item() -> str:
     differ, pairs = Differ(), list(pairwise([None, *versions]))[-_TIMELINE:]
     return render_template(
         "item.html",
-        dataset=dataset, item=shown, name=name_of(shown), first=first, last=last,
+        dataset=dataset,
+        item=shown,
+        name=name_of(shown),
+        first=first,
+        last=last,
         charts=_charts(dataset, shown, versions),
         entries=[_entry(differ, before, version) for before, version in reversed(pairs) if version],
         charted=versions[0].version if versions else 1,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from flask import render_template, url_for
 
+from scrapy_history.history import History
 from scrapy_history.store.queries.trends import Point
 from scrapy_history.web.asking import asked_number, viewer
 from scrapy_history.web.charts import Bar, Chart, bar_chart
@@ -13,6 +14,9 @@ from scrapy_history.web.words import counted, moment, percent
 _RUNS = 40
 _DATASETS = 8
 
+# By dataset and run.
+Shares = Mapping[tuple[str, int], float | None]
+
 
 @dataclass(frozen=True)
 class Panel:
@@ -20,7 +24,6 @@ class Panel:
     points: list[Point]
     items: Chart
     changed: Chart | None
-    share: float | None
 
 
 def overview() -> str:
@@ -28,15 +31,10 @@ def overview() -> str:
     if not names:
         return render_template("nothing.html", title="Overview")
     points = {name: history.browser.points(name, _RUNS) for name in names[start : start + _DATASETS]}
-    runs = tuple((name, p.run.id, p.run.verdict) for name, each in points.items() for p in each)
-
-    def count() -> tuple[object, dict[tuple[str, int], float | None]]:
-        shares = {
-            (name, p.run.id): history.browser.share_changed(name, p) for name in points for p in points[name]
-        }
-        return None, shares
-
-    answer = viewer().patience.ask(("overview", start), count)
+    # A new run or verdict makes it another question, so that no answer from before it is shown.
+    question = tuple((name, p.run.id, p.run.state, p.run.verdict) for name in points for p in points[name])
+    only = viewer().only_dataset
+    answer = viewer().patience.ask(question, lambda: (history.status(dataset=only), _shares(history, points)))
     status, shares = answer.value or (None, None)
     return render_template(
         "overview.html",
@@ -47,9 +45,11 @@ def overview() -> str:
     )
 
 
-def _panel(
-    dataset: str, points: Sequence[Point], shares: Mapping[tuple[str, int], float | None] | None
-) -> Panel:
+def _shares(history: History, points: Mapping[str, Sequence[Point]]) -> Shares:
+    return {(name, p.run.id): history.browser.share_changed(name, p) for name in points for p in points[name]}
+
+
+def _panel(dataset: str, points: Sequence[Point], shares: Shares | None) -> Panel:
     def bar(point: Point, value: float | None, words: str) -> Bar:
         run = point.run
         kind = run.verdict or run.state
@@ -74,5 +74,4 @@ def _panel(
         list(points),
         bar_chart(f"Items of {dataset} in each run", counts),
         None if shares is None else bar_chart(f"Share of {dataset} changed in each run", changes, "%", 0.01),
-        known[-1] if known else None,
     )

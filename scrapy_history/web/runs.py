@@ -1,5 +1,6 @@
 """Runs: their list, one's report, and its pages."""
 
+from itertools import islice
 from typing import get_args
 
 from flask import render_template, request
@@ -13,6 +14,7 @@ from scrapy_history.web.fields import field
 _SCREEN = 50
 _KINDS = ("all", "changed", "new", "removed", "reappeared", "uncertain", "corrected")
 _FIELDS = 4
+_BEHIND = 200
 
 
 def runs() -> str:
@@ -26,7 +28,7 @@ def run() -> str:
     history, number = viewer().history, asking.asked_number("id")
     parts = history.browser.run(number)
     shown = next((part for part in parts if part.dataset == request.args.get("dataset")), parts[0])
-    answer = viewer().patience.ask(repr(parts), lambda: history.browser.report(number))
+    answer = viewer().patience.ask(repr(parts), lambda: history.report(number))
     report = next((each for each in answer.value or () if each.dataset == shown.dataset), None)
     kind, found, differ = asking.asked_choice("kind", _KINDS), None, Differ()
     if shown.dataset is not None:
@@ -41,9 +43,26 @@ def run() -> str:
         events.append((event, fields))
     return render_template(
         "run.html",
-        run=shown, parts=parts, answer=answer, report=report,
-        kinds=_KINDS, kind=kind, found=found, events=events,
+        run=shown,
+        parts=parts,
+        answer=answer,
+        report=report,
+        kinds=_KINDS,
+        kind=kind,
+        found=found,
+        events=events,
     )
+
+
+def figure() -> str:
+    """The pages behind one figure of the report."""
+    history, number = viewer().history, asking.asked_number("id")
+    dataset, name = asking.asked_dataset(), request.args.get("name", "")
+    question = (repr(history.browser.run(number)), dataset, name)
+    answer = viewer().patience.ask(
+        question, lambda: list(islice(history.pages_behind(number, name, dataset=dataset), _BEHIND + 1))
+    )
+    return render_template("figure.html", run=number, dataset=dataset, name=name, answer=answer, most=_BEHIND)
 
 
 def pages() -> str:

@@ -138,7 +138,8 @@ def previous_body(store: Store, capture: Capture, at: int) -> Capture | None:
 def _sighting(tx: Tx, dataset: int, item: int, first: int, before: int) -> Capture | None:
     snapshots = tx.rows(
         "SELECT s.id, s.manifest FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.dataset = ? "
-        f"AND s.applied = 1 AND s.superseded = 0 AND r.started_at < ? ORDER BY r.started_at DESC LIMIT {_LOOK_BACK}",
+        "AND s.applied = 1 AND s.superseded = 0 AND r.started_at < ? "
+        f"ORDER BY r.started_at DESC LIMIT {_LOOK_BACK}",
         *(dataset, before),
     )
     # Matching the fingerprint leaves out the pages that lost a conflict.

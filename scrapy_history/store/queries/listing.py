@@ -80,16 +80,22 @@ def list_items(
     patterns = [f"%{stem[:100]}%" for stem in stems if stem for _ in range(2)]
     like = "ILIKE" if store.db.postgres else "LIKE"
     where += f" AND (i.key {like} ? OR r.data {like} ?)" * (len(patterns) // 2)
+    # Other letters are left alone by JSON too, and looking for them saves decoding the record.
+    sieve = max(re.findall(r"[^\W\x00-\x7f]+", text.lower()), key=len, default="")
 
     def make(row: Row) -> Listed | None:
-        if row[1] is None:
+        if row[1] is None or (sieve and sieve not in f"{row[0]} {row[1]}".lower()):
             return None
         item = _listed(schemas, row)
         searched = _texts([item.key, codec.plain(item.values)]).lower() if words else ""
         return item if all(word in searched for word in words) else None
 
     select = _SELECT if at is None else _SELECT.replace("i.archived_at", _ARCHIVED_AT_THEN.format(at=at))
-    scan = Scan("items i", f"i.dataset = {dataset}", "i.key", select, joins.format(at=at), where, patterns)
+    # Active items have an index of their own, so archived ones cost a search nothing.
+    within = f"i.dataset = {dataset}" + (
+        f" AND {_STATES_NOW[state]}" if (state, at) == ("active", None) else ""
+    )
+    scan = Scan("items i", within, "i.key", select, joins.format(at=at), where, patterns)
     return scan.run(store, (after,), make, limit, seconds)
 
 

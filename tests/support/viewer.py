@@ -1,0 +1,53 @@
+"""Reading the viewer's pages through Flask's client."""
+
+from parsel import Selector
+
+from scrapy_history.history import History
+from scrapy_history.web.app import create_app
+
+
+class Shown:
+    def __init__(self, visitor, response):
+        self.visitor = visitor
+        self.response = response
+        self.css = Selector(response.text).css
+
+    def texts(self, selector):
+        return [" ".join(found.xpath("string()").get().split()) for found in self.css(selector)]
+
+    @property
+    def text(self):
+        return self.texts("main")[0]
+
+    @property
+    def keys(self):
+        return self.texts("tbody th a")
+
+    def follow(self, words):
+        """The first link in the content whose text starts with them."""
+        links = zip(self.texts("main a"), self.css("main a::attr(href)").getall(), strict=True)
+        found = [href for text, href in links if text.startswith(words)]
+        assert found, f"no link {words!r} in: {self.text}"
+        return self.visitor.get(found[0].partition("#")[0])
+
+
+class Visitor:
+    def __init__(self, store, seconds=30, **options):
+        self.history = History(store)
+        self.client = create_app(self.history, seconds=seconds, **options).test_client()
+
+    def get(self, path, expect=200, **query):
+        response = self.client.get(path, query_string=query or None)
+        assert response.status_code == expect, (path, query, response.text[-1500:])
+        return Shown(self, response)
+
+    def walk(self, most=400):
+        """Every page that links lead to from the overview."""
+        queue, pages = ["/"], {}
+        while queue:
+            if (path := queue.pop()) not in pages:
+                assert len(pages) < most
+                pages[path] = self.get(path)
+                links = pages[path].css("a::attr(href)").getall()
+                queue += [a.partition("#")[0] for a in links if a[0] == "/" and not a.startswith("/body/")]
+        return pages
