@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import bodies, crawls, imports
+from benchmarks import bodies, crawls, imports, large_store
 from benchmarks.measure import MB, ROOT, Bench, Figure
 
 
@@ -34,6 +34,7 @@ COMPARISONS = {
     "import": imports.beside_dlt,
     "ageing": imports.ageing,
     "bodies": real_bodies,
+    "large-store": large_store.compare,
     "start-up": crawls.start_up,
 }
 

@@ -210,6 +210,8 @@ def test_a_body_that_cannot_be_shown_keeps_its_hash(past, tmp_path, monkeypatch,
     elif fate == "cold":
         with closing(Store(past.store.folder, cold=open_cold_store(str(tmp_path / "cold"), {}))) as store:
             store.bodies.move_to_cold(LATEST)
+            assert Visitor(store).get("/evidence", key="kettle").texts(".columns .badge") == ["verified"] * 2
+        (tmp_path / "cold").rename(tmp_path / "unplugged")
     elif fate == "damaged":
         with closing(sqlite3.connect(past.store.folder / "bodies.sqlite")) as db, db:
             for table in ("body_frames", "body_spares"):
