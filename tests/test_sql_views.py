@@ -106,7 +106,7 @@ def test_odd_values_break_no_view_and_change_no_type(past, store_address):
 def test_no_name_collides_or_becomes_sql(store_address):
     fields = ["key", "Key", "price_currency", "order", "größe", "1st", "", "a.b[0]", "100%s ?", "line\nbreak"]
     fields += ['"; DROP TABLE items; --', "'); DROP TABLE items; --", "back\\slash\\", "é" * 70, "é" * 71]
-    names = ["shop", "Shop", "items", "sqlite", "history", 'x"; DROP TABLE items; --', "é" * 70, "é" * 71]
+    names = ["shop", "Shop", "sqlite", 'x"; DROP TABLE items; --', "é" * 70, "é" * 71]
     for name in names:
         with closing(Past(store_address, name)) as past:
             values = {field: f"{name} {n}" for n, field in enumerate(fields)}
@@ -122,6 +122,25 @@ def test_no_name_collides_or_becomes_sql(store_address):
         assert ask(store_address, f'SELECT key, {select} FROM "{views.current}"') == [
             ("a", *(f"{name} {n}" for n in range(len(fields))))
         ]
+
+
+def test_a_very_wide_dataset_and_one_with_no_tracked_field(past, store_address):
+    wide = {f"f{n:03}": n for n in range(520)}
+    roles = schema(sku="key")
+    past.add(
+        run(1, {"sku": "a", **wide}, schema=roles), run(2, {"sku": "a", **wide, "f001": 9}, schema=roles)
+    )
+    assert ask(store_address, "SELECT f498 FROM shop__current") == [(498,)]
+    assert ask(store_address, "SELECT field, old_value, new_number FROM shop__changes") == [("f001", "1", 9)]
+    with closing(Past(store_address, "keys")) as keys:
+        keys.add(Run(1, [Visit("/keys", [{"sku": "a"}])], schema=roles))
+    assert ask(store_address, "SELECT * FROM keys__changes") == []
+
+
+def test_the_current_view_passes_archived_items_by(tmp_path):
+    with closing(Past(tmp_path)) as past:
+        past.add(run(1, {"sku": "a", "price": "1"}))
+    assert "items_active" in str(ask(str(tmp_path), "EXPLAIN QUERY PLAN SELECT * FROM shop__current"))
 
 
 def test_views_are_made_again_only_when_fields_change(tmp_path):

@@ -49,7 +49,9 @@ def make_digest(
     run = runs[0]
     digest = {
         "id": keys.digest(f"{run.spider} {run.id} {due.mark} {due.after} {due.until}"),
-        **{"spider": run.spider, "run": run.id, "started_at": iso(run.started_at)},
+        "spider": run.spider,
+        "run": run.id,
+        "started_at": iso(run.started_at),
         "datasets": [
             {
                 "dataset": r.dataset,
@@ -59,7 +61,10 @@ def make_digest(
             }
             for r in runs
         ],
-        **{"matched": dict(matched), "events": events, "omitted": total - len(events), "after": due.after},
+        "matched": dict(matched),
+        "events": events,
+        "omitted": total - len(events),
+        "after": due.after,
     }
     return digest | {"title": _title(digest), "text": _text(digest)}
 
@@ -73,8 +78,13 @@ def _event(news: News, rules: Sequence[Rule]) -> dict[str, Any]:
     change, asked = news.change, {rule.field for rule in rules}
     names = islice(sorted(change.fields, key=lambda name: name not in asked), _MOST_FIELDS)
     return {
-        **{"id": change.cursor, "dataset": news.dataset, "key": change.key, "kind": change.kind},
-        **{"at": iso(change.at), "rules": [rule.text for rule in rules], "retracts": change.retracts},
+        "id": change.cursor,
+        "dataset": news.dataset,
+        "key": change.key,
+        "kind": change.kind,
+        "at": iso(change.at),
+        "rules": [rule.text for rule in rules],
+        "retracts": change.retracts,
         "fields": {
             _cut(name): {"old": _cut(change.fields[name].old), "new": _cut(change.fields[name].new)}
             for name in names

@@ -79,9 +79,8 @@ class Webhook:
                 status = response.status
         except Exception as error:
             cause = getattr(error, "reason", None)
-            return Failure(
-                f"it can't be reached: {type(cause if isinstance(cause, OSError) else error).__name__}"
-            )
+            kind = type(cause if isinstance(cause, OSError) else error)
+            return Failure(f"it can't be reached: {kind.__name__}")
         if 200 <= status < 300:
             return None
         return Failure(f"it answered with status {status}", status >= 500 or status in _TRY_AGAIN)
@@ -89,7 +88,7 @@ class Webhook:
 
 @dataclass(frozen=True)
 class Apprise:
-    """In a process of its own: Apprise and urllib3 log addresses at DEBUG, which is Scrapy's default level."""
+    """In a process of its own: Apprise and urllib3 log addresses at DEBUG, Scrapy's default level."""
 
     name: str
     url: str = field(repr=False)

@@ -62,6 +62,6 @@ def settings_of(spider: str, settings: Settings) -> Settings:
             loader.load(spider).update_settings(own)
     except Exception as error:
         raise UsageError(
-            f"The spider {spider} can't be loaded to read its alert settings ({type(error).__name__}: {error})."
+            f"The spider {spider} can't be loaded for its settings ({type(error).__name__}: {error})."
         ) from None
     return own

@@ -21,8 +21,8 @@ _FORMS = (
     rf"(?P<field>.+) (?P<verb>fell below|rose above) {_NUMBER}",
 )
 _HELP = (
-    "Use new, changed, removed, reappeared, a verdict such as held or partial, or a form like 'title changed', "
-    "'stock became in stock', 'price fell', 'price rose by 5', 'price fell by 10%' or 'price fell below 20'."
+    "Use new, changed, removed, reappeared, a verdict such as held or partial, or a form like "
+    "'title changed', 'stock became in stock', 'price rose', 'price fell by 10%' or 'price fell below 20'."
 )
 
 # For each field that differs, its old and its new value: as scraped, then as normalised.

@@ -25,7 +25,7 @@ class Field:
 
 
 def dataset_fields(tx: Tx, dataset: int) -> list[Field]:
-    """Keys first, then by name. A run whose values don't count brings fields, but has the last say on none."""
+    """Keys first, then by name. Runs whose values don't count add fields, but change no types."""
     schemas = load_schemas(tx, dataset)
     if not (snapshots := _by_say(tx, dataset)):
         return []

@@ -112,9 +112,8 @@ class Outbox:
         for run, mark in marks.items():
             tried, cursor, old_mark = told.get(run, (0, 0, ""))
             if mark != old_mark or run in spans:
-                due.append(
-                    Due(run, mark, mark != old_mark, *spans.get(run, (cursor, cursor)), (start, tried))
-                )
+                after, until = spans.get(run, (cursor, cursor))
+                due.append(Due(run, mark, mark != old_mark, after, until, (start, tried)))
         return due
 
     def news(self, due: Due) -> Iterator[News]:
@@ -165,7 +164,8 @@ class Outbox:
 
     def _untold_events(self, tx: Tx, floor: int) -> dict[int, tuple[int, int]]:
         rows = tx.rows(
-            "SELECT r.id, MIN(e.id) - 1, MAX(e.id) FROM events e LEFT JOIN snapshots s ON s.id = e.snapshot + 0 "
+            "SELECT r.id, MIN(e.id) - 1, MAX(e.id) FROM events e "
+            "LEFT JOIN snapshots s ON s.id = e.snapshot + 0 "
             "LEFT JOIN runs r ON r.id = s.run LEFT JOIN deliveries d ON d.receiver = ? AND d.run = r.id "
             "WHERE e.id > ? AND e.quiet = 0 AND r.spider = ? AND e.id > COALESCE(d.cursor, 0) GROUP BY r.id",
             *(self.receiver, floor, self.spider),

@@ -24,7 +24,7 @@ _Entry = tuple[dict[str, Any], dict[str, Any]]
 
 @dataclass(frozen=True)
 class Curated:
-    """By dataset, the items left out: `unmatched` lack a readable value to match on, `duplicates` repeat one."""
+    """The items left out, by dataset: `unmatched` lack a value to match on, and `duplicates` repeat one."""
 
     path: str
     rows: int

@@ -1,11 +1,11 @@
 """The SELECT behind each view. A field's column comes after the view's own, so new ones only append."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.store.runs import HAS_ALL_FETCHES
-from scrapy_history.store.views.dialects import Dialect, quoted
-from scrapy_history.store.views.layout import Layout, ViewColumn
+from scrapy_history.store.views.dialects import Dialect, NameIn, quoted
+from scrapy_history.store.views.layout import Layout
 
 _VERSIONS = (
     "items i JOIN versions v ON v.item = i.id LEFT JOIN snapshots s ON s.id = v.snapshot "
@@ -28,9 +28,7 @@ def dataset_views(sql: Dialect, dataset: int, layout: Layout) -> dict[str, str]:
     }
     values = {"record": sql.json("r.data"), **fields}
     item = {"key": "i.key", "version": "i.version", **_times(sql, "i", "first_seen last_seen missing_since")}
-    items = (
-        f"items i {sql.join_record('r', 'i.record')} WHERE i.dataset = {dataset} AND i.version IS NOT NULL"
-    )
+    known = f"{sql.join_record('r', 'i.record')} WHERE i.dataset = {dataset} AND i.version IS NOT NULL"
     version = {
         "key": "i.key",
         "version": "v.number",
@@ -45,10 +43,12 @@ def dataset_views(sql: Dialect, dataset: int, layout: Layout) -> dict[str, str]:
     }
     evidence = "LEFT JOIN bodies b ON b.id = v.body LEFT JOIN legs l ON l.id = v.leg"
     views = {
-        "current": _select(item | values, f"{items} AND i.removed_at IS NULL AND i.archived_at IS NULL"),
+        "current": _select(
+            item | values, f"{sql.active_items} {known} AND i.removed_at IS NULL AND i.archived_at IS NULL"
+        ),
         "archived": _select(
             item | _times(sql, "i", "removed_at archived_at") | values,
-            f"{items} AND i.archived_at IS NOT NULL",
+            f"items i {known} AND i.archived_at IS NOT NULL",
         ),
         "versions": _select(
             version | values,
@@ -60,55 +60,46 @@ def dataset_views(sql: Dialect, dataset: int, layout: Layout) -> dict[str, str]:
 
 
 def _changes(sql: Dialect, dataset: int, layout: Layout) -> str:
-    tracked = [c for c in layout.columns if c.tracked and c.type != "currency"]
+    """The fields are rows of `f`, since SQLite reads the text of every view for each new connection."""
+    field = NameIn("f.column1")
     priced = {c.field for c in layout.columns if c.type == "currency"}
-
-    def by_field(kind: str, each: Callable[[ViewColumn], str | None]) -> str:
-        cases = " ".join(f"WHEN {n} THEN {case}" for n, c in enumerate(tracked) if (case := each(c)))
-        return f"CAST({f'CASE f.column1 {cases} END' if cases else 'NULL'} AS {sql.type_names[kind]})"
+    tracked = ", ".join(
+        f"({sql.literal(c.field)}, '{'price' if c.field in priced else c.type}')"
+        for c in layout.columns
+        if c.tracked and c.type != "currency"
+    )
 
     def side(name: str, record: str) -> dict[str, str]:
-        def read(column: ViewColumn, kind: str) -> str:
-            return sql.field(record, column.field, kind, tracked=True)
-
-        def text(column: ViewColumn) -> str:
-            if column.field not in priced:
-                return read(column, "text")
-            currency = f"COALESCE(' ' || ({read(column, 'currency')}), '')"
-            return f"COALESCE(({read(column, 'number')}) || {currency}, {read(column, 'text')})"
-
+        text, number, currency = (sql.field(record, field, k, True) for k in ("text", "number", "currency"))
+        number = f"CASE WHEN f.column2 IN ('number', 'price') THEN {number} END"
+        currency = f"CASE WHEN f.column2 = 'price' THEN {currency} END"
         return {
-            f"{name}_value": by_field("text", text),
-            f"{name}_number": by_field("number", lambda c: read(c, "number") if c.type == "number" else None),
-            f"{name}_currency": by_field(
-                "text", lambda c: read(c, "currency") if c.field in priced else None
-            ),
+            f"{name}_value": f"CAST(COALESCE({number} || COALESCE(' ' || {currency}, ''), {text}) AS text)",
+            f"{name}_number": f"CAST({number} AS numeric)",
+            f"{name}_currency": currency,
         }
 
-    def differs(column: ViewColumn) -> str:
-        """As scraped too, since a new declaration alone changes nothing."""
-        return " AND ".join(
-            f" {sql.differs} ".join(sql.read(record, part, column.field, "raw") for record in ("o", "n"))
-            for part in ("normal", "data")
-        )
-
-    names = ", ".join(f"({n}, {sql.literal(c.field)})" for n, c in enumerate(tracked)) or "(0, '')"
+    # As scraped too, since a new declaration alone changes nothing.
+    differs = " AND ".join(
+        f" {sql.differs} ".join(sql.read(record, part, field, "raw") for record in ("o", "n"))
+        for part in ("normal", "data")
+    )
     columns = {
         "key": "i.key",
         "version": "v.number",
         "kind": "v.kind",
         "changed_at": sql.time("v.valid_from"),
-        **_times(sql, "v", "window_from"),
+        "window_from": sql.time("v.window_from"),
         "run": "s.run",
         "page_url": "p.url",
         "page_host": "p.host",
-        "field": "f.column2",
+        "field": field,
     }
     return _select(
         columns | side("old", "o") | side("new", "n"),
         f"{_VERSIONS} JOIN versions u ON u.item = v.item AND u.number = v.number - 1 "
         f"{sql.join_record('o', 'u.record')} {sql.join_record('n', 'v.record')} "
-        f"CROSS JOIN (VALUES {names}) f WHERE i.dataset = {dataset} AND {by_field('boolean', differs)}",
+        f"CROSS JOIN (VALUES {tracked or '(NULL, NULL)'}) f WHERE i.dataset = {dataset} AND {differs}",
     )
 
 

@@ -9,6 +9,10 @@ from abc import ABC, abstractmethod
 _TEXT_TAGS = ("$decimal", "$date", "$datetime", "$time", "$uuid", "$text", "$float", "$bytes")
 
 
+class NameIn(str):
+    """In place of a field's name, the SQL of a column that holds one."""
+
+
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
@@ -17,6 +21,7 @@ class Dialect(ABC):
     """`record` is the alias that `join_record` gave, and `part` is "normal" or "data"."""
 
     differs: str
+    active_items = "items i"
     type_names: dict[str, str]
 
     @abstractmethod
@@ -41,6 +46,9 @@ class Dialect(ABC):
     @abstractmethod
     def count(self, document: str, name: str) -> str: ...
 
+    def name(self, name: str) -> str:
+        return name if isinstance(name, NameIn) else self.literal(name)
+
     def field(self, record: str, name: str, kind: str, tracked: bool) -> str:
         scraped = self.read(record, "data", name, kind)
         if not tracked:
@@ -52,6 +60,8 @@ class Dialect(ABC):
 
 class SQLite(Dialect):
     differs = "IS NOT"
+    # With no statistics, SQLite thinks the index of all keys as good, and takes whichever was made last.
+    active_items = "items i INDEXED BY items_active"
     type_names = {"number": "NUMERIC", "boolean": "INTEGER"} | dict.fromkeys(
         ("text", "currency", "date", "datetime", "json"), "TEXT"
     )
@@ -76,12 +86,12 @@ class SQLite(Dialect):
         return f"json_extract({document}, '$.{name}')"
 
     def read(self, record: str, part: str, name: str, kind: str) -> str:
-        if re.fullmatch(r"[\w -]+", name):
+        if not isinstance(name, NameIn) and re.fullmatch(r"[\w -]+", name):
             place = f"{record}.{part}, '$.\"{name}\"'"
             return self._typed(f"json_type({place})", f"json_extract({place})", kind)
         # Which other characters a JSON path may hold depends on SQLite's version.
         value = self._typed("j.type", "j.value", kind)
-        return f"(SELECT {value} FROM json_each({record}.{part}) j WHERE j.key = {self.literal(name)})"
+        return f"(SELECT {value} FROM json_each({record}.{part}) j WHERE j.key = {self.name(name)})"
 
     def _typed(self, type_: str, value: str, kind: str) -> str:
         def member(name: str) -> str:
@@ -94,7 +104,8 @@ class SQLite(Dialect):
             decimal = f"WHEN ltrim({member('$decimal')}, '-') GLOB '[0-9]*' THEN {member('$decimal')}"
             cases = {"integer": value, "real": value, "object": f"CASE {amount} {decimal} END"}
         elif kind == "text":
-            tagged = f"COALESCE({', '.join(map(member, _TEXT_TAGS))}, {value})"
+            content = f"SELECT t.atom FROM json_each({value}) t WHERE t.key IN {_TEXT_TAGS}"
+            tagged = f"COALESCE(({content}), {value})"
             cases = {"object": tagged, "true": "'true'", "false": "'false'"}
             cases |= {"text": f"NULLIF({value}, '')", "integer": value, "real": value, "array": value}
         elif kind == "json":
@@ -143,7 +154,7 @@ class PostgreSQL(Dialect):
         return f"({document}::jsonb ->> '{name}')::bigint"
 
     def read(self, record: str, part: str, name: str, kind: str) -> str:
-        node = f"({record}.{part} -> {self.literal(name)})"
+        node = f"({record}.{part} -> {self.name(name)})"
         text = f"({node} #>> '{{}}')"
         if kind in ("raw", "json"):
             return f"NULLIF({node}, 'null')"
