@@ -180,3 +180,13 @@ def test_the_python_docs_behind_a_real_server(request, project, python_docs, pub
     with History.open(project.store) as history:
         evidence = list(history.log(key))[-1].body_sha256
     assert project.command("raw", evidence).output == edited.read_bytes()
+
+
+def test_a_block_pages_date_is_not_sent_back(crawl, site):
+    site["/"] = real = Page("one", etag=False, headers={"Last-Modified": OLD})
+    crawl()
+    later = {"Last-Modified": "Sun, 02 Mar 2025 00:00:00 GMT"}
+    site["/"] = Page("<h1>Are you a robot?</h1>", etag=False, headers=later)
+    crawl()
+    site["/"] = real
+    assert crawl()[0]["text"] == "one"

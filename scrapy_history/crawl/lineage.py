@@ -12,7 +12,7 @@ from scrapy.spidermiddlewares.httperror import HttpError
 from scrapy_history.crawl.component import Component
 from scrapy_history.crawl.identity import callback_input
 from scrapy_history.crawl.visits import START, TAG, Visit
-from scrapy_history.rules.challenges import is_challenge_address, may_be_challenge
+from scrapy_history.rules.challenges import is_challenge, is_challenge_address, may_be_challenge
 from scrapy_history.rules.learning import lead_hash
 from scrapy_history.rules.terms import Flag, Outcome
 
@@ -97,6 +97,9 @@ class LineageMiddleware(Component):
                 diverted = fetch.redirects is not None and is_challenge_address(response.url)
                 if diverted or may_be_challenge(response.body):
                     fetch.flags |= Flag.CHALLENGE
+            # A block page's date is later than the real page's, and would earn 304s for the wrong body.
+            if copy is not None and copy.validators.last_modified and not copy.validators.etag:
+                copy = None if fetch.flags & Flag.CHALLENGE or is_challenge(response.body) else copy
             # A stored CSRF token or session cookie would be stale.
             if copy is not None and (visit.led_to_form or (visit.set_cookie and fetch.leads)):
                 copy = replace(copy, personal=True)

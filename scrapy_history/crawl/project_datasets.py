@@ -1,5 +1,6 @@
 """The datasets that a project's crawls would write, and their declarations, found without a crawl."""
 
+import pkgutil
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from scrapy_history.rules.verdicts import Policy
 
 class _Expected(NamedTuple):
     name: str
+    spider: str
     schema: Schema
     config: Config
     # A spider may yield dicts whatever classes it imports, so those come last.
@@ -49,6 +51,14 @@ class ProjectDatasets:
             return others.pop()
         return Schema(self._config.fields) if self._config.fields else None
 
+    def schema_today(self, name: str, spider: str | None, item_class: str | None) -> Schema | None:
+        """For a dataset that `spider` wrote with that class, or that was only imported."""
+        if spider is None:
+            return self.schema(name, is_new=False)
+        config = next((each.config for each in self._expected if each.spider == spider), None)
+        schema = config and schema_for(_load(item_class) if item_class else dict, config.fields)
+        return schema if schema and schema.fields else None
+
     def policy(self, name: str) -> Policy:
         return next((each.config for each in self._expected if each.name == name), self._config).policy
 
@@ -74,4 +84,18 @@ class ProjectDatasets:
         likely = [found for found in schemas if declarations_on(found)]
         likely = likely or [found for found in schemas if issubclass(found, Item)] or [dict]
         for found, schema in {**schemas, dict: Schema(config.fields)}.items():
-            yield _Expected(dataset_for(found, spider.name, config.dataset), schema, config, found in likely)
+            name = dataset_for(found, spider.name, config.dataset)
+            yield _Expected(name, spider.name, schema, config, found in likely)
+
+
+def _load(path: str) -> type:
+    try:
+        found: type = pkgutil.resolve_name(path)
+    except HistoryError:
+        raise
+    except Exception as error:
+        raise UsageError(
+            f"The item class {path} can't be loaded ({type(error).__name__}: {error}). "
+            "Mend that, or run the command elsewhere with --store."
+        ) from None
+    return found

@@ -1,6 +1,7 @@
 """What the components of one crawl share, and the one way in which they write."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable
 from types import TracebackType
@@ -24,6 +25,8 @@ from scrapy_history.store.store import Store
 from scrapy_history.store.writer import ENTRY, Writer
 
 logger = logging.getLogger("scrapy_history")
+
+_SECRET = re.compile("pass|pwd|secret|token|auth|key$|cookie|session", re.IGNORECASE)
 
 
 class Session:
@@ -103,7 +106,7 @@ class Session:
 
     def stored_arguments(self) -> dict[str, str | None]:
         """For backfill. An argument may be a password, so only those that a stored address shows are kept."""
-        public = self._public_arguments
+        public = {name for name in self._public_arguments if not _SECRET.search(name)}
         return {name: value if name in public else None for name, value in self.arguments.items()}
 
     def count(self, name: str, amount: int = 1) -> None:

@@ -10,7 +10,7 @@ from scrapy_history.crawl.session import Session
 from scrapy_history.rules.terms import Verdict
 from scrapy_history.store.queries.reports import Report, run_report
 
-_FIGURES = (
+FIGURES = (
     *("new", "changed", "uncertain", "corrected", "unchanged", "removed", "reappeared"),
     *("seen", "empty", "unknown", "missing", "keyless", "conflicts"),
 )
@@ -41,10 +41,10 @@ async def summarise(session: Session) -> None:
 def _stats(reports: Sequence[Report]) -> dict[str, Any]:
     if not reports:
         return {}
-    stats: dict[str, Any] = {name: sum(getattr(report, name) for report in reports) for name in _FIGURES}
+    stats: dict[str, Any] = {name: sum(getattr(report, name) for report in reports) for name in FIGURES}
     for name in ("pages", "failed_pages", "distinct_bodies", "share_changed", "deploy"):
         stats[name] = max(getattr(report, name) for report in reports)
-    stats["verdict"] = max((str(report.verdict) for report in reports), key=list(Verdict).index)
+    stats["verdict"] = max((str(report.verdict) for report in reports), key=[v.value for v in Verdict].index)
     for report in reports:
         prefix = f"datasets/{report.dataset}"
         stats |= {f"{prefix}/{name}": getattr(report, name) for name in ("verdict", "items")}
@@ -53,7 +53,7 @@ def _stats(reports: Sequence[Report]) -> dict[str, Any]:
 
 
 def _log_report(session: Session, report: Report) -> None:
-    shown = [name for name in _FIGURES if name in ("new", "changed", "unchanged") or getattr(report, name)]
+    shown = [name for name in FIGURES if name in ("new", "changed", "unchanged") or getattr(report, name)]
     figures = ", ".join(f"{getattr(report, name):,} {name}" for name in shown if name != "seen")
     reasons = f" ({'; '.join(report.reasons)})" if report.reasons else ""
     level = logging.INFO if report.verdict == Verdict.COMPLETE else logging.WARNING

@@ -50,14 +50,17 @@ class Rebuilding(Area):
         self, dataset: Dataset, fields: Mapping[str, object] | None, settings: "Settings | None"
     ) -> Schema | None:
         """None if every snapshot has the wanted declarations already."""
-        from scrapy_history.history.declarations import project_schema, with_fields
+        from scrapy_history.crawl.project_datasets import ProjectDatasets
+        from scrapy_history.history.declarations import with_fields
 
         known = declared(self._store, dataset.name)
         if known.latest is None:
             return None
         schema = known.latest
         if settings is not None:
-            schema = project_schema(self._store, dataset.name, settings) or schema
+            schema = (
+                ProjectDatasets(settings).schema_today(dataset.name, known.spider, known.item_class) or schema
+            )
         if fields:
             schema = with_fields(schema, fields)
         if schema.guesses_key and known.key_given_up:

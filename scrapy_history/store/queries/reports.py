@@ -28,8 +28,6 @@ _TALLIED = ("seen", "empty", "unknown", "missing", "keyless", "conflicts", "page
 class Report(Run):
     """Items are counted by key. `stats` are the whole run's, and `empty` items are extraction errors."""
 
-    extractor: str | None = None
-    scraper: str | None = None
     deploy: bool = False
     low: bool = False
     seen: int = 0
@@ -78,11 +76,8 @@ def _facts(tx: Tx, run: Run, manifest: int) -> Report:
     stats: Counter[str] = Counter()
     for text in tx.column("SELECT stats FROM legs WHERE run = ?", run.id):
         stats.update(json.loads(text or "{}"))
-    extractor, scraper = _code_versions(tx, manifest)
     bodies = tx.value("SELECT COUNT(DISTINCT body) FROM fetches WHERE run = ?", manifest)
-    return Report(
-        **vars(run), extractor=extractor, scraper=scraper, distinct_bodies=bodies, stats=dict(stats)
-    )
+    return Report(**vars(run), distinct_bodies=bodies, stats=dict(stats))
 
 
 def _code_versions(tx: Tx, run: int) -> tuple[str | None, str | None]:

@@ -17,8 +17,10 @@ RunState = Literal["running", "waiting", "dead", "unsettled", "settled"]
 
 _SELECT = (
     "SELECT r.started_at, r.id, COALESCE(s.id, 0), r.kind, r.spider, r.name, r.shared, r.ended_at, "
-    "r.problems, d.name, s.settled, s.verdict, s.reasons, s.tally, s.overrule FROM runs r "
+    "r.problems, d.name, s.settled, s.verdict, s.reasons, s.tally, s.overrule, "
+    "(SELECT job_id FROM legs WHERE run = r.id ORDER BY id DESC LIMIT 1), l.extractor, l.scraper FROM runs r "
     "LEFT JOIN snapshots s ON s.run = r.id AND s.superseded = 0 LEFT JOIN datasets d ON d.id = s.dataset "
+    "LEFT JOIN legs l ON l.id = (SELECT MAX(id) FROM legs WHERE run = COALESCE(s.manifest, r.id)) "
     "WHERE (r.kind = 'crawl' OR r.kind = 'import' AND s.id IS NOT NULL)"
 )
 _ORDER = "r.started_at, r.id, COALESCE(s.id, 0)"
@@ -43,6 +45,9 @@ class Run:
     reasons: list[str]
     overrule: str | None
     items: int | None
+    job_id: str | None
+    extractor: str | None
+    scraper: str | None
 
 
 def list_runs(store: Store, dataset: int | None = None, ids: Collection[int] | None = None) -> Iterator[Run]:
@@ -66,7 +71,7 @@ def snapshot_of(store: Store, run: int, dataset: int) -> Snapshot:
 
 def _run(store: Store, row: Row) -> Run:
     started_at, run, snapshot, kind, spider, name, shared, ended_at, problems, dataset, settled = row[:11]
-    verdict, reasons, tally, overrule = row[11:]
+    verdict, reasons, tally, overrule = row[11:15]
     state: RunState
     if ended_at is None:
         state, verdict, reasons, items = _open_state(store, run, shared), None, None, None
@@ -78,7 +83,7 @@ def _run(store: Store, row: Row) -> Run:
         state, verdict, reasons, items = "unsettled", None, None, None
     times = to_datetime(started_at), maybe_datetime(ended_at)
     name, why = name if shared else None, json.loads(reasons or "[]")
-    return Run(run, name, kind, spider, dataset, *times, state, verdict, why, overrule, items)
+    return Run(run, name, kind, spider, dataset, *times, state, verdict, why, overrule, items, *row[15:])
 
 
 def _open_state(store: Store, run: int, shared: int) -> RunState:
