@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from tests.support.project import time_of
-from tests.support.scheduling import RESTFUL, ask, events, products, sitemap, why
+from tests.support.scheduling import RESTFUL, ask, assert_sound, events, products, sitemap, why
 from tests.support.site import Page
 
 OLD = "2025-01-01"
@@ -150,6 +150,7 @@ def test_unlinked_pages_are_requested_if_wanted_and_removed_only_by_a_whole_feed
     for _ in range(2):
         project.crawl("shop")
     assert events(project, "removed") == ["X1"]
+    assert_sound(project)
 
 
 SELECTIVE = """
@@ -191,6 +192,22 @@ def test_a_crawl_of_the_due_addresses_removes_nothing_and_blocks_no_removal(proj
         project.crawl("selective")
     assert products(site) == []
     assert events(project, "removed") == ["B6"]
+    assert_sound(project)
+
+
+@pytest.mark.parametrize("scope", [None, "all"])
+def test_a_crawl_of_the_due_addresses_is_checked_and_is_no_yardstick(project, site, shop, scope):
+    project.spider(SELECTIVE, "selective")
+    project.settings |= RESTFUL | {"HISTORY_SCOPE": scope}
+    project.crawl("selective")
+    project.crawl("selective", settings={"MODE": "due"})
+    shop.categories.pop()
+    assert project.crawl("selective").stats["history/verdict"] == "partial"
+    shop.categories.append("toys")
+    project.crawl("selective")
+    for product in shop.values():
+        product.price = ""
+    assert project.crawl("selective", 20, settings={"MODE": "due"}).stats["history/verdict"] == "held"
 
 
 def test_a_spider_can_ask_only_for_what_is_newer_than_its_last_complete_run(

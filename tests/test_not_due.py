@@ -5,7 +5,7 @@ from scrapy.settings import Settings
 from scrapy_history.crawl.schedule_settings import read_schedule
 from scrapy_history.errors import UsageError
 from tests.support.project import day_of
-from tests.support.scheduling import RESTFUL, ask, events, products, savings, why
+from tests.support.scheduling import RESTFUL, ask, assert_sound, events, products, savings, why
 from tests.support.site import Page, redirect
 
 # Each link's `meta` and `method` are given by the site, so that a test needs no spider of its own.
@@ -77,6 +77,7 @@ def test_pages_that_are_not_due_are_answered_from_the_store(project, site, links
     project.crawl("links", 16)
     assert len(products(site)) == 4
     assert events(project, "changed") == ["search"]
+    assert_sound(project)
 
 
 def test_some_pages_are_always_asked_for(project, site, links):
@@ -226,3 +227,32 @@ def test_a_policy_class_sets_the_interval_and_its_errors_cost_only_requests(proj
 def test_a_bad_setting_names_its_fix(settings, words):
     with pytest.raises(UsageError, match=words):
         read_schedule(Settings(settings), Spider("any"))
+
+
+def test_the_loser_of_a_conflict_is_no_change_where_only_its_page_is_due(project, site, links):
+    project.edit(
+        "bot/spiders/spider.py",
+        "        yield scrapy.Request(self.settings",
+        "        for url in await history.due_urls(self):\n"
+        "            yield scrapy.Request(url, self.parse_page)\n"
+        "            return\n"
+        "        yield scrapy.Request(self.settings",
+    )
+    project.edit(
+        "bot/spiders/spider.py", "import scrapy\n", "import scrapy\nimport scrapy_history as history\n"
+    )
+    links("a", "shared", *"bcdefghijklmnop")
+    links("z", "shared", meta={"history_interval": "1d"})
+    site["/product/z"][0]["value"] = 2
+    project.crawl("links")
+    site.take_requests()
+    project.crawl("links")
+    assert (products(site), events(project, "changed")) == (["z"], [])
+
+
+def test_replays_work_without_asyncio_and_stay_out_of_httpcache(project, site, links):
+    project.settings["TWISTED_REACTOR"] = "twisted.internet.selectreactor.SelectReactor"
+    links("plain")
+    project.crawl("links", settings={"HISTORY_FEEDS": [site.url("/missing.xml")]})
+    assert project.crawl("links", settings={"HTTPCACHE_ENABLED": True}).stats["httpcache/store"] == 1
+    assert products(site) == ["plain"]

@@ -15,8 +15,8 @@ from scrapy_history.crawl.lineage import CallbackMiddleware, LineageMiddleware
 from scrapy_history.crawl.manifest import ManifestMiddleware
 from scrapy_history.crawl.pipelines import FingerprintPipeline, HistoryPipeline, RawBodyPipeline
 from scrapy_history.crawl.settings import Reader
-from scrapy_history.crawl.skipping.memory import OutputsMiddleware
 from scrapy_history.crawl.sitemaps import SitemapMiddleware
+from scrapy_history.crawl.skipping.memory import OutputsMiddleware
 
 # These open the real spider to look at it, which must not become a run.
 _INERT_COMMANDS = {
@@ -39,8 +39,8 @@ class Addon:
         place("DOWNLOADER_MIDDLEWARES", ManifestMiddleware, _span(settings, "DOWNLOADER_MIDDLEWARES")[0])
 
         outermost, innermost = _span(settings, "SPIDER_MIDDLEWARES")
-        place("SPIDER_MIDDLEWARES", LineageMiddleware, outermost)
-        place("SPIDER_MIDDLEWARES", SitemapMiddleware, outermost + 0.5)
+        place("SPIDER_MIDDLEWARES", LineageMiddleware, outermost - 1)
+        place("SPIDER_MIDDLEWARES", SitemapMiddleware, outermost)
         place("SPIDER_MIDDLEWARES", CallbackMiddleware, innermost)
 
         first, last = _span(settings, "ITEM_PIPELINES")

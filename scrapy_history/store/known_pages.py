@@ -36,7 +36,7 @@ def decode_learned(learned: bytes | None) -> tuple[PageSchedule, Check] | tuple[
 
 
 def _pages(rows: list[Row]) -> list[KnownPage]:
-    return [KnownPage(*row[:-1], *decode_learned(row[-1])) for row in rows]  # type: ignore[call-arg]
+    return [KnownPage(*row[:-1], *decode_learned(row[-1])) for row in rows]
 
 
 def by_identity(tx: Tx, identities: Collection[bytes]) -> list[KnownPage]:

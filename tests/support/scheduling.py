@@ -12,6 +12,11 @@ def ask(project, question, *args):
         return list(getattr(history, question)(*args))
 
 
+def assert_sound(project):
+    verified = project.command("verify")
+    assert verified.exit_code == 0, verified.stdout
+
+
 def why(project, site, path):
     [page] = ask(project, "why", site.url(path))
     return page

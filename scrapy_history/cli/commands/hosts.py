@@ -69,13 +69,13 @@ def _lines(page: "Explanation") -> Iterator[str]:
 def describe_savings(saved: "ScheduleSavings") -> Iterator[str]:
     if saved.requests_saved or saved.callbacks_skipped:
         yield (
-            f"The spider {saved.spider} has saved {saved.requests_saved:,} requests ({size(saved.bytes_saved)}) "
-            f"by scheduling, and skipped {saved.callbacks_skipped:,} callbacks."
+            f"The spider {saved.spider} has saved {saved.requests_saved:,} requests "
+            f"({size(saved.bytes_saved)}) by scheduling, and {saved.callbacks_skipped:,} callbacks."
         )
     if saved.pages:
         yield (
             f'HISTORY_SCHEDULE = "freshness" would save the spider {saved.spider} about '
             f"{saved.would_save_requests:,.0f} of {saved.pages:,} requests for item pages in each run "
-            f"({size(saved.would_save_bytes or 0)}). Their data would be right {saved.freshness_scheduled:.1%} "
-            f"of the time, against {saved.freshness_now:.1%} now."
+            f"({size(saved.would_save_bytes or 0)}). Their data would be right "
+            f"{saved.freshness_scheduled:.1%} of the time, against {saved.freshness_now:.1%} now."
         )

@@ -129,4 +129,6 @@ class Failures:
 
     def gave_no_answer(self, tx: Tx, page: int) -> bool:
         now = self._answer(tx, self._snapshot.manifest, page)
-        return page in self.pages or (now is not None and now.is_silent)
+        if now is None:
+            return self._snapshot.run in self._ledger.selective
+        return page in self.pages or now.is_silent

@@ -110,12 +110,14 @@ def _doubt(ledger: Ledger, snapshot: Snapshot, failures: Failures, tally: Tally)
 
 
 def _baseline(ledger: Ledger, snapshot: Snapshot, tally: Tally) -> Baseline:
-    same_job = [s for s in ledger.before(snapshot) if s.job == snapshot.job and s.job is not None]
+    same_job = [s for s in ledger.yardsticks(snapshot) if s.job == snapshot.job and s.job is not None]
     complete = [s for s in same_job if s.complete][:2]
     with ledger.db.read() as tx:
         related = ledger.related(tx, snapshot)
         if complete:
             count, gone = complete[0].tally.count, _count_gone(tx, snapshot, complete[0])
+        elif related and snapshot.run in ledger.selective:
+            count, gone = related[0].tally.count, 0
         else:
             count, gone = count_covered(tx, snapshot), tally.missing
     low_since = snapshot.started_at
@@ -129,7 +131,8 @@ def _baseline(ledger: Ledger, snapshot: Snapshot, tally: Tally) -> Baseline:
         return baseline
     model = next((s for s in related if s.complete), related[0])
     rates = model.tally.fill_rates()
-    if model.job != snapshot.job and model.scope is None and snapshot.scope is None:
+    other_job = model.job != snapshot.job and snapshot.run not in ledger.selective
+    if other_job and model.scope is None and snapshot.scope is None:
         shared = covers_sql(snapshot.manifest, None, False, "f.source")
         rates = count_items(ledger, model, shared)[0].fill_rates()
     old, new = ledger.schemas[model.schema], ledger.schemas[snapshot.schema]

@@ -48,6 +48,7 @@ class Ledger:
         self.whole_dataset = whole_dataset_page(tx)
         self.pruned_before: int | None = tx.value("SELECT pruned_before FROM datasets WHERE id = ?", dataset)
         self._checkpoint = max((s.rank for s in self.snapshots if s.pruned and not s.superseded), default=-1)
+        self.selective = set(tx.column("SELECT id FROM runs WHERE selective > 0"))
         self._extractors: dict[int, str] = {}
         self._made: dict[tuple[int, int], bool] = {}
 
@@ -76,10 +77,16 @@ class Ledger:
             self._made[snapshot.id, source] = bool(tx.value(sql, snapshot.manifest, source))
         return self._made[snapshot.id, source]
 
+    def yardsticks(self, snapshot: Snapshot) -> list[Snapshot]:
+        """Those before it, less the runs that asked only for what was due or newer."""
+        return [s for s in self.before(snapshot) if s.run not in self.selective]
+
     def related(self, tx: Tx, snapshot: Snapshot) -> list[Snapshot]:
         """Earlier snapshots of the same job; with none, the latest few that share a start request with it."""
-        earlier = self.before(snapshot)
+        earlier = self.yardsticks(snapshot)
         same_job = [s for s in earlier if s.job == snapshot.job]
+        if snapshot.run in self.selective:
+            return same_job or [s for s in earlier if s.spider == snapshot.spider][:3]
         return same_job or [s for s in earlier[:50] if self._overlap(tx, snapshot, s)][:3]
 
     def _overlap(self, tx: Tx, one: Snapshot, other: Snapshot) -> bool:
