@@ -28,6 +28,8 @@ seeded = settings(
     suppress_health_check=list(HealthCheck),
 )
 randoms = st.randoms(use_true_random=True)
+# Hundreds of stores would spend their time waiting for the disk.
+IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 FAILURES = [
     {"status": 500},
@@ -48,7 +50,7 @@ def new_past(request):
                 address = server.create_database()
                 stack.callback(server.drop_database, address)
             else:
-                address = stack.enter_context(tempfile.TemporaryDirectory())
+                address = stack.enter_context(tempfile.TemporaryDirectory(dir=IN_MEMORY))
             yield stack.enter_context(closing(Past(address, keep_bodies=True)))
 
     return new_past
