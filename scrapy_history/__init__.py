@@ -6,6 +6,8 @@ Names are imported on first use: every `scrapy` command imports this package.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from scrapy_history import signals as signals
+
 if TYPE_CHECKING:
     from scrapy_history.crawl.addon import Addon as Addon
     from scrapy_history.crawl.capture import CaptureMiddleware as CaptureMiddleware

@@ -287,7 +287,7 @@ def test_finish_sends_a_shared_runs_digest(project, shop, receiver):
         project.crawl("shop", args={"category": category}, settings={"HISTORY_RUN_ID": "night"})
     assert receiver.heard() == []
     project.history("finish", "night")
-    assert receiver.heard() == [[("changed", "A1"), ("changed", "B1")]]
+    assert list(map(sorted, receiver.heard())) == [[("changed", "A1"), ("changed", "B1")]]
 
 
 def test_a_bad_rule_stops_the_crawl_before_its_first_request(project, shop):

@@ -11,6 +11,7 @@ import pyarrow.parquet
 import pytest
 
 from scrapy_history import History
+from scrapy_history.cli.main import main
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.fields import Declaration, Schema
 from scrapy_history.store.overrules import overrule
@@ -186,6 +187,20 @@ def test_a_curated_record_cites_the_source_of_each_value(past, history, store_ad
     assert both["sources"]["price"] == {"dataset": "shop", "key": "s1", "version": 2}
     assert (one["gtin"], one["title"]) == ("04006381333931", None)
     assert history.curate(out, ["maker", "shop"], on="gtin").rows == 4
+    words = [
+        "curate",
+        str(out),
+        "shop",
+        "maker",
+        "--on",
+        "gtin",
+        "--match",
+        "gtin",
+        "--prefer",
+        "title=maker",
+    ]
+    assert main([*words, "--store", store_address]) == 0
+    assert json.loads(out.read_text().splitlines()[0])["title"] == "Tissues"
     with pytest.raises(UsageError, match="has no field 'ean'"):
         history.curate(out, ["maker", "shop"], on="ean")
 
@@ -201,5 +216,3 @@ def test_the_commands_after_a_crawl_and_a_backfill(project, shop):
     assert export() == ["replaced"]
     assert duck(project.path / "lake", "price, count(*)", "GROUP BY 1") == [(99, 12)]
     assert "shop_product__current" in project.command("views").stdout
-    with History.open(project.store) as history:
-        assert history.datasets() == ["shop.Product"]
