@@ -17,7 +17,7 @@ from scrapy_history.store.store import Store
 from tests.support.project import day_of, time_of
 from tests.support.shop import Shop
 from tests.support.site import Page, redirect
-from tests.support.story import current, verdicts, versions
+from tests.support.story import current, news, verdicts, versions
 from tests.support.waiting import wait_until
 
 SPIDER = "bot/spiders/shop.py"
@@ -146,6 +146,8 @@ def test_a_held_run_becomes_good(project, shop, site):
         {"shop.Product": "held"},
         {"shop.Product": "complete"},
     )
+    assert versions(project, "A1") == [("new", 1, 2), ("uncertain", 2, None)]
+    assert [row["run"] for row in backfill(project, "--until", time_of(1.5).isoformat())] == [1]
     assert versions(project, "A1") == [("new", 1, 2), ("changed", 2, None)]
 
 
@@ -205,12 +207,39 @@ def test_pruned_runs_are_skipped_and_cold_bodies_are_read(project, shop, tmp_pat
     with closing(Store(project.store, cold=open_cold_store(cold["HISTORY_COLD_STORE"], {}))) as store:
         assert store.bodies.move_to_cold(LATEST).bodies
     project.edit(SPIDER, WRONG, RIGHT)
-    result = project.command("backfill", "shop")
+    away = (tmp_path / "cold").rename(tmp_path / "away")
+    result = project.command("backfill", "shop", settings=cold)
     assert result.exit_code == 1 and "HISTORY_COLD_STORE" in result.stderr
+    away.replace(tmp_path / "cold")
     pruned, cooled = backfill(project, settings=cold)
     assert (pruned["result"], cooled["items_altered"]) == ("skipped", 12)
     assert "pruned" in pruned["note"]
+    assert [key for kind, key, _ in news(project) if kind == "corrected"] == sorted(shop)
     assert current(project)["A1"].values["price"] == "20.00"
+
+
+def test_carried_pages_stay_carried_and_pages_that_only_a_feed_lists_are_replayed(project, shop):
+    project.settings |= {"HISTORY_SCHEDULE": "freshness", "HISTORY_MIN_INTERVAL": "5d"}
+    project.settings["HISTORY_UNLINKED_CALLBACK"] = "parse_product"
+    project.edit(SPIDER, "a.category, a.next", "a.category")
+    project.edit(
+        SPIDER,
+        "    def parse(",
+        "        yield scrapy.Request(self.settings['SHOP_URL'] + 'sitemap.xml')\n\n    def parse(",
+    )
+    project.edit(SPIDER, RIGHT, WRONG)
+    project.crawl("shop")
+    project.crawl("shop")
+
+    def seen(key):
+        with History.open(project.store) as history:
+            return [(each.state, each.fetched_at) for each in history.snapshots(key)]
+
+    before = seen("A1"), seen("A6")
+    assert before[0][1][0] == "carried"
+    project.edit(SPIDER, WRONG, RIGHT)
+    assert [(row["items_altered"], row["items_lost"]) for row in backfill(project)] == [(12, 0), (12, 0)]
+    assert (seen("A1"), seen("A6")) == before
 
 
 REDIS_SPIDER = """

@@ -5,8 +5,10 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from scrapy.http import HtmlResponse
 
 from scrapy_history import HistoryError, skip_unchanged
+from scrapy_history.crawl.skipping.parts import Part
 from tests.support.story import current, verdicts
 from tests.support.waiting import wait_until
 
@@ -303,3 +305,25 @@ def test_a_known_body_is_not_parsed(project, shop):
 def test_a_wrong_selector_is_refused_at_once(call):
     with pytest.raises(HistoryError, match="skip_unchanged"):
         skip_unchanged(**call)
+
+
+@pytest.mark.parametrize(
+    ("css", "one", "other", "same"),
+    [
+        (
+            None,
+            "<p>café\N{NO-BREAK SPACE} au\nlait</p>",
+            "<i>cafe\u0301 au lait <!--1--></i>",
+            True,
+        ),
+        (None, "<b>1</b><b>23</b>", "<b>12</b><b>3</b>", False),
+        (None, "a<script>1</script>b", "a<script>1</script>c", False),
+        ("main", "<main>a<style>1</style></main>b", "<main>a<style>2</style></main>c", True),
+        ("script", "<script>1</script>", "<script>2</script>", False),
+        ("img::attr(src)", "<img src=1>", "<img src=2>", False),
+    ],
+)
+def test_what_counts_as_the_same_text(css, one, other, same):
+    pages = [HtmlResponse("http://shop.test/", body=body, encoding="utf-8") for body in (one, other)]
+    first, second = map(Part(css).digest, pages)
+    assert first and second and (first == second) is same

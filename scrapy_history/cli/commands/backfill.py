@@ -74,15 +74,17 @@ def backfill(context: Context, args: Namespace) -> int:
 def _show_runs(context: Context, rows: list["Backfilled"]) -> None:
     columns = {
         "run": "run",
-        "started": "started_at",
+        "started": lambda row: row.started_at.date(),
         "result": "result",
         "pages": "pages_replayed",
-        "not stored": "pages_not_stored",
+        "unstored": "pages_not_stored",
         **{name: f"items_{name}" for name in ("added", "altered", "lost")},
         "verdict": _verdicts,
-        "note": "note",
     }
     context.output.rows(rows, columns, "This spider has no runs in that time.")  # type: ignore[arg-type]
+    for note in dict.fromkeys(row.note for row in rows if row.note):
+        runs = [str(row.run) for row in rows if row.note == note]
+        context.output.say(f"{'Runs' if len(runs) > 1 else 'Run'} {', '.join(runs)}: {note}.")
     if missing := sum(row.pages_not_stored for row in rows):
         context.output.warn(
             f"{missing} of the pages asked for weren't stored. Old observations stand for them."

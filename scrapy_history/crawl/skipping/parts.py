@@ -14,11 +14,15 @@ from scrapy_history.errors import UsageError
 from scrapy_history.store.interning import digest
 
 _HIDDEN = ("script", "style", "template", "noscript")
-_VISIBLE = etree.XPath(
-    f"descendant::text()[not({' or '.join(f'ancestor::{tag}' for tag in _HIDDEN)})]",
-    smart_strings=False,
+# A line for each piece of text. XPath takes longer to leave out what is hidden than lxml takes to parse.
+_VISIBLE = etree.XSLT(
+    etree.XML(f"""
+    <stylesheet version="1.0" xmlns="http://www.w3.org/1999/XSL/Transform">
+      <output method="text" encoding="utf-8"/>
+      <template match="{"|".join(_HIDDEN)}"/>
+      <template match="text()"><value-of select="normalize-space()"/><text>&#10;</text></template>
+    </stylesheet>""")
 )
-_ALL = etree.XPath("descendant::text()", smart_strings=False)
 _LINKS = "//@href | //@src | //@action"
 
 
@@ -48,23 +52,23 @@ class Part:
         if not isinstance(response, HtmlResponse | XmlResponse):
             whole = self.css is None and self.xpath is None and response.body.strip()
             return digest(response.body.decode("latin-1")) if whole else None
-        with suppress(ValueError):
-            texts = [_clean(_text(each)) for each in self._select(response.selector)]
+        with suppress(ValueError, etree.Error):
+            texts = [_clean(_pieces(each)) for each in self._select(response.selector)]
             return digest(repr(texts)) if any(texts) else None
         return None
 
 
-def _text(selected: Selector) -> str:
+def _pieces(selected: Selector) -> list[str]:
     root = selected.root
     if not etree.iselement(root):
-        return str(selected.get())
+        return [selected.get()]
     # A script that was asked for, such as JSON-LD, counts.
-    return "\0".join(text for text in (_ALL if root.tag in _HIDDEN else _VISIBLE)(root) if not text.isspace())
+    return list(root.itertext()) if root.tag in _HIDDEN else str(_VISIBLE(root)).split("\n")
 
 
-def _clean(text: str) -> str:
-    pieces = (" ".join(piece.split()) for piece in unicodedata.normalize("NFC", text).split("\0"))
-    return "\n".join(filter(None, pieces))
+def _clean(pieces: list[str]) -> str:
+    lines = filter(None, (" ".join(piece.split()) for piece in pieces if piece))
+    return unicodedata.normalize("NFC", "\n".join(lines))
 
 
 def with_links(part: bytes, response: Response, urls: Iterable[str]) -> bytes:

@@ -57,7 +57,9 @@ class Changes:
         before = {version.valid_from: version.evidence.record for version in stored}
         for version in derived:
             old, new = before.get(version.valid_from), version.evidence.record
-            if old is not None and not reader.same_values(old, new):
+            # A version that began before the backfilled runs is corrected by an event of its own.
+            told = any(evidence.record == old for _, evidence in version.corrections)
+            if old is not None and not told and not reader.same_values(old, new):
                 at = version.valid_from
                 self._add(item, Event(Kind.CORRECTED, at, at, version.snapshot, old, new), Standing.NOTE)
 
