@@ -116,10 +116,10 @@ def classifieds(folder: Path, active: int, archived: int) -> Path:
     return cached(folder, f"classifieds-{active}-{archived}", build)
 
 
-def timed(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
+def timed(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
+    began = clock()
     work()
-    return 1000 * (time.perf_counter() - began)
+    return 1000 * (clock() - began)
 
 
 def time_pages(history: History, items: int) -> dict[str, dict[str, float]]:
@@ -167,6 +167,7 @@ def time_pages(history: History, items: int) -> dict[str, dict[str, float]]:
         whole = 1000 * (time.perf_counter() - began)
         later = [timed(lambda address=address: get(address)) for _ in range(ROUNDS)]
         times[name] = {"first_ms": first, "median_ms": median(later), "whole_ms": whole}
+        times[name]["cpu_ms"] = timed(lambda address=address: get(address), time.process_time)
     return times
 
 
@@ -183,7 +184,10 @@ def time_active(folder: Path, active: int, archived: int) -> dict[str, float]:
         History.open(classifieds(folder, active, archived)) as beside,
         History.open(classifieds(folder, active, 0)) as alone,
     ):
-        rounds = [[timed(lambda h=h: list(h.current())) for h in (beside, alone)] for _ in range(ROUNDS)]
+        rounds = [
+            [timed(lambda h=h: list(h.current()), time.process_time) for h in (beside, alone)]
+            for _ in range(ROUNDS)
+        ]
     beside_ms, alone_ms = map(median, zip(*rounds, strict=True))
     return {"active": active, "archived": archived, "beside_ms": beside_ms, "alone_ms": alone_ms}
 
@@ -212,15 +216,14 @@ def run(folder: Path, items: int = MILLION) -> dict:
 def figures(got: dict) -> Iterator[Figure]:
     large, small, archive = got["large"], got["small"], got["archive"]
     for name, page in large["pages"].items():
-        sides = [
-            f"first visit {page['first_ms']:.0f} ms, all figures after {page['whole_ms']:.0f} ms, median"
-        ]
+        details = "CPU {cpu_ms:.0f}, first visit {first_ms:.0f}, all figures after {whole_ms:.0f}"
+        sides = [f"{page['median_ms']:.0f} ms ({details.format(**page)})"]
         sides.append(f"{small['pages'][name]['median_ms']:.0f} ms at a tenth")
         yield Figure(f"viewer: {name}", page["median_ms"], 200, "ms", sides)
     for name, label in (("median_ms", "a random key"), ("longest_history_ms", "a key with 32 versions")):
         sides = [f"{side['one_key'][name]:.2f} ms" for side in (large, small)]
         yield Figure(f"history of {label}", large["one_key"][name], 10, "ms", sides)
-    sides = [f"{archive[name]:.0f} ms" for name in ("beside_ms", "alone_ms")]
+    sides = [f"{archive[name]:.0f} ms of CPU" for name in ("beside_ms", "alone_ms")]
     label = f"{archive['active']:,} active items beside {archive['archived']:,} archived"
     yield Figure(label, archive["beside_ms"] / archive["alone_ms"], 1.5, sides=sides)
     for kind in large["export_peak_bytes"]:

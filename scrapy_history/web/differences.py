@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 # A number is one word, so that 20.00 -> 18.00 doesn't read as a change to half a price.
 _WORD = re.compile(r"\d+(?:[.,]\d+)*(?!\w)|\w+|\s+|.", re.DOTALL)
-_SENTENCE_END = re.compile(r"(?<=[.!?,;] )|(?<=[\n。])")
+_SENTENCE = re.compile(r"(?:[^.!?,;\n。]++|[.!?,;](?! ))*+(?:[.!?,;] |[\n。]|\Z)")
 # SequenceMatcher is cubic at worst: it gets small gaps only, and only so many pairs for one page.
 _GAP_PAIRS = 2_500
-_PAGE_PAIRS = 60_000
+_PAGE_PAIRS = 30_000
 _MAX_DEPTH = 4
 _SHORT_TEXT = 1000
 
@@ -47,8 +47,8 @@ class Differ:
 
     def __init__(self) -> None:
         self._pairs = _PAGE_PAIRS
-        self._word_text = 100_000
-        self._sentence_text = 1_500_000
+        self._word_text = 60_000
+        self._sentence_text = 1_000_000
 
     def words(self, old: str, new: str) -> list[Piece]:
         """Long texts are matched by their sentences first, which leaves few words to compare."""
@@ -59,7 +59,7 @@ class Differ:
             middle = self._by_word(before, after)
         else:
             self._sentence_text -= size
-            middle = self._by_sentence(_SENTENCE_END.split(before), _SENTENCE_END.split(after))
+            middle = self._by_sentence(_SENTENCE.findall(before), _SENTENCE.findall(after))
         return _joined([Piece("same", old[:head]), *middle, Piece("same", old[len(old) - tail :])])
 
     def gaps(self, old: Sequence[str], new: Sequence[str]) -> list[Gap]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from time import monotonic
+from time import monotonic, thread_time
 from typing import Any, Generic, TypeVar
 
 from scrapy_history.store.database import Row
@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 WINDOW = 2000
 _BATCH = 200
+_GRACE = 0.03
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,13 @@ class Scan:
     ) -> Slice[T]:
         """`make` may turn a row down by returning None."""
         deadline, found, last = monotonic() + seconds, list[T](), after
+        # Large records are slow to make into rows, and then a screenful is shorter.
+        worked = thread_time() + seconds + _GRACE
         while True:
             rows, after = self._window(store, after)
             for row in rows:
                 if (made := make(row)) is not None:
-                    if len(found) == limit:
+                    if len(found) == limit or (found and thread_time() > worked):
                         return Slice(found, last)
                     found.append(made)
                     last = row[: len(last)]
