@@ -192,7 +192,7 @@ def test_settings_prune_after_a_crawl_once_a_day(project, shop, s3):
         "HISTORY_COLD_STORE": s3.url,
         "HISTORY_COLD_AFTER": "12h",
         "HISTORY_PRUNE_BODIES_AFTER": "2d",
-        "HISTORY_PRUNE_SNAPSHOTS_AFTER": "36h",
+        "HISTORY_PRUNE_SNAPSHOTS_AFTER": "40h",
     }
     stats = []
     for day in (1, 2, 2.7, 3.5):
