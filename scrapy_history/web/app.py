@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Callable
 from typing import Any
 
 from flask import Flask, Response, render_template, request
@@ -27,7 +28,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-DNS-Prefetch-Control": "off",
 }
-_PAGES = {
+_PAGES: dict[str, Callable[..., str | Response]] = {
     "/": overview.overview,
     "/items": items.items,
     "/item": items.item,

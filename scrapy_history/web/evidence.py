@@ -43,11 +43,11 @@ def evidence() -> str:
         number = browser.version_at(dataset, item.key, at) or 1
     version = None
     if number:
-        *earlier, version = browser.versions(dataset, item.key, number - 1, number) or [None]
-        if version is None or version.version != number:
+        versions = {each.version: each for each in browser.versions(dataset, item.key, number - 1, number)}
+        if (version := versions.get(number)) is None:
             raise NotFoundError(f"This item has no version {number}. Its latest is version {item.version}.")
         fields, values = (
-            fields_of_version(Differ(), earlier[0] if earlier else None, version, _VALUE_TEXT),
+            fields_of_version(Differ(), versions.get(number - 1), version, _VALUE_TEXT),
             version.values,
         )
         capture = browser.first_sighting(dataset, item.key, number)
@@ -88,7 +88,7 @@ def body(sha256: str) -> Response:
 def _stored_pages(capture: Capture, previous: Capture | None, values: dict[str, str]) -> dict[str, Any]:
     source = read_source(viewer().history, capture)
     same = previous is not None and previous.sha256 == capture.sha256
-    earlier = source if same else previous and read_source(viewer().history, previous)
+    earlier = None if previous is None else source if same else read_source(viewer().history, previous)
     view, after = asking.asked_choice("view", ("changes", "this", "previous")), asking.asked_number("after")
     comparable = earlier is not None and earlier.text is not None and source.text is not None and not same
     if (view == "changes" and not comparable) or (view == "previous" and not (earlier and earlier.text)):
