@@ -17,7 +17,8 @@ from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
-from scrapy_history.store.bodies import PAGE_SIZE, BodyStore, NewBody, create_tables
+from scrapy_history.store.bodies import BodyStore, NewBody
+from scrapy_history.store.bodies.tables import PAGE_SIZE, create_tables
 from scrapy_history.store.database import Database
 
 Days = list[list[NewBody]]

@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, MappingView, Set
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import cache
 from typing import Any
 from uuid import UUID
-
-from itemadapter import ItemAdapter
 
 UNKNOWN: Any = object()
 
@@ -41,15 +40,23 @@ def built_in_form(value: Any) -> Any:
         for kinds, convert in _BUILT_IN_FORMS:
             if isinstance(value, kinds):
                 return convert(value)
-        if not isinstance(value, type) and ItemAdapter.is_item(value):
+        if not isinstance(value, type) and _adapter().is_item(value):
             return fields_of(value)
     except Exception:
         pass
     return UNKNOWN
 
 
+@cache
+def _adapter() -> Any:
+    """Imported late, since it brings Scrapy and pydantic along, which commands do without."""
+    from itemadapter import ItemAdapter
+
+    return ItemAdapter
+
+
 def fields_of(item: Any) -> dict[str, Any]:
-    adapter = ItemAdapter(item)
+    adapter = _adapter()(item)
     values = dict(adapter.items())
     # itemadapter doesn't list the fields that a pydantic model with extra="allow" took in.
     if extra := getattr(item, "__pydantic_extra__", None):

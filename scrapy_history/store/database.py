@@ -1,49 +1,42 @@
 """Transactions on SQLite and PostgreSQL, behind one small interface.
 
-SQLAlchemy supplies addresses, pooling and DDL. Statements go straight to the driver, because binding
-parameters through Core costs more than the statements themselves in the bulk paths. They are written once,
-with `?` placeholders; a list, set or tuple fills `IN ?`.
+Statements go straight to the driver, because binding parameters through SQLAlchemy Core costs more than the
+statements themselves in the bulk paths. They are written once, with `?` placeholders; a list, set or tuple
+fills `IN ?`.
 """
 
-import sqlite3
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
-
-from sqlalchemy import URL, Engine, Table, create_engine
-from sqlalchemy.exc import SQLAlchemyError
-from sqlalchemy.pool import QueuePool
-from sqlalchemy.schema import CreateIndex, CreateTable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from scrapy_history.errors import StoreError
+from scrapy_history.store.connections import SCHEMA as SCHEMA
+from scrapy_history.store.connections import Pool, PostgresPool, SqlitePool
+
+if TYPE_CHECKING:
+    from sqlalchemy import URL, Table
 
 Row = Any  # a tuple of whatever the statement selects
 T = TypeVar("T")
 
-SCHEMA = "scrapy_history"
 DEFAULT_TIMEOUT = 30.0
 # The first half of each PostgreSQL advisory lock's key, which keeps ours apart from other programs'.
 WRITE_LOCKS = 0x5C4A01
 NAMED_LOCKS = 0x5C4A02
-# A server that has vanished from the network is given up on, rather than left to stall the crawl.
-_PATIENCE = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
 # Held while `forget` keeps writers out for longer than they would otherwise wait.
 ROWS_REWRITE = "rows-rewrite"
 _LISTS = (list, set, frozenset, tuple)
+_ROWS_AT_ONCE = 100
 
 
 def batches(values: Iterable[T], size: int = 5000) -> Iterator[list[T]]:
     """Pieces small enough for `IN ?`: SQLite takes 32,766 parameters."""
-    batch: list[T] = []
-    for value in values:
-        batch.append(value)
-        if len(batch) == size:
-            yield batch
-            batch = []
-    if batch:
+    remaining = iter(values)
+    while batch := list(islice(remaining, size)):
         yield batch
 
 
@@ -58,10 +51,9 @@ def _is_lock_timeout(cause: str) -> bool:
 class Tx:
     """One transaction."""
 
-    def __init__(self, connection: Any, engine: Engine) -> None:
+    def __init__(self, connection: Any, postgres: bool) -> None:
         self.connection = connection
-        self.postgres = engine.name == "postgresql"
-        self._engine = engine
+        self.postgres = postgres
 
     def _execute(self, sql: str, params: Sequence[Any]) -> Any:
         if self.postgres:
@@ -113,8 +105,7 @@ class Tx:
             return
         clause = f" ON CONFLICT {conflict}" if conflict else ""
         if not self.postgres:
-            marks = ",".join("?" * len(rows[0]))
-            self.connection.executemany(f"INSERT INTO {table} ({columns}) VALUES ({marks}){clause}", rows)
+            self._with_values(f"INSERT INTO {table} ({columns}) ", rows, clause)
         elif conflict:
             staged = self._stage(table, columns, rows)
             self.run(f"INSERT INTO {table} ({columns}) SELECT {columns} FROM {staged}{clause}")
@@ -132,18 +123,31 @@ class Tx:
             where = " AND ".join(f"{table}.{name} = s.{name}" for name in matched)
             self.run(f"UPDATE {table} SET {sets} FROM {staged} s WHERE {where}")
         else:
-            sets = ", ".join(f"{name} = ?" for name in changed)
-            where = " AND ".join(f"{name} = ?" for name in matched)
-            self.connection.executemany(f"UPDATE {table} SET {sets} WHERE {where}", rows)
+            sets = ", ".join(f"{name} = s.column{n}" for n, name in enumerate(changed, 1))
+            where = " AND ".join(
+                f"{table}.{name} = s.column{n}" for n, name in enumerate(matched, len(changed) + 1)
+            )
+            self._with_values(f"UPDATE {table} SET {sets} FROM (", rows, f") s WHERE {where}")
+
+    def _with_values(self, head: str, rows: Sequence[Row], tail: str) -> None:
+        """Many rows to a statement: each statement lets go of the GIL, and a busy reactor is slow to return it."""
+        marks = f"({','.join('?' * len(rows[0]))})"
+        for batch in batches(rows, _ROWS_AT_ONCE):
+            sql = f"{head}VALUES {','.join([marks] * len(batch))}{tail}"
+            self.connection.execute(sql, list(chain.from_iterable(batch)))
 
     def next_id(self, table: str) -> int:
         """Writers take turns on both databases, so no sequence is needed and ids follow commit order."""
         return int(self.value(f"SELECT COALESCE(MAX(id), 0) + 1 FROM {table}"))
 
-    def create(self, table: Table) -> None:
+    def create(self, table: "Table") -> None:
+        from sqlalchemy import make_url
+        from sqlalchemy.schema import CreateIndex, CreateTable
+
+        dialect = make_url("postgresql://" if self.postgres else "sqlite://").get_dialect()()
         statements: list[Any] = [CreateTable(table), *map(CreateIndex, table.indexes)]
         for statement in statements:
-            self.run(str(statement.compile(dialect=self._engine.dialect)))
+            self.run(str(statement.compile(dialect=dialect)))
 
     def has_table(self, name: str) -> bool:
         if self.postgres:
@@ -169,63 +173,34 @@ class Tx:
 class Database:
     """A pool of connections, safe to share between threads. Every failure is a StoreError."""
 
-    def __init__(self, engine: Engine, name: str, shown: str, timeout: float) -> None:
-        self.engine = engine
-        self.postgres = engine.name == "postgresql"
+    def __init__(self, pool: Pool, name: str, shown: str, timeout: float) -> None:
+        self.postgres = isinstance(pool, PostgresPool)
         self.shown = shown
         self.timeout = timeout
         self.write_lock = f"{WRITE_LOCKS}, {lock_number(name)}"
         # Asked when a transaction can't begin: waits out known long work, and says whether there was any.
         self.outwait: Callable[[], bool] = lambda: False
         self._lease = threading.local()
-        self._errors = (engine.dialect.loaded_dbapi.Error, SQLAlchemyError)
+        self.errors = pool.errors
+        self._pool = pool
 
     @classmethod
     def sqlite(cls, path: Path, timeout: float = DEFAULT_TIMEOUT) -> "Database":
-        def connect() -> sqlite3.Connection:
-            connection = sqlite3.connect(
-                path, timeout=timeout, isolation_level=None, check_same_thread=False, cached_statements=32
-            )
-            connection.execute("PRAGMA synchronous = FULL")
-            connection.execute("PRAGMA cache_size = -16000")
-            connection.execute("PRAGMA journal_size_limit = 16777216")
-            return connection
-
-        engine = create_engine(
-            "sqlite://", creator=connect, poolclass=QueuePool, max_overflow=-1, pool_use_lifo=True
-        )
-        return cls(engine, path.name, str(path), timeout)
+        return cls(SqlitePool(path, timeout), path.name, str(path), timeout)
 
     @classmethod
-    def postgresql(cls, url: URL, name: str, timeout: float = DEFAULT_TIMEOUT) -> "Database":
+    def postgresql(cls, url: "URL", name: str, timeout: float = DEFAULT_TIMEOUT) -> "Database":
         """Writers that give the same `name` take turns."""
-        options = f"{url.query.get('options', '')} -c search_path={SCHEMA} -c jit=off"
-        options += f" -c lock_timeout={round(timeout * 1000)}"
-        engine = create_engine(
-            url.set(drivername="postgresql+psycopg"),
-            connect_args={**_PATIENCE, **url.query, "options": options},
-            isolation_level="AUTOCOMMIT",
-            pool_pre_ping=True,
-            pool_reset_on_return=None,
-            pool_size=2,
-            max_overflow=-1,
-            pool_use_lifo=True,
-        )
-        return cls(engine, name, url.set(query={}).render_as_string(hide_password=True), timeout)
+        shown = url.set(query={}).render_as_string(hide_password=True)
+        return cls(PostgresPool(url, timeout), name, shown, timeout)
 
     @contextmanager
     def session(self) -> Iterator[Tx]:
         """A connection outside any transaction, for pragmas, VACUUM and session locks."""
         try:
-            pooled = self.engine.raw_connection()
-            try:
-                yield Tx(pooled.driver_connection, self.engine)
-            except self._errors:
-                pooled.invalidate()
-                raise
-            finally:
-                pooled.close()
-        except self._errors as error:
+            with self._pool.lend() as connection:
+                yield Tx(connection, self.postgres)
+        except self.errors as error:
             raise StoreError(self._explain(error)) from None
 
     def read(self) -> AbstractContextManager[Tx]:
@@ -249,7 +224,7 @@ class Database:
             self._lease.session = outer
 
     def close(self) -> None:
-        self.engine.dispose()
+        self._pool.close()
 
     @contextmanager
     def _transaction(self, begin: str, writes: bool = False) -> Iterator[Tx]:
@@ -260,7 +235,7 @@ class Database:
                 if writes and (lease := getattr(self._lease, "session", None)):
                     lease.value("SELECT 1")
             except BaseException:
-                with suppress(*self._errors):
+                with suppress(*self.errors):
                     tx.run("ROLLBACK")
                 raise
             tx.run("COMMIT")
@@ -270,7 +245,7 @@ class Database:
             try:
                 tx.run(begin)
                 return
-            except self._errors as error:
+            except self.errors as error:
                 if not (_is_lock_timeout(str(error)) and self.outwait()):
                     raise
             if self.postgres:

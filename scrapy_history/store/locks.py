@@ -63,7 +63,7 @@ class Locks:
 
         def release() -> None:
             # A connection that broke has let go of the lock already.
-            with suppress(self._db.engine.dialect.loaded_dbapi.Error):
+            with suppress(*self._db.errors):
                 tx.value(f"SELECT pg_advisory_unlock({key})")
 
         stack.callback(release)

@@ -3,9 +3,7 @@
 from collections.abc import Callable
 
 from scrapy_history.errors import StoreError
-from scrapy_history.store import bodies
 from scrapy_history.store.database import SCHEMA, Database, Tx
-from scrapy_history.store.tables import metadata
 
 FORMAT = 1
 
@@ -39,6 +37,9 @@ def upgrade(db: Database, bodies_db: Database) -> None:
 
 
 def _create(db: Database, bodies_db: Database) -> None:
+    from scrapy_history.store.bodies import tables as bodies
+    from scrapy_history.store.tables import metadata
+
     if db.postgres:
         with db.write() as tx:
             if not tx.value("SELECT 1 FROM pg_namespace WHERE nspname = ?", SCHEMA):

@@ -3,9 +3,7 @@
 import os
 from functools import partial
 from pathlib import Path
-
-from sqlalchemy import URL, make_url
-from sqlalchemy.exc import ArgumentError
+from typing import TYPE_CHECKING
 
 from scrapy_history.errors import StoreError, UsageError
 from scrapy_history.store import migrations
@@ -13,6 +11,9 @@ from scrapy_history.store.bodies import BodyStore, ColdStore
 from scrapy_history.store.bodies.locks import wait_for_release
 from scrapy_history.store.database import DEFAULT_TIMEOUT, ROWS_REWRITE, Database
 from scrapy_history.store.locks import Locks
+
+if TYPE_CHECKING:
+    from sqlalchemy import URL
 
 ROWS_FILE = "history.sqlite"
 BODIES_FILE = "bodies.sqlite"
@@ -87,8 +88,11 @@ def _folder(text: str, create: bool) -> Path:
     return folder
 
 
-def postgresql_url(text: str) -> URL:
+def postgresql_url(text: str) -> "URL":
     """No message here repeats the address, which may hold a password."""
+    from sqlalchemy import make_url
+    from sqlalchemy.exc import ArgumentError
+
     try:
         url = make_url(text)
     except (ArgumentError, ValueError):

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from sqlalchemy import make_url
 
-from scrapy_history.store.bodies import BodyStore, NewBody, create_tables, open_cold_store, retention
+from scrapy_history.store.bodies import BodyStore, NewBody, open_cold_store, retention
+from scrapy_history.store.bodies.tables import create_tables
 from scrapy_history.store.database import Database
 from tests.support.waiting import TIMEOUT
 

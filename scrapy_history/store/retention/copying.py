@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy import Table
 
 from scrapy_history.errors import StoreError, UsageError
-from scrapy_history.store import bodies
+from scrapy_history.store.bodies import tables as bodies
 from scrapy_history.store.database import SCHEMA, Database, Row, Tx
 from scrapy_history.store.locks import Locks
 from scrapy_history.store.store import BODIES_FILE, ROWS_FILE, Store, postgresql_url

@@ -65,7 +65,7 @@ def _dialect(db: Database) -> Dialect:
 
 
 def _stamp(db: Database) -> str:
-    return f"{db.engine.name} {REVISION}"
+    return f"{'postgresql' if db.postgres else 'sqlite'} {REVISION}"
 
 
 def _noted(tx: Tx, name: str) -> str | None:
