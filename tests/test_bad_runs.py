@@ -1,9 +1,11 @@
 """Nothing that goes wrong in a crawl removes or changes an item falsely."""
 
+import json
 import signal
 
 import pytest
 
+from scrapy_history.rules.challenges import is_empty_list
 from tests.support.project import day_of
 from tests.support.site import Page, redirect
 from tests.support.story import current, news, reasons, verdicts
@@ -227,3 +229,97 @@ def test_a_fresh_token_each_night_does_not_hide_a_failed_listing(project, shop):
     for night in range(2):
         project.crawl("shop", errors=True, settings=UNGUARDED | {"TOKEN": f"Bearer {night}"})
     assert news(project) == []
+
+
+API = """
+import scrapy
+
+class Api(scrapy.Spider):
+    name = "api"
+
+    async def start(self):
+        yield self.ask(1)
+
+    def ask(self, page):
+        url = f"{self.settings['URL']}?page={page}"
+        return scrapy.Request(url, cb_kwargs={"page": page}, errback=self.again, dont_filter=True)
+
+    def again(self, failure):
+        yield self.ask(failure.request.cb_kwargs["page"])
+
+    async def parse(self, response, page):
+        for sku in response.json()["results"]:
+            if self.settings["INLINE"]:
+                price = await self.crawler.engine.download_async(scrapy.Request(response.urljoin(sku)))
+                if price.status != 200:
+                    continue
+            yield {"sku": sku, "price": 1}
+        if response.json()["results"]:
+            yield self.ask(page + 1)
+"""
+
+
+@pytest.fixture
+def skus(project, site):
+    """What an API gives, three to a page, until a page is empty."""
+    skus = list("abcdefg")
+    site["/"] = lambda request: {"results": skus[3 * int(request.query["page"]) - 3 :][:3], **request.query}
+    project.spider(API)
+    project.settings |= {"URL": site.url("/"), "HISTORY_FIELDS": {"sku": "key"}, **UNGUARDED}
+    return skus
+
+
+def test_an_apis_last_page_is_believed_empty_from_the_second_night(project, skus):
+    project.crawl("api")
+    skus.remove("g")
+    for _ in range(3):
+        project.crawl("api")
+    assert news(project) == [("removed", "g", 3)]
+
+
+@pytest.mark.parametrize("body", [{"results": [], "error": "slow down"}, {"results": [], "products": [1]}])
+def test_an_empty_list_beside_an_error_or_another_list_is_not_believed(body):
+    assert not is_empty_list(json.dumps(body).encode())
+
+
+def test_a_page_asked_for_again_by_an_errback_is_no_start_request(project, skus, site):
+    answers = [Page(drop=True)] * 2  # Twisted itself tries a kept connection again
+    site["/?page=2"] = lambda request: answers.pop() if answers else site["/"](request)
+    assert project.crawl("api", errors=True).stats["downloader/exception_count"]
+    skus[4] = "x"
+    for _ in range(2):
+        project.crawl("api")
+    assert news(project) == [("removed", "e", 2)]
+
+
+def test_a_failed_download_inside_a_callback_removes_nothing(project, skus, site):
+    site.update({f"/{sku}": "1" for sku in skus})
+    project.settings["INLINE"] = True
+    project.crawl("api")
+    site["/e"], site["/b"] = Page("Oops", 500), Page("Gone", 404)
+    for _ in range(2):
+        project.crawl("api")
+    assert news(project) == [("removed", "b", 2)]
+
+
+def test_a_page_that_its_callback_retries_in_vain_removes_nothing(project, shop, site):
+    retry = """        if not response.css(".sku"):
+            yield get_retry_request(response.request, spider=self)
+"""
+    project.edit("bot/spiders/shop.py", "        if sku :=", retry + "        if sku :=")
+    imports = "from scrapy.downloadermiddlewares.retry import get_retry_request\nfrom bot"
+    project.edit("bot/spiders/shop.py", "from bot", imports)
+    project.crawl("shop")
+    site["/product/A1"] = "<h1>One moment</h1>"
+    del shop["B6"]
+    two_nights(project)
+    assert news(project) == [("removed", "B6", 2)]
+
+
+def test_a_start_page_that_is_fetched_again_for_nothing_hides_no_removal(project, shop, site):
+    project.edit("bot/spiders/shop.py", "+ category)", "+ category, dont_filter=True)")
+    site["/"] = '<a class="category" href="/tools"></a><a class="product" href="/"></a>'
+    project.crawl("shop")
+    del shop["A6"]
+    two_nights(project)
+    assert news(project) == [("removed", "A6", 2)]

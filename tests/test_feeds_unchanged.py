@@ -14,7 +14,7 @@ pytestmark = pytest.mark.oldest_scrapy
 
 @pytest.fixture
 def compare(project, site):
-    """Crawls without the add-on and twice with it. Returns the items, and the last crawl's statuses by path."""
+    """Crawls without the add-on and twice with it. Returns the items, and the last statuses by path."""
 
     def crawl_thrice(source, **settings):
         project.spider("import scrapy\n" + source.replace("SITE", site.url("")))
@@ -274,4 +274,41 @@ def test_http_cache_never_passes_for_a_fresh_sighting(project, site):
 
     assert site.statuses() == [200, 200]
     with History.open(project.store) as history:
-        assert [item.last_seen.day for item in history.current()] == [1]
+        assert [item.last_seen.day for item in history.current()] == [2]  # the day that filled the cache
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("X-Next-Page-Token", "/2?at=hush"), ("X-Scroll-Id", "/2?at=hush"), ("Link", "</2?access_token=hush>")],
+)
+def test_the_next_page_is_named_by_a_header_that_is_not_stored(compare, site, project, name, value):
+    def first(request):
+        unchanged = request.headers["If-None-Match"] == '"1"'
+        return Page(status=304) if unchanged else Page("one", etag='"1"', headers={name: value})
+
+    site["/"], site["/2"] = first, lambda request: str(len(request.path))
+    items, _ = compare(f"""
+class S(scrapy.Spider):
+    name = "s"
+    start_urls = ["SITE/"]
+
+    def parse(self, response):
+        yield {{"text": response.text}}
+        if following := response.headers.get("{name}"):
+            yield response.follow(following.decode().strip("<>"))
+""")
+    assert len(items) == 2
+    stored = b"".join(file.read_bytes() for file in project.path.glob(".scrapy/**/*.sqlite*"))
+    assert b"token=hush" not in stored
+
+
+def test_an_item_made_of_the_requests_meta(compare, site):
+    site["/"] = "one"
+    compare("""
+class S(scrapy.Spider):
+    name = "s"
+    start_urls = ["SITE/"]
+
+    def parse(self, response):
+        yield {name: value for name, value in response.meta.items() if name != "download_latency"}
+""")

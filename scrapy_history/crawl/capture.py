@@ -12,7 +12,7 @@ from scrapy_history.crawl.replay import landing_of
 from scrapy_history.crawl.visits import Visit
 from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.rules.urls import host_of
-from scrapy_history.rules.validators import keep_headers, validators_of
+from scrapy_history.rules.validators import hands_on_state, has_secret_address, keep_headers, validators_of
 from scrapy_history.store.bodies import NewBody
 from scrapy_history.store.pages import Copy
 
@@ -47,9 +47,12 @@ class CaptureMiddleware(Component):
         # Should a meta refresh lead on to a duplicate, this is all that will be known of the page.
         fetch.status, fetch.outcome = response.status, Outcome.ANSWERED
         visit.body = NewBody(digest, len(body), body if fits else None, page.url, host_of(page.url), now)
-        visit.set_cookie, visit.stored_body = b"set-cookie" in headers, None
+        visit.hands_on_state, visit.stored_body = hands_on_state(headers), None
         if not replayed and response.status == 200 and _NOT_WHOLE_OR_FRESH.isdisjoint(response.flags):
             if fetch.note is not None:
                 fetch.note.landing = landing_of(request, response)
             validators = validators_of(headers, request.headers.getlist)
-            visit.copy = Copy(page, digest, len(body), fetch.headers, validators, now, now, visit.wire_size)
+            personal = has_secret_address(headers)
+            visit.copy = Copy(
+                page, digest, len(body), fetch.headers, validators, now, now, visit.wire_size, personal
+            )

@@ -13,6 +13,7 @@ from scrapy.http import Response
 
 from scrapy_history.crawl.declarations import dataset_for, item_values, schema_for
 from scrapy_history.crawl.session import Session
+from scrapy_history.rules.absences import is_failure
 from scrapy_history.rules.challenges import is_challenge
 from scrapy_history.rules.codec import TooLarge
 from scrapy_history.rules.terms import Flag, State
@@ -175,7 +176,7 @@ class Items:
         for flag, state in _UNKNOWN_BY_FLAG:
             if fetch.flags & flag:
                 return state
-        if fetch.status is not None and fetch.status >= 400 and fetch.status not in (404, 410):
+        if is_failure(fetch.status):
             return State.FAILED
         # Selectors find little on a captcha, and that little would pass for a change.
         gaps = any(

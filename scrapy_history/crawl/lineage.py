@@ -11,8 +11,13 @@ from scrapy.spidermiddlewares.httperror import HttpError
 
 from scrapy_history.crawl.component import Component
 from scrapy_history.crawl.identity import callback_input
-from scrapy_history.crawl.visits import START, TAG, Visit
-from scrapy_history.rules.challenges import is_challenge, is_challenge_address, may_be_challenge
+from scrapy_history.crawl.visits import START, TAG, Visit, calling
+from scrapy_history.rules.challenges import (
+    is_challenge,
+    is_challenge_address,
+    is_empty_list,
+    may_be_challenge,
+)
 from scrapy_history.rules.learning import lead_hash
 from scrapy_history.rules.terms import Flag, Outcome
 
@@ -24,6 +29,7 @@ class CallbackMiddleware(Component):
         if response.request is not None and (visit := self._visit(response.request)):
             with self._session:
                 visit.fetch.input = callback_input(response.request)
+                calling.set(visit.fetch)
 
     def process_spider_exception(self, response: Response, exception: Exception) -> None:
         if (visit := self._visit(response.request)) and not isinstance(exception, HttpError):
@@ -60,9 +66,11 @@ class LineageMiddleware(Component):
         fetch, tag, url = visit.fetch, visit.lead_tag, response.url
         fetch.flags &= ~Flag.INLINE
         try:
+            calling.set(fetch)
             async for output in result:
                 if isinstance(output, Request):
                     output.meta[TAG] = tag
+                    visit.led_on = True
                     if output.method != "GET":
                         visit.led_to_form = True
                     # A page that only asks for itself again has led nowhere.
@@ -71,8 +79,11 @@ class LineageMiddleware(Component):
                         fetch.lead_hashes += lead_hash(output.url)
                 elif output is not None:
                     fetch.items += 1
+                    if isinstance(output, dict) and TAG in output:
+                        del output[TAG]  # it was made of the request's meta
                     self._items.bind(output, fetch, response)
                 yield output
+                calling.set(fetch)  # Scrapy resumes a generator in whatever context is at hand
         except Exception as error:
             _note_exception(visit, error)
             raise
@@ -95,13 +106,17 @@ class LineageMiddleware(Component):
                 fetch.outcome = Outcome.ANSWERED
             if not (fetch.items or fetch.leads) and 200 <= response.status < 300:
                 diverted = fetch.redirects is not None and is_challenge_address(response.url)
-                if diverted or may_be_challenge(response.body):
+                # The spider itself took the last answer for a bad one, and this one gave no more.
+                retried = fetch.parent == fetch.page.identity and "retry_times" in response.meta
+                if diverted or retried or may_be_challenge(response.body):
                     fetch.flags |= Flag.CHALLENGE
+                elif is_empty_list(response.body):
+                    fetch.flags |= Flag.EMPTY_LIST
             # A block page's date is later than the real page's, and would earn 304s for the wrong body.
             if copy is not None and copy.validators.last_modified and not copy.validators.etag:
                 copy = None if fetch.flags & Flag.CHALLENGE or is_challenge(response.body) else copy
             # A stored CSRF token or session cookie would be stale.
-            if copy is not None and (visit.led_to_form or (visit.set_cookie and fetch.leads)):
+            if copy is not None and (visit.led_to_form or (visit.hands_on_state and visit.led_on)):
                 copy = replace(copy, personal=True)
             self._session.write_fetch(fetch, copy)
 

@@ -1,11 +1,14 @@
 """The downloader middleware nearest the engine: it sees each request first, and its final answer."""
 
+from dataclasses import replace
+
 from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 
 from scrapy_history.crawl.component import Component
+from scrapy_history.rules.absences import is_failure
 from scrapy_history.rules.terms import Flag, Outcome
 
 
@@ -33,9 +36,13 @@ class ManifestMiddleware(Component):
             if visit.body is not None:
                 self._session.write_body(visit.body)
                 fetch.sha256, fetch.size, visit.body = visit.body.sha256, visit.body.size, None
+            if is_failure(response.status):
+                self._session.visits.fail(visit)
             if fetch.flags & Flag.INLINE:
-                fetch.outcome = Outcome.ANSWERED
-                self._session.write_fetch(fetch, visit.copy)
+                fetch.outcome, copy = Outcome.ANSWERED, visit.copy
+                if copy is not None and visit.hands_on_state:
+                    copy = replace(copy, personal=True)
+                self._session.write_fetch(fetch, copy)
         return response
 
     def process_exception(self, request: Request, exception: Exception) -> None:
@@ -45,6 +52,7 @@ class ManifestMiddleware(Component):
             self._session.visits.arrive(visit, request)
             # The exception's text is left out: it may quote a URL or a proxy with its password.
             visit.fetch.outcome, visit.fetch.detail = _outcome(exception), type(exception).__name__
+            self._session.visits.fail(visit)
             self._session.write_fetch(visit.fetch)
 
 

@@ -9,6 +9,7 @@ JOBDIR and scrapy-redis. It has two forms:
 
 import json
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -27,6 +28,9 @@ START = " "
 # Redirects that the dupefilter drops never come back, so only this many wait for their end.
 _MOST_WAITING = 10_000
 
+# The page whose callback is running, for the downloads that it makes itself.
+calling: ContextVar[Fetch | None] = ContextVar("history_calling", default=None)
+
 
 @dataclass(slots=True, eq=False)
 class Visit:
@@ -40,7 +44,9 @@ class Visit:
     copy: Copy | None = None  # what the store is to keep of it
     body: NewBody | None = None
     wire_size: int = 0
-    set_cookie: bool = False
+    caller: Fetch | None = None
+    hands_on_state: bool = False
+    led_on: bool = False
     led_to_form: bool = False
 
     @property
@@ -63,6 +69,7 @@ class Visits:
         self._give_up = give_up
         self._visits: WeakKeyDictionary[Request, Visit] = WeakKeyDictionary()
         self._waiting: dict[int, Fetch] = {}
+        self._failed: dict[bytes, tuple[str, str]] = {}
 
     def of(self, request: Request | None) -> Visit | None:
         return None if request is None else self._visits.get(request)
@@ -74,12 +81,17 @@ class Visits:
             visit = self._carry_on(request, parent, source, begun)
         else:
             page = self._identities.page(request)
+            if TAG not in request.meta:
+                # Asked for again by an errback or when the spider is idle, it is no start request.
+                parent, source = self._failed.get(page.identity, ("", ""))
             fetch = Fetch(page, self._recorder.next_visit(), self._now(), *_identities(parent, source))
             # Until a callback gets it, a request from nowhere is taken for an inline download.
             fetch.flags = 0 if TAG in request.meta else Flag.INLINE
             visit = Visit(fetch, page, self._identities.speaker(request))
             parts = (parent, source, page.identity.hex(), fetch.visit, len(redirected), page.method, page.url)
             request.meta[TAG] = " ".join(map(str, parts))
+        if visit.fetch.flags & Flag.INLINE:
+            visit.caller = calling.get()
         if request.meta.get("dont_history"):
             visit.fetch.flags |= Flag.UNTRACKED
         self._visits[request] = visit
@@ -118,6 +130,15 @@ class Visits:
         for each in (request, seen_as or request):
             each.meta[TAG] = visit.lead_tag
             self._visits[each] = visit
+
+    def fail(self, visit: Visit) -> None:
+        fetch, caller = visit.fetch, visit.caller
+        if caller is not None and caller.outcome == Outcome.UNFINISHED:
+            caller.flags |= Flag.INLINE_FAILED
+        if fetch.parent and fetch.source:
+            self._failed[fetch.page.identity] = fetch.parent.hex(), fetch.source.hex()
+            if len(self._failed) > _MOST_WAITING:
+                del self._failed[next(iter(self._failed))]
 
     def close(self) -> None:
         while self._waiting:

@@ -18,7 +18,7 @@ _OUTCOMES = {
     Outcome.ROBOTS: "blocked by robots.txt",
     Outcome.EXCEPTION: "its callback raised an exception",
 }
-_STALE = Flag.CARRIED | Flag.CACHED
+_NO_WORD = Flag.CARRIED | Flag.CACHED | Flag.INLINE_FAILED
 
 
 class Answer(NamedTuple):
@@ -45,24 +45,33 @@ class Answer(NamedTuple):
         return self.outcome == Outcome.ANSWERED and self.status in _GONE
 
     @property
+    def lists_nothing(self) -> bool:
+        """By the server's own word, which a blank page is not."""
+        return self.is_gone or bool(self.flags & Flag.EMPTY_LIST)
+
+    @property
     def is_silent(self) -> bool:
         """Not failed, yet no word on what lies behind it."""
-        return self.outcome in (Outcome.IGNORED, Outcome.UNSTORED) or bool(self.flags & _STALE)
+        return self.outcome in (Outcome.IGNORED, Outcome.UNSTORED) or bool(self.flags & _NO_WORD)
+
+
+def is_failure(status: int | None) -> bool:
+    return status is not None and status >= 400 and status not in _GONE
 
 
 def why_failed(now: Answer, was_listing: bool, gave_anything: bool, was_gone: bool) -> str | None:
     if now.outcome != Outcome.ANSWERED:
         return _OUTCOMES.get(Outcome(now.outcome))
+    believed = was_gone and now.lists_nothing and now.parent is not None
     if now.is_gone:
-        believed = was_gone and now.parent is not None
         return f"status {now.status} on a listing" if was_listing and not believed else None
-    if now.status is not None and now.status >= 400:
+    if is_failure(now.status):
         return f"status {now.status}"
     if now.flags & Flag.TRUNCATED:
         return "its body was cut short"
     if now.flags & Flag.CHALLENGE and (gave_anything or now.items):
         return "it looks like a captcha or a block page"
-    if was_listing and not now.items and not now.leads:
+    if was_listing and not now.items and not now.leads and not believed:
         return "it led to pages or items before, and now yields nothing"
     return None
 

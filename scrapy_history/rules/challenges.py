@@ -1,5 +1,6 @@
 """Telling a captcha or block page, served as a 200, from a page that simply has nothing on it."""
 
+import json
 import re
 
 _WORDS = (
@@ -15,6 +16,12 @@ _ADDRESS = re.compile(r"captcha|challenge|blocked|denied|/sorry|log-?in|sign-?in
 _READ = 100_000
 # A site's own pages come with its menus; what stands in front of a site does not.
 _FEW_LINKS = 8
+_SMALL = 4096
+_COMPLAINT = re.compile(
+    rb'"(?:errors?|err|error_?(?:code|message|msg))"\s*:(?!\s*(?:null|false|0\b|""|\[\]|\{\}))'
+    rb'|"(?:ok|success)"\s*:\s*false|"status"\s*:\s*(?:"(?:error|fail)|"?[45]\d\d\b)',
+    re.IGNORECASE,
+)
 
 
 def is_challenge(body: bytes) -> bool:
@@ -29,6 +36,17 @@ def may_be_challenge(body: bytes) -> bool:
     if not head.strip() or _HEADING.search(head):
         return True
     return len(_LINK.findall(head)) < _FEW_LINKS and _ANYWHERE.search(head) is not None
+
+
+def is_empty_list(body: bytes) -> bool:
+    """JSON whose lists are all empty, with no complaint: an API's page past its last."""
+    if len(body) > _SMALL or not re.search(rb"\[\s*\]", body) or re.search(rb"\[\s*[^\]\s]", body):
+        return False
+    try:
+        json.loads(body)
+    except (ValueError, RecursionError):
+        return False
+    return _COMPLAINT.search(body) is None
 
 
 def is_challenge_address(url: str) -> bool:

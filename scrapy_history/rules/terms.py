@@ -74,6 +74,8 @@ class Flag:
     LOSSY = 64  # an item of it was lost on the way, and its key can't be told
     INLINE = 128  # downloaded from inside a callback, or made up to stand for start()
     TRUNCATED = 256
+    EMPTY_LIST = 512  # JSON that says, in so many words, that there is nothing to list
+    INLINE_FAILED = 1024  # a download that its callback waited for failed
 
 
 class Standing(IntEnum):

@@ -7,6 +7,8 @@ from email.utils import parsedate_to_datetime
 from hashlib import sha256
 from typing import NamedTuple
 
+from scrapy_history.rules.urls import redact_url
+
 Headers = Mapping[bytes, Sequence[bytes]]
 
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
@@ -18,6 +20,13 @@ _NOT_KEPT = re.compile(
     rb"|^(date|age|expires|via|nel|report-to|server-timing|x-varnish)$"
     rb"|request-?id|trace|ray$|cache|timer$|runtime|-time$|ratelimit|rate-limit|^x-amz-cf|^x-served-by|-id$"
 )
+# Of those, the ones that a spider takes along to its next request.
+_PASSED_ON = re.compile(
+    rb"^set-cookie$|token|session|csrf|xsrf|authorization|(?:next|scroll|cursor|page|min|max|last|search)-id$",
+    re.MULTILINE,
+)
+_WITH_ADDRESSES = (b"link", b"location", b"content-location", b"refresh")
+_ADDRESS = re.compile(r"[^\s<>]+")
 _NEVER = "*"
 _CODING_SUFFIX = re.compile(rb'-(?:gzip|br|zstd|deflate)("?)$')
 
@@ -93,9 +102,24 @@ def _last_modified(headers: Headers) -> bytes | None:
     return modified if age.total_seconds() >= 1 else None
 
 
+def hands_on_state(headers: Headers) -> bool:
+    """Whether later requests may need a header that isn't kept, and that a 304 needn't repeat."""
+    return _PASSED_ON.search(b"\n".join(headers)) is not None
+
+
+def has_secret_address(headers: Headers) -> bool:
+    values = ((name, value) for name in _WITH_ADDRESSES for value in headers.get(name, ()))
+    return any(_kept_value(name, value) != value.decode("latin-1") for name, value in values)
+
+
+def _kept_value(name: bytes, value: bytes) -> str:
+    text = value.decode("latin-1")
+    return _ADDRESS.sub(lambda found: redact_url(found[0]), text) if name in _WITH_ADDRESSES else text
+
+
 def keep_headers(headers: Headers) -> str:
     kept = {
-        name.decode("latin-1"): [value.decode("latin-1") for value in values]
+        name.decode("latin-1"): [_kept_value(name, value) for value in values]
         for name, values in sorted(headers.items())
         if name not in _HOP_BY_HOP and not _NOT_KEPT.search(name)
     }

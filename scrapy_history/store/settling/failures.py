@@ -19,6 +19,9 @@ def load_answers(tx: Tx, manifest: int, pages: Collection[int]) -> dict[int, Ans
     for answer in map(Answer._make, tx.among(sql, manifest, pages)):
         if first := answers.get(answer.page):
             answer = answer._replace(parent=first.parent, source=first.source)
+            # A link back to a start page hands it to another callback, which has no use for it.
+            if not (answer.items or answer.leads):
+                answer = answer._replace(items=first.items, leads=first.leads)
         answers[answer.page] = answer
     return answers
 
@@ -65,7 +68,7 @@ class Failures:
             then = past.get(page)
             was_listing = bool(listings.get(page)) or (then is not None and then.is_listing)
             gave_anything = page in listings or (then is not None and then.items + then.leads > 0)
-            reason = why_failed(now, was_listing, gave_anything, then is not None and then.is_gone)
+            reason = why_failed(now, was_listing, gave_anything, then is not None and then.lists_nothing)
             if reason:
                 self.pages[page] = (reason, was_listing)
                 failed.append(page)
@@ -118,7 +121,7 @@ class Failures:
         before = self._answer(tx, self._earlier[0].manifest, then.page) if self._earlier else None
         if now.outcome == Outcome.ANSWERED and now.status is None:
             return False  # it stands for start()
-        return hides(now, then, own, before is not None and before.is_gone)
+        return hides(now, then, own, before is not None and before.lists_nothing)
 
     def _answer(self, tx: Tx, manifest: int, page: int) -> Answer | None:
         if (manifest, page) not in self._answers:
