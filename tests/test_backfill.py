@@ -3,14 +3,19 @@
 import signal
 import sqlite3
 from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
 import redis
+import scrapy
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from scrapy_history import History
+import scrapy_history
+from scrapy_history import History, HistoryPipeline
+from scrapy_history.crawl.backfill.pipelines import choose
+from scrapy_history.errors import UsageError
 from scrapy_history.rules.times import LATEST
 from scrapy_history.store.bodies import open_cold_store
 from scrapy_history.store.store import Store
@@ -19,6 +24,7 @@ from tests.support.shop import Shop
 from tests.support.site import Page, redirect
 from tests.support.story import current, news, verdicts, versions
 from tests.support.waiting import wait_until
+from tests.test_following_feeds import SELECTIVE
 
 SPIDER = "bot/spiders/shop.py"
 RIGHT, WRONG = '".price::text"', '".list_price::text"'
@@ -254,6 +260,25 @@ class Queue(RedisSpider):
 """
 
 
+@pytest.mark.parametrize("mode", ["due", "newer"])
+def test_a_spider_that_asks_what_is_due_or_new_gets_the_answer_of_that_day(project, shop, site, mode):
+    project.spider(SELECTIVE, "selective")
+    project.edit(SPIDER, RIGHT, WRONG)
+    project.crawl("selective")
+    site["/news"] = '<a class="product" href="/product/A1">'
+    shop["A1"].price = "18.00"
+    project.crawl("selective", settings={"MODE": mode})
+    del shop["A1"]
+    project.crawl("selective")
+    project.edit(SPIDER, WRONG, RIGHT)
+    options = ("--since", time_of(1.5).isoformat(), "--until", time_of(2.5).isoformat())
+    (row,) = backfill(project, *options, spider="selective", settings={"MODE": mode})
+    assert (row["result"], row["pages_not_stored"], row["items_lost"]) == ("backfilled", 0, 0)
+    backfill(project, spider="selective")
+    assert prices(project, "A1") == ["20.00", "18.00"]
+    assert verdicts(project) == ["complete"] * 3
+
+
 def test_a_redis_spider_starts_from_the_stored_requests_and_leaves_its_queue_alone(project, site, redis_url):
     site["/a"] = '<p class="price">1</p><p class="list_price">2</p>'
     plain = REDIS_SPIDER.replace(
@@ -374,6 +399,46 @@ def test_pipelines_that_clean_run_and_those_that_write_do_not(project, shop):
     assert "--pipelines Clean,Both or --pipelines Clean" in result.stderr
     backfill(project, "--pipelines", "Clean,Both")
     assert (current(project)["A1"].values["stock"], saved.read_text()) == ("in stock!", "")
+
+
+@dataclass
+class Offer:
+    price: str = field(metadata=scrapy_history.tracked())
+
+
+class Annotated:
+    def process_item(self, item: Offer, spider: scrapy.Spider) -> scrapy.Item:
+        if isinstance(item, Offer):
+            item.price = item.price.strip()
+        return item
+
+
+class SavesModel:
+    def process_item(self, item):
+        item.save()
+        return item
+
+
+@dataclass
+class SavesFile:
+    path: str = "saved"
+
+    def process_item(self, item):
+        Path(self.path).write_text(item["sku"])
+        return item
+
+
+class CallsMethod:
+    def process_item(self, item):
+        item.tidy()
+        return item
+
+
+def test_annotations_do_not_count_and_an_items_own_methods_do():
+    choices = choose([Annotated, SavesModel, SavesFile, HistoryPipeline], None)
+    assert [choice.runs for choice in choices] == [True, False, False]
+    with pytest.raises(UsageError, match="CallsMethod may both"):
+        choose([CallsMethod, HistoryPipeline], None)
 
 
 def test_a_media_pipeline_downloads_nothing_and_its_results_are_kept(project, shop, site, tmp_path):

@@ -7,6 +7,7 @@ from datetime import datetime
 from scrapy import Spider
 from scrapy.utils.asyncio import run_in_thread
 
+from scrapy_history.crawl.backfill.replay import replay_of
 from scrapy_history.crawl.extension import HistoryExtension
 from scrapy_history.crawl.plan import Plan
 from scrapy_history.crawl.session import Session
@@ -51,14 +52,20 @@ def _make_selective(session: Session, kind: int, asked_for: str) -> None:
 
 
 def _last_complete_start(session: Session) -> int | None:
+    if session.leg.plan.kind == "backfill":
+        return replay_of(session.crawler).manifest.newer_than()
     with session.store.db.read() as tx:
         started_at = crawls.last_complete_start(tx, session.leg.run)
     if started_at is not None:
         _make_selective(session, crawls.NEWER, "the time of its last complete run")
+        with session.store.db.write() as tx:
+            crawls.note_newer_than(tx, session.leg.run, started_at)
     return started_at
 
 
 def _due(session: Session, plan: Plan) -> list[tuple[str, int, bytes | None]]:
+    if session.leg.plan.kind == "backfill":
+        return replay_of(session.crawler).manifest.due_pages()
     if session.knows_pages:
         _make_selective(session, crawls.DUE, "the addresses that are due")
     always: list[_Address] = []

@@ -56,5 +56,10 @@ def last_complete_start(tx: Tx, run: int) -> int | None:
     return started_at
 
 
+def note_newer_than(tx: Tx, run: int, started_at: int) -> None:
+    """What the spider was told, which a backfill must tell it again to get the same requests."""
+    tx.run("UPDATE runs SET newer_than = COALESCE(newer_than, ?) WHERE id = ?", started_at, run)
+
+
 def identities(tx: Tx, pages: set[int]) -> dict[int, bytes]:
     return dict(tx.among("SELECT id, identity FROM pages WHERE id IN ?", pages))

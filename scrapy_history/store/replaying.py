@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from scrapy_history.rules import codec
 from scrapy_history.rules.terms import Flag
+from scrapy_history.store.crawls import DUE
 from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.interning import Page, address_number
 from scrapy_history.store.store import Store
@@ -157,6 +158,23 @@ class Manifest:
                 "SELECT p.url FROM fetches f JOIN pages p ON p.id = f.page WHERE f.run = ? "
                 "AND f.parent IS NULL AND (f.flags & ?) = 0 AND p.method = 'GET' ORDER BY f.at",
                 *(self._run, Flag.INLINE),
+            )
+
+    def newer_than(self) -> int | None:
+        with self._store.db.read() as tx:
+            told: int | None = tx.value("SELECT newer_than FROM runs WHERE id = ?", self._run)
+        return told
+
+    def due_pages(self) -> list[tuple[str, int, bytes | None]]:
+        """The item pages of a run that asked what was due, each with the start request that it went by."""
+        with self._store.db.read() as tx:
+            return tx.rows(
+                "SELECT p.url, p.address, s.identity FROM runs r JOIN fetches f ON f.run = r.id "
+                "JOIN pages p ON p.id = f.page LEFT JOIN pages s ON s.id = f.parent "
+                "WHERE r.id = ? AND (r.selective & ?) <> 0 AND p.method = 'GET' AND (f.flags & ?) = 0 "
+                "AND (f.items = 1 OR f.leads = 0 AND (f.items > 0 OR f.parent IS NOT NULL)) "
+                "AND (f.parent IS NULL OR f.parent = f.source) ORDER BY f.at",
+                *(self._run, DUE, Flag.INLINE),
             )
 
     def records(self) -> Iterator[dict[str, Any]]:

@@ -57,7 +57,7 @@ _table(
     "id",
     """id kind:text spider:text? name:text? shared=0 started_at ended_at? scope? job:text? arguments:text?
     remove_after? min_count_ratio:real accept_low_after? problems:text?
-    arguments_hash? schedule:text? selective=0 learned_to?""",
+    arguments_hash? schedule:text? selective=0 newer_than? learned_to?""",
     Index("runs_name", "name"),
 )
 _table(

@@ -88,15 +88,33 @@ def _verdict(kind: type, late: bool, wanted: Collection[str] | None) -> tuple[bo
     if wanted is not None:
         return not {"all", kind.__name__, path_of(kind)}.isdisjoint(wanted), "as you chose"
     try:
-        if _only_computes(kind, set()):
+        unseen = _own_methods_called(kind)
+        if not unseen and _only_computes(kind, set()):
             return True, "it only computes"
-        return (False, "it doesn't change items") if _passes_items_on(kind) else None
-    except (OSError, TypeError, SyntaxError):  # There is no source to go by.
+        return (False, "it doesn't change items") if unseen <= {"save"} and _passes_items_on(kind) else None
+    except (OSError, TypeError, SyntaxError, IndexError):  # There is no source to go by.
         return None
 
 
 def _tree(thing: Any) -> ast.AST:
-    return ast.parse(textwrap.dedent(inspect.getsource(thing)))
+    """Without the annotations of functions, which name things and use none."""
+    tree = ast.parse(textwrap.dedent(inspect.getsource(thing)))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            node.returns = None
+    return tree
+
+
+def _own_methods_called(kind: type) -> set[str]:
+    """The methods of the item's class that it calls, such as Django's `save`, whose code can't be seen."""
+    if (method := getattr(kind, "process_item", None)) is None:
+        return set()
+    item = list(inspect.signature(method).parameters)[1]
+    called = [node.func for node in ast.walk(_tree(method)) if isinstance(node, ast.Call)]
+    names = {f.attr for f in called if isinstance(f, ast.Attribute) and ast.unparse(f.value) == item}
+    return names - {*dir(dict), *dir(Item)}
 
 
 def _is_computing(module: str) -> bool:
@@ -115,7 +133,7 @@ def _only_computes(thing: Any, seen: set[int]) -> bool:
         return _is_computing(thing.__name__)
     if _is_computing(getattr(thing, "__module__", None) or type(thing).__module__):
         return True
-    if isinstance(thing, type) and issubclass(thing, Item):
+    if isinstance(thing, type) and (issubclass(thing, Item) or _is_plain_data(thing)):
         return True
     if not isinstance(thing, type | FunctionType):
         return False
@@ -123,9 +141,18 @@ def _only_computes(thing: Any, seen: set[int]) -> bool:
     for node in ast.walk(_tree(thing)):
         if isinstance(node, ast.Import | ast.ImportFrom) or _reaches_into_crawl(node):
             return False
+        if isinstance(node, ast.Attribute) and node.attr == "save":
+            return False
         if isinstance(node, ast.Name) and (node.id in _DOORS or not _only_computes(names.get(node.id), seen)):
             return False
     return True
+
+
+def _is_plain_data(kind: type) -> bool:
+    """A dataclass with methods may as well be a pipeline, or a database's client."""
+    if not ItemAdapter.is_item_class(kind) or kind.__bases__ != (object,):
+        return False
+    return not any(isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) for node in ast.walk(_tree(kind)))
 
 
 def _reaches_into_crawl(node: ast.AST) -> bool:
