@@ -9,6 +9,7 @@ from scrapy_history.rules.times import to_datetime
 from scrapy_history.store.database import Tx
 from tests.support.recording import Past, Run, Visit, day, listing
 from tests.support.retention import faults, history_on, killed_at
+from tests.support.scheduling import RESTFUL
 
 SHELF = dict.fromkeys("abcde", 1)
 
@@ -42,6 +43,15 @@ def test_by_last_seen(past):
     past.add(Run(1, listing(SHELF)), Run(5, listing({"a": 1}), reason="shutdown"))
     history_on(past, 6).archive(unseen_for="2d")
     assert keys(history_on(past, 6).current()) == "a"
+
+
+def test_an_item_whose_page_is_not_due_is_not_unseen(project, shop, store_address):
+    project.settings |= RESTFUL | {"HISTORY_ARCHIVE_UNSEEN_FOR": "2d", "HISTORY_REMOVE_AFTER": "never"}
+    project.crawl("shop", 1)
+    del shop["B6"]
+    assert project.crawl("shop", 4).stats["history/not_due"] == 11
+    with History.open(project.store) as history:
+        assert keys(history.archived()) == "B6"
 
 
 def test_by_a_date_that_has_passed(past):

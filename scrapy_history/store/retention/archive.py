@@ -10,6 +10,7 @@ from scrapy_history.rules.archiving import ArchiveRules, passes_at
 from scrapy_history.rules.fields import load_normal
 from scrapy_history.rules.keys import show_key
 from scrapy_history.rules.normal_form import is_empty
+from scrapy_history.rules.terms import State
 from scrapy_history.rules.times import LATEST, maybe_datetime, to_datetime
 from scrapy_history.store.bodies.locks import turn
 from scrapy_history.store.database import Database, Row
@@ -64,8 +65,27 @@ def archive(
         if not rows:
             return Archiving(dataset.name, archived, sifter.unreadable, sifter.warning(dataset.name))
         after = rows[-1][0]
-        due = {row[1]: row[2:4] for row in rows if sifter.is_due(row)}
+        resting = _resting(db, dataset.id, rows, rules, now)
+        due = {row[1]: row[2:4] for row in rows if sifter.is_due(row, row[1] in resting)}
         archived += len(due) if dry_run or not due else _move(db, due, now)
+
+
+def _resting(db: Database, dataset: int, rows: list[Row], rules: ArchiveRules, now: int) -> set[int]:
+    """Those that look unseen, but that a run has lately reached and carried, as their pages weren't due."""
+    if rules.unseen_for is None:
+        return set()
+    since = now - rules.unseen_for
+    unseen = {row[1] for row in rows if row[3] < since}
+    left = set(unseen)
+    with db.read() as tx:
+        for snapshot in tx.column(
+            "SELECT s.id FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.dataset = ? "
+            "AND s.superseded = 0 AND COALESCE(r.ended_at, ?) >= ? ORDER BY s.id DESC",
+            *(dataset, now, since),
+        ):
+            sql = "SELECT item FROM observations WHERE snapshot = ? AND state = ? AND item IN ?"
+            left -= {row[0] for row in tx.among(sql, snapshot, State.CARRIED.value, left)}
+    return unseen - left
 
 
 @dataclass
@@ -77,10 +97,10 @@ class _Sifter:
     # For the items that the date rule was asked about: whether they had a value.
     filled: set[bool] = field(default_factory=set)
 
-    def is_due(self, row: Row) -> bool:
+    def is_due(self, row: Row, resting: bool) -> bool:
         key, _, first_seen, last_seen, normal, data = row
         name, day_first = self.rules.date_field, self.rules.day_first
-        if self.rules.is_too_old(first_seen, last_seen, self.now):
+        if self.rules.is_too_old(first_seen, self.now if resting else last_seen, self.now):
             return True
         if name is None:
             return False
