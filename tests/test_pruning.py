@@ -1,5 +1,6 @@
 import os
 import random
+import signal
 from contextlib import closing
 from dataclasses import replace
 from itertools import count
@@ -17,6 +18,18 @@ from tests.support.retention import faults, history_on, killed_at
 from tests.test_history_properties import random_runs
 
 SHELF = dict.fromkeys("abcdef", 1)
+DIE_AFTER_AN_UPLOAD = """
+import os
+import signal
+
+if "DIE" in os.environ:
+    from botocore import handlers
+
+    def die(**_):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    handlers.BUILTIN_HANDLERS.append(("after-call.s3.PutObject", die))
+"""
 
 
 @pytest.fixture
@@ -207,6 +220,33 @@ def test_settings_prune_after_a_crawl_once_a_day(project, shop, s3):
     first, second, *_ = project.history("log", "A1")
     assert project.command("raw", first["body_sha256"]).exit_code == 1
     assert b"2.00" in project.command("raw", second["body_sha256"]).output
+
+
+def test_a_failed_and_a_killed_move_to_s3_lose_nothing(project, shop, s3, site):
+    project.crawl("shop")
+    project.settings |= s3.settings | {"HISTORY_COLD_STORE": s3.url}
+    move = ("history", "prune", "--cold", "0")
+
+    def assert_whole():
+        assert {check["result"] for check in project.history("verify")} == {"passed"}
+        assert b"20.00" in project.command("raw", site.url("/product/A1")).output
+
+    s3.client.delete_bucket(Bucket=s3.name)
+    failed = project.scrapy(*move)
+    assert (failed.exit_code, "NoSuchBucket" in failed.stderr, "Traceback" in failed.stderr) == (
+        1,
+        True,
+        False,
+    )
+    assert_whole()
+    s3.client.create_bucket(Bucket=s3.name)
+    project.add_settings(DIE_AFTER_AN_UPLOAD)
+    assert project.scrapy(*move, env={"DIE": "1"}).exit_code == -signal.SIGKILL
+    assert len(s3.names()) == 1
+    assert_whole()
+    assert project.history(*move[1:])[0]["count"] == 17
+    assert len(s3.names()) == 1
+    assert_whole()
 
 
 def test_prune_asks_first_and_is_safe_beside_a_crawl(store_address, project, shop, site):
