@@ -9,6 +9,7 @@ from scrapy.http import HtmlResponse
 
 from scrapy_history import HistoryError, skip_unchanged
 from scrapy_history.crawl.skipping.parts import Part
+from tests.support.scheduling import RESTFUL
 from tests.support.story import current, verdicts
 from tests.support.waiting import wait_until
 
@@ -34,6 +35,25 @@ def test_only_new_changed_and_reappeared_items_are_emitted(project, shop, store_
     shop["B6"].listed = True
     assert skus(project.crawl("shop")) == ["B6"]
     assert verdicts(project) == ["complete"] * 3
+
+
+def test_an_archived_item_is_emitted_only_when_it_changes(project, shop):
+    project.settings |= {"HISTORY_EMIT": "changed", "HISTORY_ARCHIVE_OLDER_THAN": "0"}
+    assert project.crawl("shop").stats["history/archived"] == 12
+    shop["A1"].price = "18.00"
+    assert skus(project.crawl("shop")) == ["A1"]
+
+
+def test_backfilled_items_that_are_not_due_are_emitted_once(project, shop, store_address):
+    project.settings |= RESTFUL | {"HISTORY_EMIT": "changed"}
+    project.edit("bot/spiders/shop.py", ".price::", ".list_price::")
+    project.crawl("shop")
+    project.crawl("shop")
+    project.edit("bot/spiders/shop.py", ".list_price::", ".price::")
+    project.history("backfill", "shop")
+    assert [item["price"] for item in project.crawl("shop").items] == ["20.00"] * 12
+    again = project.crawl("shop")
+    assert (again.items, again.stats["history/not_due"]) == ([], 12)
 
 
 def test_a_killed_run_loses_no_change(project, shop, site):

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from scrapy_history.rules import codec
+from scrapy_history.rules.terms import State
 from scrapy_history.store.database import Tx
 from scrapy_history.store.recorder import Target
 from scrapy_history.store.records import record_digests
@@ -88,7 +89,7 @@ def _anchors(tx: Tx, schema: int, items: set[int]) -> dict[int, _Anchor]:
         "SELECT i.id, r.fingerprint, i.leg, i.last_seen, i.snapshot, v.leg, v.fetched_at, v.snapshot "
         "FROM items i JOIN records r ON r.id = i.record "
         "JOIN versions v ON v.item = i.id AND v.number = i.version "
-        "WHERE i.removed_at IS NULL AND i.archived_at IS NULL AND r.schema = ? AND i.id IN ?",
+        "WHERE i.removed_at IS NULL AND r.schema = ? AND i.id IN ?",
         *(schema, items),
     )
     delivered = {
@@ -105,7 +106,25 @@ def _anchors(tx: Tx, schema: int, items: set[int]) -> dict[int, _Anchor]:
             if leg in delivered:
                 anchors[item] = _Anchor(at, snapshot, fingerprint)
                 break
-    return anchors
+    waiting = {row[0]: _Anchor(row[3], None, row[1]) for row in rows if row[0] not in anchors}
+    return anchors | _carried_anchors(tx, schema, waiting)
+
+
+def _carried_anchors(tx: Tx, schema: int, settled: dict[int, _Anchor]) -> dict[int, _Anchor]:
+    """A carried item is delivered without a sighting, and would otherwise be emitted until it was due."""
+    latest = settled and tx.row(
+        "SELECT s.id, r.started_at FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.manifest = s.run "
+        "AND s.schema = ? AND r.kind = 'crawl' AND r.ended_at IS NOT NULL AND NOT EXISTS (SELECT 1 "
+        "FROM legs l WHERE l.run = r.id AND (l.reason = ? OR l.undelivered = 1)) ORDER BY s.id DESC LIMIT 1",
+        *(schema, KILLED),
+    )
+    if not latest:
+        return {}
+    snapshot, started_at = latest
+    sql = "SELECT item FROM observations WHERE snapshot = ? AND state = ? AND item IN ?"
+    carried = {row[0] for row in tx.among(sql, snapshot, State.CARRIED.value, set(settled))}
+    # With no snapshot named, `_drop_contradicted` compares this one's values too.
+    return {i: settled[i]._replace(at=started_at) for i in carried if settled[i].at < started_at}
 
 
 def _drop_contradicted(tx: Tx, dataset: int, anchors: dict[int, _Anchor]) -> None:
