@@ -64,6 +64,17 @@ def test_a_marker_from_its_page_is_in_no_file_and_no_body(store_address, project
         assert faults(history) == []
 
 
+def test_a_spider_argument_that_names_it_goes(project, shop):
+    shop.add(MARKER)
+    project.crawl("shop", args={"category": f"product/{MARKER}"})
+    project.crawl("shop", args={"category": "tools"})
+    with History.open(project.store) as history:
+        history.forget(MARKER)
+        with history._store.db.read() as tx:
+            stored = tx.column("SELECT arguments FROM runs ORDER BY id")
+    assert stored == ['{"category": null}', '{"category": "tools"}']
+
+
 def test_its_key_and_address_go_and_other_histories_stay(past):
     past.add(marked(1), marked(2, 2), replace(marked(3, 3), extractor="v2"), Run(4, details(SHELF)))
     history_on(past, 2.5).prune(snapshots="0")

@@ -1,6 +1,7 @@
 """Erasing an item's rows in one transaction, which also notes the work that is left for afterwards."""
 
 import json
+import re
 from collections.abc import Collection
 
 from scrapy_history.rules.terms import KEYLESS
@@ -89,10 +90,11 @@ def _erase_pages(tx: Tx, pages: set[int], named: set[int]) -> None:
 
 
 def _erase_arguments(tx: Tx, names: list[str]) -> None:
-    """A run for one item has its key or address as an argument."""
+    """A run for one item has its key or address in an argument."""
+    named = re.compile("|".join(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])" for name in names))
     for run, text in tx.rows("SELECT id, arguments FROM runs WHERE arguments IS NOT NULL"):
         given = json.loads(text)
-        kept = {name: None if value in names else value for name, value in given.items()}
+        kept = {name: None if named.search(value or "") else value for name, value in given.items()}
         if kept != given:
             tx.run("UPDATE runs SET arguments = ? WHERE id = ?", json.dumps(kept), run)
 
