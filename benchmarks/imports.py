@@ -21,7 +21,8 @@ def products():
             yield [json.loads(line) for line in batch]
 
 duckdb = dlt.destinations.duckdb(sys.argv[2] + "/history.duckdb")
-dlt.pipeline("bench", pipelines_dir=sys.argv[2], destination=duckdb).run(products(), loader_file_format="jsonl")
+pipeline = dlt.pipeline("bench", pipelines_dir=sys.argv[2], destination=duckdb)
+pipeline.run(products(), loader_file_format="jsonl")
 """
 
 

@@ -1,4 +1,4 @@
-"""Serves daily captures of real pages on loopback and crawls them day by day, checking the history and bodies.
+"""Serves daily captures of real pages on loopback and crawls them day by day, checking the bodies.
 
     python -m benchmarks.real_pages ARCHIVE [--days N]
 

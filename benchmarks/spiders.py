@@ -44,7 +44,7 @@ class SkippingDocs(Docs):
 
 
 class Probe:
-    """Saves the crawl's counts. With PROBE_REACTOR, also the longest time that the add-on held the reactor."""
+    """Saves the crawl's counts. With PROBE_REACTOR, also the add-on's longest hold of the reactor."""
 
     def __init__(self, crawler):
         self.crawler = crawler
@@ -61,7 +61,7 @@ class Probe:
         threading.Thread(target=self._sample, args=[threading.get_ident()], daemon=True).start()
 
     def _sample(self, reactor):
-        """A hold lasts while one and the same call into the add-on is what the reactor's thread is running."""
+        """A hold lasts while one and the same call into the add-on is running in the reactor's thread."""
         call, began = None, 0.0
         while True:
             time.sleep(0.002)

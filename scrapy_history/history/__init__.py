@@ -17,8 +17,8 @@ from scrapy_history.history.overrules import Overrules
 from scrapy_history.history.rebuilding import Rebuilding
 from scrapy_history.history.retention import Retention
 from scrapy_history.history.runs import Runs
-from scrapy_history.history.status import Overview
 from scrapy_history.history.schedule import Schedule
+from scrapy_history.history.status import Overview
 from scrapy_history.store.bodies import open_cold_store
 from scrapy_history.store.store import Store
 

@@ -19,6 +19,15 @@ _PATIENCE = {
     "keepalives_interval": 5,
     "tcp_user_timeout": 30_000,
 }
+# Work goes in chunks by key. A plan that scans a table is cheap for one chunk, and quadratic for them all.
+_PLANNER = {
+    "jit": "off",
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "random_page_cost": 1,
+    "max_parallel_workers_per_gather": 0,
+    "default_statistics_target": 10,
+}
 _OLDEST_SQLITE = (3, 35)
 
 
@@ -82,8 +91,8 @@ class PostgresPool:
         from sqlalchemy import create_engine
         from sqlalchemy.exc import SQLAlchemyError
 
-        options = f"{url.query.get('options', '')} -c search_path={SCHEMA} -c jit=off"
-        options += f" -c lock_timeout={round(timeout * 1000)}"
+        settings = {"search_path": SCHEMA, "lock_timeout": round(timeout * 1000), **_PLANNER}
+        options = " -c ".join([str(url.query.get("options", "")), *(f"{k}={v}" for k, v in settings.items())])
         self._engine = create_engine(
             url.set(drivername="postgresql+psycopg"),
             connect_args={**_PATIENCE, **url.query, "options": options},

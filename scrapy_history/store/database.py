@@ -31,6 +31,7 @@ NAMED_LOCKS = 0x5C4A02
 ROWS_REWRITE = "rows-rewrite"
 _LISTS = (list, set, frozenset, tuple)
 _ROWS_AT_ONCE = 100
+_REWRITTEN_EACH_RUN = ("items", "pages")
 
 
 def batches(values: Iterable[T], size: int = 5000) -> Iterator[list[T]]:
@@ -48,6 +49,11 @@ def _is_lock_timeout(cause: str) -> bool:
     return "database is locked" in cause or "lock timeout" in cause
 
 
+def _is_bytes_list(value: object) -> bool:
+    """psycopg would spell out each hash of such a list in hex, in Python."""
+    return isinstance(value, list) and bool(value) and isinstance(value[0], bytes)
+
+
 class Tx:
     """One transaction."""
 
@@ -61,8 +67,11 @@ class Tx:
                 return self.connection.execute(sql)
             sql = sql.replace("%", "%%").replace("NOT IN ?", "<> ALL(?)").replace("IN ?", "= ANY(?)")
             values = [list(param) if isinstance(param, _LISTS) else param for param in params]
+            marks = ["%b" if _is_bytes_list(value) else "%s" for value in values]
+            head, *tails = sql.split("?")
+            sql = head + "".join(chain.from_iterable(zip(marks, tails, strict=True)))
             # A plan made for one run's rows is wrong for the next's, so none is kept.
-            return self.connection.execute(sql.replace("?", "%s"), values, prepare=False)
+            return self.connection.execute(sql, values, prepare=False, binary=True)
         if "IN ?" not in sql:
             return self.connection.execute(sql, params)
         head, *tails = sql.split("?")
@@ -100,7 +109,7 @@ class Tx:
         return int(self._execute(sql, params).rowcount)
 
     def insert(self, table: str, columns: str, rows: Sequence[Row], conflict: str = "") -> None:
-        """Bulk insert. `conflict` is what follows ON CONFLICT; with DO UPDATE, no two rows may share a key."""
+        """`conflict` is what follows ON CONFLICT; with DO UPDATE, no two rows may share a key."""
         if not rows:
             return
         clause = f" ON CONFLICT {conflict}" if conflict else ""
@@ -130,7 +139,7 @@ class Tx:
             self._with_values(f"UPDATE {table} SET {sets} FROM (", rows, f") s WHERE {where}")
 
     def _with_values(self, head: str, rows: Sequence[Row], tail: str) -> None:
-        """Many rows to a statement: each statement lets go of the GIL, and a busy reactor is slow to return it."""
+        """Many rows to a statement: each one lets go of the GIL, which a busy reactor is slow to return."""
         marks = f"({','.join('?' * len(rows[0]))})"
         for batch in batches(rows, _ROWS_AT_ONCE):
             sql = f"{head}VALUES {','.join([marks] * len(batch))}{tail}"
@@ -148,6 +157,9 @@ class Tx:
         statements: list[Any] = [CreateTable(table), *map(CreateIndex, table.indexes)]
         for statement in statements:
             self.run(str(statement.compile(dialect=dialect)))
+        if self.postgres and table.name in _REWRITTEN_EACH_RUN:
+            # With room for its next version on its own page, a row is updated without touching the indexes.
+            self.run(f"ALTER TABLE {table.name} SET (fillfactor = 30)")
 
     def has_table(self, name: str) -> bool:
         if self.postgres:
@@ -222,6 +234,12 @@ class Database:
             yield
         finally:
             self._lease.session = outer
+
+    def analyse(self, *tables: str) -> None:
+        """PostgreSQL takes a run that it hasn't sampled for empty, and plans to read it for each row."""
+        if self.postgres:
+            with self.session() as tx:
+                tx.run(f"ANALYZE (SKIP_LOCKED) {', '.join(tables)}")
 
     def close(self) -> None:
         self._pool.close()

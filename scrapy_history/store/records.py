@@ -57,7 +57,7 @@ def place_records(
     values that each had under an earlier schema, for normalisers that this process can't call.
     """
     digests = record_digests(stored.id, stored.schema, entries)
-    rows = tx.among("SELECT digest, id, item, empty FROM records WHERE digest IN ?", digests)
+    rows = tx.among("SELECT digest, id, item, empty FROM records WHERE digest IN ?", sorted(digests))
     placed: dict[bytes, Placed] = {row[0]: row[1:] for row in rows}
     new = {key: entry for key, entry in zip(digests, entries, strict=True) if key not in placed}
     if new:

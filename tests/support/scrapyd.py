@@ -14,7 +14,8 @@ from tests.support.waiting import wait_until
 class Scrapyd(Server):
     def command(self):
         (self.directory / "scrapyd.conf").write_text(
-            f"[scrapyd]\nbind_address = 127.0.0.1\nhttp_port = {self.port}\npoll_interval = 0.1\nmax_proc = 2\n"
+            f"[scrapyd]\nbind_address = 127.0.0.1\nhttp_port = {self.port}\n"
+            "poll_interval = 0.1\nmax_proc = 2\n"
         )
         home = [f"HOME={self.directory}", f"XDG_DATA_HOME={self.directory / 'data'}"]
         return [shutil.which("env"), *home, sys.executable, "-m", "scrapyd", "--pidfile="]

@@ -116,8 +116,10 @@ class _Pass:
         self.since = min([*(chore.since for chore in chores), *starts])
 
     def run(self, low: int | None) -> None:
+        self.ledger.db.analyse("observations", "fetches", "records", "items", "claims")
         if low is None:
             self._judge()
+            self.ledger.db.analyse("findings")
         deriver = Deriver(
             self.ledger,
             self.since,
