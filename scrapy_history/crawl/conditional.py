@@ -38,7 +38,12 @@ class ConditionalMiddleware(Component):
         self._enabled = self._session.config.conditional and not any(
             settings.getbool(name) for name in ("HTTPCACHE_ENABLED", "ZYTE_API_TRANSPARENT_MODE")
         )
-        self._lookups = Lookups(partial(load_stored, self._session, self._scheduling), self._session.fail)
+        self._lookups = Lookups(
+            partial(load_stored, self._session, self._scheduling),
+            self._session.fail,
+            # The other half keeps the network busy meanwhile.
+            enough=lambda: len(crawler.engine.downloader.active) / 2 if crawler.engine else 1,
+        )
         self._carrier = Carrier(self._session, self._scheduling)
         self._host_stats = HostStats(crawler.stats)
 

@@ -117,7 +117,8 @@ class Session:
 
     def count_traffic(self, host: str, **amounts: int) -> None:
         for name, amount in amounts.items():
-            self.count(name, amount)
+            if amount or name not in self.counts:
+                self.count(name, amount)
         with self.writer as batch:
             batch.traffic[host].update(amounts)
             batch.stats = dict(self.counts)

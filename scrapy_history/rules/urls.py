@@ -1,6 +1,7 @@
 """Addresses: one spelling for each, and no secrets in any."""
 
 import re
+from functools import lru_cache
 from urllib.parse import unquote_plus, urlsplit
 
 from w3lib.url import canonicalize_url
@@ -71,6 +72,11 @@ def normalise_url(url: str) -> str:
 
 def host_of(url: str) -> str:
     """Empty where the address has no readable host."""
+    return _host_of("/".join(url.split("/", 3)[:3]))
+
+
+@lru_cache(maxsize=1024)
+def _host_of(url: str) -> str:
     try:
         parts = urlsplit(url)
         host, port = parts.hostname or "", parts.port

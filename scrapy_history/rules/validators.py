@@ -3,7 +3,9 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -88,15 +90,18 @@ def _core(etag: bytes) -> bytes:
     return _CODING_SUFFIX.sub(rb"\1", etag).removeprefix(b"W/").strip(b'"')
 
 
+@lru_cache(maxsize=64)
+def _http_date(text: bytes) -> datetime:
+    return parsedate_to_datetime(text.decode("latin-1"))
+
+
 def _last_modified(headers: Headers) -> bytes | None:
     """A page modified in the second in which it was sent may change again under the same date."""
     modified, date = _first(headers, b"last-modified"), _first(headers, b"date")
     if modified is None or date is None:
         return modified
     try:
-        age = parsedate_to_datetime(date.decode("latin-1")) - parsedate_to_datetime(
-            modified.decode("latin-1")
-        )
+        age = _http_date(date) - _http_date(modified)
     except (ValueError, TypeError, OverflowError):
         return None
     return modified if age.total_seconds() >= 1 else None
