@@ -2,10 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: test demo lint bench soak
+.PHONY: test install demo lint bench soak
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+install: $(VENV)/.dev
 
 demo: $(VENV)/.base
 	@$(BIN)/python -m example_project.demo
@@ -14,7 +16,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-cache
 
 bench: $(VENV)/.dev $(if $(wildcard benchmarks/requirements.txt),$(VENV)/.bench)
 	$(BIN)/python -m benchmarks $(ARGS)

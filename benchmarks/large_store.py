@@ -16,6 +16,7 @@ from statistics import median
 
 from benchmarks.measure import MB, Bench, Figure, python
 from scrapy_history.history import History
+from scrapy_history.history.browsing import Browser
 from scrapy_history.rules.fields import Schema, parse_declaration
 from scrapy_history.rules.terms import Outcome, State
 from scrapy_history.rules.times import DAY, HOUR, to_datetime
@@ -125,7 +126,7 @@ def timed(work: Callable[[], object], clock: Callable[[], float] = time.perf_cou
 def time_pages(history: History, items: int) -> dict[str, dict[str, float]]:
     """Each page's first visit, its median after that, and how long until its slowest figures were there."""
     client, late = create_app(history).test_client(), sku(items - 100)
-    listed = history.browser.captures(2, "all", "", (0, 0), 1).rows[0]
+    listed = Browser.of(history).captures(2, "all", "", (0, 0), 1).rows[0]
     addresses = {
         "overview": "/",
         "items": "/items",

@@ -323,3 +323,47 @@ def test_a_start_page_that_is_fetched_again_for_nothing_hides_no_removal(project
     del shop["A6"]
     two_nights(project)
     assert news(project) == [("removed", "A6", 2)]
+
+
+UNTIL_EMPTY = """
+import scrapy
+
+class S(scrapy.Spider):
+    name = "pages"
+    custom_settings = {"HISTORY_FIELDS": {"sku": "key"}, "HISTORY_MIN_COUNT_RATIO": 0}
+
+    async def start(self):
+        yield scrapy.Request(self.settings["URL"] + "1")
+
+    def parse(self, response):
+        skus = response.css("li::text").getall()
+        for sku in skus:
+            yield response.follow("/item?" + sku, self.item) if self.settings["DETAILS"] else {"sku": sku}
+        if skus:
+            yield response.follow(f"?page={int(response.url.rpartition('=')[2]) + 1}")
+
+    def item(self, response):
+        yield {"sku": response.url[-1]}
+"""
+
+
+@pytest.mark.parametrize("details", [False, True], ids=["items on listings", "item pages"])
+def test_a_list_that_got_shorter_is_told_from_a_blank_last_page(project, site, store_address, details):
+    def listing(request):
+        shown = skus[4 * int(request.query["page"]) - 4 :][:4]
+        return "<ul>" + "".join(f"<li>{sku}</li>" for sku in shown if request.query["page"] != blank)
+
+    skus, blank = list("abcdefghij"), None
+    site["/"], site["/item"] = listing, "An item"
+    project.spider(UNTIL_EMPTY)
+    project.settings |= {"URL": site.url("/?page="), "DETAILS": details}
+    project.crawl("pages", 1)
+    skus = list("abcdefgi")
+    project.crawl("pages", 2)
+    project.crawl("pages", 3)
+    assert news(project) == [("removed", "h", 2), ("removed", "j", 2)]
+
+    blank = "2"
+    project.crawl("pages", 4)
+    project.crawl("pages", 5)
+    assert len(news(project)) == 2

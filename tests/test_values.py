@@ -272,3 +272,8 @@ def test_no_address_raises(start, rest):
 def test_host_of():
     urls = ["https://u:p@Shop.Example:443/", "http://h.example:443/", "http://[::1]:81/", "data:,x"]
     assert [host_of(url) for url in urls] == ["shop.example", "h.example:443", "[::1]:81", ""]
+
+
+def test_a_bare_key_parameter_is_redacted_only_if_it_looks_like_a_credential():
+    assert redact_url(f"https://a.example/?key=AIza{'x' * 35}") == "https://a.example/?key=REDACTED"
+    assert redact_url("https://a.example/?key=product-7") == "https://a.example/?key=product-7"

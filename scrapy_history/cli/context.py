@@ -1,7 +1,9 @@
 """What a command works with: the history, the project's settings, and the output."""
 
 import argparse
+import os
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from scrapy_history.cli.output import Output
@@ -23,6 +25,17 @@ class Context:
         self._overrides = pairs([*args.early_settings, *args.late_settings], "-s", "NAME=VALUE")
         self._given_settings = settings
         self._history: History | None = None
+
+    @cached_property
+    def has_settings(self) -> bool:
+        """If not, a command can do without Scrapy, which is slow to import."""
+        here = Path.cwd()
+        return (
+            self._given_settings is not None
+            or bool(self._overrides)
+            or any(name.startswith("SCRAPY_") for name in os.environ)
+            or any((folder / "scrapy.cfg").exists() for folder in (here, *here.parents))
+        )
 
     @cached_property
     def settings(self) -> "Settings":
@@ -54,10 +67,13 @@ class Context:
         return self.open_history()
 
     def open_history(self, create: bool = False) -> "History":
-        from scrapy_history.crawl.settings import open_store
         from scrapy_history.history import History
 
+        if self._history is None and self._store and not self.has_settings:
+            self._history = History.open(self._store, create=create)
         if self._history is None:
+            from scrapy_history.crawl.settings import open_store
+
             if self.project_settings is None and not self.settings.get("HISTORY_STORE"):
                 raise UsageError("This is no Scrapy project. Run the command in one, or give --store.")
             clock = self.clock

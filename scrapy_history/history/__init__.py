@@ -6,7 +6,6 @@ from typing import Any, Self
 
 from scrapy_history.history.alerts import Alerts
 from scrapy_history.history.base import Clock
-from scrapy_history.history.browsing import Browsing
 from scrapy_history.history.checks import Checks
 from scrapy_history.history.evidence import Evidence
 from scrapy_history.history.exports import Exports
@@ -28,7 +27,6 @@ __all__ = ["History"]
 class History(
     Alerts,
     Checks,
-    Browsing,
     Evidence,
     Exports,
     Hosts,

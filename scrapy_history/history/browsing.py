@@ -20,7 +20,14 @@ SCREEN = 50
 
 
 class Browser(Area):
-    """`seconds` is how long a list may look for matches; it then says where to go on from."""
+    """Kept off `History`, so that these can change with the viewer.
+
+    `seconds` is how long a list may look for matches; it then says where to go on from.
+    """
+
+    @classmethod
+    def of(cls, history: Area) -> "Browser":
+        return cls(history._store, history._clock)
 
     def items(
         self, dataset: str, state: ItemState, as_of: When | None, text: str, after: str, seconds: float
@@ -93,10 +100,3 @@ class Browser(Area):
 
     def _item(self, dataset: str, key: GivenKey) -> int:
         return find_item(self._store, self._dataset(dataset), key)
-
-
-class Browsing(Area):
-    @property
-    def browser(self) -> Browser:
-        """The viewer's own questions. Unlike the rest of `History`, they may change in any release."""
-        return Browser(self._store, self._clock)

@@ -8,15 +8,47 @@ from typing import TYPE_CHECKING, Any
 from scrapy_history.errors import UsageError
 from scrapy_history.history.base import Area, When
 from scrapy_history.rules.codec import is_storable
+from scrapy_history.rules.fields import Schema, parse_declaration
 from scrapy_history.rules.times import parse_duration, parse_time
+from scrapy_history.rules.verdicts import Policy
 
 if TYPE_CHECKING:
     from scrapy.settings import BaseSettings
 
+    from scrapy_history.crawl.project_datasets import ProjectDatasets
     from scrapy_history.operations.importing import ImportReport, Progress
 
 File = str | os.PathLike[str]
 DEFAULT_DATASET = "imported"
+
+
+class _NoProject:
+    """Outside a project there is no need for Scrapy, which is slow to import."""
+
+    named = None
+
+    def guess(self) -> None:
+        pass
+
+    def schema(self, name: str, is_new: bool) -> None:
+        pass
+
+    def policy(self, name: str) -> Policy:
+        return Policy()
+
+
+def _project(settings: "BaseSettings") -> "ProjectDatasets":
+    from scrapy_history.crawl.project_datasets import ProjectDatasets
+
+    return ProjectDatasets(settings)
+
+
+def _schema(fields: Mapping[str, Any]) -> Schema:
+    if isinstance(fields, Mapping) and all(type(each) is str for pair in fields.items() for each in pair):
+        return Schema({name: parse_declaration(name, role) for name, role in fields.items()})
+    from scrapy_history.crawl.declarations import fields_from_setting
+
+    return Schema(fields_from_setting(fields))
 
 
 class Imports(Area):
@@ -41,22 +73,17 @@ class Imports(Area):
 
         `settings` are a project's: they give the declarations and the rules to judge by, as for a crawl.
         """
-        from scrapy_history.crawl.declarations import fields_from_setting
-        from scrapy_history.crawl.project_datasets import ProjectDatasets
         from scrapy_history.formats.exports import ExportOptions
         from scrapy_history.operations.importing import ImportPlan, import_files
-        from scrapy_history.rules.fields import Schema
 
-        project = ProjectDatasets(settings)
+        project = _NoProject() if settings is None else _project(settings)
         name = dataset if dataset is not None else project.named or self._only_dataset(project.guess)
         if not name.strip() or not is_storable(name):
             raise UsageError(f"--dataset is {name!r}, which is not a name. Give one, like products.")
         options = ExportOptions((), {}, time_field, format, encoding, delimiter, decimal_mark, day_first)
         plan = ImportPlan(
             name,
-            Schema(fields_from_setting(fields))
-            if fields
-            else project.schema(name, name not in self.datasets()),
+            _schema(fields) if fields else project.schema(name, name not in self.datasets()),
             None if at is None else parse_time(at, "--at"),
             None if period is None else parse_duration(period, "--period"),
             options,

@@ -19,6 +19,7 @@ _OUTCOMES = {
     Outcome.EXCEPTION: "its callback raised an exception",
 }
 _NO_WORD = Flag.CARRIED | Flag.CACHED | Flag.INLINE_FAILED
+_SUSPECT = _NO_WORD | Flag.CHALLENGE | Flag.TRUNCATED
 
 
 class Answer(NamedTuple):
@@ -48,6 +49,12 @@ class Answer(NamedTuple):
     def lists_nothing(self) -> bool:
         """By the server's own word, which a blank page is not."""
         return self.is_gone or bool(self.flags & Flag.EMPTY_LIST)
+
+    @property
+    def is_bare(self) -> bool:
+        """A plain 200 that gave nothing."""
+        plain = self.outcome == Outcome.ANSWERED and self.status == 200 and not self.flags & _SUSPECT
+        return plain and not self.items and not self.leads
 
     @property
     def is_silent(self) -> bool:

@@ -194,7 +194,8 @@ class _InputTagger(_Tagger):
 
 
 def _plain_text(values: dict[str, Any]) -> str | None:
-    if not _Tagger().is_plain(values, 0):
+    is_flat = _SCALARS.issuperset(map(type, values.values())) and _TEXT.issuperset(map(type, values))
+    if not (is_flat and len(values) > 1) and not _Tagger().is_plain(values, 0):
         return None
     try:
         text = _dump(values)

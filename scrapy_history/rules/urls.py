@@ -18,6 +18,10 @@ _SECRET = re.compile(
     r"|secret(?:[-_]?key)?|(?:auth|private|subscription|consumer)[-_]?key|pass(?:word|wd)|pwd|authorization|jwt"
     r"|(?:oauth_)?signature|sig|awsaccesskeyid|(?:amz|goog)-(?:signature|credential|security-token))"
 )
+# Under those bare names: Google's, GitHub's, Slack's and Stripe's keys, and JSON Web Tokens.
+_SECRET_VALUE = re.compile(
+    r"AIza[\w-]{35}|gh[pousr]_\w{30,}|xox[a-z]-[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}|eyJ[\w-]+\.eyJ[\w-]+\.[\w-]+"
+)
 _NOISE = re.compile(
     r"utm_\w+|(?:g|d|fb|ms|y|tt|tw)clid|msclkid|gclsrc|[gw]braid|gad_(?:source|campaignid)|srsltid|igshid"
     r"|mc_[ce]id|_ga|_gl|_hsenc|_hsmi|mkt_tok|(?:pk|mtm)_(?:campaign|source|medium|kwd|keyword|content)"
@@ -37,7 +41,9 @@ def _name(parameter: str) -> str:
 
 
 def _redact(match: re.Match[str]) -> str:
-    return f"{match[1]}={REDACTED}" if match[2] and _SECRET.fullmatch(_name(match[1])) else match[0]
+    name = _name(match[1])
+    secret = _SECRET.fullmatch(name) or (name in ("key", "token") and _SECRET_VALUE.fullmatch(match[2]))
+    return f"{match[1]}={REDACTED}" if match[2] and secret else match[0]
 
 
 def redact_url(url: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from flask import Response, render_template, request
 
 from scrapy_history.errors import NotFoundError
+from scrapy_history.history.browsing import Browser
 from scrapy_history.store.queries.captures import Capture
 from scrapy_history.web import asking
 from scrapy_history.web.asking import viewer
@@ -37,7 +38,7 @@ class Comparison:
 
 def evidence() -> str:
     """That of a version, of the version that held `at` a time, or else of the latest values."""
-    browser, dataset = viewer().history.browser, asking.asked_dataset()
+    browser, dataset = Browser.of(viewer().history), asking.asked_dataset()
     item, number = browser.item(dataset, asking.asked_key()), asking.asked_number("version")
     if at := request.args.get("at"):
         number = browser.version_at(dataset, item.key, at) or 1
@@ -73,7 +74,7 @@ def evidence() -> str:
 
 
 def page() -> str:
-    browser = viewer().history.browser
+    browser = Browser.of(viewer().history)
     capture = browser.capture(*map(asking.asked_number, ("run", "page", "visit")))
     return render_template("page.html", **_stored_pages(capture, browser.previous_body(capture), {}))
 

@@ -10,6 +10,7 @@ from typing import get_args
 from flask import render_template, request
 
 from scrapy_history.errors import NotFoundError, UsageError
+from scrapy_history.history.browsing import Browser
 from scrapy_history.rules.times import parse_time, to_datetime
 from scrapy_history.store.queries.listing import ItemState, Listed
 from scrapy_history.store.queries.versions import Version
@@ -39,7 +40,7 @@ class Entry:
 def items() -> str:
     if not viewer().datasets():
         return render_template("nothing.html", title="Items")
-    browser, dataset = viewer().history.browser, asking.asked_dataset()
+    browser, dataset = Browser.of(viewer().history), asking.asked_dataset()
     state: ItemState = asking.asked_choice("state", get_args(ItemState))
     text, after, as_of = request.args.get("q", "").strip(), request.args.get("after", ""), _asked_moment()
     found = browser.items(dataset, state, as_of, text, after, asking.search_time())
@@ -60,7 +61,7 @@ def items() -> str:
 
 
 def item() -> str:
-    browser, dataset = viewer().history.browser, asking.asked_dataset()
+    browser, dataset = Browser.of(viewer().history), asking.asked_dataset()
     shown = browser.item(dataset, asking.asked_key())
     last = min(asking.asked_number("upto") or shown.version, shown.version)
     first = max(last - _TIMELINE + 1, 1)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from flask import render_template, url_for
 
 from scrapy_history.history import History
+from scrapy_history.history.browsing import Browser
 from scrapy_history.store.queries.trends import Point
 from scrapy_history.web.asking import asked_number, viewer
 from scrapy_history.web.charts import Bar, Chart, bar_chart
@@ -30,7 +31,7 @@ def overview() -> str:
     history, names, start = viewer().history, viewer().datasets(), asked_number("after")
     if not names:
         return render_template("nothing.html", title="Overview")
-    points = {name: history.browser.points(name, _RUNS) for name in names[start : start + _DATASETS]}
+    points = {name: Browser.of(history).points(name, _RUNS) for name in names[start : start + _DATASETS]}
     # A new run or verdict makes it another question, so that no answer from before it is shown.
     question = tuple((name, p.run.id, p.run.state, p.run.verdict) for name in points for p in points[name])
     only = viewer().only_dataset
@@ -46,7 +47,9 @@ def overview() -> str:
 
 
 def _shares(history: History, points: Mapping[str, Sequence[Point]]) -> Shares:
-    return {(name, p.run.id): history.browser.share_changed(name, p) for name in points for p in points[name]}
+    return {
+        (name, p.run.id): Browser.of(history).share_changed(name, p) for name in points for p in points[name]
+    }
 
 
 def _panel(dataset: str, points: Sequence[Point], shares: Shares | None) -> Panel:

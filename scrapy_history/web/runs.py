@@ -5,6 +5,7 @@ from typing import get_args
 
 from flask import render_template, request
 
+from scrapy_history.history.browsing import Browser
 from scrapy_history.store.queries.captures import PageFilter
 from scrapy_history.web import asking
 from scrapy_history.web.asking import viewer
@@ -19,21 +20,21 @@ _BEHIND = 200
 
 def runs() -> str:
     history, start, dataset = viewer().history, asking.asked_number("after"), request.args.get("dataset")
-    found = history.browser.latest_runs(dataset or viewer().only_dataset, start, _SCREEN + 1)
+    found = Browser.of(history).latest_runs(dataset or viewer().only_dataset, start, _SCREEN + 1)
     after = start + _SCREEN if len(found) > _SCREEN else None
     return render_template("runs.html", runs=found[:_SCREEN], dataset=dataset, after=after)
 
 
 def run() -> str:
     history, number = viewer().history, asking.asked_number("id")
-    parts = history.browser.run(number)
+    parts = Browser.of(history).run(number)
     shown = next((part for part in parts if part.dataset == request.args.get("dataset")), parts[0])
     answer = viewer().patience.ask(repr(parts), lambda: history.report(number))
     report = next((each for each in answer.value or () if each.dataset == shown.dataset), None)
     kind, found, differ = asking.asked_choice("kind", _KINDS), None, Differ()
     if shown.dataset is not None:
         only, after = None if kind == "all" else kind, asking.asked_number("after")
-        found = history.browser.events(shown.dataset, number, only, after, asking.search_time() / 2)
+        found = Browser.of(history).events(shown.dataset, number, only, after, asking.search_time() / 2)
     events = []
     for event in found.rows if found else ():
         fields = []
@@ -58,7 +59,7 @@ def figure() -> str:
     """The pages behind one figure of the report."""
     history, number = viewer().history, asking.asked_number("id")
     dataset, name = asking.asked_dataset(), request.args.get("name", "")
-    question = (repr(history.browser.run(number)), dataset, name)
+    question = (repr(Browser.of(history).run(number)), dataset, name)
     answer = viewer().patience.ask(
         question, lambda: list(islice(history.pages_behind(number, name, dataset=dataset), _BEHIND + 1))
     )
@@ -66,7 +67,7 @@ def figure() -> str:
 
 
 def pages() -> str:
-    browser, number = viewer().history.browser, asking.asked_number("id")
+    browser, number = Browser.of(viewer().history), asking.asked_number("id")
     shown, text = browser.run(number)[0], request.args.get("q", "").strip()
     only: PageFilter = asking.asked_choice("only", get_args(PageFilter))
     after = asking.asked_number("after"), asking.asked_number("visit")

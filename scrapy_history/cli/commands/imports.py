@@ -39,18 +39,14 @@ def _rare_collections() -> Iterator[None]:
 
 
 def import_files(context: Context, args: Namespace) -> int:
-    from scrapy_history.rules.fields import parse_declaration
-
     fields = pairs(args.field, "--field", "NAME=ROLE")
-    for name, role in fields.items():
-        parse_declaration(name, role)  # so that a mistake isn't blamed on HISTORY_FIELDS
     reading = ("at", "time_field", "period", "format", "encoding", "delimiter", "decimal_mark", "day_first")
     with progress("Importing") as advance, _rare_collections():
         report = context.open_history(create=True).import_files(
             args.files,
             dataset=context.dataset,
             fields=fields,
-            settings=context.settings,
+            settings=context.settings if context.has_settings else None,
             progress=advance,
             **{name: getattr(args, name) for name in reading},
         )

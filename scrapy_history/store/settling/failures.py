@@ -6,6 +6,7 @@ from scrapy_history.rules.absences import Answer, hides, own_page_hides, why_fai
 from scrapy_history.rules.terms import KEYLESS, Flag, Outcome
 from scrapy_history.store.database import Tx, batches
 from scrapy_history.store.settling.ledger import Ledger
+from scrapy_history.store.settling.shifts import shifted_pages
 from scrapy_history.store.snapshots import Snapshot
 
 _ANSWER = ", ".join(Answer._fields)
@@ -37,6 +38,8 @@ class Failures:
         self.pages: dict[int, tuple[str, bool]] = {}
         self._failed_addresses: set[int] = set()
         self._beside_failed_listing: set[int | None] = set()
+        self._bare: set[int] = set()
+        self._shifted: dict[Snapshot, set[int]] = {}
         self.total: int = tx.value(
             "SELECT COUNT(DISTINCT page) FROM fetches WHERE run = ? AND (status IS NOT NULL OR outcome > 0)",
             snapshot.manifest,
@@ -64,8 +67,13 @@ class Failures:
             sql = "SELECT page, listing FROM failures WHERE snapshot = ? AND page IN ?"
             listings = dict(tx.among(sql, self._earlier[0].id, pages))
         failed = []
-        for page, now in load_answers(tx, self._snapshot.manifest, pages).items():
-            then = past.get(page)
+        answers = load_answers(tx, self._snapshot.manifest, pages)
+        bare = {page for page, now in answers.items() if now.is_bare}
+        self._bare |= bare
+        emptied = {page for page in bare if page in past and past[page].is_listing}
+        shifted = shifted_pages(tx, self._earlier[0], self._snapshot, emptied) if emptied else set()
+        for page in answers.keys() - shifted:
+            now, then = answers[page], past.get(page)
             was_listing = bool(listings.get(page)) or (then is not None and then.is_listing)
             gave_anything = page in listings or (then is not None and then.items + then.leads > 0)
             reason = why_failed(now, was_listing, gave_anything, then is not None and then.lists_nothing)
@@ -93,9 +101,10 @@ class Failures:
         last_listing = page if then.is_listing else then.parent
         if last_listing is not None and last_listing in self._beside_failed_listing:
             return True
-        return self._hides(tx, then, own=True) or self._path_hides(tx, trail.manifest, then.parent)
+        return self._hides(tx, trail, then, own=True) or self._path_hides(tx, trail, then.parent)
 
-    def _path_hides(self, tx: Tx, manifest: int, page: int | None) -> bool:
+    def _path_hides(self, tx: Tx, trail: Snapshot, page: int | None) -> bool:
+        manifest = trail.manifest
         walked: dict[tuple[int, int], None] = {}
         hidden = False
         while page is not None and (manifest, page) not in walked:
@@ -105,14 +114,14 @@ class Failures:
             walked[manifest, page] = None
             then = self._answer(tx, manifest, page)
             # A killed run may not have written the whole path.
-            hidden = bool(self.pages) if then is None else self._hides(tx, then, own=False)
+            hidden = bool(self.pages) if then is None else self._hides(tx, trail, then, own=False)
             if hidden or then is None:
                 break
             page = then.parent
         self._hidden.update(dict.fromkeys(walked, hidden))
         return hidden
 
-    def _hides(self, tx: Tx, then: Answer, own: bool) -> bool:
+    def _hides(self, tx: Tx, trail: Snapshot, then: Answer, own: bool) -> bool:
         now = self._answer(tx, self._snapshot.manifest, then.page)
         if now is None:
             # With a fresh token in its headers or body, the same request is another page each night.
@@ -121,7 +130,11 @@ class Failures:
         before = self._answer(tx, self._earlier[0].manifest, then.page) if self._earlier else None
         if now.outcome == Outcome.ANSWERED and now.status is None:
             return False  # it stands for start()
-        return hides(now, then, own, before is not None and before.lists_nothing)
+        if not hides(now, then, own, before is not None and before.lists_nothing):
+            return False
+        if now.is_bare and trail not in self._shifted:
+            self._shifted[trail] = shifted_pages(tx, trail, self._snapshot, self._bare - self.pages.keys())
+        return then.page not in self._shifted.get(trail, ())
 
     def _answer(self, tx: Tx, manifest: int, page: int) -> Answer | None:
         if (manifest, page) not in self._answers:
