@@ -1,6 +1,7 @@
 """`make bench`: every comparison, or those named."""
 
 import argparse
+import compileall
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -48,6 +49,8 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - set(COMPARISONS):
         parser.error(f"there is no comparison {unknown.pop()}; choose from {', '.join(COMPARISONS)}")
+    # As pip does for an installed package, such as the peers.
+    compileall.compile_dir(ROOT / "scrapy_history", quiet=1)
     for name in options.names or COMPARISONS:
         print(name, flush=True)
         with tempfile.TemporaryDirectory() as folder:

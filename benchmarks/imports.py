@@ -1,6 +1,7 @@
 """Importing, beside dlt's scd2 and beside ourselves at other sizes and ages."""
 
 import json
+import os
 import random
 import shutil
 from collections.abc import Iterator
@@ -53,7 +54,9 @@ def ours(file: Path, store: object) -> Sample:
 
 
 def onto(before: Path, file: Path) -> Sample:
-    return ours(file, shutil.copytree(before, fresh(before.with_name("scratch"))))
+    scratch = shutil.copytree(before, fresh(before.with_name("scratch")))
+    os.sync()  # or the import's first commit would pay for writing the copy
+    return ours(file, scratch)
 
 
 def beside_dlt(bench: Bench) -> Iterator[Figure]:

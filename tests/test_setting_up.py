@@ -171,3 +171,19 @@ def test_installed_outside_the_checkout(project, shop, tmp_path, source):
     shipped = {file.relative_to(packages) for file in packages.glob("scrapy_history/**/*")}
     assert {file.relative_to(copy) for file in copy.glob("scrapy_history/**/*")} <= shipped
     assert verdicts(project) == ["complete"]
+
+
+@pytest.mark.parametrize(
+    ("modules", "slow"),
+    [
+        ("cli.scrapy_command", {"sqlalchemy", "rich", "zstandard"}),
+        ("crawl.addon", {"sqlalchemy", "rich", "flask", "pyarrow", "boto3"}),
+        ("cli.registry history operations.importing", {"sqlalchemy", "scrapy", "flask", "pyarrow"}),
+    ],
+)
+def test_slow_libraries_are_imported_only_when_needed(modules, slow):
+    imports = "".join(f"import scrapy_history.{name}; " for name in modules.split())
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", f"{imports}import sys; print(*sys.modules)"], text=True
+    )
+    assert slow & set(loaded.split()) == set()

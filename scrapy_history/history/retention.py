@@ -3,14 +3,18 @@
 import os
 from collections.abc import Iterator
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from scrapy_history.errors import UsageError
 from scrapy_history.history.base import Area
-from scrapy_history.operations import copying, forgetting, retention
+from scrapy_history.operations import forgetting, retention
 from scrapy_history.rules.archiving import ArchiveRules
 from scrapy_history.rules.times import parse_duration
 from scrapy_history.store.queries.lookups import GivenKey, find_item
 from scrapy_history.store.retention.archive import ArchivedItem, Archiving, archive, archived_items, restore
+
+if TYPE_CHECKING:
+    from scrapy_history.operations.copying import Copied
 
 Duration = timedelta | str
 
@@ -70,12 +74,16 @@ class Retention(Area):
         """Erases an item and the bodies that it came from. It doesn't ask first."""
         return forgetting.forget(self._store, self._dataset(dataset), key, dry_run)
 
-    def backup(self, directory: str | os.PathLike[str]) -> copying.Copied:
+    def backup(self, directory: str | os.PathLike[str]) -> "Copied":
         """Writes a SQLite store, and verifies it. Crawls may go on meanwhile."""
+        from scrapy_history.operations import copying
+
         return copying.backup(self._store, os.fspath(directory))
 
-    def copy(self, url: str) -> copying.Copied:
+    def copy(self, url: str) -> "Copied":
         """Copies the store into an empty PostgreSQL database, and verifies it."""
+        from scrapy_history.operations import copying
+
         return copying.copy(self._store, url)
 
 

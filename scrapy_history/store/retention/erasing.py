@@ -12,16 +12,20 @@ from scrapy_history.store.retention.traces import Traces
 from scrapy_history.store.settling.changes import STATE_COLUMNS, next_cursor
 from scrapy_history.store.settling.deriving import Deriver
 from scrapy_history.store.settling.ledger import Ledger
-from scrapy_history.store.tables import metadata
 
 _INTENT = "forgetting"
 _ADDRESS = "method, url, address, host"
-# All else that a page's row holds, whatever columns it has come to have.
-_BLANK_PAGE = ", ".join(
-    f"{column.name} = {getattr(column.server_default, 'arg', 'NULL')}"
-    for column in metadata.tables["pages"].columns
-    if column.name not in ("id", "identity", "spider", *_ADDRESS.split(", "))
-)
+
+
+def _blank_page() -> str:
+    """All else that a page's row holds, whatever columns it has come to have."""
+    from scrapy_history.store.tables import metadata
+
+    return ", ".join(
+        f"{column.name} = {getattr(column.server_default, 'arg', 'NULL')}"
+        for column in metadata.tables["pages"].columns
+        if column.name not in ("id", "identity", "spider", *_ADDRESS.split(", "))
+    )
 
 
 def unfinished_forget(tx: Tx) -> list[bytes] | None:
@@ -82,7 +86,7 @@ def _derive_afresh(db: Database, tx: Tx, traces: Traces) -> None:
 
 def _erase_pages(tx: Tx, pages: set[int], named: set[int]) -> None:
     """The rows stay, as paths may lead through them. A crawl that meets one gives it its address again."""
-    _each(tx, f"UPDATE pages SET {_BLANK_PAGE} WHERE id IN ?", pages)
+    _each(tx, f"UPDATE pages SET {_blank_page()} WHERE id IN ?", pages)
     _each(tx, f"UPDATE pages SET {_nulls(_ADDRESS)} WHERE id IN ?", pages - named)
     _each(tx, "DELETE FROM page_bodies WHERE page IN ?", pages)
     for column in ("page", "final"):
