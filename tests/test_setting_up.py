@@ -183,7 +183,6 @@ def test_installed_outside_the_checkout(project, shop, tmp_path, source):
 )
 def test_slow_libraries_are_imported_only_when_needed(modules, slow):
     imports = "".join(f"import scrapy_history.{name}; " for name in modules.split())
-    loaded = subprocess.check_output(
-        [sys.executable, "-c", f"{imports}import sys; print(*sys.modules)"], text=True
-    )
+    code = f"{imports}import sys; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert slow & set(loaded.split()) == set()
