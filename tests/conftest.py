@@ -1,4 +1,5 @@
 import shutil
+import signal
 import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -12,6 +13,9 @@ from tests.support.s3 import Bucket
 from tests.support.servers import Apache, Nginx, Postgres, Redis, missing
 from tests.support.shop import Shop
 from tests.support.site import Site
+
+# A shell's background job ignores Ctrl-C, and so would every process that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
