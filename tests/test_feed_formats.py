@@ -150,7 +150,7 @@ def test_paged_json_names_its_next_page_until_the_last():
         b'{"products": [{"sku": 1}]}',
         b'[{"link": "https://shop.example/"}]',
         b"\x89PNG\r\n",
-        gzip.compress(b"name,price\n"),
+        gzip.compress(b"name,price\n", mtime=0),
         b"\x1f\x8bnot gzip",
         b"",
     ],
