@@ -31,6 +31,7 @@ COMPARISONS = {
     "docs": crawls.python_docs,
     "shop": crawls.shop,
     "large-shop": crawls.large_shop,
+    "long-crawl": crawls.long_crawl,
     "growth": crawls.page_growth,
     "import": imports.beside_dlt,
     "ageing": imports.ageing,

@@ -119,6 +119,21 @@ def large_shop(bench: Bench) -> Iterator[Figure]:
     return small_pages(bench, bench.size(100_000), 1)
 
 
+def long_crawl(bench: Bench) -> Iterator[Figure]:
+    """The same pages over and over, with their values applied as the crawl goes."""
+    store, pages, got = bench.folder / "store", 1000, {}
+    settings = {"POLLED_PAGES": pages, "HISTORY_SETTLE_EVERY": "30s", "DEPTH_PRIORITY": 1}
+    with Shop(pages) as polled:
+        for polls in (bench.size(60), 4 * bench.size(60)):
+            got[polls] = crawl(bench, "polling", polled.url, fresh(store), POLLS=polls, **settings)
+            got[polls]["cpu"] /= polls
+            if got[polls]["items"] != polls * pages:
+                raise SystemExit(f"The crawl missed some pages: {got[polls]}")
+    short, long = got.values()
+    yield ratio("a crawl four times as long: memory", long, short, "memory")
+    yield ratio("a crawl four times as long: CPU for 1,000 pages", long, short, "cpu")
+
+
 def page_growth(bench: Bench) -> Iterator[Figure]:
     """Each page gives one item, and the figure covers the two together."""
     store, size, days, sizes = bench.folder / "store", bench.size(2000), 5, []

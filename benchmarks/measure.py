@@ -58,10 +58,12 @@ class Figure:
 def python(*argv: object, cwd: Path = ROOT, env: Mapping[str, str] | None = None) -> Sample:
     command = [sys.executable, "-S", "-c", _LAUNCHER, sys.executable, *map(str, argv)]
     quiet = {"TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS": "", "RUNTIME__DLTHUB_TELEMETRY": "false"}
+    # A peer that was installed without bytecode would otherwise be charged for compiling in every round.
+    compiled = {"PYTHONDONTWRITEBYTECODE": ""}
     done = subprocess.run(
         command,
         cwd=cwd,
-        env=os.environ | quiet | dict(env or {}),
+        env=os.environ | quiet | compiled | dict(env or {}),
         capture_output=True,
         text=True,
         check=False,

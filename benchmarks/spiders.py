@@ -43,6 +43,21 @@ class SkippingDocs(Docs):
         super().update_settings(settings)
 
 
+class Polling(scrapy.Spider):
+    """Asks for each of the shop's products again as soon as it has read it, as an endless crawl does."""
+
+    name = "polling"
+
+    async def start(self):
+        for number in range(1, self.settings.getint("POLLED_PAGES") + 1):
+            yield scrapy.Request(f"{self.url}/product/P{number:06}", dont_filter=True)
+
+    def parse(self, response):
+        yield {"url": response.url, "price": response.css(".price .now::text").get()}
+        if response.meta["depth"] + 1 < self.settings.getint("POLLS"):
+            yield scrapy.Request(response.url, dont_filter=True)
+
+
 class Probe:
     """Saves the crawl's counts. With PROBE_REACTOR, also the add-on's longest hold of the reactor."""
 

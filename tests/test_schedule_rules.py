@@ -13,9 +13,9 @@ from scrapy_history.rules.policies import Events, Freshness, Multiplicative, Pol
 from scrapy_history.rules.schedule import PageSchedule, Scheduler, parse_weight, usual_gap, within_budget
 from scrapy_history.rules.times import DAY, HOUR, MINUTE
 from scrapy_history.rules.validator_trust import (
+    AuditSample,
     FullFetch,
     ValidatorTrust,
-    audit_sample,
     conditional_answer,
     full_answer,
 )
@@ -202,6 +202,14 @@ def test_a_liar_is_refetched_and_earns_trust_back_by_honest_changes():
     assert labels == ["lying"] * 13 + ["working"]
 
 
+def audit_sample(pages, now):
+    sample = AuditSample(now)
+    for page, fetched_at in pages:
+        sample.offer(page, fetched_at)
+    return sample.chosen()
+
+
 def test_the_audit_takes_a_few_of_the_oldest():
     assert audit_sample([("new", T - 2 * DAY), ("old", T - 3 * DAY)], T) == ["old"]
     assert audit_sample([(n, T - n * DAY) for n in range(150)], T) == [149, 148, 147]
+    assert audit_sample([(n, T - n * DAY) for n in range(5000)], T) == list(range(4999, 4969, -1))

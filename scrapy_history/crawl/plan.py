@@ -16,7 +16,7 @@ from scrapy_history.rules.decision import Decision
 from scrapy_history.rules.feed_trust import believable, is_flagged
 from scrapy_history.rules.known_page import HostTrust, KnownPage
 from scrapy_history.rules.policies import POLICIES
-from scrapy_history.rules.validator_trust import audit_sample
+from scrapy_history.rules.validator_trust import AuditSample
 from scrapy_history.store import crawls, known_pages
 from scrapy_history.store.database import Tx, batches
 from scrapy_history.store.hosts import load_trust
@@ -115,12 +115,12 @@ class Plan:
 
     def _choose_audits(self, run: int) -> None:
         """An audit adds no request: it leaves the validators off one that would be made anyway."""
-        by_host = defaultdict(list)
+        now = self._session.now()
+        samples: dict[str, AuditSample[bytes]] = defaultdict(lambda: AuditSample(now))
         for host, identity, address, fetched_at in known_pages.audit_candidates(self._session.store.db, run):
             if address not in self.resting:
-                by_host[host].append((identity, fetched_at))
-        now = self._session.now()
-        self.audits = {identity for pages in by_host.values() for identity in audit_sample(pages, now)}
+                samples[host].offer(identity, fetched_at)
+        self.audits = {identity for sample in samples.values() for identity in sample.chosen()}
 
     def take_in(self, entries: Iterable[Entry]) -> list[tuple[int, str]]:
         """Returns each entry's address as a number and in full."""

@@ -1,10 +1,10 @@
 """Whether a host's ETag and Last-Modified headers can be believed, and whether they save anything."""
 
-import heapq
 import math
-from collections.abc import Iterable
+from bisect import insort
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from operator import itemgetter
+from typing import Generic, Literal, TypeVar
 
 from scrapy_history.rules.change_rate import fade_to_later
 from scrapy_history.rules.schedule import uniform
@@ -14,6 +14,7 @@ Key = TypeVar("Key")
 ValidatorLabel = Literal["unknown", "working", "useless", "lying"]
 
 AUDIT_AFTER = 3 * DAY
+_MOST_AUDITS = 30
 _HALF_LIFE = 14 * DAY
 _ENOUGH_TRIES = 10
 _PROBATION = 14 * DAY
@@ -144,14 +145,23 @@ def full_answer(now: int, before: FullFetch, after: FullFetch) -> ValidatorTrust
     return ValidatorTrust(honest_changes=1.0, last_honest_at=now)
 
 
-def audit_sample(pages: Iterable[tuple[Key, int]], now: int) -> list[Key]:
-    """Which of one host's pages with validators to fetch in full, given when each last was.
+class AuditSample(Generic[Key]):
+    """Which of one host's pages with validators to fetch in full. It holds only those that it may choose.
 
     It takes 2% of them, from 2 to 30, oldest first: those have had the most time to change unnoticed.
     """
-    known = list(pages)
-    size = min(30, max(2, math.ceil(len(known) / 50)))
-    old = (page for page in known if now - page[1] >= AUDIT_AFTER)
-    # Within a day the order is drawn, or the sample would be one corner of the site.
-    chosen = heapq.nsmallest(size, old, key=lambda page: (page[1] // DAY, uniform(repr(page[0]))))
-    return [key for key, _ in chosen]
+
+    def __init__(self, now: int) -> None:
+        self._now = now
+        self._offered = 0
+        self._oldest: list[tuple[tuple[int, float], Key]] = []
+
+    def offer(self, page: Key, fetched_at: int) -> None:
+        self._offered += 1
+        if self._now - fetched_at >= AUDIT_AFTER:
+            # Within a day the order is drawn, or the sample would be one corner of the site.
+            insort(self._oldest, ((fetched_at // DAY, uniform(repr(page))), page), key=itemgetter(0))
+            del self._oldest[_MOST_AUDITS:]
+
+    def chosen(self) -> list[Key]:
+        return [page for _, page in self._oldest[: max(2, math.ceil(self._offered / 50))]]

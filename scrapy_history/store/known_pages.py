@@ -62,11 +62,12 @@ def of_spider(db: Database, spider: str) -> Iterator[list[KnownPage]]:
         low = pages[-1].id
 
 
-def page_chunks(db: Database, run: int, size: int = CHUNK) -> Iterator[list[int]]:
-    low, sql = 0, "SELECT DISTINCT page FROM fetches WHERE run = ? AND page > ? ORDER BY page LIMIT ?"
+def page_chunks(db: Database, run: int) -> Iterator[list[int]]:
+    """Chunks are measured in fetches, as a crawl that runs for days may visit each page very often."""
+    low, sql = 0, "SELECT page FROM fetches WHERE run = ? AND page > ? ORDER BY page LIMIT ?"
     while True:
         with db.read() as tx:
-            pages = tx.column(sql, run, low, size)
+            pages = list(dict.fromkeys(tx.column(sql, run, low, CHUNK)))
         if not pages:
             return
         yield pages

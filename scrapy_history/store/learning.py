@@ -3,7 +3,9 @@
 It can be cut off and done again: a check no later than a page's last is passed over.
 """
 
+import sqlite3
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,14 +22,12 @@ from scrapy_history.rules.learning import (
 from scrapy_history.rules.schedule import Scheduler
 from scrapy_history.rules.terms import KEYLESS, Flag, State
 from scrapy_history.rules.validator_trust import ValidatorTrust
-from scrapy_history.store.database import Row, Tx, batches
+from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.hosts import add_trust, load_trust
 from scrapy_history.store.known_pages import CHUNK, decode_learned, encode_learned, page_chunks
 from scrapy_history.store.notes import ending
 from scrapy_history.store.store import Store
-
-# Observations are in order of item, so they are read through once for each span of this many pages.
-_SPAN = 100_000
+from scrapy_history.store.temporary import temporary_database
 
 
 class _Visit(NamedTuple):
@@ -95,25 +95,24 @@ class _Lesson:
         self._extractors = {leg: short_hash(extractor.encode()) for leg, extractor in legs}
 
     def learn(self) -> None:
-        for span in page_chunks(self._db, self._run, _SPAN):
-            gave = self._observed(span[0], span[-1])
-            for pages in batches(span, CHUNK):
+        # Observations are stored in order of item, and are needed in order of page.
+        with temporary_database("100 bytes an item") as aside:
+            aside.executescript("CREATE TABLE gave (page, visit, hash, schema, differs); BEGIN")
+            aside.executemany("INSERT INTO gave VALUES (?, ?, ?, ?, ?)", self._observed())
+            aside.execute("CREATE INDEX pages ON gave (page)")
+            for pages in page_chunks(self._db, self._run):
+                gave = _gave(aside, pages[0], pages[-1])
                 with self._db.write() as tx:
                     self._learn_pages(tx, pages[0], pages[-1], gave)
 
-    def _observed(self, low: int, high: int) -> dict[tuple[int, int], _Gave]:
-        gave: dict[tuple[int, int], _Gave] = defaultdict(_Gave)
+    def _observed(self) -> Iterator[Row]:
         for snapshot in self._snapshots:
             after: int | None = KEYLESS - 1
             while after is not None:
                 with self._db.read() as tx:
-                    rows, after = _observations(tx, snapshot, low, high, after)
+                    rows, after = _observations(tx, snapshot, after)
                 for page, visit, key, fingerprint, schema, differs in rows:
-                    entry = gave[page, visit]
-                    entry.hashes += item_hash(key, fingerprint)
-                    entry.schema = max(schema, entry.schema or 0)
-                    entry.differs |= bool(differs)
-        return gave
+                    yield page, visit, item_hash(key, fingerprint), schema, differs
 
     def _learn_pages(self, tx: Tx, low: int, high: int, gave: dict[tuple[int, int], _Gave]) -> None:
         visits = _visits(tx, self._run, low, high)
@@ -191,17 +190,28 @@ class _HostLessons:
         return {host: HostTrust(self.rates[host], self.feeds[host], self.validators[host]) for host in hosts}
 
 
-def _observations(tx: Tx, snapshot: int, low: int, high: int, after: int) -> tuple[list[Row], int | None]:
-    """Those of the next items whose page is in the span, and the last of those items if there are more."""
+def _gave(aside: sqlite3.Connection, low: int, high: int) -> dict[tuple[int, int], _Gave]:
+    gave: dict[tuple[int, int], _Gave] = defaultdict(_Gave)
+    sql = "SELECT * FROM gave WHERE page BETWEEN ? AND ?"
+    for page, visit, hashed, schema, differs in aside.execute(sql, (low, high)):
+        entry = gave[page, visit]
+        entry.hashes += hashed
+        entry.schema = max(schema, entry.schema or 0)
+        entry.differs |= bool(differs)
+    return gave
+
+
+def _observations(tx: Tx, snapshot: int, after: int) -> tuple[list[Row], int | None]:
+    """Those of the next items, and the last of those items if there are more."""
     sql = "SELECT item FROM observations WHERE snapshot = ? AND item > ? ORDER BY item LIMIT 1 OFFSET ?"
-    end = tx.value(sql, snapshot, after, 5 * CHUNK)
+    end = tx.value(sql, snapshot, after, CHUNK)
     rows = tx.rows(
         "SELECT o.page, o.visit, i.key, r.fingerprint, r.schema, CASE WHEN o.state = ? AND i.id IS NOT NULL "
         "AND r.empty = 0 AND (i.record IS NULL OR i.removed_at IS NOT NULL OR i.missing_since IS NOT NULL "
         "OR (SELECT fingerprint FROM records WHERE id = i.record) <> r.fingerprint) THEN 1 ELSE 0 END "
         "FROM observations o LEFT JOIN records r ON r.id = o.record LEFT JOIN items i ON i.id = o.item "
-        "WHERE o.snapshot = ? AND o.item > ? AND o.item <= ? AND o.page BETWEEN ? AND ?",
-        *(State.CARRIED.value, snapshot, after, 2**62 if end is None else end, low, high),
+        "WHERE o.snapshot = ? AND o.item > ? AND o.item <= ?",
+        *(State.CARRIED.value, snapshot, after, 2**62 if end is None else end),
     )
     return [row for row in rows if row[3] is not None], end
 

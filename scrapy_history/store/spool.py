@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from scrapy_history.errors import StoreError
+from scrapy_history.store.temporary import temporary_database
 
 _BATCH_RECORDS = 10_000
 _BATCH_SIZE = 4 * 1024 * 1024
@@ -48,17 +48,6 @@ class Spool:
 
 @contextmanager
 def spool() -> Iterator[Spool]:
-    """SQLite unlinks a nameless database as it opens it, so not even a kill leaves it behind."""
-    connection = sqlite3.connect("", isolation_level=None)
-    try:
-        connection.executescript(
-            "PRAGMA journal_mode = OFF; CREATE TABLE batches (time, text); "
-            "CREATE INDEX times ON batches (time)"
-        )
+    with temporary_database("the file, unzipped") as connection:
+        connection.executescript("CREATE TABLE batches (time, text); CREATE INDEX times ON batches (time)")
         yield Spool(connection)
-    except sqlite3.Error as error:
-        raise StoreError(
-            f"A temporary file failed ({error}). Set TMPDIR to a directory with room for the file, unzipped."
-        ) from None
-    finally:
-        connection.close()
