@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 from scrapy_history.rules.keys import show_key
-from scrapy_history.rules.terms import Finding, State
+from scrapy_history.rules.terms import Finding
+from scrapy_history.rules.versions import Sighting
 from scrapy_history.store.database import Tx
 from scrapy_history.store.queries.events import FieldChange, Side, field_changes
 from scrapy_history.store.queries.lookups import Key, Schemas
 from scrapy_history.store.queries.paging import pages_of
 from scrapy_history.store.records import load_records
-from scrapy_history.store.settling.ledger import choose_among, load_observed
+from scrapy_history.store.settling.facts import observed_facts
+from scrapy_history.store.settling.ledger import pieces
 from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
 
@@ -56,16 +58,12 @@ def differences(store: Store, old: Snapshot, new: Snapshot) -> Iterator[Differen
 def _records_in(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> dict[int, int]:
     """A run that was cut short says nothing of what it didn't reach."""
     found = dict.fromkeys(items, _UNKNOWN if snapshot.problems or snapshot.ended_at is None else _ABSENT)
-    rivals = {}
-    for item, observed in load_observed(tx, snapshot, items).items():
-        seen = [o for o in observed if o.state == State.SEEN]
-        if len(seen) > 1:
-            rivals[item] = seen
-        elif seen:
-            found[item] = seen[0].record
-        else:
-            found[item] = _EMPTY if any(o.state == State.EMPTY for o in observed) else _UNKNOWN
-    found.update((item, choice.sightings[-1].record) for item, choice in choose_among(tx, rivals).items())
+    for piece in pieces(tx, snapshot, items):
+        for item, facts in observed_facts(tx, snapshot, piece).items():
+            if not facts:
+                found[item] = _UNKNOWN
+            else:
+                found[item] = facts[-1].record if isinstance(facts[-1], Sighting) else _EMPTY
     sql = "SELECT item FROM findings WHERE snapshot = ? AND kind IN ? AND item IN ?"
     doubts = [Finding.UNKNOWN.value, Finding.DOUBTED.value]
     return found | dict.fromkeys(tx.column(sql, snapshot.id, doubts, items), _UNKNOWN)

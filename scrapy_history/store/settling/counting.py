@@ -10,7 +10,7 @@ from scrapy_history.rules.conflicts import better_keys
 from scrapy_history.rules.terms import KEYLESS, Finding, State
 from scrapy_history.rules.verdicts import Tally
 from scrapy_history.store.database import Row, Tx
-from scrapy_history.store.settling.ledger import WITH_FETCH, Ledger, choose_among, load_observed
+from scrapy_history.store.settling.ledger import WITH_FETCH, Ledger, choose_among, load_observed, pieces
 from scrapy_history.store.snapshots import Snapshot
 
 _SAMPLE = 2000
@@ -86,14 +86,15 @@ def _with_fields(tally: Tally, shapes: list[Row]) -> Tally:
 
 def find_conflicts(tx: Tx, snapshot: Snapshot, repeated: list[int]) -> Iterator[tuple[Row, int]]:
     """A finding for each conflict, with the number of records that it outvoted."""
-    rivals = {
-        item: seen
-        for item, observed in load_observed(tx, snapshot, repeated).items()
-        if len(seen := [o for o in observed if o.state == State.SEEN]) > 1
-    }
-    for item, choice in choose_among(tx, rivals).items():
-        if choice.outvoted:
-            yield (item, Finding.CONFLICT.value, choice.page, None), choice.outvoted
+    for piece in pieces(tx, snapshot, repeated):
+        rivals = {
+            item: seen
+            for item, observed in load_observed(tx, snapshot, piece).items()
+            if len(seen := [o for o in observed if o.state == State.SEEN]) > 1
+        }
+        for item, choice in choose_among(tx, rivals).items():
+            if choice.outvoted:
+                yield (item, Finding.CONFLICT.value, choice.page, None), choice.outvoted
 
 
 def find_better_keys(tx: Tx, snapshot: Snapshot) -> list[str]:

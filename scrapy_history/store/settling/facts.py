@@ -8,11 +8,11 @@ from scrapy_history.rules.times import EARLIEST
 from scrapy_history.rules.versions import Fact, Miss, Presence, Sighting
 from scrapy_history.store.database import Tx
 from scrapy_history.store.records import Record, changed_fields, load_records
-from scrapy_history.store.settling.ledger import Ledger, choose_among, load_observed, walk_back
+from scrapy_history.store.settling.ledger import Ledger, choose_among, load_observed, pieces, walk_back
 from scrapy_history.store.snapshots import Snapshot
 
 
-def facts_in(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Fact]]:
+def observed_facts(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Fact]]:
     facts: dict[int, list[Fact]] = {}
     rivals = {}
     for item, observed in load_observed(tx, snapshot, items).items():
@@ -25,6 +25,12 @@ def facts_in(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> dict[int, li
             facts[item] = [Presence(o.at) for o in observed if o.state == State.EMPTY]
     for item, choice in choose_among(tx, rivals).items():
         facts[item] = [o.sighting(snapshot.id) for o in choice.sightings]
+    return facts
+
+
+def facts_in(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Fact]]:
+    """What it observed, overruled by what was found when it was judged."""
+    facts = observed_facts(tx, snapshot, items)
     if snapshot.ended_at is not None:
         sql = "SELECT item, kind, removal FROM findings WHERE snapshot = ? AND item IN ?"
         for item, kind, removal in tx.among(sql, snapshot.id, items):
@@ -40,14 +46,13 @@ def facts_before(
 ) -> dict[int, list[Fact]]:
     """For each item, its facts before `since`, back to the instant of its last sighting."""
     floors = dict.fromkeys(items, EARLIEST)
-    found = defaultdict(list)
+    found: dict[int, list[Fact]] = defaultdict(list)
     for snapshot, pending in walk_back([s for s in snapshots if s.started_at < since], floors):
-        for item, facts in facts_in(tx, snapshot, pending).items():
-            for fact in facts:
-                if fact.at < since:
-                    found[item].append(fact)
-                    if isinstance(fact, Sighting):
-                        floors[item] = max(floors[item], fact.at)
+        for piece in pieces(tx, snapshot, pending):
+            for item, facts in facts_in(tx, snapshot, piece).items():
+                sighted = (fact.at for fact in facts if fact.at < since and isinstance(fact, Sighting))
+                floors[item] = max([floors[item], *sighted])
+                found[item] += [fact for fact in facts if floors[item] <= fact.at < since]
     return {item: [fact for fact in facts if fact.at >= floors[item]] for item, facts in found.items()}
 
 

@@ -5,11 +5,12 @@ from collections.abc import Collection
 from scrapy_history.rules.absences import Answer, hides, own_page_hides, why_failed
 from scrapy_history.rules.terms import KEYLESS, Flag, Outcome
 from scrapy_history.store.database import Tx, batches
-from scrapy_history.store.settling.ledger import Ledger
+from scrapy_history.store.settling.ledger import Ledger, by_weight
 from scrapy_history.store.settling.shifts import shifted_pages
 from scrapy_history.store.snapshots import Snapshot
 
 _ANSWER = ", ".join(Answer._fields)
+_VISITS = "SELECT page, COUNT(*) FROM fetches WHERE run = ? AND page IN ? GROUP BY page"
 _CACHE = 200_000
 
 
@@ -17,7 +18,8 @@ def load_answers(tx: Tx, manifest: int, pages: Collection[int]) -> dict[int, Ans
     """A page fetched several times has its last answer, and the parent that led to it first."""
     answers: dict[int, Answer] = {}
     sql = f"SELECT {_ANSWER} FROM fetches WHERE run = ? AND page IN ? ORDER BY page, at, visit"
-    for answer in map(Answer._make, tx.among(sql, manifest, pages)):
+    batched = [pages] if len(pages) == 1 else by_weight(pages, dict(tx.among(_VISITS, manifest, pages)))
+    for answer in (Answer._make(row) for batch in batched for row in tx.among(sql, manifest, batch)):
         if first := answers.get(answer.page):
             answer = answer._replace(parent=first.parent, source=first.source)
             # A link back to a start page hands it to another callback, which has no use for it.

@@ -9,7 +9,7 @@ from scrapy_history.store.database import Row, Tx, batches
 from scrapy_history.store.runs import covers_sql
 from scrapy_history.store.settling.counting import count_items, find_better_keys, find_conflicts
 from scrapy_history.store.settling.failures import Failures
-from scrapy_history.store.settling.ledger import CHUNK, Ledger, load_observed
+from scrapy_history.store.settling.ledger import CHUNK, Ledger, each_observed
 from scrapy_history.store.settling.missing import MissingItems, close_claims, count_covered, open_claims
 from scrapy_history.store.snapshots import Snapshot
 
@@ -102,7 +102,7 @@ def _doubt(ledger: Ledger, snapshot: Snapshot, failures: Failures, tally: Tally)
         out = {item: page for item, page in winners if failures.gave_no_answer(tx, page)}
         rows = [
             (item, Finding.DOUBTED.value, out[item], None)
-            for item, observed in load_observed(tx, snapshot, out).items()
+            for item, observed in each_observed(tx, snapshot, out)
             if any(o.state == State.SEEN for o in observed)
         ]
     _keep(ledger, snapshot, rows)

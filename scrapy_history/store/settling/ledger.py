@@ -1,7 +1,7 @@
 """What one pass of settling knows about its dataset, and the look-ups that its steps share."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from scrapy_history.rules.conflicts import Candidate, Choice, choose
@@ -120,6 +120,31 @@ def chunk_end(tx: Tx, table: str, snapshot: int, low: int, size: int) -> ChunkEn
         *(snapshot, low, size),
     )[0]
     return ChunkEnd(high, count == size) if count else None
+
+
+def by_weight(ids: Iterable[int], rows: Mapping[int, int]) -> Iterator[list[int]]:
+    """Batches that stand for about CHUNK rows, as a crawl that runs for days meets each id very often."""
+    batch: list[int] = []
+    weight = 0
+    for each in ids:
+        batch.append(each)
+        weight += rows.get(each, 0)
+        if weight >= CHUNK:
+            yield batch
+            batch, weight = [], 0
+    if batch:
+        yield batch
+
+
+def pieces(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> Iterator[list[int]]:
+    """The items, in batches whose observations fit in memory."""
+    sql = "SELECT item, COUNT(*) FROM observations WHERE snapshot = ? AND item IN ? GROUP BY item"
+    return by_weight(items, dict(tx.among(sql, snapshot.id, items)))
+
+
+def each_observed(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> Iterator[tuple[int, list[Observed]]]:
+    for piece in pieces(tx, snapshot, items):
+        yield from load_observed(tx, snapshot, piece).items()
 
 
 def load_observed(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Observed]]:

@@ -14,7 +14,7 @@ from scrapy_history.rules.terms import KEYLESS, Finding, Flag, State
 from scrapy_history.rules.times import EARLIEST, LATEST
 from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.settling.failures import Failures
-from scrapy_history.store.settling.ledger import CHUNK, WITH_FETCH, Ledger, load_observed, walk_back
+from scrapy_history.store.settling.ledger import CHUNK, WITH_FETCH, Ledger, each_observed, walk_back
 from scrapy_history.store.snapshots import Snapshot
 
 
@@ -79,7 +79,7 @@ class MissingItems:
             pasts[item].sources.append(source)
             floors[item] = min(floors.get(item, LATEST), starts[since])
         for earlier, pending in walk_back(self._earlier, floors):
-            for item, observed in load_observed(tx, earlier, pending).items():
+            for item, observed in each_observed(tx, earlier, pending):
                 past = pasts[item]
                 if past.trail is None:
                     past.trail, past.pages = earlier, {o.page for o in observed}
