@@ -17,7 +17,7 @@ from scrapy_history.rules.terms import Flag, Outcome, State
 from scrapy_history.rules.times import DAY, HOUR, to_datetime
 from scrapy_history.rules.verdicts import Policy
 from scrapy_history.store.overrules import overrule, rebuild
-from scrapy_history.store.settling import judging, ledger, missing, rereading, settle
+from scrapy_history.store.settling import deriving, judging, ledger, missing, rereading, settle
 from tests.support.recording import Past, Run, Visit, day, imported, listing, products, schema
 
 seeded = settings(
@@ -234,9 +234,9 @@ def cut_off(past, writes):
 @contextmanager
 def chunks_of(size):
     with ExitStack() as stack:
-        for module in (ledger, judging, missing, rereading, settle):
+        for module in (ledger, judging, missing, rereading, deriving):
             stack.enter_context(mock.patch.object(module, "CHUNK", size))
-        stack.enter_context(mock.patch.object(settle, "LEAST_CHUNK", size))
+        stack.enter_context(mock.patch.object(deriving, "LEAST_CHUNK", size))
         yield
 
 

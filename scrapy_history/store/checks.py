@@ -10,7 +10,7 @@ from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store.database import Database, Row
 from scrapy_history.store.records import record_digests
 from scrapy_history.store.settling.deriving import Deriver
-from scrapy_history.store.settling.ledger import CHUNK, LEAST_CHUNK, Ledger
+from scrapy_history.store.settling.ledger import Ledger
 
 _PAGE = 2000
 _SHOWN = 1000
@@ -181,12 +181,15 @@ def unsettled_items(db: Database, dataset: int) -> Iterator[str]:
     """The keys whose history deriving it again would change. The caller holds the lease."""
     with db.read() as tx:
         deriver = Deriver(Ledger(db, tx, dataset), EARLIEST)
-    size = max(LEAST_CHUNK, CHUNK // max(1, len(deriver.window)))
-    sql = f"SELECT id, key FROM items WHERE id > ? AND dataset + 0 = {dataset} ORDER BY id"
-    for keys in map(dict, _pages(db, sql, size)):
+    low = KEYLESS
+    while True:
         with db.read() as tx:
-            changed = deriver.derive(tx, keys).items()
-        yield from (keys[item] for item in sorted(changed))
+            if not (items := deriver.next_items(tx, low)):
+                return
+            changed = sorted(deriver.derive(tx, items).items())
+            keys = tx.among("SELECT key FROM items WHERE id IN ? ORDER BY id", changed)
+        yield from (key for (key,) in keys)
+        low = items[-1]
 
 
 def cited_bodies(db: Database) -> Iterator[list[bytes]]:
@@ -204,12 +207,12 @@ def pages_of(db: Database, shas: list[bytes]) -> dict[bytes, str]:
         return dict(tx.among(sql, shas))
 
 
-def _pages(db: Database, sql: str, size: int = _PAGE) -> Iterator[list[Row]]:
+def _pages(db: Database, sql: str) -> Iterator[list[Row]]:
     """`sql` takes the value of its first column to go on after. No transaction outlasts a page."""
     after = 0
     while True:
         with db.read() as tx:
-            rows = tx.rows(f"{sql} LIMIT ?", after, size)
+            rows = tx.rows(f"{sql} LIMIT ?", after, _PAGE)
         if not rows:
             return
         yield rows

@@ -18,7 +18,7 @@ from scrapy_history.store import versions
 from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.settling.changes import STATE_COLUMNS, Changes, StoredEvent, state_row
 from scrapy_history.store.settling.facts import StoreReader, confirmations, facts_before, facts_in
-from scrapy_history.store.settling.ledger import Ledger
+from scrapy_history.store.settling.ledger import CHUNK, LEAST_CHUNK, Ledger, pieces
 
 _VERSION, _FIRST_SEEN, _REMOVED_AT, _MISSING_SINCE, _AS_OF, _LAST_SEEN, _RECORD = range(7)
 
@@ -34,7 +34,16 @@ class Deriver:
     def __post_init__(self) -> None:
         self._applied = [s for s in self.ledger.snapshots if s.applied and not s.superseded]
         self.window = [s for s in self._applied if s.end >= self.since]
+        self.chunk = max(LEAST_CHUNK, CHUNK // max(1, len(self.window)))
         self._confirmed = confirmations(self._applied)
+
+    def next_items(self, tx: Tx, low: int) -> list[int]:
+        """The dataset's items above `low`, as many as can be derived at once."""
+        sql = "SELECT id FROM items WHERE id > ? AND dataset + 0 = ? ORDER BY id LIMIT ?"
+        items = tx.column(sql, low, self.ledger.dataset, self.chunk)
+        for snapshot in self.window:
+            items = next(pieces(tx, snapshot, items), [])
+        return items
 
     def derive(self, tx: Tx, items: Collection[int]) -> Changes:
         """Reads only; the caller writes the result, or just looks at it."""

@@ -16,7 +16,7 @@ from scrapy_history.store.datasets import Cause, add_chore
 from scrapy_history.store.settling.deriving import Deriver
 from scrapy_history.store.settling.idle import IDLE, adopt_idle_runs, is_idle
 from scrapy_history.store.settling.judging import judge_snapshot, looks_sound, void_judgement
-from scrapy_history.store.settling.ledger import CHUNK, LEAST_CHUNK, WITH_FETCH, Ledger, chunk_end
+from scrapy_history.store.settling.ledger import WITH_FETCH, Ledger, chunk_end
 from scrapy_history.store.settling.missing import undo_claims
 from scrapy_history.store.settling.rereading import give_up_guessed_key, reread
 from scrapy_history.store.settling.steady import confirm_steady_items
@@ -176,7 +176,7 @@ class _Pass:
     def _derive_chunk(self, deriver: Deriver, low: int) -> int | None:
         db = self.ledger.db
         with db.read() as tx:
-            items, high = self._affected(tx, low, max(LEAST_CHUNK, CHUNK // max(1, len(deriver.window))))
+            items, high = self._affected(tx, deriver, low)
         if high is None:
             return None
         if len(deriver.window) == 1 and deriver.window[0].started_at == self.since:
@@ -190,11 +190,10 @@ class _Pass:
             tx.run(sql, self.chores[-1].id, high, self.ledger.dataset)
         return high
 
-    def _affected(self, tx: Tx, low: int, size: int) -> tuple[set[int], int | None]:
+    def _affected(self, tx: Tx, deriver: Deriver, low: int) -> tuple[set[int], int | None]:
         """The next items above `low` whose history may have changed, and the id up to which they go."""
         if self._rekeyed():
-            sql = "SELECT id FROM items WHERE id > ? AND dataset + 0 = ? ORDER BY id LIMIT ?"
-            items = tx.column(sql, low, self.ledger.dataset, size)
+            items = deriver.next_items(tx, low)
             return set(items), max(items, default=None)
         sources: list[tuple[Snapshot, int | None]] = [(snapshot, None) for snapshot in self.changed]
         lately = {
@@ -203,7 +202,7 @@ class _Pass:
             if chore.fetched_after is not None
         }
         sources += [(s, lately[s.id]) for s in self.ledger.snapshots if s.id in lately]
-        tables = ("observations", "findings")
+        tables, size = ("observations", "findings"), deriver.chunk
         ends = [end for s, _ in sources for table in tables if (end := chunk_end(tx, table, s.id, low, size))]
         affected: set[int] = set()
         if not ends:
