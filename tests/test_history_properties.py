@@ -17,7 +17,16 @@ from scrapy_history.rules.terms import Flag, Outcome, State
 from scrapy_history.rules.times import DAY, HOUR, to_datetime
 from scrapy_history.rules.verdicts import Policy
 from scrapy_history.store.overrules import overrule, rebuild
-from scrapy_history.store.settling import deriving, judging, ledger, missing, rereading, settle
+from scrapy_history.store.settling import (
+    claims,
+    deriving,
+    examining,
+    ledger,
+    missing,
+    rereading,
+    settle,
+    trial,
+)
 from tests.support.recording import Past, Run, Visit, day, imported, listing, products, schema
 
 seeded = settings(
@@ -234,7 +243,7 @@ def cut_off(past, writes):
 @contextmanager
 def chunks_of(size):
     with ExitStack() as stack:
-        for module in (ledger, judging, missing, rereading, deriving):
+        for module in (ledger, trial, claims, examining, missing, rereading, deriving):
             stack.enter_context(mock.patch.object(module, "CHUNK", size))
         stack.enter_context(mock.patch.object(deriving, "LEAST_CHUNK", size))
         yield

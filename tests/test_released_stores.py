@@ -1,11 +1,12 @@
 """What users stored with a release opens, whole, in every later one.
 
-Run as a module, this adds a store of the current format to tests/stores/. Those already there never change.
+Run as a module on a release's code, this adds its stores to tests/stores/. Those already there never change.
 """
 
 import json
 import shutil
 import sqlite3
+import subprocess
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -15,10 +16,14 @@ import pytest
 from scrapy_history import History
 from scrapy_history.store.migrations import FORMAT
 from tests.support.project import Project
+from tests.support.servers import Postgres, program
 from tests.support.shop import Shop
-from tests.support.site import Site
+from tests.support.site import Page, Site
+from tests.support.story import news, verdicts
 
 STORES = Path(__file__).with_name("stores")
+RELEASED = [1]
+DUMP = "dump.sql"
 
 
 def story(store):
@@ -36,6 +41,19 @@ def story(store):
 
 
 def layout(store):
+    if "://" in str(store):
+        import psycopg
+
+        with psycopg.connect(store) as db:
+            sql = (
+                "SELECT table_name, column_name, "
+                "concat(data_type, is_nullable, column_default, collation_name) "
+                "FROM information_schema.columns JOIN pg_tables ON (schemaname, tablename) = "
+                "(table_schema, table_name) WHERE table_schema = 'scrapy_history' "
+                "UNION SELECT tablename, indexname, indexdef FROM pg_indexes "
+                "WHERE schemaname = 'scrapy_history'"
+            )
+            return set(db.execute(sql))
     found = set()
     for file in Path(store).glob("*.sqlite"):
         with closing(sqlite3.connect(file)) as db:
@@ -45,41 +63,116 @@ def layout(store):
     return found
 
 
-@pytest.mark.parametrize("number", range(1, FORMAT + 1))
-def test_a_released_store_opens_whole(tmp_path, number):
-    old, new = tmp_path / "old", tmp_path / "new"
-    shutil.unpack_archive(STORES / f"format-{number}.zip", old)
-    expected = json.loads((old / "story.json").read_text())
+@pytest.fixture
+def unpack(tmp_path, store_address):
+    """Puts a released store at `store_address`, and gives the story that its release told."""
+
+    def unpack(name):
+        on_postgres = "://" in store_address
+        folder = tmp_path / "dump" if on_postgres else Path(store_address)
+        shutil.unpack_archive(STORES / f"{name}{'-postgresql' * on_postgres}.zip", folder)
+        if on_postgres:
+            restore = [program("psql", "postgresql"), "-q", "-v", "ON_ERROR_STOP=1", "-f", folder / DUMP]
+            subprocess.run([*restore, store_address], check=True, stdout=subprocess.DEVNULL)
+        return json.loads((folder / "story.json").read_text())
+
+    return unpack
+
+
+@pytest.mark.parametrize("number", RELEASED)
+def test_a_released_store_opens_whole(unpack, store_address, tmp_path, request, number):
+    expected = unpack(f"format-{number}")
+    new = (
+        request.getfixturevalue("postgres").create_database() if "://" in store_address else tmp_path / "new"
+    )
     History.open(new, create=True).close()
 
-    assert story(old) == expected
-    assert layout(old) == layout(new), "the tables changed: raise FORMAT and add a migration"
-    with History.open(old) as history:
+    assert story(store_address) == expected
+    assert layout(store_address) == layout(new), "the tables changed: add that to the migration"
+    with History.open(store_address) as history:
         assert {check.result for check in history.verify()} == {"passed"}
         history.rebuild()
-    assert story(old) == expected
+    assert story(store_address) == expected
 
 
-def add_store(target):
+def test_format_1_keeps_its_misjudged_nights_until_a_rebuild(unpack, project, site, store_address):
+    expected = unpack("format-1-bad-nights")
+    assert story(store_address) == expected
+    assert (verdicts(project), news(project)) == (
+        ["complete"] * 5,
+        [("reappeared", "A1", 5), ("removed", "A1", 2)],
+    )
+    with History.open(store_address) as history:
+        assert {check.result for check in history.verify()} == {"passed"}
+        assert "digest" in {matter.kind for matter in history.status().attention}
+
+    Shop(site).install(project)
+    digests = []
+    site["/hook"] = lambda request: digests.append(json.loads(request.body)) or "thanks"
+    project.crawl("shop", 6, settings={"HISTORY_SCOPE": "shop", "HISTORY_ALERT_WEBHOOK": site.url("/hook")})
+    after = story(store_address)
+    assert (after["runs"][:5], after["versions"]) == (expected["runs"], expected["versions"])
+    assert [digest["run"] for digest in digests] == [5], "only what was pending before the upgrade"
+
+    assert project.command("rebuild").exit_code == 0
+    assert verdicts(project) == ["complete"] * 3 + ["partial"] + ["complete"] * 2
+    assert [version[1] for version in story(store_address)["versions"]] == ["new"] * 12
+
+
+def ordinary_nights(project, shop):
+    project.crawl("shop")
+    shop["A1"].price, gone = "18.00", shop.pop("A2")
+    project.crawl("shop")
+    shop.fail("/toys/2")
+    project.crawl("shop", errors=True)
+    shop.mend()
+    shop["A2"] = gone
+    project.edit("bot/spiders/shop.py", '".stock::text").get()', '".stock::text").get().upper()')
+    project.crawl("shop")
+
+
+def bad_nights(project, shop):
+    project.settings |= {"HISTORY_SCOPE": "shop", "HISTORY_ALERT_WEBHOOK": shop.site.url("/hook")}
+    shop.site["/hook"] = "thanks"
+    project.crawl("shop")
+    product = shop.site["/product/A1"]
+    shop.site["/product/A1"] = (
+        '<html><body><div class="queue">Sie sind gleich an der Reihe.</div></body></html>'
+    )
+    project.crawl("shop")
+    project.crawl("shop")
+    shop.fail("/", 403)
+    project.crawl("shop", errors=True)
+    shop.mend()
+    shop.site["/product/A1"], shop.site["/hook"] = product, Page("No", 500)
+    project.crawl("shop")
+
+
+def add_store(name, nights, url=None):
+    if (STORES / f"{name}.zip").exists():
+        return
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(Project(folder)) as project,
         closing(Site()) as site,
     ):
+        files = Path(folder, "files")
+        files.mkdir()
+        project.store = url or files
         shop = Shop(site)
         shop.install(project)
-        project.crawl("shop")
-        shop["A1"].price, gone = "18.00", shop.pop("A2")
-        project.crawl("shop")
-        shop.fail("/toys/2")
-        project.crawl("shop", errors=True)
-        shop.mend()
-        shop["A2"] = gone
-        project.edit("bot/spiders/shop.py", '".stock::text").get()', '".stock::text").get().upper()')
-        project.crawl("shop")
-        Path(project.store, "story.json").write_text(json.dumps(story(project.store)))
-        shutil.make_archive(target, "zip", project.store)
+        nights(project, shop)
+        if url:
+            dump = [program("pg_dump", "postgresql"), "--no-owner", "--schema=scrapy_history", url]
+            lines = subprocess.run(dump, check=True, capture_output=True, text=True).stdout.splitlines(True)
+            # Older clients don't know this command.
+            (files / DUMP).write_text("".join(line for line in lines if "restrict " not in line[:12]))
+        (files / "story.json").write_text(json.dumps(story(project.store)))
+        shutil.make_archive(STORES / name, "zip", files)
 
 
-if __name__ == "__main__" and not (STORES / f"format-{FORMAT}.zip").exists():
-    add_store(STORES / f"format-{FORMAT}")
+if __name__ == "__main__":
+    with Postgres() as server:
+        for suffix, nights in (("", ordinary_nights), ("-bad-nights", bad_nights)):
+            add_store(f"format-{FORMAT}{suffix}", nights)
+            add_store(f"format-{FORMAT}{suffix}-postgresql", nights, server.create_database())

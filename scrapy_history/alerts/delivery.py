@@ -87,6 +87,7 @@ class _Courier:
         digest = self._digest(due)
         if digest and mode == "send":
             if self._budget <= 0:
+                self._outbox.note_delay(due)
                 return self._report(due, "pending", digest, "older digests took up the time")
             self._outbox.note_attempt(due)
             if failure := self._send(digest):

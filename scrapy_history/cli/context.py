@@ -22,7 +22,7 @@ class Context:
         self.dataset: str | None = args.dataset
         self.output = Output(args.json)
         self._store: str | None = args.store
-        self._overrides = pairs([*args.early_settings, *args.late_settings], "-s", "NAME=VALUE")
+        self.overrides = pairs([*args.early_settings, *args.late_settings], "-s", "NAME=VALUE")
         self._given_settings = settings
         self._history: History | None = None
 
@@ -32,7 +32,7 @@ class Context:
         here = Path.cwd()
         return (
             self._given_settings is not None
-            or bool(self._overrides)
+            or bool(self.overrides)
             or any(name.startswith("SCRAPY_") for name in os.environ)
             or any((folder / "scrapy.cfg").exists() for folder in (here, *here.parents))
         )
@@ -41,7 +41,7 @@ class Context:
     def settings(self) -> "Settings":
         """The project's, or Scrapy's defaults outside one, with -s and --store on top."""
         settings = _load_settings() if self._given_settings is None else self._given_settings
-        settings.setdict(self._overrides, priority="cmdline")
+        settings.setdict(self.overrides, priority="cmdline")
         if self._store is not None:
             if not self._store.strip():
                 raise UsageError("--store is empty. Give a directory or a PostgreSQL URL.")

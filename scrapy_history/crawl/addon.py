@@ -14,6 +14,7 @@ from scrapy_history.crawl.extension import HistoryExtension
 from scrapy_history.crawl.lineage import CallbackMiddleware, LineageMiddleware
 from scrapy_history.crawl.manifest import ManifestMiddleware
 from scrapy_history.crawl.pipelines import FingerprintPipeline, HistoryPipeline, RawBodyPipeline
+from scrapy_history.crawl.refusals import told_plainly
 from scrapy_history.crawl.settings import Reader
 from scrapy_history.crawl.sitemaps import SitemapMiddleware
 from scrapy_history.crawl.skipping.memory import OutputsMiddleware
@@ -26,7 +27,9 @@ _INERT_COMMANDS = {
 
 class Addon:
     def update_settings(self, settings: BaseSettings) -> None:
-        if not Reader(settings).flag("HISTORY_ENABLED") or _in_inert_command():
+        with told_plainly():
+            enabled = Reader(settings).flag("HISTORY_ENABLED")
+        if not enabled or _in_inert_command():
             settings.set("HISTORY_ENABLED", False, "cmdline")
             raise NotConfigured
         place = settings.setdefault_in_component_priority_dict

@@ -1,5 +1,6 @@
 """Keeping each page's decoded body."""
 
+import re
 from hashlib import sha256
 
 from scrapy import Request
@@ -10,12 +11,14 @@ from scrapy_history.crawl.component import Component
 from scrapy_history.crawl.headers import lowered
 from scrapy_history.crawl.replay import landing_of
 from scrapy_history.crawl.visits import Visit
+from scrapy_history.rules.outlines import ends_open
 from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.rules.urls import host_of
 from scrapy_history.rules.validators import hands_on_state, has_secret_address, keep_headers, validators_of
 from scrapy_history.store.bodies import NewBody
 from scrapy_history.store.pages import Copy
 
+_REFRESH = re.compile(rb"http-equiv\W+refresh", re.IGNORECASE)  # Scrapy looks no further either
 _HASH_ON_REACTOR = 2_000_000
 _NOT_WHOLE_OR_FRESH = frozenset({"cached", "dataloss", "download_stopped", "partial"})
 
@@ -44,8 +47,12 @@ class CaptureMiddleware(Component):
             fetch.at = now
         headers = lowered(response.headers)
         fetch.headers = replayed.headers if replayed else keep_headers(headers)
-        # Should a meta refresh lead on to a duplicate, this is all that will be known of the page.
-        fetch.status, fetch.outcome = response.status, Outcome.ANSWERED
+        # This is all that will be known of the page if a meta refresh leads on to a duplicate, or if one of
+        # the project's middlewares refuses the answer.
+        fetch.status = response.status
+        fetch.outcome = Outcome.ANSWERED if _REFRESH.search(body, 0, 4096) else Outcome.IGNORED
+        if ends_open(body):
+            fetch.flags |= Flag.OPEN_ENDED
         visit.body = NewBody(digest, len(body), body if fits else None, page.url, host_of(page.url), now)
         visit.hands_on_state, visit.stored_body = hands_on_state(headers), None
         if not replayed and response.status == 200 and _NOT_WHOLE_OR_FRESH.isdisjoint(response.flags):

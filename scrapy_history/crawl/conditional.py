@@ -1,5 +1,6 @@
 """Sending validators, and handing the callback the stored page when the server says that it still holds."""
 
+import json
 from dataclasses import replace
 from functools import partial
 
@@ -13,13 +14,12 @@ from scrapy_history.crawl.component import Component
 from scrapy_history.crawl.headers import lowered
 from scrapy_history.crawl.host_stats import HostStats
 from scrapy_history.crawl.lookups import Lookups
-from scrapy_history.crawl.replay import OWN_CONDITIONS, is_rendered
+from scrapy_history.crawl.replay import OWN_CONDITIONS, hops, is_rendered
 from scrapy_history.crawl.stored import Question, Stored, load_stored
 from scrapy_history.crawl.visits import Visit
 from scrapy_history.rules.asking import Why
-from scrapy_history.rules.challenges import is_challenge_address
 from scrapy_history.rules.terms import Flag, Outcome
-from scrapy_history.rules.urls import host_of
+from scrapy_history.rules.urls import host_of, redact_url
 from scrapy_history.rules.validators import replay_headers
 from scrapy_history.store.pages import Copy
 
@@ -144,8 +144,8 @@ class ConditionalMiddleware(Component):
             looping = target == request.url or target in chain or len(chain) >= _LONGEST_CHAIN
             visit.fetch.status = response.status
             visit.fetch.outcome = Outcome.UNFINISHED if looping else Outcome.ANSWERED
-            if is_challenge_address(target):
-                visit.fetch.flags |= Flag.CHALLENGE
+            hop = [str(response.status), redact_url(target)]
+            visit.fetch.redirects = json.dumps([*hops(visit.fetch.redirects), hop])
 
 
 def _add_conditions(visit: Visit, stored: Copy, request: Request) -> None:

@@ -16,12 +16,16 @@ from scrapy_history.crawl.declarations import check_item_classes
 from scrapy_history.crawl.interim import Interim
 from scrapy_history.crawl.items import Items
 from scrapy_history.crawl.jobdir import JobDir
+from scrapy_history.crawl.probing import Prober
+from scrapy_history.crawl.refusals import told_plainly
 from scrapy_history.crawl.scheduling import Scheduling
 from scrapy_history.crawl.session import Session
 from scrapy_history.crawl.settings import Reader, open_store, read_config
 from scrapy_history.crawl.summary import summarise
 from scrapy_history.crawl.upkeep import look_after, read_upkeep
+from scrapy_history.errors import StoreError
 from scrapy_history.store import runs
+from scrapy_history.store.missed_runs import MissedRun, clear_missed_run, note_missed_run
 from scrapy_history.store.pages import has_pages
 from scrapy_history.store.settling.settle import LEASE_WAIT, BusyError, settle, unsettled_datasets
 from scrapy_history.store.snapshots import datasets_of
@@ -43,6 +47,7 @@ class HistoryExtension:
         self._session = Session(crawler, config, store)
         self._items = Items(self._session)
         self._interim = Interim(self._session)
+        self._prober = Prober(self._session, self._items)
         self._announcer = Announcer(self._session, alerts)
         self._scheduling = Scheduling(self._session)
         self._jobdir = JobDir(settings["JOBDIR"]) if settings.get("JOBDIR") and not config.run_id else None
@@ -53,12 +58,13 @@ class HistoryExtension:
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
+        with told_plainly():
+            return cls(crawler)
 
     async def _spider_opened(self) -> None:
         session = self._session
         with session:
-            session.begin(await run_in_thread(self._begin_leg))
+            session.begin(await run_in_thread(self._begin_or_leave_a_note))
             session.log(
                 logging.INFO, "History: run %s, in the store %s", session.leg.run, session.store.shown
             )
@@ -66,6 +72,17 @@ class HistoryExtension:
                 session.problems.append(problem)
             await self._scheduling.open()
             self._interim.start()
+            self._prober.attach()
+
+    def _begin_or_leave_a_note(self) -> runs.Leg:
+        session = self._session
+        try:
+            leg = self._begin_leg()
+        except StoreError as error:
+            note_missed_run(session.store, MissedRun(session.spider.name, session.now(), str(error)))
+            raise
+        clear_missed_run(session.store, session.spider.name)
+        return leg
 
     def _begin_leg(self) -> runs.Leg:
         session = self._session
@@ -85,6 +102,7 @@ class HistoryExtension:
             name=self._jobdir.run_name if self._jobdir else config.run_id,
             shared=config.run_id is not None,
             job_id=str(job_id) if job_id else None,
+            expected_gap=config.expected_gap,
         )
         return runs.begin_leg(store, plan)
 

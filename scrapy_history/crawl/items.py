@@ -9,12 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from itemadapter import is_item
-from scrapy.http import Response
 
 from scrapy_history.crawl.declarations import dataset_for, item_values, schema_for
 from scrapy_history.crawl.session import Session
 from scrapy_history.rules.absences import is_failure
-from scrapy_history.rules.challenges import is_challenge
 from scrapy_history.rules.codec import TooLarge
 from scrapy_history.rules.terms import Flag, State
 from scrapy_history.store.interning import Page, digest
@@ -35,7 +33,6 @@ class Binding:
 
     item: Any
     fetch: Fetch
-    response: Response | None
     state: State = State.SEEN
     first_key: Any = None
     target: Target | None = None
@@ -58,14 +55,14 @@ class Items:
         self._keys_change = False
         self._dropped_from: list[Fetch] = []
 
-    def bind(self, item: Any, fetch: Fetch, response: Response | None) -> None:
+    def bind(self, item: Any, fetch: Fetch) -> None:
         if self.wanted and self._session.recording:
             # A spider may yield one object again and again.
-            self._yielded.setdefault(id(item), deque()).append(Binding(item, fetch, response))
+            self._yielded.setdefault(id(item), deque()).append(Binding(item, fetch))
 
     def bind_to_start(self, item: Any) -> None:
         page = self._session.identities.start_page(self._session.arguments)
-        self.bind(item, self._session.visits.made_up(page), None)
+        self.bind(item, self._session.visits.made_up(page))
 
     def enter(self, item: Any) -> Binding:
         binding = self._take(item)
@@ -74,7 +71,7 @@ class Items:
             fetch = self._session.visits.made_up(
                 Page(digest(f"errback {self._session.spider.name}"), "errback")
             )
-            binding = Binding(item, fetch, None, State.FAILED)
+            binding = Binding(item, fetch, State.FAILED)
         if is_item(item):
             binding.first_key = self._key_values(self._target(type(item)), item_values(item))
         _current.set(binding)
@@ -96,7 +93,7 @@ class Items:
         target = binding.target = self._target(type(binding.item if type(item) is dict else item))
         values = item_values(item)
         if binding.state is State.SEEN:
-            binding.state = self._state(binding, values)
+            binding.state = _state(binding.fetch)
             self._learn(binding, target, values)
         try:
             if binding.state is not State.UNTRACKED:
@@ -114,7 +111,7 @@ class Items:
             binding.data = target.schema.encode({name: values[name] for name in names if name in values})
 
     def record(self, binding: Binding) -> None:
-        binding.recorded, binding.response = True, None
+        binding.recorded = True
         if binding.target is not None and binding.data is not None:
             self._session.write_observation(binding.target, binding.fetch, binding.data, binding.state)
 
@@ -171,18 +168,9 @@ class Items:
             for name in target.schema.unstable_fields(values):
                 self._session.count(f"unstable/{name}")
 
-    def _state(self, binding: Binding, values: Mapping[str, Any]) -> State:
-        fetch = binding.fetch
-        for flag, state in _UNKNOWN_BY_FLAG:
-            if fetch.flags & flag:
-                return state
-        if is_failure(fetch.status):
-            return State.FAILED
-        # Selectors find little on a captcha, and that little would pass for a change.
-        gaps = any(
-            value is None or (isinstance(value, str | list) and not value) for value in values.values()
-        )
-        if gaps and fetch.items == 1 and binding.response is not None and is_challenge(binding.response.body):
-            fetch.flags |= Flag.CHALLENGE
-            return State.CHALLENGED
-        return State.SEEN
+
+def _state(fetch: Fetch) -> State:
+    for flag, state in _UNKNOWN_BY_FLAG:
+        if fetch.flags & flag:
+            return state
+    return State.FAILED if is_failure(fetch.status) else State.SEEN

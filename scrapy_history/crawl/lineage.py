@@ -12,12 +12,7 @@ from scrapy.spidermiddlewares.httperror import HttpError
 from scrapy_history.crawl.component import Component
 from scrapy_history.crawl.identity import callback_input
 from scrapy_history.crawl.visits import START, TAG, Visit, calling
-from scrapy_history.rules.challenges import (
-    is_challenge,
-    is_challenge_address,
-    is_empty_list,
-    may_be_challenge,
-)
+from scrapy_history.rules.challenges import is_empty_list, wall_markup
 from scrapy_history.rules.learning import lead_hash
 from scrapy_history.rules.terms import Flag, Outcome
 
@@ -81,7 +76,7 @@ class LineageMiddleware(Component):
                     fetch.items += 1
                     if isinstance(output, dict) and TAG in output:
                         del output[TAG]  # it was made of the request's meta
-                    self._items.bind(output, fetch, response)
+                    self._items.bind(output, fetch)
                 yield output
                 calling.set(fetch)  # Scrapy resumes a generator in whatever context is at hand
         except Exception as error:
@@ -105,16 +100,16 @@ class LineageMiddleware(Component):
             if fetch.outcome == Outcome.UNFINISHED:
                 fetch.outcome = Outcome.ANSWERED
             if not (fetch.items or fetch.leads) and 200 <= response.status < 300:
-                diverted = fetch.redirects is not None and is_challenge_address(response.url)
                 # The spider itself took the last answer for a bad one, and this one gave no more.
-                retried = fetch.parent == fetch.page.identity and "retry_times" in response.meta
-                if diverted or retried or may_be_challenge(response.body):
+                if fetch.parent == fetch.page.identity and "retry_times" in response.meta:
                     fetch.flags |= Flag.CHALLENGE
                 elif is_empty_list(response.body):
                     fetch.flags |= Flag.EMPTY_LIST
-            # A block page's date is later than the real page's, and would earn 304s for the wrong body.
-            if copy is not None and copy.validators.last_modified and not copy.validators.etag:
-                copy = None if fetch.flags & Flag.CHALLENGE or is_challenge(response.body) else copy
+                # A block page's date is later than the real page's, and would earn 304s for the wrong body.
+                if copy is not None and copy.validators.last_modified and not copy.validators.etag:
+                    copy = None if fetch.flags & Flag.CHALLENGE or wall_markup(response.body) else copy
+            elif response.request is not None and not fetch.flags & (Flag.UNTRACKED | Flag.CARRIED):
+                self._session.note_model(response.request, gave_items=fetch.items > 0)
             # A stored CSRF token or session cookie would be stale.
             if copy is not None and (visit.led_to_form or (visit.hands_on_state and visit.led_on)):
                 copy = replace(copy, personal=True)

@@ -3,21 +3,14 @@
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 
-from scrapy import Request
-from scrapy.extensions.closespider import CloseSpider
 from scrapy.http import Response
-from scrapy.http.request import NO_CALLBACK
-from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
-from twisted.internet.defer import DeferredList
 
+from scrapy_history.crawl.errands import AT_ONCE, download, together
 from scrapy_history.crawl.session import Session
 from scrapy_history.formats.feeds import Feed, FeedWalk
 from scrapy_history.formats.feeds.limits import MAX_SIZE
 from scrapy_history.rules.terms import Outcome
 from scrapy_history.store.interning import Page, digest
-
-_AT_ONCE = 4
-_TIMEOUT = 60.0
 
 
 class OwnFeeds:
@@ -41,10 +34,8 @@ class OwnFeeds:
     async def read_all(self, claims_pages: bool) -> None:
         session = self._session
         while self._waiting and session.crawler.crawling:
-            urls = [self._waiting.popleft() for _ in range(min(_AT_ONCE, len(self._waiting)))]
-            await maybe_deferred_to_future(
-                DeferredList([deferred_from_coro(self._follow(url)) for url in urls])
-            )
+            urls = [self._waiting.popleft() for _ in range(min(AT_ONCE, len(self._waiting)))]
+            await together(map(self._follow, urls))
         if claims_pages:
             fetch = session.visits.made_up(self._root)
             fetch.leads = 1
@@ -68,22 +59,15 @@ class OwnFeeds:
                 self._warn(url, warning)
 
     async def _download(self, url: str) -> Response | None:
-        crawler = self._session.crawler
-        assert crawler.engine is not None
         meta = {
             "allow_offsite": url in self._urls,
             "dont_merge_cookies": True,
             "dont_obey_robotstxt": url.endswith("/robots.txt"),
             "download_maxsize": MAX_SIZE,
-            "download_timeout": min(_TIMEOUT, crawler.settings.getfloat("DOWNLOAD_TIMEOUT") or _TIMEOUT),
-            "max_retry_times": min(1, crawler.settings.getint("RETRY_TIMES")),
-            "give_up_log_level": "DEBUG",
         }
-        self._count_as_page(-1)
         try:
-            response = await crawler.engine.download_async(Request(url, NO_CALLBACK, meta=meta))
+            response = await download(self._session.crawler, url, meta)
         except Exception as error:
-            self._count_as_page(1)
             # The exception's text is left out: it may quote a proxy with its password.
             self._warn(url, f"It couldn't be fetched ({type(error).__name__}).")
             return None
@@ -91,9 +75,3 @@ class OwnFeeds:
             self._warn(url, f"It was answered with status {response.status}.")
             return None
         return response
-
-    def _count_as_page(self, amount: int) -> None:
-        """CLOSESPIDER_PAGECOUNT counts every response, and is meant for the spider's."""
-        if limits := self._session.crawler.get_extension(CloseSpider):
-            for name in ("pagecount", "pagecount_since_last_item"):
-                limits.counter[name] += amount

@@ -42,8 +42,9 @@ class Plan:
 
     def open(self) -> None:
         session, db = self._session, self._session.store.db
+        hashes = input_hash(session.arguments), input_hash(session.plain_arguments)
         with db.write() as tx:
-            crawls.describe_run(tx, session.leg.run, input_hash(session.arguments), self.config.stored())
+            crawls.describe_run(tx, session.leg.run, *hashes, self.config.stored())
         if not session.knows_pages:
             return
         self._learn()

@@ -59,8 +59,9 @@ class ProjectDatasets:
         schema = config and schema_for(_load(item_class) if item_class else dict, config.fields)
         return schema if schema and schema.fields else None
 
-    def policy(self, name: str) -> Policy:
-        return next((each.config for each in self._expected if each.name == name), self._config).policy
+    def policy(self, name: str, spider: str | None = None) -> Policy:
+        own = (e for e in self._expected if (e.name == name if spider is None else e.spider == spider))
+        return next((each.config for each in own), self._config).policy
 
     @cached_property
     def _expected(self) -> list[_Expected]:

@@ -16,7 +16,7 @@ from scrapy_history.crawl.settings import Config
 from scrapy_history.crawl.visits import Visits
 from scrapy_history.errors import HistoryError
 from scrapy_history.rules.terms import State
-from scrapy_history.rules.urls import redact_url
+from scrapy_history.rules.urls import origin_of, redact_url
 from scrapy_history.store.bodies import NewBody
 from scrapy_history.store.pages import Copy
 from scrapy_history.store.recorder import Fetch, Recorder, Target
@@ -26,7 +26,8 @@ from scrapy_history.store.writer import ENTRY, Writer
 
 logger = logging.getLogger("scrapy_history")
 
-_SECRET = re.compile("pass|pwd|secret|token|auth|key$|cookie|session", re.IGNORECASE)
+_SECRET = re.compile("pass|pwd|secret|token|auth|key$|cookie|session|bearer|jwt", re.IGNORECASE)
+_MOST_MODELS = 1000
 
 
 class Session:
@@ -53,6 +54,9 @@ class Session:
             for name, value in vars(self.spider).items()
             if isinstance(value, str) and not name.startswith("_")
         }
+        self.plain_arguments = {name: v for name, v in self.arguments.items() if not _SECRET.search(name)}
+        # By origin, a request that the spider made there, on which probes are modelled.
+        self.models: dict[str, Request] = {}
         self.begun = False
         self.recording = False
         self.knows_pages = False
@@ -104,9 +108,14 @@ class Session:
             url = unquote_plus(redact_url(request.url))
             self._public_arguments.update(name for name, value in self.arguments.items() if value in url)
 
+    def note_model(self, request: Request, gave_items: bool) -> None:
+        origin = origin_of(request.url)
+        if gave_items if origin in self.models else len(self.models) < _MOST_MODELS:
+            self.models[origin] = request
+
     def stored_arguments(self) -> dict[str, str | None]:
         """For backfill. An argument may be a password, so only those that a stored address shows are kept."""
-        public = {name for name in self._public_arguments if not _SECRET.search(name)}
+        public = self._public_arguments & self.plain_arguments.keys()
         return {name: value if name in public else None for name, value in self.arguments.items()}
 
     def count(self, name: str, amount: int = 1) -> None:

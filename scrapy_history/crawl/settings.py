@@ -19,7 +19,8 @@ from scrapy_history.crawl.declarations import fields_from_setting
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.codec import storable
 from scrapy_history.rules.fields import Declaration
-from scrapy_history.rules.times import parse_duration, to_micros
+from scrapy_history.rules.overdue import UNSCHEDULED
+from scrapy_history.rules.times import is_never, parse_duration, parse_duration_or_never, to_micros
 from scrapy_history.rules.verdicts import Policy
 from scrapy_history.store.bodies import open_cold_store
 from scrapy_history.store.store import Store
@@ -35,7 +36,9 @@ DEFAULTS: dict[str, Any] = {
     "HISTORY_SCOPE": None,
     "HISTORY_REMOVE_AFTER": 2,
     "HISTORY_MIN_COUNT_RATIO": 0.8,
-    "HISTORY_ACCEPT_LOW_AFTER": "never",
+    "HISTORY_ACCEPT_LOW_AFTER": "3d",
+    "HISTORY_CONFIRM_REMOVALS": None,
+    "HISTORY_EXPECTED_GAP": None,
     "HISTORY_SETTLE_EVERY": "1h",
     "HISTORY_EXTRACTOR_VERSION": None,
     "HISTORY_SCRAPER_VERSION": None,
@@ -84,6 +87,9 @@ class Reader:
         except (ValueError, TypeError):
             raise self.wrong(name, "True or False") from None
 
+    def flag_if_set(self, name: str) -> bool | None:
+        return None if self.raw(name) in (None, "", "None") else self.flag(name)
+
     def text(self, name: str) -> str | None:
         value = self.raw(name)
         if value is None or value == "":
@@ -110,10 +116,10 @@ class Reader:
         return parse_duration(self.raw(name), name)
 
     def is_never(self, name: str) -> bool:
-        return self.raw(name) is None or str(self.raw(name)).strip().lower() == "never"
+        return is_never(self.raw(name))
 
     def duration_or_never(self, name: str) -> int | None:
-        return None if self.is_never(name) else self.duration(name)
+        return parse_duration_or_never(self.raw(name), name)
 
 
 @dataclass(frozen=True)
@@ -123,6 +129,7 @@ class Config:
     dataset: str | None
     scope: str | None
     policy: Policy
+    expected_gap: int | None
     settle_every: int | None
     extractor: str | None
     scraper: str | None
@@ -153,7 +160,9 @@ def read_config(settings: BaseSettings) -> Config:
             None if never_remove else read.whole("HISTORY_REMOVE_AFTER", 1, ', or to "never"'),
             read.share("HISTORY_MIN_COUNT_RATIO"),
             read.duration_or_never("HISTORY_ACCEPT_LOW_AFTER"),
+            read.flag_if_set("HISTORY_CONFIRM_REMOVALS"),
         ),
+        expected_gap=_expected_gap(read),
         settle_every=read.duration_or_never("HISTORY_SETTLE_EVERY"),
         extractor=read.text("HISTORY_EXTRACTOR_VERSION"),
         scraper=read.text("HISTORY_SCRAPER_VERSION"),
@@ -163,6 +172,12 @@ def read_config(settings: BaseSettings) -> Config:
         run_id=read.text("HISTORY_RUN_ID"),
         now=_in_micros(clock(settings)),
     )
+
+
+def _expected_gap(read: Reader) -> int | None:
+    if read.raw("HISTORY_EXPECTED_GAP") in (None, ""):
+        return None
+    return read.duration_or_never("HISTORY_EXPECTED_GAP") or UNSCHEDULED
 
 
 def _refuse_misspellings(settings: BaseSettings) -> None:

@@ -8,7 +8,7 @@ from scrapy.utils.asyncio import run_in_thread
 
 from scrapy_history.crawl.session import Session
 from scrapy_history.rules.terms import Verdict
-from scrapy_history.store.queries.reports import Report, run_report
+from scrapy_history.store.queries.reports import Report, run_reports
 
 FIGURES = (
     *("new", "changed", "uncertain", "corrected", "unchanged", "removed", "reappeared"),
@@ -17,7 +17,7 @@ FIGURES = (
 
 
 async def summarise(session: Session) -> None:
-    reports = await run_in_thread(run_report, session.store, session.leg.run)
+    reports = await run_in_thread(run_reports, session.store, session.leg.run)
     reports = [report for report in reports if report.verdict is not None]
     counts = session.counts
     stats: dict[str, Any] = {"run": session.leg.run, **_stats(reports)}
@@ -45,7 +45,7 @@ def _stats(reports: Sequence[Report]) -> dict[str, Any]:
     for name in ("pages", "failed_pages", "distinct_bodies", "share_changed", "deploy"):
         stats[name] = max(getattr(report, name) for report in reports)
     stats["verdict"] = max((str(report.verdict) for report in reports), key=[v.value for v in Verdict].index)
-    for report in reports:
+    for report in (report for report in reports if report.dataset):
         prefix = f"datasets/{report.dataset}"
         stats |= {f"{prefix}/{name}": getattr(report, name) for name in ("verdict", "items")}
         stats |= {f"{prefix}/fill_rate/{name}": round(rate, 4) for name, rate in report.fill_rates.items()}
@@ -58,7 +58,7 @@ def _log_report(session: Session, report: Report) -> None:
     reasons = f" ({'; '.join(report.reasons)})" if report.reasons else ""
     level = logging.INFO if report.verdict == Verdict.COMPLETE else logging.WARNING
     message = "History: run %s of %s is %s%s: %s."
-    session.log(level, message, report.id, report.dataset, report.verdict, reasons, figures)
+    session.log(level, message, report.id, report.dataset or report.spider, report.verdict, reasons, figures)
     for warning in report.warnings:
         session.log(logging.WARNING, "History: %s", warning)
     for advice in report.advice:

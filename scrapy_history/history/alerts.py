@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from scrapy_history.history.base import Area
-from scrapy_history.store.outbox import subscribed_spiders
+from scrapy_history.store.outbox import give_up_digests, subscribed_spiders
 
 if TYPE_CHECKING:
     from scrapy.settings import BaseSettings
@@ -27,4 +27,7 @@ class Alerts(Area):
         mode: Mode = "list" if dry_run else "skip" if skip else "send"
         project = settings if isinstance(settings, Settings) else Settings(dict(settings))
         alerts = {spider: read_alerts(settings_of(spider, project)) for spider in spiders}
-        return [done for spider in spiders for done in deliver(self._store, alerts[spider], spider, mode)]
+        done = [each for spider in spiders for each in deliver(self._store, alerts[spider], spider, mode)]
+        if mode == "skip":
+            give_up_digests(self._store)
+        return done

@@ -2,6 +2,7 @@
 
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.history.base import Area
+from scrapy_history.store.jobs import retire_jobs
 from scrapy_history.store.overrules import overrule
 from scrapy_history.store.queries.lookups import find_runs, shared_runs
 from scrapy_history.store.queries.runs import Run, datasets_of, list_runs
@@ -13,12 +14,19 @@ class Overrules(Area):
     """Each method returns the run as it stands afterwards."""
 
     def accept(self, run: int | str, *, dataset: str | None = None) -> list[Run]:
-        """Lift a hold, a low count or a rejection. A stop or a failure stays."""
+        """Lift a hold, a low count or a rejection; with none, believe its doubted pages. Errors stay."""
         return self._overrule(run, "accept", dataset)
 
     def reject(self, run: int | str, *, dataset: str | None = None) -> list[Run]:
         """Undo all that a run did to the history. Its snapshot stays."""
         return self._overrule(run, "reject", dataset)
+
+    def retire(self, run: int | str) -> list[Run]:
+        """Keep the run's job out of `status` until it runs again. Its items stay as they are."""
+        runs = find_runs(self._store, run)
+        if not retire_jobs(self._store, runs):
+            raise UsageError(f"Run {run} is no crawl that has ended, so it has no job to retire.")
+        return list(list_runs(self._store, ids=runs))
 
     def finish(self, run: int | str) -> list[Run]:
         """End and settle a run that workers share, or one whose process died before it could."""

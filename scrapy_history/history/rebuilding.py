@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from scrapy_history.errors import UsageError
 from scrapy_history.history.base import Area
 from scrapy_history.rules.fields import Schema, Unavailable
-from scrapy_history.store.overrules import rebuild
+from scrapy_history.rules.times import parse_duration_or_never
+from scrapy_history.store.overrules import Waits, rebuild
 from scrapy_history.store.queries.lookups import Dataset
 from scrapy_history.store.queries.schemas import Declared, declared
 from scrapy_history.store.queries.status import count_items
 from scrapy_history.store.runs import bury_dead_legs
+from scrapy_history.store.snapshots import load_snapshots
 
 if TYPE_CHECKING:
     from scrapy.settings import Settings
@@ -36,15 +39,32 @@ class Rebuilding(Area):
         fields: Mapping[str, object] | None = None,
         settings: "Settings | None" = None,
         dataset: str | None = None,
+        accept_low_after: timedelta | str | None = None,
     ) -> list[Rebuilt]:
         """Under the declarations of the project that has these `settings`, else the dataset's latest.
 
         `fields` changes single fields on top. Without it and without `dataset`, all datasets are rebuilt.
+        Low counts are judged by `accept_low_after`, else by the project's setting, else by each run's own.
         """
         chosen = [self._dataset(dataset)] if fields else self._datasets(dataset)
-        plans = [(each, self._new_schema(each, fields, settings)) for each in chosen]
+        plans = [
+            (each, self._new_schema(each, fields, settings), self._waits(each, accept_low_after, settings))
+            for each in chosen
+        ]
         bury_dead_legs(self._store)
-        return [self._rebuild(each, schema) for each, schema in plans]
+        return [self._rebuild(*plan) for plan in plans]
+
+    def _waits(self, dataset: Dataset, given: timedelta | str | None, settings: "Settings | None") -> Waits:
+        with self._store.db.read() as tx:
+            spiders = {snapshot.spider for snapshot in load_snapshots(tx, dataset.id)}
+        if given is not None:
+            return dict.fromkeys(spiders, parse_duration_or_never(given, "HISTORY_ACCEPT_LOW_AFTER"))
+        if settings is None:
+            return {}
+        from scrapy_history.crawl.project_datasets import ProjectDatasets
+
+        project = ProjectDatasets(settings)
+        return {spider: project.policy(dataset.name, spider).accept_low_after for spider in spiders}
 
     def _new_schema(
         self, dataset: Dataset, fields: Mapping[str, object] | None, settings: "Settings | None"
@@ -70,8 +90,8 @@ class Rebuilding(Area):
         _check_normalisers(schema, known)
         return schema
 
-    def _rebuild(self, dataset: Dataset, schema: Schema | None) -> Rebuilt:
-        rebuild(self._store, dataset.id, schema)
+    def _rebuild(self, dataset: Dataset, schema: Schema | None, waits: Waits) -> Rebuilt:
+        rebuild(self._store, dataset.id, schema, waits)
         known, counts = declared(self._store, dataset.name), count_items(self._store, dataset.id)
         fields = _describe(known.latest) if known.latest else {}
         return Rebuilt(dataset.name, known.version, schema is not None, fields, counts.items, counts.versions)

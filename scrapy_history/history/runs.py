@@ -8,7 +8,7 @@ from scrapy_history.history.base import Area
 from scrapy_history.store.queries.differences import Difference, differences
 from scrapy_history.store.queries.figures import PageBehind, check_figure, pages_behind, pages_of_bare_run
 from scrapy_history.store.queries.lookups import find_runs
-from scrapy_history.store.queries.reports import Report, bare_report, run_report
+from scrapy_history.store.queries.reports import Report, run_reports
 from scrapy_history.store.queries.runs import Run, list_runs, snapshot_of
 from scrapy_history.store.snapshots import Snapshot
 
@@ -22,10 +22,8 @@ class Runs(Area):
 
     def report(self, run: int | str, *, dataset: str | None = None) -> list[Report]:
         """One for each of its datasets."""
-        rows = self._rows_of(run, dataset)
-        reports = []
-        for number, row in {row.id: row for row in rows}.items():
-            reports += run_report(self._store, number) or [bare_report(self._store, row)]
+        numbers = dict.fromkeys(row.id for row in self._rows_of(run, dataset))
+        reports = [report for number in numbers for report in run_reports(self._store, number)]
         return [report for report in reports if dataset in (None, report.dataset)]
 
     def pages_behind(

@@ -1,22 +1,35 @@
 """When a page has failed, when a missing item is unknown, and when absences make a removal."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
-from scrapy_history.rules.terms import Flag, Outcome
+from scrapy_history.rules.terms import Doubt, Flag, Outcome
 from scrapy_history.rules.times import DAY
 
 # A page that gives this many items is a listing, whether or not it links on.
 SEVERAL = 3
+IS_LISTING_SQL = f"(items >= {SEVERAL} OR items = 0 AND leads > 0)"
 # A start request that no run has made for this long no longer holds back a removal.
 RETIRED_AFTER = 45 * DAY
 
-_GONE = (404, 410)
+GONE = (404, 410)
+MOVED_FOR_GOOD = (301, 308)
+# These blame the request, as some APIs do past a list's last page. They say nothing of load or access.
+OUT_OF_RANGE = (400, 416, 422)
 _OUTCOMES = {
     Outcome.UNFINISHED: "it never finished",
     Outcome.DOWNLOAD_ERROR: "download error",
     Outcome.ROBOTS: "blocked by robots.txt",
     Outcome.EXCEPTION: "its callback raised an exception",
+}
+_DOUBTS = {
+    Doubt.CUT: "its body was cut short",
+    Doubt.WALL: "a captcha, a login or an error stands in its place",
+    Doubt.STRANGE: "it is unlike the page that it was, and unlike its host's other pages",
+    Doubt.HOLLOW: "its own content has gone from the site's frame; the next run will tell",
+    Doubt.TWIN: "several pages that used to differ now say the same; that is believed after three days",
+    Doubt.ODD: "it is unlike what was expected there; that is believed after three days",
 }
 _NO_WORD = Flag.CARRIED | Flag.CACHED | Flag.INLINE_FAILED
 _SUSPECT = _NO_WORD | Flag.CHALLENGE | Flag.TRUNCATED
@@ -36,14 +49,20 @@ class Answer(NamedTuple):
     body: int | None
     input: int | None
     leg: int
+    redirects: int | None = None
+    doubt: int | None = None
 
     @property
     def is_listing(self) -> bool:
         return self.items >= SEVERAL or (self.leads > 0 and not self.items)
 
     @property
+    def gave(self) -> bool:
+        return bool(self.items or self.leads)
+
+    @property
     def is_gone(self) -> bool:
-        return self.outcome == Outcome.ANSWERED and self.status in _GONE
+        return self.outcome == Outcome.ANSWERED and (self.status in GONE or self.doubt == Doubt.END)
 
     @property
     def lists_nothing(self) -> bool:
@@ -52,9 +71,15 @@ class Answer(NamedTuple):
 
     @property
     def is_bare(self) -> bool:
-        """A plain 200 that gave nothing."""
-        plain = self.outcome == Outcome.ANSWERED and self.status == 200 and not self.flags & _SUSPECT
-        return plain and not self.items and not self.leads
+        """It gave nothing, and may be a page past its list's last."""
+        plain = self.outcome == Outcome.ANSWERED and not self.flags & _SUSPECT and not self.doubt
+        return plain and self.status in (200, *OUT_OF_RANGE) and not self.gave
+
+    @property
+    def was_withheld(self) -> bool:
+        """Silent through a failure: that of an inline download, or an answer that a middleware refused."""
+        refused = self.outcome == Outcome.IGNORED and self.status is not None
+        return refused or bool(self.flags & Flag.INLINE_FAILED)
 
     @property
     def is_silent(self) -> bool:
@@ -63,7 +88,7 @@ class Answer(NamedTuple):
 
 
 def is_failure(status: int | None) -> bool:
-    return status is not None and status >= 400 and status not in _GONE
+    return status is not None and status >= 400 and status not in GONE
 
 
 def why_failed(now: Answer, was_listing: bool, gave_anything: bool, was_gone: bool) -> str | None:
@@ -71,28 +96,43 @@ def why_failed(now: Answer, was_listing: bool, gave_anything: bool, was_gone: bo
         return _OUTCOMES.get(Outcome(now.outcome))
     believed = was_gone and now.lists_nothing and now.parent is not None
     if now.is_gone:
-        return f"status {now.status} on a listing" if was_listing and not believed else None
+        what = "it answers as the page past its list's last did" if now.doubt == Doubt.END else None
+        return (what or f"status {now.status} on a listing") if was_listing and not believed else None
     if is_failure(now.status):
         return f"status {now.status}"
     if now.flags & Flag.TRUNCATED:
-        return "its body was cut short"
+        return _DOUBTS[Doubt.CUT]
+    if now.doubt:
+        return _DOUBTS[Doubt(now.doubt)]
     if now.flags & Flag.CHALLENGE and (gave_anything or now.items):
-        return "it looks like a captcha or a block page"
-    if was_listing and not now.items and not now.leads and not believed:
+        return "it was taken for a block page"
+    if was_listing and not now.gave and not believed:
         return "it led to pages or items before, and now yields nothing"
     return None
 
 
-def hides(now: Answer, then: Answer, own: bool, was_gone: bool) -> bool:
-    """Whether a page on the path that last led to an item keeps this run from telling if it is there."""
+class Cover(IntEnum):
+    """What keeps a run from telling whether a missing item is there. The greatest counts."""
+
+    NONE = 0
+    SILENCE = 1
+    EXTRACTOR = 2
+    FAILURE = 3
+
+
+def cover_on_path(now: Answer, then: Answer, own: bool, was_gone: bool) -> Cover:
+    """Of a page on the path that last led to the item."""
     was_listing = then.items >= SEVERAL or (then.leads > 0 and not (own and now.is_gone)) or not own
-    return now.is_silent or why_failed(now, was_listing, True, was_gone) is not None
+    if now.is_silent:
+        return Cover.FAILURE if now.was_withheld else Cover.SILENCE
+    return Cover.FAILURE if why_failed(now, was_listing, True, was_gone) else Cover.NONE
 
 
-def own_page_hides(now: Answer, then: Answer, gave_keyless: bool, other_extractor: bool) -> bool:
+def cover_on_own_page(now: Answer, then: Answer, gave_keyless: bool, other_extractor: bool) -> Cover:
     if gave_keyless or now.flags & (Flag.LOSSY | Flag.UNTRACKED):
-        return True
-    return other_extractor and now.body is not None and (now.body, now.input) == (then.body, then.input)
+        return Cover.SILENCE
+    unchanged = now.body is not None and (now.body, now.input) == (then.body, then.input)
+    return Cover.EXTRACTOR if other_extractor and unchanged else Cover.NONE
 
 
 class Absence(NamedTuple):

@@ -1,13 +1,14 @@
 """What a run's figures give cause to say: warnings about this run, and advice that holds for a while."""
 
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
+from scrapy_history.rules.cures import Trouble, command
+from scrapy_history.rules.drops import FEW
 from scrapy_history.rules.fields import Schema
 from scrapy_history.rules.terms import Verdict
-from scrapy_history.rules.verdicts import ENOUGH, FEW, Policy, Tally, suggest_keys
+from scrapy_history.rules.verdicts import ENOUGH, Policy, Tally, suggest_keys
 
 SLIDE_SHARE = 0.8
 SPIKE_SHARE = 0.3
@@ -42,7 +43,7 @@ class Situation:
     schema: Schema
     reasons: Sequence[str] = ()
     dataset: str | None = None
-    imported: bool = False
+    spider: str | None = None  # none for an import
     policy: Policy = field(default_factory=Policy)
     churn: Churn = Churn()
     earlier: Sequence[Churn] = ()  # latest first
@@ -60,23 +61,8 @@ class Situation:
         return f"{self.command('runs', '--pages', figure)} lists the pages."
 
 
-def command(*words: object, dataset: str | None = None) -> str:
-    chosen = () if dataset is None else ("--dataset", dataset)
-    return shlex.join(["scrapy", "history", *map(str, words), *chosen])
-
-
 def count_of(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
-
-
-def ways_out(run: int, held: bool, dataset: str | None) -> str:
-    accept, reject = (command(verb, run, dataset=dataset) for verb in ("accept", "reject"))
-    if held:
-        return f"If the data are right, run `{accept}`. If not, mend the spider and run `{reject}`."
-    return (
-        f"If the source really shrank, run `{accept}`, or set HISTORY_ACCEPT_LOW_AFTER if its size swings. "
-        f"If not, mend the spider; `{reject}` also undoes the run's values."
-    )
 
 
 def warnings_for(s: Situation) -> list[str]:
@@ -100,11 +86,11 @@ def may_be_restless(churns: Sequence[Churn]) -> bool:
 
 
 def _verdict(s: Situation) -> Iterator[str]:
-    why = "; ".join(s.reasons)
+    why, cure = "; ".join(s.reasons), Trouble(s.run, s.verdict, s.tally, s.reasons, s.spider, s.dataset).cure
     if s.verdict == Verdict.HELD:
-        yield f"Run {s.run} is held, so nothing of it is applied: {why}. {ways_out(s.run, True, s.dataset)}"
+        yield f"Run {s.run} is held, so nothing of it is applied: {why}. {cure()}"
     elif s.verdict == Verdict.PARTIAL:
-        way = f" {ways_out(s.run, False, s.dataset)}" if s.tally.low else ""
+        way = f" {cure()}" if s.tally.low or s.tally.doubted_pages else ""
         yield f"Run {s.run} is partial, so it removes nothing: {why}.{way}"
 
 
@@ -206,7 +192,7 @@ def _reappearances(s: Situation) -> Iterator[str]:
 
 def _questions(s: Situation) -> Iterator[str]:
     names = [name for name in s.schema.declared_tracked if not s.schema.fields[name].question]
-    if names and not s.imported:
+    if names and s.spider is not None:
         yield (
             f"Tracked fields with no question: {', '.join(names)}. Say what each one's history should "
             "answer with tracked(question=...), or make it overwritten."

@@ -1,22 +1,15 @@
-"""Telling a captcha or block page, served as a 200, from a page that simply has nothing on it."""
+"""Markup that can't be mistaken, whatever the page's language. All else is decided by comparison."""
 
 import json
 import re
 
-_WORDS = (
-    rb"captcha|are you (?:a |really )?(?:human|robot|bot)"
-    rb"|(?:verify|prove|confirm)[^<]{0,30}(?:human|not a (?:ro)?bot)"
-    rb"|robot check|just a moment|access denied|attention required|unusual traffic|checking your browser"
-    rb"|pardon our interruption|too many requests|been blocked|security check|(?:down for|under) maintenance"
+# The widgets and interstitials of the common bot walls, and a password field.
+_WALL = re.compile(
+    rb"\b(?:g-recaptcha|h-captcha|cf-turnstile|px-captcha|_cf_chl_opt|captcha-delivery\.com|awswaf\.com)\b"
+    rb"|type=[\"']?password\b"
 )
-_ANYWHERE = re.compile(_WORDS + rb"|challenge|enable javascript|try again later", re.IGNORECASE)
-_HEADING = re.compile(rb"<(?:title|h1)[^>]{0,200}>[^<]{0,80}?(?:" + _WORDS + rb")", re.IGNORECASE)
-_LINK = re.compile(rb"<a\s", re.IGNORECASE)
-_ADDRESS = re.compile(r"captcha|challenge|blocked|denied|/sorry|log-?in|sign-?in|maintenance", re.IGNORECASE)
-_READ = 100_000
-# A site's own pages come with its menus; what stands in front of a site does not.
-_FEW_LINKS = 8
 _SMALL = 4096
+# How GraphQL, JSON:API, JSON-RPC, JSend and their like say that a request failed.
 _COMPLAINT = re.compile(
     rb'"(?:errors?|err|error_?(?:code|message|msg))"\s*:(?!\s*(?:null|false|0\b|""|\[\]|\{\}))'
     rb'|"(?:ok|success)"\s*:\s*false|"status"\s*:\s*(?:"(?:error|fail)|"?[45]\d\d\b)',
@@ -24,18 +17,13 @@ _COMPLAINT = re.compile(
 )
 
 
-def is_challenge(body: bytes) -> bool:
-    """Strict, for a page that did give an item: a book may be called "Access Denied"."""
-    head = body[:_READ]
-    return _HEADING.search(head) is not None and len(_LINK.findall(head)) < _FEW_LINKS
+def wall_markup(body: bytes) -> set[bytes]:
+    """A site's own pages have such widgets too, so only those that a page didn't have before count."""
+    return set(_WALL.findall(body))
 
 
-def may_be_challenge(body: bytes) -> bool:
-    """Lenient, for a page that gave nothing: a mistake here only delays a removal."""
-    head = body[:_READ]
-    if not head.strip() or _HEADING.search(head):
-        return True
-    return len(_LINK.findall(head)) < _FEW_LINKS and _ANYWHERE.search(head) is not None
+def complains(body: bytes) -> bool:
+    return _COMPLAINT.search(body) is not None
 
 
 def is_empty_list(body: bytes) -> bool:
@@ -46,8 +34,4 @@ def is_empty_list(body: bytes) -> bool:
         json.loads(body)
     except (ValueError, RecursionError):
         return False
-    return _COMPLAINT.search(body) is None
-
-
-def is_challenge_address(url: str) -> bool:
-    return _ADDRESS.search(url) is not None
+    return not complains(body)

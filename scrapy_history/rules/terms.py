@@ -36,7 +36,7 @@ class State(IntEnum):
     UNTRACKED = 4
     DROPPED = 5
     OVERSIZE = 6
-    CHALLENGED = 7
+    CHALLENGED = 7  # from an answer that is doubted
     FAILED = 8  # from an errback, or from the error page of a failed request
 
 
@@ -48,6 +48,29 @@ class Finding(IntEnum):
     DOUBTED = 2  # observed, yet unknown: the page that won its last conflict gave no answer
     UNKNOWN = 3  # not observed, and the run couldn't have told
     MISSING = 4  # not observed; an absence if the run is complete
+    UNLINKED = 5  # not observed, but a probe found it on its page
+
+
+class Doubt(IntEnum):
+    """What examining concluded about an answer. All but END make it a failure."""
+
+    END = 0  # the answer with which this list has ended before
+    CUT = 1
+    WALL = 2
+    STRANGE = 3
+    HOLLOW = 4
+    TWIN = 5
+    ODD = 6
+
+
+class Whereabouts(IntEnum):
+    """What became of the page that last held a missing item."""
+
+    GONE = 0
+    THERE = 1  # and it still shows the item
+    NOT_SHOWN = 2  # it answers without the item, or there is no page to ask
+    UNANSWERED = 3
+    UNASKED = 4
 
 
 class Outcome(IntEnum):
@@ -70,12 +93,13 @@ class Flag:
     CARRIED = 4
     CACHED = 8
     UNTRACKED = 16
-    CHALLENGE = 32  # it reads like a captcha or a block page
+    CHALLENGE = 32  # its callback asked for it again in vain; from format 1, also a suspected block page
     LOSSY = 64  # an item of it was lost on the way, and its key can't be told
     INLINE = 128  # downloaded from inside a callback, or made up to stand for start()
     TRUNCATED = 256
     EMPTY_LIST = 512  # JSON that says, in so many words, that there is nothing to list
     INLINE_FAILED = 1024  # a download that its callback waited for failed
+    OPEN_ENDED = 2048  # its body lacks the end tag or bracket
 
 
 class Standing(IntEnum):

@@ -14,6 +14,7 @@ LATEST = 2**62
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_LAST_DAY = 2_932_896 * DAY  # that a datetime can hold
 _UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY, "y": 365 * DAY}
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*([smhdwy])")
 
@@ -60,6 +61,18 @@ def parse_duration(value: object, name: str) -> int:
         f"{name} is {value!r}, which is not a duration. "
         "Write a number and one of the units s, m, h, d, w and y, like '30d'."
     )
+
+
+def is_never(value: object) -> bool:
+    return value is None or str(value).strip().lower() == "never"
+
+
+def parse_duration_or_never(value: object, name: str) -> int | None:
+    return None if is_never(value) else parse_duration(value, name)
+
+
+def describe_time(micros: int) -> str:
+    return f"{to_datetime(min(micros, _LAST_DAY)):%Y-%m-%d %H:%M} UTC"
 
 
 def describe_duration(micros: float) -> str:

@@ -76,9 +76,13 @@ def normalise_url(url: str) -> str:
         return url
 
 
+def origin_of(url: str) -> str:
+    return "/".join(url.split("/", 3)[:3])
+
+
 def host_of(url: str) -> str:
     """Empty where the address has no readable host."""
-    return _host_of("/".join(url.split("/", 3)[:3]))
+    return _host_of(origin_of(url))
 
 
 @lru_cache(maxsize=1024)

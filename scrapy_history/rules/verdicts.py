@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from scrapy_history.rules.terms import Verdict
-from scrapy_history.rules.times import describe_duration
+from scrapy_history.rules.drops import FEW, LASTING_RUNS, Drop, Evidence, is_much
+from scrapy_history.rules.terms import Verdict, Whereabouts
+from scrapy_history.rules.times import DAY, describe_duration, describe_time
 
-# Shares mean little among fewer items than this, and so does a shortfall under FEW.
+# Shares mean little among fewer items than this.
 ENOUGH = 10
-FEW = 3
-FAILED_SHARE = 0.05
 UNKEYED_SHARE = 0.1
 USUALLY_FILLED = 0.8
 RENUMBERED_SHARE = 0.9
+OTHER_KEY = "its key is declared differently than before; `rebuild` gives earlier runs the new key"
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,8 @@ class Policy:
 
     remove_after: int | None = 2
     min_count_ratio: float = 0.8
-    accept_low_after: int | None = None
+    accept_low_after: int | None = 3 * DAY
+    confirm_removals: bool | None = None  # None: only those of a low run
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,15 @@ class Tally:
     outvoted: int = 0  # records that lost a conflict
     pages: int = 0
     failed_pages: int = 0
+    doubted_pages: int = 0  # failed pages that `accept` would take for the real ones
     filled: Mapping[str, int] = field(default_factory=dict)
     unreadable: Mapping[str, int] = field(default_factory=dict)
     types: Mapping[str, Sequence[str]] = field(default_factory=dict)
     better_keys: Sequence[str] = ()
+    unreached: int | None = 0  # known items that failures kept it from; None if it asked for only some
+    unlinked: int = 0  # missing items that a probe has found on their pages
     low: bool = False
+    drop: str | None = None
     first: bool = False  # nothing that it covers was known before, so its new items are no news
 
     @property
@@ -74,7 +79,16 @@ class Baseline:
     fill_rates: Mapping[str, float] = field(default_factory=dict)
     other_extractor: bool = False
     other_key: bool = False
-    low_for: int = 0  # how long the job's runs had been low when this one started
+    rekeyed: int = 0  # its items that another extractor no longer finds on unchanged pages
+
+
+@dataclass(frozen=True)
+class Lull:
+    """The job's runs that were low for no known reason, were this one among them."""
+
+    since: int
+    until: int
+    runs: int
 
 
 @dataclass(frozen=True)
@@ -82,6 +96,7 @@ class Judgement:
     verdict: Verdict
     reasons: tuple[str, ...]
     low: bool = False
+    drop: Drop | None = None
 
 
 def judge(
@@ -89,28 +104,62 @@ def judge(
     baseline: Baseline,
     policy: Policy,
     declared_tracked: Sequence[str],
-    problems: Sequence[str] = (),
-    overrule: str | None = None,
+    problems: Sequence[str],
+    overrule: str | None,
+    evidence: Evidence,
+    lull: Lull,
 ) -> Judgement:
     if overrule == "reject":
         return Judgement(Verdict.REJECTED, ("you rejected it",))
     broken = why_broken(tally, baseline, declared_tracked)
     if broken and overrule != "accept":
         return Judgement(Verdict.HELD, (*broken, *problems))
-    failures = list(problems)
-    if tally.failed_pages >= FEW and tally.failed_pages > FAILED_SHARE * tally.pages:
-        failures.append(f"{tally.failed_pages} of its {tally.pages} pages failed")
-    low = [] if problems else _why_low(tally, baseline, policy)
-    notes = []
+    failures = [*problems, *_why_unreached(tally, baseline)]
+    low = [] if problems else why_low(tally, baseline, policy)
+    notes, drop = [], None
     if overrule == "accept":
-        notes = [f"you accepted it, although {reason}" for reason in (*broken, *low)]
-        low = []
-    elif low and policy.accept_low_after is not None and baseline.low_for >= policy.accept_low_after:
-        notes = [f"its low count is taken as normal after {describe_duration(policy.accept_low_after)}"]
-        low = []
+        notes, low = [f"you accepted it, although {reason}" for reason in (*broken, *low)], []
+    elif low:
+        may_ask = policy.confirm_removals is not False
+        drop = evidence.explain(baseline.count, may_ask) if tally.items else Drop.EMPTY
+        is_real, why = _weigh_drop(drop, evidence, lull, policy.accept_low_after)
+        notes, low = ([f"{low[0]}{why}"], []) if is_real else ([], [f"{low[0]}{why}"])
     if failures or low:
-        return Judgement(Verdict.PARTIAL, (*failures, *low, *notes), bool(low))
-    return Judgement(Verdict.COMPLETE, tuple(notes))
+        return Judgement(Verdict.PARTIAL, (*failures, *low, *notes), bool(low), drop)
+    return Judgement(Verdict.COMPLETE, tuple(notes), False, drop)
+
+
+def _why_unreached(tally: Tally, baseline: Baseline) -> list[str]:
+    if not baseline.count or tally.unreached is None:
+        return why_pages_failed(tally.failed_pages, tally.pages)
+    if not is_much(unreached := min(tally.unreached, baseline.count), baseline.count):
+        return []
+    return [f"failed pages kept it from {unreached} of its {baseline.count} known items"]
+
+
+def why_pages_failed(failed: int, pages: int) -> list[str]:
+    """With no items to go by, each page stands for one."""
+    return [f"{failed} of its {pages} pages failed"] if is_much(failed, pages) else []
+
+
+def _weigh_drop(drop: Drop, evidence: Evidence, lull: Lull, wait: int | None) -> tuple[bool, str]:
+    """Whether it is real, and the end of the sentence that says why."""
+    asked = evidence.probed.total()
+    if drop is Drop.EMPTY:
+        return False, ""
+    if drop is Drop.GONE:
+        return True, ", but the drop is real, as the missing items' pages are gone"
+    if drop is Drop.UNLINKED:
+        there = f"{evidence.probed[Whereabouts.THERE]} of the {asked} that were asked for"
+        return False, f", and the missing items are on the site but no longer linked ({there})"
+    if drop is Drop.UNANSWERED:
+        return False, f", and the missing items' pages {'gave no answer' if asked else 'were not asked for'}"
+    if wait is None:
+        return False, ", and no page tells why"
+    if lull.runs >= LASTING_RUNS and lull.until - lull.since >= wait:
+        return True, f", but that has lasted {lull.runs} runs and {describe_duration(wait)}, so it is real"
+    when = describe_time(lull.since + wait)
+    return False, f"; if that lasts {LASTING_RUNS} runs and until {when}, it is taken as real"
 
 
 def why_broken(tally: Tally, baseline: Baseline, declared_tracked: Sequence[str]) -> list[str]:
@@ -130,13 +179,9 @@ def why_broken(tally: Tally, baseline: Baseline, declared_tracked: Sequence[str]
             f"{tally.keyless} items have no key; {suggest_keys(tally.better_keys)}"
         )
     if baseline.other_key and baseline.count:
-        reasons.append(
-            "its key is declared differently than before; `rebuild` gives earlier runs the new key"
-        )
-    elif baseline.other_extractor and baseline.gone > baseline.count / 2:
-        reasons.append(
-            f"the extractor changed, and {baseline.gone} of the {baseline.count} known keys are gone"
-        )
+        reasons.append(OTHER_KEY)
+    elif baseline.other_extractor and (gone := baseline.gone + baseline.rekeyed) > baseline.count / 2:
+        reasons.append(f"the extractor changed, and {gone} of the {baseline.count} known keys are gone")
     return reasons
 
 
@@ -146,7 +191,7 @@ def suggest_keys(names: Sequence[str]) -> str:
     return f"fields that would do as a key: {', '.join(names)}"
 
 
-def _why_low(tally: Tally, baseline: Baseline, policy: Policy) -> list[str]:
+def why_low(tally: Tally, baseline: Baseline, policy: Policy) -> list[str]:
     if policy.remove_after is None or not policy.min_count_ratio or not baseline.count:
         return []
     if not tally.count:

@@ -49,6 +49,8 @@ _REFERENCES = {
     "fetches": "run:runs page:pages leg:legs body:bodies headers:texts",
     "records": "item:items schema:schemas shape:texts",
     "observations": "snapshot:snapshots item:items record:records",
+    "doubts": "run:runs page:pages snapshot:snapshots",
+    "probes": "run:runs item:items page:pages body:bodies",
     "findings": "snapshot:snapshots item:items",
     "claims": "item:items since:snapshots",
     "items": "dataset:datasets record:records snapshot:snapshots",

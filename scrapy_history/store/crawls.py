@@ -22,9 +22,12 @@ class Precedent(NamedTuple):
     gap: int
 
 
-def describe_run(tx: Tx, run: int, arguments_hash: int | None, schedule: dict[str, Any]) -> None:
-    sql = "UPDATE runs SET arguments_hash = ?, schedule = ? WHERE id = ?"
-    tx.run(sql, arguments_hash, json.dumps(schedule), run)
+def describe_run(
+    tx: Tx, run: int, arguments: int | None, plain: int | None, schedule: dict[str, Any]
+) -> None:
+    """Takes the hashes of all the spider's arguments, and of those that are no credentials."""
+    sql = "UPDATE runs SET arguments_hash = ?, plain_arguments = ?, schedule = ? WHERE id = ?"
+    tx.run(sql, arguments, plain, json.dumps(schedule), run)
 
 
 def precedent(tx: Tx, run: int) -> Precedent:

@@ -18,7 +18,7 @@ from scrapy_history.store.connections import SCHEMA as SCHEMA
 from scrapy_history.store.connections import Pool, PostgresPool, SqlitePool
 
 if TYPE_CHECKING:
-    from sqlalchemy import URL, Table
+    from sqlalchemy import URL, Column, Table
 
 Row = Any  # a tuple of whatever the statement selects
 T = TypeVar("T")
@@ -149,14 +149,23 @@ class Tx:
         """Writers take turns on both databases, so no sequence is needed and ids follow commit order."""
         return int(self.value(f"SELECT COALESCE(MAX(id), 0) + 1 FROM {table}"))
 
-    def create(self, table: "Table") -> None:
+    def _ddl(self, element: Any) -> str:
         from sqlalchemy import make_url
-        from sqlalchemy.schema import CreateIndex, CreateTable
 
         dialect = make_url("postgresql://" if self.postgres else "sqlite://").get_dialect()()
+        return str(element.compile(dialect=dialect))
+
+    def add_column(self, column: "Column[Any]") -> None:
+        from sqlalchemy.schema import CreateColumn
+
+        self.run(f"ALTER TABLE {column.table.name} ADD COLUMN {self._ddl(CreateColumn(column))}")
+
+    def create(self, table: "Table") -> None:
+        from sqlalchemy.schema import CreateIndex, CreateTable
+
         statements: list[Any] = [CreateTable(table), *map(CreateIndex, table.indexes)]
         for statement in statements:
-            self.run(str(statement.compile(dialect=dialect)))
+            self.run(self._ddl(statement))
         if self.postgres and table.name in _REWRITTEN_EACH_RUN:
             # With room for its next version on its own page, a row is updated without touching the indexes.
             self.run(f"ALTER TABLE {table.name} SET (fillfactor = 30)")

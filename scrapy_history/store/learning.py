@@ -23,6 +23,7 @@ from scrapy_history.rules.schedule import Scheduler
 from scrapy_history.rules.terms import KEYLESS, Flag, State
 from scrapy_history.rules.validator_trust import ValidatorTrust
 from scrapy_history.store.database import Row, Tx
+from scrapy_history.store.doubts import is_doubted
 from scrapy_history.store.hosts import add_trust, load_trust
 from scrapy_history.store.known_pages import CHUNK, decode_learned, encode_learned, page_chunks
 from scrapy_history.store.notes import ending
@@ -222,7 +223,8 @@ def _visits(tx: Tx, run: int, low: int, high: int) -> list[_Visit]:
         "f.leads, p.host, p.last_run, p.last_leads, p.last_listed, p.differed, p.learned, "
         "c.host, c.body, c.etag, c.last_modified FROM fetches f "
         "LEFT JOIN pages p ON p.id = f.page LEFT JOIN pages c ON c.id = COALESCE(f.final, f.page) "
-        "WHERE f.run = ? AND f.page BETWEEN ? AND ? AND f.body IS NOT NULL ORDER BY f.page, f.visit",
+        "WHERE f.run = ? AND f.page BETWEEN ? AND ? AND f.body IS NOT NULL "
+        f"AND NOT {is_doubted('f')} ORDER BY f.page, f.visit",
         *(run, low, high),
     )
     visits = map(_Visit._make, rows)

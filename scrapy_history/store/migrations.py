@@ -5,11 +5,32 @@ from collections.abc import Callable
 from scrapy_history.errors import StoreError
 from scrapy_history.store.database import SCHEMA, Database, Tx
 
-FORMAT = 1
+FORMAT = 2
+
+_ADDED_IN_2 = {
+    "runs": "confirm_removals expected_gap retired fruitless plain_arguments",
+    "findings": "trail",
+    "deliveries": "pending",
+}
+
+
+def _to_format_2(tx: Tx, bodies_db: Database) -> None:
+    """It only adds, so verdicts and versions stay as they are until something derives them again."""
+    from scrapy_history.store.tables import metadata
+
+    for table, columns in _ADDED_IN_2.items():
+        for column in columns.split():
+            tx.add_column(metadata.tables[table].columns[column])
+    for table in ("doubts", "probes"):
+        tx.create(metadata.tables[table])
+    # These runs took a lasting low count for real without asking the site, and a rebuild must do so too.
+    tx.run("UPDATE runs SET confirm_removals = 0 WHERE accept_low_after IS NOT NULL")
+    tx.run("UPDATE deliveries SET pending = 1 WHERE mark = '' OR tried > cursor")
+
 
 # STEPS[n] turns format n into n + 1, in the transaction that also stores the new number. A step that
 # touches the bodies' own SQLite file must be safe to repeat, as that file commits apart.
-STEPS: dict[int, Callable[[Tx, Database], None]] = {}
+STEPS: dict[int, Callable[[Tx, Database], None]] = {1: _to_format_2}
 
 
 def stored_format(db: Database) -> int | None:

@@ -64,6 +64,27 @@ def subscribed_spiders(store: Store) -> list[str]:
         return tx.column("SELECT DISTINCT spider FROM subscriptions WHERE receiver <> ? ORDER BY 1", SIGNALS)
 
 
+def stuck_digests(store: Store) -> list[tuple[str, str, int]]:
+    """The receiver, the spider and the oldest run of each queue that is held up and not being sent."""
+    with store.db.read() as tx:
+        rows = tx.rows(
+            "SELECT d.receiver, r.spider, MIN(r.id) FROM deliveries d JOIN runs r ON r.id = d.run "
+            "WHERE d.pending = 1 AND d.receiver <> ? GROUP BY d.receiver, r.spider ORDER BY 1, 2",
+            SIGNALS,
+        )
+    return [row for row in rows if not store.locks.is_held(_turn(*row[:2]))]
+
+
+def give_up_digests(store: Store) -> None:
+    """For receivers that the settings no longer name."""
+    with store.db.write() as tx:
+        tx.run("UPDATE deliveries SET pending = 0 WHERE pending = 1")
+
+
+def _turn(receiver: str, spider: str) -> str:
+    return f"alerts-{digest(f'{receiver} {spider}')}"
+
+
 class Outbox:
     """`receiver` is a name such as "webhook", never an address."""
 
@@ -74,7 +95,7 @@ class Outbox:
 
     def turn(self, wait: float) -> AbstractContextManager[bool]:
         """Held while delivering, so that two jobs don't both send one digest."""
-        return self._store.locks.hold(f"alerts-{digest(f'{self.receiver} {self.spider}')}", wait)
+        return self._store.locks.hold(_turn(self.receiver, self.spider), wait)
 
     def subscribe(self) -> None:
         """The first time, runs that have settled already count as told."""
@@ -130,18 +151,20 @@ class Outbox:
 
     def note_attempt(self, due: Due) -> None:
         """Before sending: a receiver may get a digest and fail to say so."""
-        self._note(due, 0, "", "tried = excluded.tried")
+        self._note(due, tried=due.until, pending=1)
+
+    def note_delay(self, due: Due) -> None:
+        self._note(due, pending=1)
 
     def note_delivery(self, due: Due) -> None:
-        self._note(
-            due, due.until, due.mark, "tried = excluded.tried, cursor = excluded.cursor, mark = excluded.mark"
-        )
+        self._note(due, tried=due.until, cursor=due.until, mark=due.mark, pending=0)
 
-    def _note(self, due: Due, cursor: int, mark: str, update: str) -> None:
-        row = (self.receiver, due.run, due.until, cursor, mark)
+    def _note(self, due: Due, **changes: int | str) -> None:
+        row = {"receiver": self.receiver, "run": due.run, "tried": 0, "cursor": 0, "mark": "", **changes}
+        update = ", ".join(f"{name} = excluded.{name}" for name in changes)
         with self._store.db.write() as tx:
             conflict = f"(receiver, run) DO UPDATE SET {update}"
-            tx.insert("deliveries", "receiver, run, tried, cursor, mark", [row], conflict)
+            tx.insert("deliveries", ", ".join(row), [tuple(row.values())], conflict)
 
     def _subscription(self, tx: Tx) -> tuple[int, int] | None:
         sql = "SELECT start, cursor FROM subscriptions WHERE receiver = ? AND spider = ?"

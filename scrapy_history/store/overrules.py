@@ -1,11 +1,18 @@
 """What users say about runs and declarations, after which history is derived again."""
 
+from collections.abc import Mapping
+
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.rules.fields import Schema
 from scrapy_history.rules.times import EARLIEST
+from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import Cause, add_chore, load_schemas, store_schema
+from scrapy_history.store.doubts import lift_doubts
 from scrapy_history.store.settling.settle import lease, settle, work_off_chores
+from scrapy_history.store.snapshots import load_snapshots
 from scrapy_history.store.store import Store
+
+Waits = Mapping[str | None, int | None]
 
 
 def overrule(store: Store, run: int, word: str, dataset: int | None = None) -> None:
@@ -27,16 +34,31 @@ def overrule(store: Store, run: int, word: str, dataset: int | None = None) -> N
                 )
             if ended_at is None:
                 raise UsageError(f"Run {run} hasn't ended. Wait for it, or `finish` it if workers share it.")
+            if word == "accept":
+                _believe_its_pages(tx, owner, snapshot)
             tx.run("UPDATE snapshots SET overrule = ? WHERE id = ?", word, snapshot)
             add_chore(tx, owner, started_at, Cause.OVERRULE, snapshot)
     for row in rows:
         settle(store, row[1])
 
 
-def rebuild(store: Store, dataset: int, schema: Schema | None = None) -> None:
-    """Derive the dataset again from its snapshots; with `schema`, as if they had all been taken under it."""
+def _believe_its_pages(tx: Tx, dataset: int, number: int) -> None:
+    """Only where nothing else was left to accept: a user who accepts a drop hasn't vouched for a captcha."""
+    snapshot = next(s for s in load_snapshots(tx, dataset) if s.id == number)
+    if snapshot.settled and snapshot.applied and not snapshot.tally.low:
+        lift_doubts(tx, snapshot)
+
+
+def rebuild(store: Store, dataset: int, schema: Schema | None = None, waits: Waits | None = None) -> None:
+    """Derive the dataset again from its snapshots; with `schema`, as if they had all been taken under it.
+
+    `waits` replaces the time after which a low count is real, in a spider's runs or (None) in imports.
+    """
+    waits = waits or {}
     with lease(store, dataset):
         with store.db.write() as tx:
+            runs = [s for s in load_snapshots(tx, dataset) if s.spider in waits and not s.pruned]
+            tx.update("runs", "accept_low_after", "id", list({(waits[s.spider], s.run) for s in runs}))
             if schema is not None:
                 stored = store_schema(tx, dataset, schema)
                 schema, known = stored.schema, load_schemas(tx, dataset)

@@ -7,17 +7,22 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 
 from scrapy_history.errors import NotFoundError, UsageError
-from scrapy_history.rules.terms import WHOLE_DATASET, Flag
-from scrapy_history.rules.verdicts import Policy
+from scrapy_history.rules.terms import WHOLE_DATASET, Flag, Outcome
+from scrapy_history.rules.verdicts import Policy, why_pages_failed
 from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import Cause, add_chore
 from scrapy_history.store.interning import Page, digest, page_ids
+from scrapy_history.store.renewals import renew_start_requests
 from scrapy_history.store.store import Store
 
 FINISHED = "finished"
 KILLED = "killed"
 # Of the run `r`. Once all its snapshots are pruned, only the fetches that the checkpoint needs are left.
 HAS_ALL_FETCHES = "COALESCE((SELECT MIN(pruned) FROM snapshots WHERE run = r.id), 0) = 0"
+# Of the run `r`, and its snapshot `s` if it has one.
+VERDICT = "CASE WHEN s.id IS NOT NULL THEN s.verdict WHEN r.fruitless <> '[]' THEN 'partial' END"
+# Of the fetch `f`, in a run that has no snapshot to judge it by.
+GAVE_AN_ERROR = f"(f.outcome NOT IN ({Outcome.ANSWERED.value}, {Outcome.IGNORED.value}) OR f.status >= 400)"
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class RunPlan:
     scraper: str | None = None
     job_id: str | None = None
     problem: str | None = None
+    expected_gap: int | None = None
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,7 @@ def _rejoin(tx: Tx, plan: RunPlan) -> int | None:
         raise _finished(plan.name)
     if tx.value("SELECT 1 FROM snapshots WHERE run = ? AND (pruned = 1 OR superseded = 1)", run):
         return None
-    tx.run("UPDATE runs SET ended_at = NULL WHERE id = ?", run)
+    tx.run("UPDATE runs SET ended_at = NULL, fruitless = NULL WHERE id = ?", run)
     tx.run("UPDATE snapshots SET settled = 0 WHERE run = ?", run)
     return int(run)
 
@@ -98,10 +104,13 @@ def _add_run(tx: Tx, plan: RunPlan) -> int:
         scope = page_ids(tx, None, {page.identity: page})[page.identity]
     run, policy = tx.next_id("runs"), plan.policy
     facts = (run, plan.kind, plan.spider, plan.name, int(plan.shared), plan.started_at, scope)
+    confirm = None if policy.confirm_removals is None else int(policy.confirm_removals)
+    rules = (policy.remove_after, policy.min_count_ratio, policy.accept_low_after, confirm, plan.expected_gap)
     tx.insert(
         "runs",
-        "id, kind, spider, name, shared, started_at, scope, remove_after, min_count_ratio, accept_low_after",
-        [(*facts, policy.remove_after, policy.min_count_ratio, policy.accept_low_after)],
+        "id, kind, spider, name, shared, started_at, scope, "
+        "remove_after, min_count_ratio, accept_low_after, confirm_removals, expected_gap",
+        [(*facts, *rules)],
     )
     return run
 
@@ -174,7 +183,7 @@ def _end_run(tx: Tx, run: int) -> None:
     if kind == "crawl":
         started_at, ended_at = _span(tx, run, started_at, ended_at)
     problems = _problems([leg[2:] for leg in legs], shared)
-    job = f"scope {scope}" if scope else _job(tx, run)
+    job = find_job(tx, run)
     tx.run(
         "UPDATE runs SET started_at = ?, ended_at = ?, job = ?, problems = ? WHERE id = ?",
         *(started_at, ended_at, job, json.dumps(problems), run),
@@ -182,6 +191,7 @@ def _end_run(tx: Tx, run: int) -> None:
     if kind == "backfill":
         return
     if kind == "crawl":
+        _note_if_fruitless(tx, run, problems)
         _add_empty_snapshots(tx, run, spider, scope, job)
     elif problems:
         return  # half a file is no fact about the world; importing it again starts afresh
@@ -211,8 +221,28 @@ def _problems(legs: list[tuple[str | None, str | None]], shared: bool) -> list[s
     return list(dict.fromkeys(problems))
 
 
-def _job(tx: Tx, run: int) -> str | None:
-    """Runs that made the same start requests are the same job."""
+def count_pages(tx: Tx, run: int, only: str = "1 = 1") -> int:
+    """`only` is a condition on the fetch `f`."""
+    sql = "SELECT COUNT(DISTINCT page) FROM fetches f WHERE run = ? AND (status IS NOT NULL OR outcome > 0)"
+    return int(tx.value(f"{sql} AND {only}", run))
+
+
+def _note_if_fruitless(tx: Tx, run: int, problems: list[str]) -> None:
+    """A run with no items may get no snapshot, and then these reasons are all its verdict."""
+    reasons = None
+    if not tx.value("SELECT 1 FROM snapshots WHERE run = ? AND superseded = 0 LIMIT 1", run):
+        failed = why_pages_failed(count_pages(tx, run, GAVE_AN_ERROR), count_pages(tx, run))
+        reasons = json.dumps([*problems, *failed])
+    tx.run("UPDATE runs SET fruitless = ? WHERE id = ?", reasons, run)
+
+
+def find_job(tx: Tx, run: int) -> str | None:
+    """Runs that have one scope, or made the same start requests, are the same job."""
+    kind, scope = tx.rows("SELECT kind, scope FROM runs WHERE id = ?", run)[0]
+    if scope:
+        return f"scope {scope}"
+    if kind == "crawl":
+        renew_start_requests(tx, run)
     job, last = sha256(), 0
     while pages := tx.column(
         "SELECT DISTINCT page FROM fetches WHERE run = ? AND page > ? AND parent IS NULL AND (flags & ?) = 0 "

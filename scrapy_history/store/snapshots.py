@@ -76,13 +76,17 @@ def load_snapshots(tx: Tx, dataset: int) -> list[Snapshot]:
         "s.judged, s.applied, s.settled, s.verdict, s.tally, r.kind, r.spider, r.started_at, r.ended_at, "
         "r.scope, r.job, r.problems, "
         "(SELECT extractor FROM legs WHERE run = s.manifest ORDER BY id DESC LIMIT 1), "
-        "r.remove_after, r.min_count_ratio, r.accept_low_after "
+        "r.remove_after, r.min_count_ratio, r.accept_low_after, r.confirm_removals "
         "FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.dataset = ? "
         "ORDER BY r.started_at, COALESCE(r.ended_at, ?), "
         "CASE WHEN r.kind = 'import' THEN COALESCE(r.name, '') ELSE '' END, r.id, s.id",
         *(dataset, LATEST),
     )
     return [
-        Snapshot(*row[:-3], Policy(*row[-3:]), row[18] is not None and row[18] == everything, rank)  # type: ignore[call-arg]
+        Snapshot(*row[:-4], _policy(*row[-4:]), row[18] is not None and row[18] == everything, rank)  # type: ignore[call-arg]
         for rank, row in enumerate(rows)
     ]
+
+
+def _policy(remove_after: int | None, ratio: float, wait: int | None, confirm: int | None) -> Policy:
+    return Policy(remove_after, ratio, wait, None if confirm is None else bool(confirm))

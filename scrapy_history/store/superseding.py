@@ -12,6 +12,7 @@ from typing import NamedTuple
 from scrapy_history.errors import StoreError
 from scrapy_history.rules.superseding import Line, Verdicts, what_stands
 from scrapy_history.rules.terms import KEYLESS, Outcome
+from scrapy_history.store import doubts
 from scrapy_history.store.database import Row, Tx, batches
 from scrapy_history.store.datasets import Cause, add_chore
 from scrapy_history.store.replaying import PastRun, is_pruned
@@ -69,6 +70,7 @@ def merge(store: Store, past: PastRun, run: int, doubted: Collection[bytes], tho
         _drop_observations(store, after, verdicts.void)
         if before is not None:
             _copy_observations(store, before, after, verdicts, moved)
+            _copy_doubts(store, (past.manifest, before), (run, after), new.keys() - verdicts.void, moved)
         differences.append(_compare(store, name, before, after))
     return Merged(
         answered=len({key[0] for key, line in new.items() if key not in verdicts.void and line.replayed}),
@@ -151,6 +153,21 @@ def _copy_observations(store: Store, old: int, new: int, verdicts: Verdicts, mov
                 tx.run("UPDATE snapshots SET reread = 1 WHERE id = ?", new)
 
 
+def _copy_doubts(
+    store: Store, old: tuple[int, int], new: tuple[int, int], replayed: set[Key], moved: dict[Key, int]
+) -> None:
+    """Each is a manifest and a snapshot. A conclusion stands where its bodies are gone, as does `lifted`."""
+    with store.db.write() as tx:
+        rows = [
+            (*new, page, moved.get((page, visit), visit), *rest)
+            for page, visit, *rest in tx.rows(
+                f"SELECT page, visit, {doubts.COLUMNS} FROM doubts WHERE run = ? AND snapshot = ?", *old
+            )
+            if (page, visit) in moved or (page, visit) in replayed
+        ]
+        tx.insert("doubts", f"run, snapshot, page, visit, {doubts.COLUMNS}", rows, "DO NOTHING")
+
+
 def _compare(store: Store, name: str, old: int | None, new: int) -> Difference:
     count = "SELECT COUNT(DISTINCT o.item) FROM observations o WHERE o.snapshot = ? AND o.item > 0"
     there = "EXISTS (SELECT 1 FROM observations p WHERE p.snapshot = ? AND p.item = o.item{})"
@@ -212,6 +229,7 @@ def _discard(store: Store, run: int) -> None:
     for leg in legs:
         store.locks.discard(f"leg-{leg}")
     with store.db.write() as tx:
+        tx.run("DELETE FROM doubts WHERE run = ?", run)
         tx.run("DELETE FROM snapshots WHERE run = ?", run)
         tx.run("DELETE FROM legs WHERE run = ?", run)
         tx.run("DELETE FROM runs WHERE id = ?", run)

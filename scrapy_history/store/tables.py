@@ -57,7 +57,8 @@ _table(
     "id",
     """id kind:text spider:text? name:text? shared=0 started_at ended_at? scope? job:text? arguments:text?
     remove_after? min_count_ratio:real accept_low_after? problems:text?
-    arguments_hash? schedule:text? selective=0 newer_than? learned_to?""",
+    arguments_hash? schedule:text? selective=0 newer_than? learned_to?
+    confirm_removals? expected_gap? retired=0 fruitless:text? plain_arguments?""",
     Index("runs_name", "name"),
 )
 _table(
@@ -110,13 +111,15 @@ _table(
     "name:text requests=0 conditional=0 not_modified=0 bytes_received=0 bytes_saved=0 trust:text?",
 )
 _table("subscriptions", "receiver spider", "receiver:text spider:text start cursor")
-_table("deliveries", "receiver run", "receiver:text run tried cursor mark:text")
+_table("deliveries", "receiver run", "receiver:text run tried cursor mark:text pending=0")
+_table("doubts", "run page visit snapshot", "run page visit snapshot kind since runs good? good_page? lifted")
+_table("probes", "run item", "run item page at status? body? answer")
 
 # Derived: what settling works out from the facts.
 
 _table("chores", "id", "id dataset since cause:text snapshot? fetched_after?")
 _table("failures", "snapshot page", "snapshot page reason:text listing")
-_table("findings", "snapshot item", "snapshot item kind page? removal?")
+_table("findings", "snapshot item", "snapshot item kind page? removal? trail?")
 _table("claims", "dataset item source since", "dataset item source since until?")
 _table(
     "items",

@@ -25,6 +25,7 @@ class Writer:
         self._on_failure = on_failure
         self._changed = threading.Condition()
         self._closing = False
+        self._flushing = False
         self._failed = False
         self._thread = threading.Thread(target=self._run, name="history-writer", daemon=True)
         self._thread.start()
@@ -46,6 +47,13 @@ class Writer:
         with self._changed:
             self._changed.wait_for(lambda: not self.is_behind)
 
+    def flush(self) -> None:
+        """Blocks until all that has been put in is written."""
+        with self._changed:
+            self._flushing = True
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: not self._flushing)
+
     def close(self) -> None:
         with self._changed:
             self._closing = True
@@ -56,8 +64,10 @@ class Writer:
         closing = False
         while not closing:
             with self._changed:
-                self._changed.wait_for(lambda: self._closing or self.weight >= _BATCH, _SECONDS)
-                batch, weight, closing = self.batch, self.weight, self._closing
+                self._changed.wait_for(
+                    lambda: self._closing or self._flushing or self.weight >= _BATCH, _SECONDS
+                )
+                batch, weight, closing, flushing = self.batch, self.weight, self._closing, self._flushing
                 self.batch, self.weight = Batch(), 0
                 self._changed.notify_all()
             if weight and not self._failed:
@@ -66,3 +76,7 @@ class Writer:
                 except Exception as error:
                     self._failed = True
                     self._on_failure(error)
+            if flushing:
+                with self._changed:
+                    self._flushing = False
+                    self._changed.notify_all()

@@ -26,7 +26,7 @@ _FLAGS = {
     Flag.CARRIED: "not due, so replayed",
     Flag.CACHED: "from HttpCache",
     Flag.UNTRACKED: "dont_history",
-    Flag.CHALLENGE: "reads like a captcha",
+    Flag.CHALLENGE: "taken for a block page",
     Flag.TRUNCATED: "truncated",
 }
 

@@ -22,10 +22,12 @@ _EFFECTS = {
 
 
 def register(registry: Registry) -> None:
-    registry.add("accept", accept, "lift a run's hold or low count").add_argument(
-        "run", metavar="RUN", help=RUN
-    )
+    registry.add(
+        "accept", accept, "lift a run's hold, its low count, or the doubt on its pages"
+    ).add_argument("run", metavar="RUN", help=RUN)
     registry.add("reject", reject, "undo a run's effects").add_argument("run", metavar="RUN", help=RUN)
+    parser = registry.add("retire", retire, "stop expecting the job that a run belongs to")
+    parser.add_argument("run", metavar="RUN", help=RUN)
     parser = registry.add("finish", finish, "settle a run that workers share, or one that died")
     parser.add_argument("run", metavar="RUN_ID", help=RUN)
     parser = registry.add("rebuild", rebuild, "derive history again, under today's declarations")
@@ -38,11 +40,17 @@ def accept(context: Context, args: Namespace) -> None:
     runs = context.history.accept(args.run, dataset=context.dataset)
     _tell(context, runs)
     if any(run.verdict == "partial" for run in runs):
-        context.output.say("`accept` lifts a hold or a low count, never a stop or a failure.")
+        context.output.say("`accept` lifts a hold, a low count or a doubt, never a stop or an error.")
 
 
 def reject(context: Context, args: Namespace) -> None:
     _tell(context, context.history.reject(args.run, dataset=context.dataset))
+
+
+def retire(context: Context, args: Namespace) -> None:
+    runs = context.history.retire(args.run)
+    said = (f"The job of run {run.id} of {run.spider} is retired until it runs again." for run in runs)
+    context.output.result(runs, *dict.fromkeys(said))
 
 
 def finish(context: Context, args: Namespace) -> None:
@@ -52,7 +60,12 @@ def finish(context: Context, args: Namespace) -> None:
 def rebuild(context: Context, args: Namespace) -> None:
     fields, history = pairs(args.field, "--field", "NAME=ROLE"), context.history
     with progress("Rebuilding"):
-        done = history.rebuild(fields=fields, settings=context.project_settings, dataset=context.dataset)
+        done = history.rebuild(
+            fields=fields,
+            settings=context.project_settings,
+            dataset=context.dataset,
+            accept_low_after=context.overrides.get("HISTORY_ACCEPT_LOW_AFTER"),
+        )
     context.output.result(done)
     for each in done:
         context.output.say(f"Rebuilt {each.dataset}: {each.items} current items, {each.versions} versions.")

@@ -126,12 +126,13 @@ def _show_report(output: Output, report: "Report") -> None:
         f"Time:    {cell(report.started_at)} to {cell(report.ended_at) or 'now'} UTC",
         f"Code:    extractor {report.extractor}{scraper}{'; a deploy came with it' * report.deploy}",
     )
+    pages = f"Pages:   {report.pages}, {report.failed_pages} failed, {report.distinct_bodies} distinct bodies"
     if report.dataset is None:
-        output.say(f"Pages:   {report.pages}, {report.distinct_bodies} distinct bodies")
-    if report.verdict is None:
+        output.say(pages)
+    if report.dataset is None or report.verdict is None:
         return
     output.say(
-        f"Pages:   {report.pages}, {report.failed_pages} failed, {report.distinct_bodies} distinct bodies",
+        pages,
         *(
             f"{title + ':':<9}{', '.join(f'{getattr(report, name)} {name}' for name in names)}"
             for title, names in _FIGURES.items()

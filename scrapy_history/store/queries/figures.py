@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.keys import show_key
-from scrapy_history.rules.terms import KEYLESS, Finding, Kind, Outcome, State
+from scrapy_history.rules.terms import KEYLESS, Finding, Kind, Outcome, State, Whereabouts
 from scrapy_history.store.database import Row
 from scrapy_history.store.queries.lookups import Key
 from scrapy_history.store.queries.paging import paged
 from scrapy_history.store.queries.reports import STANDING
+from scrapy_history.store.runs import GAVE_AN_ERROR
 from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
 
@@ -41,10 +42,16 @@ _OBSERVED = {
 # Conditions on a finding `o`, for items that the run didn't observe. Their page is the last that had them.
 _FOUND = {
     "unknown": f"o.kind = {Finding.UNKNOWN.value}",
-    "missing": f"o.kind = {Finding.MISSING.value}",
+    "missing": f"o.kind IN ({Finding.MISSING.value}, {Finding.UNLINKED.value})",
     "removed": f"EXISTS ({_EVENT} AND e.kind = '{Kind.REMOVED.value}')",
 }
-FIGURES = ("pages", "failed", *(_OBSERVED | _FOUND), *(f"{name}:FIELD" for name in _BY_FIELD))
+FIGURES = ("pages", "failed", "probes", *(_OBSERVED | _FOUND), *(f"{name}:FIELD" for name in _BY_FIELD))
+_PROBED = {
+    Whereabouts.GONE: "its page is gone",
+    Whereabouts.THERE: "still on the site",
+    Whereabouts.NOT_SHOWN: "its page no longer shows it",
+    Whereabouts.UNANSWERED: "no answer that tells",
+}
 _AS_IN_THE_REPORT = {"failed_pages": "failed", "distinct_bodies": "pages", "share_changed": "changed"}
 
 
@@ -77,6 +84,8 @@ def pages_behind(store: Store, snapshot: Snapshot, dataset: str, figure: str) ->
         rows.append(_fetches(store, snapshot.manifest, "1 = 1"))
     if figure == "failed":
         rows.append(_failures(store, snapshot))
+    if figure == "probes":
+        rows.append(_probes(store, snapshot))
     if kind in _BY_FIELD:
         rows.append(_by_field(store, snapshot, kind, name))
     if figure in _OBSERVED and (snapshot.applied or figure != "unchanged"):
@@ -88,7 +97,7 @@ def pages_behind(store: Store, snapshot: Snapshot, dataset: str, figure: str) ->
 
 def pages_of_bare_run(store: Store, run: int, figure: str) -> Iterator[PageBehind]:
     """With no snapshot nothing was judged, so a page failed if it gave an error."""
-    where = {"pages": "1 = 1", "failed": "(f.outcome > 0 OR f.status >= 400)"}.get(figure, "1 = 0")
+    where = {"pages": "1 = 1", "failed": GAVE_AN_ERROR}.get(figure, "1 = 0")
     return (_page(None, *row) for row in _fetches(store, run, where))
 
 
@@ -131,6 +140,16 @@ def _failures(store: Store, snapshot: Snapshot) -> Iterator[Row]:
     )
     for _, url, status, sha256, reason, detail in paged(store, sql, [snapshot.id], (0,)):
         yield url, None, status, sha256, _joined(reason, detail)
+
+
+def _probes(store: Store, snapshot: Snapshot) -> Iterator[Row]:
+    sql = (
+        "SELECT x.item, p.url, i.key, x.status, b.sha256, x.answer FROM probes x "
+        "LEFT JOIN items i ON i.id = x.item LEFT JOIN pages p ON p.id = x.page "
+        "LEFT JOIN bodies b ON b.id = x.body WHERE x.run = ? AND i.dataset = ? AND x.item > ? ORDER BY x.item"
+    )
+    for _, *row, answer in paged(store, sql, [snapshot.run, snapshot.dataset], (0,)):
+        yield *row, _PROBED[answer]
 
 
 def _joined(*parts: str | None) -> str | None:

@@ -12,6 +12,7 @@ from scrapy_history.rules.times import DAY
 from scrapy_history.store.database import Tx
 from scrapy_history.store.queries.runs import Run, datasets_of, list_runs
 from scrapy_history.store.records import changed_fields, load_records
+from scrapy_history.store.runs import GAVE_AN_ERROR, count_pages
 from scrapy_history.store.settling.counting import find_better_keys
 from scrapy_history.store.settling.ledger import Ledger
 from scrapy_history.store.snapshots import Snapshot
@@ -54,22 +55,21 @@ class Report(Run):
     advice: list[str] = field(default_factory=list)
 
 
-def run_report(store: Store, run: int) -> list[Report]:
-    """One for each dataset, so none for a run with no snapshot. Until it is settled, its figures are 0."""
+def run_reports(store: Store, run: int) -> list[Report]:
+    """One for each dataset, or one for a run with no snapshot. Until it is settled, its figures are 0."""
     datasets = [dataset for _, dataset in sorted(datasets_of(store, [run]))]
     reports = []
     for dataset in datasets:
         for row in list(list_runs(store, dataset, [run])):
             with store.db.read() as tx:
                 reports.append(_report(tx, Ledger(store.db, tx, dataset), row, len(datasets) > 1))
-    return reports
+    return reports or [_bare_report(store, row) for row in list(list_runs(store, ids=[run]))]
 
 
-def bare_report(store: Store, run: Run) -> Report:
-    """For a run with no snapshot."""
+def _bare_report(store: Store, run: Run) -> Report:
     with store.db.read() as tx:
-        sql = "SELECT COUNT(DISTINCT page) FROM fetches WHERE run = ? AND (status IS NOT NULL OR outcome > 0)"
-        return replace(_facts(tx, run, run.id), pages=tx.value(sql, run.id))
+        pages, failed = count_pages(tx, run.id), count_pages(tx, run.id, GAVE_AN_ERROR)
+        return replace(_facts(tx, run, run.id), pages=pages, failed_pages=failed)
 
 
 def _facts(tx: Tx, run: Run, manifest: int) -> Report:
@@ -100,7 +100,7 @@ def _report(tx: Tx, ledger: Ledger, run: Run, several: bool) -> Report:
         schema=ledger.schemas[snapshot.schema],
         reasons=run.reasons,
         dataset=run.dataset if several else None,
-        imported=run.kind == "import",
+        spider=None if run.kind == "import" else run.spider,
         policy=snapshot.policy,
         churn=churns[0],
         earlier=churns[1:],
@@ -158,14 +158,14 @@ def _came_with_deploy(tx: Tx, ledger: Ledger, snapshot: Snapshot, earlier: Seque
 
 
 def _weeks_peak(snapshot: Snapshot, earlier: Sequence[Snapshot]) -> int:
-    """Counts from before an accepted run are no measure any more."""
+    """Counts from before an accepted run, or a real drop, are no measure any more."""
     peak = 0
     for s in (snapshot, *earlier):
         if s.started_at < snapshot.started_at - 7 * DAY:
             break
         if s.complete and s.job == snapshot.job:
             peak = max(peak, s.tally.count)
-            if s.overrule == "accept":
+            if s.overrule == "accept" or s.tally.drop:
                 break
     return peak
 

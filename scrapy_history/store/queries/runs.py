@@ -10,6 +10,7 @@ from scrapy_history.rules.times import EARLIEST, maybe_datetime, to_datetime
 from scrapy_history.rules.verdicts import Tally
 from scrapy_history.store.database import Row
 from scrapy_history.store.queries.paging import paged
+from scrapy_history.store.runs import VERDICT
 from scrapy_history.store.snapshots import Snapshot, load_snapshots
 from scrapy_history.store.store import Store
 
@@ -17,7 +18,7 @@ RunState = Literal["running", "waiting", "dead", "unsettled", "settled"]
 
 _SELECT = (
     "SELECT r.started_at, r.id, COALESCE(s.id, 0), r.kind, r.spider, r.name, r.shared, r.ended_at, "
-    "r.problems, d.name, s.settled, s.verdict, s.reasons, s.tally, s.overrule, "
+    f"COALESCE(r.fruitless, r.problems), d.name, s.settled, {VERDICT}, s.reasons, s.tally, s.overrule, "
     "(SELECT job_id FROM legs WHERE run = r.id ORDER BY id DESC LIMIT 1), l.extractor, l.scraper FROM runs r "
     "LEFT JOIN snapshots s ON s.run = r.id AND s.superseded = 0 LEFT JOIN datasets d ON d.id = s.dataset "
     "LEFT JOIN legs l ON l.id = (SELECT MAX(id) FROM legs WHERE run = COALESCE(s.manifest, r.id)) "

@@ -1,27 +1,13 @@
-"""What `status` is made of: counts, savings, each job's latest run, and the items that nobody confirms."""
+"""The counts and savings that `status` shows, and the runs that have no settled snapshot."""
 
 import json
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from scrapy_history.rules.absences import RETIRED_AFTER
-from scrapy_history.rules.keys import show_key
-from scrapy_history.rules.terms import Finding, State, Verdict
-from scrapy_history.rules.times import DAY, to_datetime
-from scrapy_history.store.database import Tx
 from scrapy_history.store.queries.current import IS_CURRENT
-from scrapy_history.store.queries.lookups import Dataset, Key
 from scrapy_history.store.queries.paging import paged
-from scrapy_history.store.snapshots import Snapshot, load_snapshots
 from scrapy_history.store.store import Store
-
-# A job has stopped when it lags its dataset's latest crawl by this, and by two of its own intervals.
-_RECENT = 7 * DAY
-
-Neglect = Literal["unknown", "uncovered", "imported"]
 
 
 class Counts(NamedTuple):
@@ -40,17 +26,6 @@ class Savings:
     requests_saved: int
     bytes_received: int
     bytes_saved: int
-
-
-@dataclass(frozen=True)
-class NeglectedItem:
-    """A current item that stays "unknown", that no run covers any more, or that was only ever "imported"."""
-
-    dataset: str
-    key: Key
-    why: Neglect
-    last_seen: datetime
-    run: int | None  # the latest that left it unknown
 
 
 def count_items(store: Store, dataset: int) -> Counts:
@@ -90,106 +65,15 @@ def is_being_settled(store: Store, dataset: int) -> bool:
     return store.locks.is_held(f"dataset-{dataset}")
 
 
-def barren_runs(store: Store) -> list[int]:
-    """Each spider's latest run, if it was cut short before it had a snapshot."""
+def barren_runs(store: Store, until: int) -> list[int]:
+    """Each spider's latest run, if it has no snapshot and went wrong, or if the spider never gave an item."""
     with store.db.read() as tx:
         return tx.column(
-            "SELECT id FROM runs WHERE id IN (SELECT MAX(id) FROM runs WHERE kind = 'crawl' GROUP BY spider) "
-            "AND problems <> '[]' AND NOT EXISTS (SELECT 1 FROM snapshots WHERE run = runs.id)"
+            "SELECT id FROM runs WHERE id IN "
+            "(SELECT MAX(id) FROM runs WHERE kind = 'crawl' AND started_at <= ? GROUP BY spider) "
+            "AND NOT EXISTS (SELECT 1 FROM snapshots WHERE run = runs.id AND superseded = 0) "
+            "AND (COALESCE(fruitless, problems) <> '[]' OR fruitless IS NOT NULL "
+            "AND spider NOT IN (SELECT r.spider FROM runs r JOIN snapshots s ON s.run = r.id "
+            "WHERE r.spider IS NOT NULL))",
+            until,
         )
-
-
-class Jobs:
-    """A dataset's settled snapshots, job by job."""
-
-    def __init__(self, store: Store, dataset: Dataset) -> None:
-        self._store = store
-        self._dataset = dataset
-        with store.db.read() as tx:
-            snapshots = [s for s in load_snapshots(tx, dataset.id) if not s.superseded]
-        self.last_run = snapshots[-1].run if snapshots else None
-        self._settled = [s for s in snapshots if s.settled]
-        self._jobs: dict[tuple[str, str | None], list[Snapshot]] = defaultdict(list)
-        for snapshot in self._settled:
-            self._jobs[snapshot.kind, snapshot.job].append(snapshot)
-
-    def troubled(self) -> list[Snapshot]:
-        """The held and partial snapshots that no later run has made up for."""
-        heads = sorted((job[-1] for job in self._jobs.values()), key=lambda s: s.rank)
-        with self._store.db.read() as tx:
-            return [
-                head
-                for head in heads
-                if self._still_matters(head)
-                and not any(s.complete and s.rank > head.rank and _covers(tx, s, head) for s in heads)
-            ]
-
-    def _still_matters(self, head: Snapshot) -> bool:
-        latest = self._settled[-1]
-        if head.pruned or head.started_at < latest.started_at - RETIRED_AFTER:
-            return False
-        if head.verdict == Verdict.HELD or head.tally.low:
-            return True
-        # A one-off trial that was stopped is soon nobody's concern.
-        return head.verdict == Verdict.PARTIAL and (
-            head is latest or len(self._jobs[head.kind, head.job]) > 1
-        )
-
-    def neglected_items(self) -> Iterator[NeglectedItem]:
-        live = self._live_jobs()
-        for job in live:
-            applied = [s for s in job if s.applied]
-            if len(applied) > 1 and applied[-1].tally.unknown and applied[-2].tally.unknown:
-                yield from self._unknown(applied[-1], applied[-2].started_at)
-        if live and not any(job[-1].covers_everything for job in live):
-            yield from self._uncovered([job[-1] for job in live])
-
-    def _live_jobs(self) -> list[list[Snapshot]]:
-        crawls = [job for (kind, _), job in self._jobs.items() if kind == "crawl"]
-        latest = max((job[-1].started_at for job in crawls), default=0)
-        return [
-            job
-            for job in crawls
-            if latest - job[-1].started_at <= max(_RECENT, 2 * (job[-1].started_at - job[-2:][0].started_at))
-        ]
-
-    def _unknown(self, snapshot: Snapshot, since: int) -> Iterator[NeglectedItem]:
-        """Carried items are left out: their pages are just not due yet."""
-        sql = (
-            "SELECT i.key, i.last_seen FROM items i "
-            f"WHERE i.dataset = ? AND {IS_CURRENT} AND i.last_seen < ? "
-            "AND (EXISTS (SELECT 1 FROM findings g WHERE g.snapshot = ? AND g.item = i.id AND g.kind IN ?) "
-            "OR (SELECT MIN(o.state) FROM observations o WHERE o.snapshot = ? AND o.item = i.id) > ?) "
-            "AND i.key > ? ORDER BY i.key"
-        )
-        doubts = [Finding.UNKNOWN.value, Finding.DOUBTED.value]
-        params = [self._dataset.id, since, snapshot.id, doubts, snapshot.id, State.CARRIED.value]
-        for key, last_seen in paged(self._store, sql, params, ("",)):
-            yield NeglectedItem(
-                self._dataset.name, show_key(key), "unknown", to_datetime(last_seen), snapshot.run
-            )
-
-    def _uncovered(self, heads: Sequence[Snapshot]) -> Iterator[NeglectedItem]:
-        scopes = ", ".join(map(str, {0, *(s.scope for s in heads if s.scope is not None)}))
-        manifests = ", ".join(map(str, {0, *(s.manifest for s in heads if s.scope is None)}))
-        sql = (
-            "SELECT i.key, i.last_seen, i.snapshot FROM items i "
-            f"WHERE i.dataset = ? AND {IS_CURRENT} AND i.last_seen < ? AND NOT EXISTS "
-            "(SELECT 1 FROM claims c WHERE c.dataset = i.dataset AND c.item = i.id AND c.until IS NULL "
-            f"AND (c.source IN ({scopes}) OR EXISTS (SELECT 1 FROM fetches m WHERE m.run IN ({manifests}) "
-            "AND m.page = c.source AND m.parent IS NULL))) AND i.key > ? ORDER BY i.key"
-        )
-        latest = max(heads, key=lambda s: s.rank)
-        if latest.policy.remove_after is None:
-            return
-        imports = {s.id for s in self._settled if s.kind == "import"}
-        for key, last_seen, snapshot in paged(self._store, sql, [self._dataset.id, latest.started_at], ("",)):
-            why: Neglect = "imported" if snapshot in imports else "uncovered"
-            yield NeglectedItem(self._dataset.name, show_key(key), why, to_datetime(last_seen), None)
-
-
-def _covers(tx: Tx, later: Snapshot, earlier: Snapshot) -> bool:
-    if later.scope is not None or earlier.scope is not None:
-        return later.covers_everything or later.scope == earlier.scope
-    sql = f"SELECT 1 FROM fetches c WHERE c.run = ? AND c.parent IS NULL AND NOT {later.covers_sql} LIMIT 1"
-    return not tx.value(sql, earlier.manifest)

@@ -5,13 +5,11 @@ from dataclasses import dataclass, field
 
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store.database import Tx
-from scrapy_history.store.settling.ledger import Ledger
+from scrapy_history.store.settling.ledger import RECENT, Ledger
 from scrapy_history.store.snapshots import Snapshot, load_snapshots
 
 # A job that ran only once, as with start requests that differ each night, seldom comes again.
 _ONE_OFF_JOBS = 5
-# How many earlier runs `Failures` looks at.
-_RECENT = 3
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,7 @@ class References:
     def add(self, related: list[Snapshot]) -> None:
         if related:
             self.baselines.add(next((s for s in related if s.complete), related[0]).id)
-            self.chains.add(tuple(s for s in related[:_RECENT] if s.pruned))
+            self.chains.add(tuple(s for s in related[:RECENT] if s.pruned))
 
     @property
     def snapshots(self) -> set[int]:

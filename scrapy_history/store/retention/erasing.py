@@ -70,6 +70,7 @@ def erase(db: Database, tx: Tx, traces: Traces) -> None:
             _each(tx, sql, item, snapshots, traces.records)
     for item in traces.items:
         _each(tx, "DELETE FROM findings WHERE item = ? AND snapshot IN ?", item, traces.snapshots)
+    _each(tx, "DELETE FROM probes WHERE item IN ?", traces.items)
     _each(tx, "DELETE FROM claims WHERE dataset = ? AND item IN ?", traces.dataset, traces.items)
     for table in ("versions", "events"):
         _each(tx, f"DELETE FROM {table} WHERE item IN ?", traces.items | traces.mixed)

@@ -25,7 +25,11 @@ def thin_manifests(db: Database, before: int) -> None:
             with turn(db) as tx:
                 # A JOBDIR whose run had no items can be resumed even now.
                 if tx.value("SELECT ended_at FROM runs WHERE id = ?", run) == runs[run]:
-                    tx.run("DELETE FROM fetches WHERE run = ? AND page IN ?", run, pages)
+                    for table in ("fetches", "doubts"):
+                        tx.run(f"DELETE FROM {table} WHERE run = ? AND page IN ?", run, pages)
+    with turn(db) as tx:
+        # Their verdicts are final.
+        tx.run("DELETE FROM probes WHERE run NOT IN (SELECT run FROM snapshots WHERE pruned = 0)")
 
 
 def _pages(tx: Tx, run: int, only: str = "1 = 1") -> set[int]:

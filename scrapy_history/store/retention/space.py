@@ -8,7 +8,7 @@ from scrapy_history.errors import StoreError
 from scrapy_history.store.bodies import locks
 from scrapy_history.store.database import ROWS_REWRITE, Database, Tx
 
-_PRUNED = "observations, findings, failures, fetches, records, texts"
+_PRUNED = "observations, findings, failures, fetches, doubts, probes, records, texts"
 _HOLDING_VALUES = ("records", "items", "pages", "texts", "runs")
 _STEP = 2000
 _POSTGRESQL_REMAINS = (

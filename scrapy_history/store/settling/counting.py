@@ -84,6 +84,18 @@ def _with_fields(tally: Tally, shapes: list[Row]) -> Tally:
     return replace(tally, filled=dict(sorted(filled.items())), unreadable=dict(unreadable), types=named)
 
 
+def count_spoiled(tx: Tx, snapshot: Snapshot) -> int:
+    """The known items that it has only from doubted answers, error pages and errbacks."""
+    return int(
+        tx.value(
+            "SELECT COUNT(*) FROM (SELECT item FROM observations WHERE snapshot = ? GROUP BY item "
+            "HAVING MIN(state) >= ?) o WHERE EXISTS (SELECT 1 FROM claims c WHERE c.dataset = ? "
+            "AND c.item = o.item AND c.until IS NULL)",
+            *(snapshot.id, State.CHALLENGED.value, snapshot.dataset),
+        )
+    )
+
+
 def find_conflicts(tx: Tx, snapshot: Snapshot, repeated: list[int]) -> Iterator[tuple[Row, int]]:
     """A finding for each conflict, with the number of records that it outvoted."""
     for piece in pieces(tx, snapshot, repeated):
@@ -94,7 +106,7 @@ def find_conflicts(tx: Tx, snapshot: Snapshot, repeated: list[int]) -> Iterator[
         }
         for item, choice in choose_among(tx, rivals).items():
             if choice.outvoted:
-                yield (item, Finding.CONFLICT.value, choice.page, None), choice.outvoted
+                yield (item, Finding.CONFLICT.value, choice.page, None, None), choice.outvoted
 
 
 def find_better_keys(tx: Tx, snapshot: Snapshot) -> list[str]:

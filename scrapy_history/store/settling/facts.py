@@ -36,7 +36,7 @@ def facts_in(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> dict[int, li
         for item, kind, removal in tx.among(sql, snapshot.id, items):
             if kind == Finding.DOUBTED:
                 facts[item] = []
-            elif kind == Finding.MISSING:
+            elif kind in (Finding.MISSING, Finding.UNLINKED):
                 facts[item] = [Miss(snapshot.started_at, snapshot.id, removal if snapshot.complete else None)]
     return facts
 

@@ -17,6 +17,7 @@ from scrapy_history.store.snapshots import Snapshot, load_snapshots
 CHUNK = 4000
 # Deriving divides CHUNK among the snapshots that it reads, down to this many items.
 LEAST_CHUNK = 100
+RECENT = 3
 # LEFT makes SQLite keep the observations as the outer loop.
 WITH_FETCH = "observations o LEFT JOIN fetches f ON f.run = ? AND f.page = o.page AND f.visit = o.visit"
 
@@ -89,6 +90,11 @@ class Ledger:
             return same_job or [s for s in earlier if s.spider == snapshot.spider][:3]
         return same_job or [s for s in earlier[:50] if self._overlap(tx, snapshot, s)][:3]
 
+    def recent(self, tx: Tx, snapshot: Snapshot) -> list[Snapshot]:
+        """Those that say what its pages used to be: the latest related ones, and the last complete one."""
+        related = self.related(tx, snapshot)
+        return list(dict.fromkeys([*related[:RECENT], *[s for s in related if s.complete][:1]]))
+
     def _overlap(self, tx: Tx, one: Snapshot, other: Snapshot) -> bool:
         if one.scope is not None or other.scope is not None:
             return one.covers_everything or one.scope == other.scope
@@ -134,6 +140,12 @@ def by_weight(ids: Iterable[int], rows: Mapping[int, int]) -> Iterator[list[int]
             batch, weight = [], 0
     if batch:
         yield batch
+
+
+def by_visits(tx: Tx, snapshot: Snapshot, pages: Collection[int]) -> Iterator[list[int]]:
+    """The pages, in batches whose fetches fit in memory."""
+    sql = "SELECT page, COUNT(*) FROM fetches WHERE run = ? AND page IN ? GROUP BY page"
+    return by_weight(pages, dict(tx.among(sql, snapshot.manifest, pages)))
 
 
 def pieces(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> Iterator[list[int]]:

@@ -1,21 +1,35 @@
-"""The items that a run covers and didn't observe: unknown, missing, or missing for good.
-
-A claim says that a start request or scope reaches an item. It opens with the first snapshot that shows so
-and closes with the item's removal, so the open claims are what runs are expected to find.
-"""
+"""The items that a run covers and didn't observe: unknown, missing, or missing for good."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
-from scrapy_history.rules.absences import RETIRED_AFTER, Absence, removal_date
+from scrapy_history.rules.absences import RETIRED_AFTER, Absence, Cover, removal_date
 from scrapy_history.rules.terms import KEYLESS, Finding, Flag, State
 from scrapy_history.rules.times import EARLIEST, LATEST
-from scrapy_history.store.database import Row, Tx
-from scrapy_history.store.settling.failures import Failures
-from scrapy_history.store.settling.ledger import CHUNK, WITH_FETCH, Ledger, each_observed, walk_back
+from scrapy_history.store.database import Tx
+from scrapy_history.store.settling.claims import not_observed_in
+from scrapy_history.store.settling.ledger import CHUNK, Ledger, each_observed, walk_back
+from scrapy_history.store.settling.shielding import Shields
 from scrapy_history.store.snapshots import Snapshot
+
+_NOT_OBSERVED = [Finding.UNKNOWN.value, Finding.MISSING.value, Finding.UNLINKED.value]
+
+
+class Lost(NamedTuple):
+    """`trail` is the snapshot that last had it, from `pages`. `removal` holds should the run be complete.
+
+    `unlinked` says that a probe has found it on its page since.
+    """
+
+    item: int
+    trail: Snapshot | None
+    pages: set[int]
+    cover: Cover
+    removal: int | None
+    unlinked: bool
 
 
 @dataclass
@@ -25,28 +39,37 @@ class _Past:
     pages: set[int] = field(default_factory=set)
     present_at: int = EARLIEST
     absences: list[Snapshot] = field(default_factory=list)
+    unlinked: bool = False
+    # A snapshot that missed it too, and the trail that it found then: none between the two observed it.
+    gap: tuple[Snapshot, Snapshot] | None = None
+
+    def may_be_in(self, snapshot: Snapshot) -> bool:
+        if self.gap is None or (snapshot.complete and snapshot.started_at > self.present_at):
+            return True
+        later, trail = self.gap
+        return snapshot.rank > later.rank or (snapshot.end, snapshot.rank) <= (trail.end, trail.rank)
 
 
-def count_covered(tx: Tx, snapshot: Snapshot, limit: int = LATEST) -> int:
-    return int(
-        tx.value(
-            "SELECT COUNT(*) FROM (SELECT DISTINCT c.item FROM claims c WHERE c.dataset = ? "
-            f"AND c.until IS NULL AND {snapshot.covers_sql} LIMIT ?) covered",
-            *(snapshot.dataset, limit),
-        )
+def was_counted_in(snapshots: Sequence[Snapshot], item: str = "c.item") -> str:
+    """The condition that one of these observed the item, or had it as unknown."""
+    where = f"x.snapshot IN ({', '.join(str(s.id) for s in snapshots)}) AND x.item = {item}"
+    return (
+        f"(EXISTS (SELECT 1 FROM observations x WHERE {where}) "
+        f"OR EXISTS (SELECT 1 FROM findings x WHERE {where} AND x.kind = {Finding.UNKNOWN.value}))"
     )
 
 
 class MissingItems:
-    def __init__(self, ledger: Ledger, snapshot: Snapshot, failures: Failures) -> None:
+    def __init__(self, ledger: Ledger, snapshot: Snapshot, shields: Shields) -> None:
         self._ledger = ledger
         self._snapshot = snapshot
-        self._failures = failures
+        self._shields = shields
         self._earlier = ledger.before(snapshot)
+        self._by_id = {each.id: each for each in ledger.snapshots}
         self._retired: dict[int, bool] = {}
 
-    def findings(self) -> Iterator[list[Row]]:
-        """Chunks of (item, finding, page, date of removal should the run be complete)."""
+    def chunks(self, only: str) -> Iterator[list[Lost]]:
+        """`only` is a condition on the claim `c`."""
         snapshot, low = self._snapshot, KEYLESS
         with self._ledger.db.read() as tx:
             # An item can move to a page that wasn't due, so a removal waits until those were all fetched.
@@ -58,44 +81,50 @@ class MissingItems:
             with self._ledger.db.read() as tx:
                 items = tx.column(
                     "SELECT DISTINCT c.item FROM claims c WHERE c.dataset = ? AND c.item > ? "
-                    "AND c.until IS NULL "
-                    "AND NOT EXISTS (SELECT 1 FROM observations o WHERE o.snapshot = ? AND o.item = c.item) "
-                    f"AND {snapshot.covers_sql} ORDER BY c.item LIMIT ?",
-                    *(snapshot.dataset, low, snapshot.id, CHUNK),
+                    f"AND c.until IS NULL AND {not_observed_in(snapshot)} "
+                    f"AND {only} AND {snapshot.covers_sql} ORDER BY c.item LIMIT ?",
+                    *(snapshot.dataset, low, CHUNK),
                 )
-                rows = [self._finding(tx, *entry, carried_since) for entry in self._recall(tx, items).items()]
-            if rows:
-                yield rows
+                found = [self._lost(tx, *entry, carried_since) for entry in self._recall(tx, items).items()]
+            if found:
+                yield found
             if len(items) < CHUNK:
                 return
             low = items[-1]
 
     def _recall(self, tx: Tx, items: list[int]) -> dict[int, _Past]:
-        starts = {snapshot.id: snapshot.started_at for snapshot in self._ledger.snapshots}
         pasts: dict[int, _Past] = defaultdict(_Past)
         floors: dict[int, int] = {}
         sql = "SELECT item, source, since FROM claims WHERE dataset = ? AND until IS NULL AND item IN ?"
         for item, source, since in tx.among(sql, self._snapshot.dataset, items):
             pasts[item].sources.append(source)
-            floors[item] = min(floors.get(item, LATEST), starts[since])
+            floors[item] = min(floors.get(item, LATEST), self._by_id[since].started_at)
         for earlier, pending in walk_back(self._earlier, floors):
+            pending = [item for item in pending if pasts[item].may_be_in(earlier)]
             for item, observed in each_observed(tx, earlier, pending):
                 past = pasts[item]
                 if past.trail is None:
                     past.trail, past.pages = earlier, {o.page for o in observed}
-                past.present_at = max([past.present_at, *(o.at for o in observed if o.state <= State.EMPTY)])
-                floors[item] = max(floors[item], past.present_at)
-            if earlier.complete:
-                sql = "SELECT item FROM findings WHERE snapshot = ? AND kind = ? AND item IN ?"
-                for (item,) in tx.among(sql, earlier.id, Finding.MISSING.value, pending):
-                    pasts[item].absences.append(earlier)
+                seen_at = max((o.at for o in observed if o.state <= State.EMPTY), default=EARLIEST)
+                past.present_at, floors[item] = max(past.present_at, seen_at), max(floors[item], seen_at)
+            sql = "SELECT item, kind, trail FROM findings WHERE snapshot = ? AND kind IN ? AND item IN ?"
+            for item, kind, trail in tx.among(sql, earlier.id, _NOT_OBSERVED, pending):
+                self._note_finding(pasts[item], earlier, kind, trail)
         return pasts
 
-    def _finding(self, tx: Tx, item: int, past: _Past, carried_since: int | None) -> Row:
+    def _note_finding(self, past: _Past, earlier: Snapshot, kind: int, trail: int | None) -> None:
+        if past.gap is None and trail in self._by_id:
+            past.gap = earlier, self._by_id[trail]
+        if earlier.complete and kind == Finding.MISSING:
+            past.absences.append(earlier)
+        elif earlier.complete and kind == Finding.UNLINKED and earlier.started_at > past.present_at:
+            past.present_at, past.unlinked = earlier.started_at, True
+
+    def _lost(self, tx: Tx, item: int, past: _Past, carried_since: int | None) -> Lost:
         snapshot, trail = self._snapshot, past.trail
-        page = min(past.pages, default=None)
-        if trail is not None and any(self._failures.hide(tx, trail, each) for each in past.pages):
-            return item, Finding.UNKNOWN.value, page, None
+        covers = (self._shields.cover(tx, trail, page) for page in past.pages) if trail else ()
+        if cover := max(covers, default=Cover.NONE):
+            return Lost(item, trail, past.pages, cover, None, past.unlinked)
         absences = [
             Absence(s.started_at, s.end, partial(self._ledger.made, tx, s))
             for s in (*past.absences, snapshot)
@@ -104,7 +133,7 @@ class MissingItems:
         removal = removal_date(absences, past.present_at, sources, snapshot.policy.remove_after or LATEST)
         if removal is not None and carried_since is not None and carried_since < removal:
             removal = None
-        return item, Finding.MISSING.value, page, removal
+        return Lost(item, trail, past.pages, cover, removal, past.unlinked)
 
     def _is_retired(self, tx: Tx, source: int) -> bool:
         """An import's claim is too, for a crawl that carries its dataset on."""
@@ -116,46 +145,3 @@ class MissingItems:
                 or not any(made(s) for s in recent if not s.covers_everything)
             )
         return self._retired[source]
-
-
-def open_claims(ledger: Ledger, snapshot: Snapshot) -> None:
-    source = "f.source" if snapshot.scope is None else snapshot.scope
-    origin = WITH_FETCH if snapshot.scope is None else "observations o"
-    manifest = [snapshot.manifest] if snapshot.scope is None else []
-    for low, high in ledger.ranges(snapshot):
-        with ledger.db.write() as tx:
-            tx.run(
-                "INSERT INTO claims (dataset, item, source, since) "
-                f"SELECT DISTINCT {snapshot.dataset}, o.item, {source}, o.snapshot FROM {origin} "
-                "WHERE o.snapshot = ? AND o.item > ? AND o.item <= ? AND NOT EXISTS (SELECT 1 FROM claims c "
-                f"WHERE c.dataset = ? AND c.item = o.item AND c.source = {source} AND c.until IS NULL)",
-                *(*manifest, snapshot.id, low, high, snapshot.dataset),
-            )
-
-
-def close_claims(tx: Tx, snapshot: Snapshot) -> None:
-    tx.run(
-        "UPDATE claims SET until = ? WHERE dataset = ? AND until IS NULL "
-        "AND item IN (SELECT item FROM findings WHERE snapshot = ? AND removal IS NOT NULL)",
-        *(snapshot.id, snapshot.dataset, snapshot.id),
-    )
-
-
-def undo_claims(ledger: Ledger, snapshots: list[int]) -> None:
-    """Put the claims back as they were before these snapshots were judged."""
-    low, ids = KEYLESS, ", ".join(map(str, snapshots))
-    span = "dataset = ? AND item > ? AND item <= ?"
-    while True:
-        with ledger.db.write() as tx:
-            high = tx.value(
-                "SELECT MAX(item) FROM (SELECT item FROM claims WHERE dataset = ? AND item > ? "
-                "ORDER BY item LIMIT ?) chunk",
-                *(ledger.dataset, low, 10 * CHUNK),
-            )
-            if high is None:
-                return
-            tx.run(f"DELETE FROM claims WHERE {span} AND since IN ({ids})", ledger.dataset, low, high)
-            tx.run(
-                f"UPDATE claims SET until = NULL WHERE {span} AND until IN ({ids})", ledger.dataset, low, high
-            )
-        low = high

@@ -5,8 +5,8 @@ from scrapy_history.rules.terms import KEYLESS, State
 from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.datasets import StoredSchema, store_schema
 from scrapy_history.store.records import place_records
-from scrapy_history.store.settling.judging import tally_own
 from scrapy_history.store.settling.ledger import CHUNK, Ledger
+from scrapy_history.store.settling.trial import tally_own
 from scrapy_history.store.snapshots import Snapshot
 
 _KEY = "item, page, visit, record, state, n"

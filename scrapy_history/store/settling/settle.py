@@ -11,13 +11,15 @@ from scrapy_history.rules.fields import Schema
 from scrapy_history.rules.terms import KEYLESS, Finding, Kind
 from scrapy_history.rules.times import LATEST
 from scrapy_history.rules.versions import Event
+from scrapy_history.store.bodies import BodyStore
 from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import Cause, add_chore
+from scrapy_history.store.settling.claims import undo_claims
 from scrapy_history.store.settling.deriving import Deriver
+from scrapy_history.store.settling.examining import examine
 from scrapy_history.store.settling.idle import IDLE, adopt_idle_runs, is_idle
 from scrapy_history.store.settling.judging import judge_snapshot, looks_sound, void_judgement
 from scrapy_history.store.settling.ledger import WITH_FETCH, Ledger, chunk_end
-from scrapy_history.store.settling.missing import undo_claims
 from scrapy_history.store.settling.rereading import give_up_guessed_key, reread
 from scrapy_history.store.settling.steady import confirm_steady_items
 from scrapy_history.store.snapshots import Snapshot
@@ -73,7 +75,7 @@ def work_off_chores(store: Store, dataset: int, schemas: Iterable[Schema] = ()) 
             ledger = Ledger(store.db, tx, dataset)
             done, low = tx.rows("SELECT cursor_chore, cursor_item FROM datasets WHERE id = ?", dataset)[0]
         ledger.schemas = {n: live.get(schema.to_json(), schema) for n, schema in ledger.schemas.items()}
-        _Pass(ledger, chores).run(low if done == chores[-1].id else None)
+        _Pass(ledger, store.bodies, chores).run(low if done == chores[-1].id else None)
     keep_views_fresh(store.db, dataset)
 
 
@@ -91,7 +93,10 @@ def _settle_so_far(store: Store, number: int, dataset: int, fetched_after: int) 
             with store.db.read() as tx:
                 ledger = Ledger(store.db, tx, dataset)
             snapshot = next(s for s in ledger.snapshots if s.id == number)
-            if snapshot.ended_at is not None or not looks_sound(ledger, snapshot, fetched_after):
+            if snapshot.ended_at is not None:
+                return False
+            examine(ledger, store.bodies, snapshot, fetched_after)
+            if not looks_sound(ledger, snapshot, fetched_after):
                 return False
             with store.db.write() as tx:
                 tally = json.dumps(asdict(snapshot.tally))
@@ -104,8 +109,9 @@ def _settle_so_far(store: Store, number: int, dataset: int, fetched_after: int) 
 
 
 class _Pass:
-    def __init__(self, ledger: Ledger, chores: list[Chore]) -> None:
+    def __init__(self, ledger: Ledger, bodies: BodyStore, chores: list[Chore]) -> None:
         self.ledger = ledger
+        self.bodies = bodies
         self.chores = chores
         self.causes = {chore.cause for chore in chores}
         since = min((chore.since for chore in chores if chore.cause != Cause.INTERIM), default=LATEST)
@@ -159,6 +165,7 @@ class _Pass:
                     void_judgement(tx, snapshot)
             else:
                 give_up_guessed_key(self.ledger, snapshot)
+                examine(self.ledger, self.bodies, snapshot)
                 judge_snapshot(self.ledger, snapshot)
 
     def _quiet_events(self) -> Callable[[Event], bool]:

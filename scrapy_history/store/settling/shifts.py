@@ -6,7 +6,7 @@ Either way the page yields nothing. But only in the first case is what it had no
 from collections import Counter
 from collections.abc import Collection
 
-from scrapy_history.rules.absences import SEVERAL
+from scrapy_history.rules.absences import IS_LISTING_SQL, SEVERAL
 from scrapy_history.store.database import Tx
 from scrapy_history.store.snapshots import Snapshot
 
@@ -21,10 +21,7 @@ _LINKS = (
     f"AND n.parent = {_PARENT.format('c.parent')}) FROM fetches c "
     "WHERE c.run = ? AND c.items > 0 AND c.parent IN ?"
 )
-_FOLLOWED_BY_A_LISTING = (
-    "SELECT parent FROM fetches WHERE run = ? "
-    f"AND (items >= {SEVERAL} OR items = 0 AND leads > 0) AND parent IN ?"
-)
+_FOLLOWED_BY_A_LISTING = f"SELECT parent FROM fetches WHERE run = ? AND {IS_LISTING_SQL} AND parent IN ?"
 
 
 def shifted_pages(tx: Tx, then: Snapshot, now: Snapshot, pages: Collection[int]) -> set[int]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from scrapy_history.rules.terms import Flag, Outcome
-from scrapy_history.store.runs import HAS_ALL_FETCHES
+from scrapy_history.store.runs import HAS_ALL_FETCHES, VERDICT
 from scrapy_history.store.views.dialects import Dialect, NameIn, quoted
 from scrapy_history.store.views.layout import Layout
 
@@ -114,6 +114,7 @@ def _runs(sql: Dialect) -> str:
     def last_leg(name: str) -> str:
         return f"(SELECT {name} FROM legs WHERE run = COALESCE(s.manifest, r.id) ORDER BY id DESC LIMIT 1)"
 
+    bare = sql.json("r.fruitless")
     counts = ("seen", "empty", "unknown", "missing", "keyless", "conflicts", "pages", "failed_pages")
     columns = {
         "run": "r.id",
@@ -121,8 +122,8 @@ def _runs(sql: Dialect) -> str:
         "kind": "r.kind",
         "spider": "r.spider",
         **_times(sql, "r", "started_at ended_at"),
-        "verdict": settled("s.verdict"),
-        "reasons": settled(sql.json("s.reasons")),
+        "verdict": f"CASE WHEN COALESCE(s.settled, 1) = 1 THEN {VERDICT} END",
+        "reasons": f"CASE WHEN s.settled = 1 THEN {sql.json('s.reasons')} WHEN s.id IS NULL THEN {bare} END",
         **{name: settled(sql.count("s.tally", name)) for name in ("items", *counts)},
         "extractor": last_leg("extractor"),
         "scraper": last_leg("scraper"),

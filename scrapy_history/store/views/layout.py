@@ -12,7 +12,7 @@ from scrapy_history.store.field_types import Field
 
 VIEWS = ("current", "archived", "versions", "changes")
 # Goes up whenever the views' SQL changes, so that stores make them again.
-REVISION = 1
+REVISION = 2
 OWN_COLUMNS = frozenset(
     """key version kind first_seen last_seen missing_since removed_at archived_at valid_from valid_to
     window_from removed run page_url page_host body_sha256 extractor record""".split()  # noqa: SIM905

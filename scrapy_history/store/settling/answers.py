@@ -1,0 +1,68 @@
+"""What snapshots' runs got from their pages."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from scrapy_history.rules.absences import Answer
+from scrapy_history.store.database import Tx
+from scrapy_history.store.settling.ledger import by_visits
+from scrapy_history.store.snapshots import Snapshot
+
+_SELECT = (
+    f"SELECT {', '.join(Answer._fields[:-1])}, (SELECT kind FROM doubts d WHERE d.run = f.run "
+    "AND d.page = f.page AND d.visit = f.visit AND d.snapshot = ? AND d.lifted = 0) "
+    "FROM fetches f WHERE run = ? AND page IN ? ORDER BY page, at, visit"
+)
+_CACHE = 200_000
+
+
+class Address(NamedTuple):
+    """Both are empty for a made-up or a forgotten page."""
+
+    method: str
+    url: str
+
+
+def load_answers(tx: Tx, snapshot: Snapshot, pages: Collection[int]) -> dict[int, Answer]:
+    """A page fetched several times has its last answer, and the parent that led to it first."""
+    answers: dict[int, Answer] = {}
+    for batch in [pages] if len(pages) == 1 else by_visits(tx, snapshot, pages):
+        for answer in map(Answer._make, tx.among(_SELECT, snapshot.id, snapshot.manifest, batch)):
+            if first := answers.get(answer.page):
+                answer = answer._replace(parent=first.parent, source=first.source)
+                # A link back to a start page hands it to another callback, which has no use for it.
+                if not answer.gave:
+                    answer = answer._replace(items=first.items, leads=first.leads)
+            answers[answer.page] = answer
+    return answers
+
+
+class Answers:
+    """Looks pages up one by one, and remembers them."""
+
+    def __init__(self) -> None:
+        self._answers: dict[tuple[int, int], Answer | None] = {}
+        self._addresses: dict[int, Address] = {}
+
+    def of(self, tx: Tx, snapshot: Snapshot, page: int) -> Answer | None:
+        if (snapshot.id, page) not in self._answers:
+            if len(self._answers) > _CACHE:
+                self._answers.clear()
+            self._answers[snapshot.id, page] = load_answers(tx, snapshot, [page]).get(page)
+        return self._answers[snapshot.id, page]
+
+    def address(self, tx: Tx, page: int) -> Address:
+        if page not in self._addresses:
+            if len(self._addresses) > _CACHE:
+                self._addresses.clear()
+            row = tx.row("SELECT method, url FROM pages WHERE id = ? AND method IS NOT NULL", page)
+            self._addresses[page] = Address(*row or ("", ""))
+        return self._addresses[page]
+
+    def path(self, tx: Tx, snapshot: Snapshot, page: int | None) -> Iterator[Answer]:
+        """From the page up to its start request, as far as the run wrote it."""
+        seen = set()
+        while page is not None and page not in seen and (answer := self.of(tx, snapshot, page)):
+            seen.add(page)
+            yield answer
+            page = answer.parent

@@ -1,0 +1,68 @@
+"""What a snapshot is measured against."""
+
+from dataclasses import replace
+
+from scrapy_history.rules.drops import Drop
+from scrapy_history.rules.verdicts import Baseline, Lull
+from scrapy_history.store.runs import covers_sql
+from scrapy_history.store.settling.claims import count_covered
+from scrapy_history.store.settling.counting import count_items
+from scrapy_history.store.settling.ledger import Ledger
+from scrapy_history.store.snapshots import Snapshot
+
+
+class Yardsticks:
+    def __init__(self, ledger: Ledger, snapshot: Snapshot) -> None:
+        self._ledger, self._snapshot = ledger, snapshot
+        job = snapshot.job
+        self._same_job = [s for s in ledger.yardsticks(snapshot) if s.job == job and job is not None]
+        self._complete = [s for s in self._same_job if s.complete][:2]
+        self.last_complete = next(iter(self._complete), None)
+
+    def lately(self) -> list[Snapshot]:
+        """The last complete run and the last that ran to its end, with any that were cut short since."""
+        whole = next((n for n, s in enumerate(self._same_job) if not s.problems), len(self._same_job))
+        return (
+            list(dict.fromkeys([*self._complete[:1], *self._same_job[: whole + 1]])) if self._complete else []
+        )
+
+    def baseline(self, gone: int = 0, rekeyed: int = 0) -> Baseline:
+        ledger, snapshot, complete = self._ledger, self._snapshot, self._complete
+        with ledger.db.read() as tx:
+            related = ledger.related(tx, snapshot)
+            if complete:
+                count = complete[0].tally.count
+            elif related and snapshot.run in ledger.selective:
+                count = related[0].tally.count
+            else:
+                count = count_covered(tx, snapshot)
+        baseline = Baseline(count, gone, rekeyed=rekeyed)
+        if not related or not count:
+            return baseline
+        model = next((s for s in related if s.complete), related[0])
+        rates = model.tally.fill_rates()
+        other_job = model.job != snapshot.job and snapshot.run not in ledger.selective
+        if other_job and model.scope is None and snapshot.scope is None:
+            shared = covers_sql(snapshot.manifest, None, False, "f.source")
+            rates = count_items(ledger, model, shared)[0].fill_rates()
+        old, new = ledger.schemas[model.schema], ledger.schemas[snapshot.schema]
+        return replace(
+            baseline,
+            earlier_count=complete[1].tally.count if len(complete) > 1 else None,
+            fill_rates=rates,
+            other_extractor=model.extractor != snapshot.extractor,
+            other_key=(old.key_fields, old.whole_record) != (new.key_fields, new.whole_record)
+            and (gone + rekeyed > count / 2 or bool(snapshot.problems)),
+        )
+
+    def lull(self, baseline: Baseline) -> Lull:
+        """A run that found the usual count, or the missing items on the site, starts it afresh."""
+        since, runs = self._snapshot.started_at, 1
+        usual = self._snapshot.policy.min_count_ratio * baseline.count
+        for earlier in self._same_job:
+            tally = earlier.tally
+            if earlier.complete or tally.drop == Drop.UNLINKED or (not tally.low and tally.seen >= usual):
+                break
+            if tally.items and (tally.drop == Drop.UNEXPLAINED or (tally.low and tally.drop is None)):
+                since, runs = earlier.started_at, runs + 1
+        return Lull(since, self._snapshot.ended_at or self._snapshot.started_at, runs)

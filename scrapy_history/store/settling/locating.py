@@ -1,0 +1,79 @@
+"""What became of the pages that last held a run's missing items, by the run itself and by its probes."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from scrapy_history.rules.absences import Answer
+from scrapy_history.rules.drops import Evidence
+from scrapy_history.rules.terms import Flag, Whereabouts
+from scrapy_history.rules.urls import REDACTED
+from scrapy_history.store.database import Tx
+from scrapy_history.store.settling.answers import Answers
+from scrapy_history.store.settling.failures import Failures
+from scrapy_history.store.settling.missing import Lost
+from scrapy_history.store.snapshots import Snapshot
+
+
+class Located(NamedTuple):
+    where: Whereabouts
+    page: int | None = None
+    probed: bool = False
+
+
+class Locator:
+    def __init__(self, tx: Tx, snapshot: Snapshot, failures: Failures, answers: Answers) -> None:
+        self._snapshot, self._failures, self._answers = snapshot, failures, answers
+        sql = "SELECT item, page, answer FROM probes WHERE run = ? ORDER BY item"
+        probes = [(item, page, Whereabouts(answer)) for item, page, answer in tx.rows(sql, snapshot.run)]
+        self._by_item = {item: Located(answer, page, True) for item, page, answer in probes}
+        # For items that have got other keys since.
+        self._by_page = {
+            page: answer for _, page, answer in sorted(probes, key=lambda p: p[2] is Whereabouts.THERE)
+        }
+        self._evidence = Evidence()
+        self._off_their_page: Counter[int | None] = Counter()
+        self._shortened: set[int] = set()
+
+    def locate(self, tx: Tx, lost: Lost) -> Located:
+        trail = lost.trail
+        if trail is None or "import" in (trail.kind, self._snapshot.kind):
+            return Located(Whereabouts.NOT_SHOWN)
+        if lost.item in self._by_item:
+            return self._by_item[lost.item]
+        found = [self._locate(tx, trail, page) for page in sorted(lost.pages)]
+        return max(found, key=lambda each: (each.probed, each.where))
+
+    def _locate(self, tx: Tx, trail: Snapshot, page: int) -> Located:
+        if page in self._by_page:
+            return Located(self._by_page[page], page, True)
+        then = self._answers.of(tx, trail, page)
+        if now := self._answers.of(tx, self._snapshot, page) or self._under_another_name(tx, page):
+            moved = now.redirects is not None and now.redirects != (then and then.redirects)
+            return Located(Whereabouts.GONE if now.lists_nothing or moved else Whereabouts.NOT_SHOWN, page)
+        method, url = self._answers.address(tx, page)
+        plain = method == "GET" and url.startswith(("http://", "https://")) and REDACTED not in url
+        askable = plain and then is not None and not then.flags & Flag.UNTRACKED
+        return Located(Whereabouts.UNASKED if askable else Whereabouts.NOT_SHOWN, page)
+
+    def _under_another_name(self, tx: Tx, page: int) -> Answer | None:
+        """With another token, that is."""
+        baseline = next((s for s in self._failures.recent if self._answers.of(tx, s, page)), None)
+        successor = baseline and self._failures.places(tx, baseline).successor(page)
+        return self._answers.of(tx, self._snapshot, successor) if successor else None
+
+    def count(self, tx: Tx, lost: Lost, located: Located) -> None:
+        if located.where is Whereabouts.NOT_SHOWN and not located.probed:
+            self._off_their_page[located.page] += 1
+        else:
+            (self._evidence.probed if located.probed else self._evidence.found)[located.where] += 1
+        if located.where is Whereabouts.GONE and lost.trail and located.page not in self._shortened:
+            path = list(self._answers.path(tx, lost.trail, located.page))
+            if path and path[0].is_listing:
+                self._shortened.update(answer.page for answer in path)
+
+    def evidence(self) -> Evidence:
+        """Where a list's last pages are gone, what its first ones lack hasn't moved to them."""
+        found = Counter(self._evidence.found)
+        for page, count in self._off_their_page.items():
+            found[Whereabouts.GONE if page in self._shortened else Whereabouts.NOT_SHOWN] += count
+        return Evidence(self._evidence.probed, found)

@@ -1,0 +1,146 @@
+"""Reading what examining compares: a snapshot's answers, the records that they gave, and their bodies."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from functools import partial
+from typing import NamedTuple
+
+from scrapy_history.rules import codec
+from scrapy_history.rules.absences import MOVED_FOR_GOOD
+from scrapy_history.rules.doubts import Look, Values
+from scrapy_history.rules.normal_form import is_empty
+from scrapy_history.rules.outlines import Outline
+from scrapy_history.rules.terms import Flag, Outcome
+from scrapy_history.rules.url_forms import is_sequel
+from scrapy_history.store.bodies import BodyStore, BodyUnavailable
+from scrapy_history.store.database import Tx
+from scrapy_history.store.doubts import Conclusion
+from scrapy_history.store.records import load_records
+from scrapy_history.store.settling.ledger import Ledger
+from scrapy_history.store.snapshots import Snapshot
+
+# So many of a page's records are enough to know it by.
+_SAMPLE = 50
+_SELECT = (
+    "SELECT f.page, f.visit, f.at, f.parent, f.status, f.outcome, f.flags, f.items, f.leads, b.sha256, "
+    "b.size, f.headers, (SELECT text FROM texts WHERE id = f.redirects), p.url, p.host, "
+    "(SELECT url FROM pages WHERE id = f.parent), "
+    "(SELECT address FROM pages WHERE id = COALESCE(f.final, f.page)), "
+    f"{', '.join(f'd.{name}' for name in Conclusion._fields)} FROM fetches f "
+    "LEFT JOIN pages p ON p.id = f.page LEFT JOIN bodies b ON b.id = f.body "
+    "LEFT JOIN doubts d ON d.run = f.run AND d.page = f.page AND d.visit = f.visit AND d.snapshot = ? "
+    "WHERE f.run = ? AND f.status IS NOT NULL AND p.method IS NOT NULL"
+)
+_OWN = 17
+
+
+class Line(NamedTuple):
+    """An answered fetch. `address` is that of the page after redirects."""
+
+    snapshot: Snapshot
+    page: int
+    visit: int
+    at: int
+    parent: int | None
+    status: int
+    outcome: int
+    flags: int
+    items: int
+    leads: int
+    sha256: bytes | None
+    size: int | None
+    headers: int | None
+    redirects: str | None
+    url: str
+    host: str
+    parent_url: str | None
+    address: int | None
+    conclusion: Conclusion | None
+
+    @property
+    def key(self) -> tuple[int, int]:
+        return self.page, self.visit
+
+    @property
+    def gave(self) -> bool:
+        return bool(self.items or self.leads)
+
+    @property
+    def is_sequel(self) -> bool:
+        return self.parent_url is not None and is_sequel(self.url, self.parent_url)
+
+    @property
+    def is_sound(self) -> bool:
+        """As far as the crawl could tell."""
+        spoiled = self.flags & (Flag.CHALLENGE | Flag.TRUNCATED | Flag.UNTRACKED)
+        return self.outcome == Outcome.ANSWERED and self.status < 400 and self.status != 304 and not spoiled
+
+    @property
+    def hops(self) -> list[list[str]]:
+        return json.loads(self.redirects) if self.redirects else []
+
+    @property
+    def moved_for_good(self) -> bool:
+        return bool(self.redirects) and all(why in map(str, MOVED_FOR_GOOD) for why, _ in self.hops)
+
+
+def load_lines(tx: Tx, snapshot: Snapshot, where: str, *params: object) -> list[Line]:
+    """`where` is a condition on the fetch `f` and its page `p`."""
+    return [
+        Line._make((snapshot, *row[:_OWN], None if row[_OWN] is None else Conclusion(*row[_OWN:])))
+        for row in tx.rows(f"{_SELECT} AND {where}", snapshot.id, snapshot.manifest, *params)
+    ]
+
+
+def visits_of(tx: Tx, snapshot: Snapshot, pages: Collection[int]) -> dict[int, list[Line]]:
+    visits = defaultdict(list)
+    for line in (
+        load_lines(tx, snapshot, "f.page IN ? ORDER BY f.page, f.at, f.visit", pages) if pages else ()
+    ):
+        visits[line.page].append(line)
+    return visits
+
+
+def read_outline(bodies: BodyStore, sha256: bytes | None, headers: str | None) -> Outline:
+    """Raises BodyUnavailable, also for a body in the cold store: settling doesn't wait for that."""
+    body = bodies.get_many([sha256 or b""])[sha256 or b""]
+    if isinstance(body, BodyUnavailable):
+        raise body
+    return Outline(body, next(iter(json.loads(headers or "{}").get("content-type", ())), None))
+
+
+class Looks:
+    """For a batch of lines. Records are read at once, and a body only if a comparison needs it."""
+
+    def __init__(self, ledger: Ledger, bodies: BodyStore, tx: Tx, lines: Iterable[Line]) -> None:
+        self._ledger, self._bodies = ledger, bodies
+        self._gave: dict[tuple[int, int, int], dict[int, int]] = {}
+        pages, headers = defaultdict(set), set()
+        for line in lines:
+            headers.add(line.headers or 0)
+            if line.items:
+                pages[line.snapshot.id].add(line.page)
+                self._gave[line.snapshot.id, *line.key] = {}
+        self._headers = dict(tx.among("SELECT id, text FROM texts WHERE id IN ?", headers))
+        sql = "SELECT page, visit, item, record FROM observations WHERE snapshot = ? AND page IN ?"
+        for snapshot, wanted in pages.items():
+            for page, visit, item, record in tx.among(f"{sql} ORDER BY item", snapshot, wanted):
+                if (gave := self._gave.get((snapshot, page, visit))) is not None and len(gave) < _SAMPLE:
+                    gave[item] = record
+        self._records = load_records(tx, {n for gave in self._gave.values() for n in gave.values()})
+
+    def outline(self, line: Line) -> Outline:
+        return read_outline(self._bodies, line.sha256, self._headers.get(line.headers))
+
+    def look(self, line: Line) -> Look:
+        records: dict[int, Values] = {}
+        tracked: dict[int, Values] = {}
+        for item, number in self._gave.get((line.snapshot.id, *line.key), {}).items():
+            record = self._records[number]
+            values = records[item] = codec.decode(record.data)
+            chosen = self._ledger.schemas[record.schema].tracked_values(values)
+            tracked[item] = {name: value for name, value in chosen.items() if not is_empty(value)}
+        return Look(
+            partial(self.outline, line), records, tracked, line.items, line.leads, line.moved_for_good
+        )

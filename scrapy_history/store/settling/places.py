@@ -1,0 +1,101 @@
+"""Finding the page of an earlier run that a page stands for, where tokens or cursors differ every night."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from scrapy_history.rules.absences import IS_LISTING_SQL
+from scrapy_history.rules.url_forms import path_of
+from scrapy_history.store.database import Tx
+
+
+class Place(NamedTuple):
+    """So many links below the nearest page that both runs fetched, or below the start."""
+
+    anchor: int | None
+    depth: int
+
+
+class _Page(NamedTuple):
+    parent: int | None
+    method: str
+    url: str
+    listing: bool
+
+
+def names_of(method: str, url: str) -> Iterator[Hashable]:
+    """The more exact first."""
+    yield method, url
+    yield method, path_of(url), "?"
+
+
+class _Side:
+    """The pages of one run that the other didn't fetch."""
+
+    def __init__(self, tx: Tx, run: int, other: int) -> None:
+        rows = tx.rows(
+            "SELECT f.page, MIN(f.parent), p.method, p.url, "
+            f"MAX(CASE WHEN {IS_LISTING_SQL} THEN 1 ELSE 0 END) "
+            "FROM fetches f LEFT JOIN pages p ON p.id = f.page WHERE f.run = ? AND p.method IS NOT NULL "
+            "AND NOT EXISTS (SELECT 1 FROM fetches e WHERE e.run = ? AND e.page = f.page) "
+            "GROUP BY f.page, p.method, p.url",
+            *(run, other),
+        )
+        self.pages = {row[0]: _Page(*row[1:]) for row in rows}
+        self.places: dict[int, Place] = {}
+        self.named: dict[Hashable, list[int]] = defaultdict(list)
+        self.placed: dict[Place, list[int]] = defaultdict(list)
+        self.listings: dict[Place, list[int]] = defaultdict(list)
+        for number, page in sorted(self.pages.items()):
+            (self.listings if page.listing else self.placed)[self._place(number)].append(number)
+            for name in names_of(page.method, page.url):
+                self.named[name].append(number)
+
+    def _place(self, page: int) -> Place:
+        path: dict[int, None] = {}
+        above: int | None = page
+        while above is not None and above in self.pages and above not in self.places and above not in path:
+            path[above] = None
+            above = self.pages[above].parent
+        place = self.places.get(above or 0, Place(None if above in path else above, 0))
+        for step in reversed(path):
+            place = self.places[step] = Place(place.anchor, place.depth + 1)
+        return self.places[page]
+
+
+class Places:
+    def __init__(self, tx: Tx, now: int, then: int) -> None:
+        self._new, self._old = _Side(tx, now, then), _Side(tx, then, now)
+
+    def place(self, page: int) -> Place | None:
+        return self._new.places.get(page)
+
+    def name(self, page: int) -> Hashable | None:
+        """The address, or failing that the path, that it alone shares with one page of the earlier run."""
+        found = self._new.pages.get(page)
+        for name in names_of(found.method, found.url) if found else ():
+            if len(self._new.named[name]) == 1 == len(self._old.named.get(name, ())):
+                return name
+        return None
+
+    def namesake(self, page: int) -> int | None:
+        name = self.name(page)
+        return None if name is None else self._old.named[name][0]
+
+    def successor(self, old: int) -> int | None:
+        """The reverse of `namesake`."""
+        found = self._old.pages.get(old)
+        for name in names_of(found.method, found.url) if found else ():
+            for new in self._new.named.get(name, ())[:1]:
+                if self.namesake(new) == old:
+                    return new
+        return None
+
+    def stand_in(self, page: int) -> int | None:
+        """For a page that gave nothing: its namesake, or else one that stood in its place."""
+        if (namesake := self.namesake(page)) or (place := self.place(page)) is None:
+            return namesake
+        listings = self._old.listings.get(place, [])
+        if len(listings) > len(self._new.listings.get(place, ())):
+            return listings[0]
+        return next(iter(self._old.placed.get(place, ())), None)

@@ -1,0 +1,134 @@
+"""Finding the answers that a run's answers are compared with: each page's last good one, and lists' ends."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from scrapy_history.rules.absences import OUT_OF_RANGE
+from scrapy_history.rules.doubts import Streak
+from scrapy_history.rules.outlines import masked
+from scrapy_history.rules.terms import Doubt, Flag, Outcome, State
+from scrapy_history.rules.url_forms import path_of
+from scrapy_history.store.database import Tx
+from scrapy_history.store.settling.ledger import Ledger
+from scrapy_history.store.settling.looks import Line, load_lines, visits_of
+from scrapy_history.store.settling.places import Places
+from scrapy_history.store.snapshots import Snapshot
+
+_ENDS_OF_A_KIND = 3
+
+
+@dataclass
+class Precedent:
+    good: Line | None = None
+    streak: Streak | None = None
+
+
+class Precedents:
+    def __init__(self, ledger: Ledger, tx: Tx, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self.earlier = [
+            s for s in ledger.before(snapshot) if (s.kind, s.spider) == ("crawl", snapshot.spider)
+        ]
+        self._recent = [s for s in ledger.recent(tx, snapshot) if s.kind == "crawl"]
+        self.previous = next(iter(self._recent or self.earlier), None)
+        self._places: Places | None = None
+        self._touched: set[int] | None = None
+        self._ends: dict[tuple[int, str], list[Line]] | None = None
+
+    def of(self, tx: Tx, pages: Collection[int]) -> dict[int, Precedent]:
+        found = {page: Precedent() for page in pages}
+        # For each page: what it was then, and the snapshot to look in if that is known.
+        pending: dict[int, tuple[int, int | None]] = {
+            page: (then, None) for page, then in self._earlier_selves(tx, pages).items()
+        }
+        known = {snapshot.id for snapshot in self.earlier}
+        for snapshot in self.earlier:
+            due = {page: then for page, (then, where) in pending.items() if where in (None, snapshot.id)}
+            visits = visits_of(tx, snapshot, set(due.values()))
+            for page, then in due.items():
+                pending[page], lines = (then, None), visits.get(then, [])
+                doubts = [c for line in lines if (c := line.conclusion) and c.in_force]
+                good = [n for n in lines if n.is_sound and not (n.conclusion and n.conclusion.in_force)]
+                if good:
+                    found[page].good = max(reversed(good), key=lambda line: line.gave)
+                elif doubts:
+                    last = doubts[-1]
+                    found[page].streak = found[page].streak or Streak(Doubt(last.kind), last.since, last.runs)
+                    # A long block is passed in one step.
+                    if last.good in known and last.good != snapshot.id and last.good_page:
+                        pending[page] = last.good_page, last.good
+                if good or (doubts and doubts[-1].good is None):
+                    del pending[page]
+            if not pending:
+                break
+        return found
+
+    def _earlier_selves(self, tx: Tx, pages: Collection[int]) -> dict[int, int]:
+        if self.previous is None:
+            return {}
+        sql = "SELECT DISTINCT page FROM page_bodies WHERE since < ? AND page IN ?"
+        selves = {page: page for (page,) in tx.among(sql, self._snapshot.started_at, pages)}
+        sql = "SELECT DISTINCT page FROM fetches WHERE run = ? AND page IN ?"
+        selves |= {
+            page: page for (page,) in tx.among(sql, self.previous.manifest, set(pages) - selves.keys())
+        }
+        for page in set(pages) - selves.keys():
+            self._places = self._places or Places(tx, self._snapshot.manifest, self.previous.manifest)
+            if namesake := self._places.namesake(page):
+                selves[page] = namesake
+        return selves
+
+    def gives_the_same(self, tx: Tx, line: Line, good: Line) -> bool:
+        """Whether its items have the tracked values that they had in the previous run."""
+        if good.snapshot is not self.previous:
+            return False
+        if self._touched is None:
+            fingerprint = "(SELECT fingerprint FROM records WHERE id = {}.record)".format
+            self._touched = set(
+                tx.column(
+                    "SELECT DISTINCT o.page FROM observations o WHERE o.snapshot = ? AND NOT EXISTS "
+                    "(SELECT 1 FROM observations e WHERE e.snapshot = ? AND e.item = o.item AND e.state < ? "
+                    f"AND (e.record = o.record OR {fingerprint('e')} = {fingerprint('o')}))",
+                    *(self._snapshot.id, good.snapshot.id, State.CHALLENGED.value),
+                )
+            )
+        return line.page not in self._touched
+
+    def ends_like(self, tx: Tx, line: Line) -> list[Line]:
+        """The answers with which lists like this one's ended in the job's recent runs."""
+        if self._ends is None:
+            self._ends = defaultdict(list)
+            for snapshot in self._recent:
+                for end in _ends(tx, snapshot):
+                    self._ends[_kind(end)].append(end)
+        ends = sorted(self._ends.get(_kind(line), ()), key=lambda end: end.sha256 != line.sha256)
+        return ends[:_ENDS_OF_A_KIND]
+
+
+def _kind(line: Line) -> tuple[int, str]:
+    return line.status, f"{line.host} {masked(path_of(line.url))}"
+
+
+def may_end_a_list(line: Line) -> bool:
+    plain = line.outcome == Outcome.ANSWERED and not line.flags & (Flag.CHALLENGE | Flag.TRUNCATED)
+    return (
+        plain
+        and not line.gave
+        and not line.redirects
+        and line.status in (200, *OUT_OF_RANGE)
+        and line.is_sequel
+    )
+
+
+def _ends(tx: Tx, snapshot: Snapshot) -> list[Line]:
+    """A listing that has gone blank may be a failure, so it is no example."""
+    blank = set(tx.column("SELECT page FROM failures WHERE snapshot = ? AND listing = 1", snapshot.id))
+    return [
+        line
+        for line in load_lines(
+            tx, snapshot, "f.items = 0 AND f.leads = 0 AND f.body IS NOT NULL ORDER BY f.page"
+        )
+        if may_end_a_list(line)
+        and (line.conclusion.kind == Doubt.END if line.conclusion else line.page not in blank)
+    ]

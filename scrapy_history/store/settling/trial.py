@@ -1,0 +1,175 @@
+"""Weighing what a snapshot found and missed, down to a verdict."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from scrapy_history.rules.absences import Cover
+from scrapy_history.rules.terms import Finding, State, Verdict, Whereabouts
+from scrapy_history.rules.verdicts import Judgement, Tally, judge
+from scrapy_history.store.database import Row, batches
+from scrapy_history.store.settling.baselines import Yardsticks
+from scrapy_history.store.settling.counting import (
+    count_items,
+    count_spoiled,
+    find_better_keys,
+    find_conflicts,
+)
+from scrapy_history.store.settling.failures import Failures
+from scrapy_history.store.settling.ledger import CHUNK, Ledger, each_observed
+from scrapy_history.store.settling.locating import Located, Locator
+from scrapy_history.store.settling.missing import Lost, MissingItems, was_counted_in
+from scrapy_history.store.settling.shielding import Shields
+from scrapy_history.store.snapshots import Snapshot
+
+# Takes findings, as (item, kind, page, date of removal, trail).
+Keep = Callable[[list[Row]], None]
+# Takes a missing item whose page is yet to be asked for, and whether its removal depends on the answer.
+Ask = Callable[[Lost, int, bool], None]
+_CONFIRMED = (Whereabouts.GONE, Whereabouts.NOT_SHOWN)
+
+
+def tally_own(ledger: Ledger, snapshot: Snapshot, only: str | None = None, keep: Keep | None = None) -> Tally:
+    """All that can be counted without a look at other runs."""
+    tally, repeated = count_items(ledger, snapshot, only)
+    for items in batches(repeated, CHUNK):
+        with ledger.db.read() as tx:
+            conflicts = list(find_conflicts(tx, snapshot, items))
+        if keep:
+            keep([row for row, _ in conflicts])
+        outvoted = tally.outvoted + sum(count for _, count in conflicts)
+        tally = replace(tally, conflicts=tally.conflicts + len(conflicts), outvoted=outvoted)
+    if tally.badly_keyed:
+        with ledger.db.read() as tx:
+            tally = replace(tally, better_keys=find_better_keys(tx, snapshot))
+    return tally
+
+
+class Trial:
+    """Works out a verdict. It writes only through `keep`, so a crawl can hold one before it closes."""
+
+    def __init__(self, ledger: Ledger, snapshot: Snapshot, keep: Keep, ask: Ask | None = None) -> None:
+        self._ledger, self._snapshot, self._keep, self._ask = ledger, snapshot, keep, ask
+        self._yardsticks = Yardsticks(ledger, snapshot)
+        with ledger.db.read() as tx:
+            self.failures = Failures(ledger, tx, snapshot)
+            self._shields = Shields(ledger, tx, snapshot, self.failures)
+            self._locator = Locator(tx, snapshot, self.failures, self._shields.answers)
+        self._missing = MissingItems(ledger, snapshot, self._shields)
+        self._counts: Counter[str] = Counter()
+        self._still_there: list[Lost] = []
+        self.tally = Tally()
+
+    def run(self) -> Judgement:
+        ledger, snapshot, counts = self._ledger, self._snapshot, self._counts
+        problems = snapshot.problems
+        if ledger.is_behind_checkpoint(snapshot):
+            problems.append("runs that started after it were pruned before it ended")
+        own = self._doubt(tally_own(ledger, snapshot, keep=self._keep))
+        lately = self._yardsticks.lately()
+        removes = not problems and snapshot.policy.remove_after is not None
+        # A run that was cut short says nothing of what it didn't reach.
+        if not problems:
+            self._count_recent_losses(own, lately, removes)
+        baseline = self._yardsticks.baseline(counts["gone"], counts["rekeyed"])
+        judgement = judge(
+            *(self._tally(own), baseline, snapshot.policy, ledger.schemas[snapshot.schema].declared_tracked),
+            *(problems, snapshot.overrule, self._locator.evidence(), self._yardsticks.lull(baseline)),
+        )
+        if judgement.drop is not None:
+            self._keep([_row(lost, Finding.UNLINKED) for lost in self._still_there])
+            counts["unlinked"] += len(self._still_there)
+        # Only absences need the items that went missing long ago, so low runs don't cost more and more.
+        if removes and lately and judgement.verdict is Verdict.COMPLETE:
+            for chunk in self._missing.chunks(f"NOT {was_counted_in(lately)}"):
+                self._find(chunk, recent=False)
+        self.tally = replace(
+            self._tally(own), low=judgement.low, drop=judgement.drop, first=not baseline.count
+        )
+        return judgement
+
+    def _tally(self, own: Tally) -> Tally:
+        counts, selective = self._counts, self._snapshot.run in self._ledger.selective
+        return replace(
+            own,
+            pages=self.failures.total,
+            failed_pages=len(self.failures.pages),
+            doubted_pages=self.failures.doubted,
+            unknown=own.unknown + counts["unknown"],
+            missing=counts["missing"],
+            unlinked=counts["unlinked"],
+            unreached=None if selective else counts["unreached"],
+        )
+
+    def _count_recent_losses(self, own: Tally, lately: list[Snapshot], removes: bool) -> None:
+        snapshot, counts, last = self._snapshot, self._counts, self._yardsticks.last_complete
+        if own.unknown:
+            with self._ledger.db.read() as tx:
+                counts["unreached"] += count_spoiled(tx, snapshot)
+        # A rolling window removes nothing, so all that matters is what its failures hid.
+        if not removes and (not self.failures.pages or snapshot.run in self._ledger.selective):
+            return
+        for chunk in self._missing.chunks(was_counted_in(lately) if lately else "1 = 1"):
+            counts["unreached"] += sum(lost.cover is Cover.FAILURE for lost in chunk)
+            if not removes:
+                continue
+            known = {lost.item for lost in chunk}
+            if last is not None and len(lately) > 1:
+                with self._ledger.db.read() as tx:
+                    sql = f"SELECT i.id FROM items i WHERE i.id IN ? AND {was_counted_in([last], 'i.id')}"
+                    known = set(tx.column(sql, known))
+            for lost in (lost for lost in chunk if lost.item in known):
+                counts["gone"] += not lost.cover
+                # Those that an earlier deploy lost, and that were accepted then, don't count again.
+                sighted = last is None or (lost.trail is not None and lost.trail.rank >= last.rank)
+                counts["rekeyed"] += lost.cover is Cover.EXTRACTOR and sighted
+            self._find(chunk, recent=True)
+
+    def _find(self, chunk: list[Lost], recent: bool) -> None:
+        rows = [_row(lost, Finding.UNKNOWN) for lost in chunk if lost.cover]
+        self._counts["unknown"] += len(rows)
+        self._counts["missing"] += len(chunk) - len(rows)
+        with self._ledger.db.read() as tx:
+            for lost in (lost for lost in chunk if not lost.cover):
+                located = self._locator.locate(tx, lost)
+                if recent:
+                    self._locator.count(tx, lost, located)
+                rows.append(self._absence(lost, located, recent))
+        self._keep(rows)
+
+    def _absence(self, lost: Lost, located: Located, recent: bool) -> Row:
+        """Once a probe has found an item on its page, only another can let it go."""
+        confirm, where = self._snapshot.policy.confirm_removals, located.where
+        watched = lost.unlinked and confirm is not False and self._snapshot.overrule != "accept"
+        needed = watched or bool(confirm and lost.removal is not None)
+        if self._ask and where is Whereabouts.UNASKED and located.page is not None and (needed or recent):
+            self._ask(lost, located.page, needed)
+        if not (confirm or watched):
+            self._still_there += [lost] * (where is Whereabouts.THERE)
+            return _row(lost, Finding.MISSING, lost.removal)
+        self._counts["unlinked"] += watched or where is Whereabouts.THERE
+        if where is Whereabouts.THERE:
+            return _row(lost, Finding.UNLINKED)
+        return _row(lost, Finding.MISSING, lost.removal if where in _CONFIRMED else None)
+
+    def _doubt(self, tally: Tally) -> Tally:
+        """Keep the loser of a conflict from passing for a change when the winner's page is out."""
+        if not self.failures.recent:
+            return tally
+        with self._ledger.db.read() as tx:
+            sql = "SELECT item, page FROM findings WHERE snapshot = ? AND kind IN ?"
+            winners = tx.rows(
+                sql, self.failures.recent[0].id, [Finding.CONFLICT.value, Finding.DOUBTED.value]
+            )
+            out = {item: page for item, page in winners if self._shields.gave_no_answer(tx, page)}
+            rows = [
+                (item, Finding.DOUBTED.value, out[item], None, None)
+                for item, observed in each_observed(tx, self._snapshot, out)
+                if any(o.state == State.SEEN for o in observed)
+            ]
+        self._keep(rows)
+        return replace(tally, seen=tally.seen - len(rows), unknown=tally.unknown + len(rows))
+
+
+def _row(lost: Lost, kind: Finding, removal: int | None = None) -> Row:
+    return lost.item, kind.value, min(lost.pages, default=None), removal, lost.trail and lost.trail.id
