@@ -39,9 +39,12 @@ def known(project, shop):
     ],
     ids=["500", "dropped", "blank", "redirect", "refresh", "undecodable", "captcha", "loop"],
 )
-def test_a_page_fails_two_nights_while_a_real_removal_is_recorded(project, known, site, path, answer):
+def test_a_page_fails_two_nights_while_a_real_removal_is_recorded(project, shop, site, path, answer):
+    for number in range(60):  # so that what the page hides is under a tenth
+        shop.add(f"C{number}", "garden")
+    project.crawl("shop")
     site[path] = answer
-    del known["B6"]
+    del shop["B6"]
     result = two_nights(project, settings=UNGUARDED)
 
     assert news(project) == [("removed", "B6", 2)]
@@ -269,12 +272,12 @@ def skus(project, site):
     return skus
 
 
-def test_an_apis_last_page_is_believed_empty_from_the_second_night(project, skus):
+def test_an_apis_last_page_that_answers_as_the_one_past_it_did_is_empty(project, skus):
     project.crawl("api")
     skus.remove("g")
     for _ in range(3):
         project.crawl("api")
-    assert news(project) == [("removed", "g", 3)]
+    assert news(project) == [("removed", "g", 2)]
 
 
 @pytest.mark.parametrize("body", [{"results": [], "error": "slow down"}, {"results": [], "products": [1]}])

@@ -252,9 +252,9 @@ def test_a_low_count_becomes_normal_only_as_configured(past):
 
 
 @pytest.mark.parametrize(
-    ("failed", "pages", "verdict"), [(2, 5, "complete"), (3, 70, "complete"), (3, 40, "partial")]
+    ("failed", "pages", "verdict"), [(2, 5, "complete"), (3, 40, "complete"), (3, 20, "partial")]
 )
-def test_failed_pages(past, failed, pages, verdict):
+def test_a_first_run_goes_by_its_failed_pages(past, failed, pages, verdict):
     past.add(Run(1, [*details(some(pages)), *(Visit(f"/x{n}", [], "/", 500) for n in range(failed))]))
     assert past.verdicts() == [verdict]
 

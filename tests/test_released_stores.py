@@ -92,7 +92,14 @@ def test_a_released_store_opens_whole(unpack, store_address, tmp_path, request, 
     with History.open(store_address) as history:
         assert {check.result for check in history.verify()} == {"passed"}
         history.rebuild()
-    assert story(store_address) == expected
+        assert {check.result for check in history.verify()} == {"passed"}
+    # A quarter of the items stood behind the third night's failed listing, so its absence no longer counts.
+    rebuilt = story(store_address)
+    assert [run[1] for run in rebuilt["runs"]] == ["complete", "complete", "partial", "complete"]
+    assert [v for v in rebuilt["versions"] if v[0] != "A2"] == [
+        v for v in expected["versions"] if v[0] != "A2"
+    ]
+    assert "reappeared" not in {version[1] for version in rebuilt["versions"]}
 
 
 def test_format_1_keeps_its_misjudged_nights_until_a_rebuild(unpack, project, site, store_address):

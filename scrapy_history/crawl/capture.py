@@ -1,6 +1,5 @@
 """Keeping each page's decoded body."""
 
-import re
 from hashlib import sha256
 
 from scrapy import Request
@@ -18,7 +17,6 @@ from scrapy_history.rules.validators import hands_on_state, has_secret_address, 
 from scrapy_history.store.bodies import NewBody
 from scrapy_history.store.pages import Copy
 
-_REFRESH = re.compile(rb"http-equiv\W+refresh", re.IGNORECASE)  # Scrapy looks no further either
 _HASH_ON_REACTOR = 2_000_000
 _NOT_WHOLE_OR_FRESH = frozenset({"cached", "dataloss", "download_stopped", "partial"})
 
@@ -47,10 +45,8 @@ class CaptureMiddleware(Component):
             fetch.at = now
         headers = lowered(response.headers)
         fetch.headers = replayed.headers if replayed else keep_headers(headers)
-        # This is all that will be known of the page if a meta refresh leads on to a duplicate, or if one of
-        # the project's middlewares refuses the answer.
-        fetch.status = response.status
-        fetch.outcome = Outcome.ANSWERED if _REFRESH.search(body, 0, 4096) else Outcome.IGNORED
+        # This is all that will be known of the page if a middleware refuses the answer.
+        fetch.status, fetch.outcome = response.status, Outcome.IGNORED
         if ends_open(body):
             fetch.flags |= Flag.OPEN_ENDED
         visit.body = NewBody(digest, len(body), body if fits else None, page.url, host_of(page.url), now)

@@ -1,6 +1,5 @@
 """Sending validators, and handing the callback the stored page when the server says that it still holds."""
 
-import json
 from dataclasses import replace
 from functools import partial
 
@@ -14,12 +13,12 @@ from scrapy_history.crawl.component import Component
 from scrapy_history.crawl.headers import lowered
 from scrapy_history.crawl.host_stats import HostStats
 from scrapy_history.crawl.lookups import Lookups
-from scrapy_history.crawl.replay import OWN_CONDITIONS, hops, is_rendered
+from scrapy_history.crawl.replay import OWN_CONDITIONS, is_rendered
 from scrapy_history.crawl.stored import Question, Stored, load_stored
-from scrapy_history.crawl.visits import Visit
+from scrapy_history.crawl.visits import Visit, note_redirect
 from scrapy_history.rules.asking import Why
-from scrapy_history.rules.terms import Flag, Outcome
-from scrapy_history.rules.urls import host_of, redact_url
+from scrapy_history.rules.terms import Flag
+from scrapy_history.rules.urls import host_of
 from scrapy_history.rules.validators import replay_headers
 from scrapy_history.store.pages import Copy
 
@@ -27,7 +26,6 @@ _CONDITIONS = (b"If-None-Match", b"If-Modified-Since")
 # Meta keys: the request carries our validators; it is a refetch, and had this dont_filter before.
 _SENT = "_history_conditional"
 _REFETCH = "_history_refetch"
-_LONGEST_CHAIN = 10
 
 
 class ConditionalMiddleware(Component):
@@ -141,11 +139,8 @@ class ConditionalMiddleware(Component):
                 response.urljoin(location.decode("latin-1")),
                 request.meta.get("redirect_urls", []),
             )
-            looping = target == request.url or target in chain or len(chain) >= _LONGEST_CHAIN
             visit.fetch.status = response.status
-            visit.fetch.outcome = Outcome.UNFINISHED if looping else Outcome.ANSWERED
-            hop = [str(response.status), redact_url(target)]
-            visit.fetch.redirects = json.dumps([*hops(visit.fetch.redirects), hop])
+            note_redirect(visit.fetch, str(response.status), target, [*chain, request.url])
 
 
 def _add_conditions(visit: Visit, stored: Copy, request: Request) -> None:

@@ -4,7 +4,7 @@ import logging
 import os
 from typing import Any, Self
 
-from scrapy import signals
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 from scrapy.utils.asyncio import run_in_thread
@@ -53,6 +53,7 @@ class HistoryExtension:
         self._jobdir = JobDir(settings["JOBDIR"]) if settings.get("JOBDIR") and not config.run_id else None
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
         crawler.signals.connect(self._spider_closed, signals.spider_closed)
+        crawler.signals.connect(self._request_dropped, signals.request_dropped)
         crawler.signals.connect(self._item_lost, signals.item_dropped)
         crawler.signals.connect(self._item_lost, signals.item_error)
 
@@ -105,6 +106,11 @@ class HistoryExtension:
             expected_gap=config.expected_gap,
         )
         return runs.begin_leg(store, plan)
+
+    def _request_dropped(self, request: Request) -> None:
+        if self._session.recording:
+            with self._session:
+                self._session.visits.drop(request)
 
     def _item_lost(self, item: Any) -> None:
         if self._session.recording:

@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, cast
+
+from twisted.internet import defer
+from twisted.logger import ILogObserver
 
 from scrapy_history.errors import HistoryError
 
 logger = logging.getLogger("scrapy_history")
-
-_told: set[str] = set()
 
 
 @contextmanager
@@ -21,12 +23,18 @@ def told_plainly() -> Iterator[None]:
         yield
     except HistoryError as error:
         logger.error("%s", error)
-        _told.add(str(error))
-        for name in ("asyncio", "twisted"):
-            logging.getLogger(name).addFilter(_is_news)
+        _silence(str(error))
         raise
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    error = record.exc_info[1] if record.exc_info else None
-    return not (isinstance(error, HistoryError) and str(error) in _told)
+def _silence(message: str) -> None:
+    def is_news(error: BaseException | None) -> bool:
+        return not (isinstance(error, HistoryError) and str(error) == message)
+
+    def observe(event: dict[str, Any]) -> None:
+        if is_news(getattr(event.get("log_failure"), "value", None)):
+            observer(event)
+
+    logging.getLogger("asyncio").addFilter(lambda record: is_news(record.exc_info and record.exc_info[1]))
+    # Twisted writes these to standard error itself, whatever Python's logging does.
+    observer, defer.log.observer = defer.log.observer, cast(ILogObserver, observe)

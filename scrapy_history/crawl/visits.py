@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary
 from scrapy import Request
 
 from scrapy_history.crawl.identity import Identities
+from scrapy_history.crawl.replay import hops
 from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.rules.urls import redact_url
 from scrapy_history.store.bodies import NewBody
@@ -27,6 +28,8 @@ TAG = "_history"
 START = " "
 # Redirects that the dupefilter drops never come back, so only this many wait for their end.
 _MOST_WAITING = 10_000
+_LONGEST_CHAIN = 10
+_REFRESH = "meta refresh"
 
 # The page whose callback is running, for the downloads that it makes itself.
 calling: ContextVar[Fetch | None] = ContextVar("history_calling", default=None)
@@ -131,6 +134,14 @@ class Visits:
             each.meta[TAG] = visit.lead_tag
             self._visits[each] = visit
 
+    def drop(self, request: Request) -> None:
+        """The dupefilter has dropped it. A waiting room refreshes to itself, and a dead page to another."""
+        if request.meta.get("redirect_reasons", [None])[-1] == _REFRESH:
+            begun = str(request.meta.get(TAG, START)).split(" ", 6)[2:]
+            fetch = self._waiting.get(int(begun[1])) if begun else None
+            if fetch and fetch.page.identity.hex() == begun[0] and not fetch.flags & Flag.UNTRACKED:
+                note_redirect(fetch, _REFRESH, request.url, request.meta["redirect_urls"])
+
     def fail(self, visit: Visit) -> None:
         fetch, caller = visit.fetch, visit.caller
         if caller is not None and caller.outcome == Outcome.UNFINISHED:
@@ -148,6 +159,12 @@ class Visits:
         """For items that no page gave."""
         visit, now = self._recorder.next_visit(), self._now()
         return Fetch(page, visit, now, outcome=Outcome.ANSWERED, flags=Flag.INLINE, input=None)
+
+
+def note_redirect(fetch: Fetch, reason: str, target: str, chain: list[str]) -> None:
+    looping = target in chain or len(chain) > _LONGEST_CHAIN
+    fetch.outcome = Outcome.UNFINISHED if looping else Outcome.ANSWERED
+    fetch.redirects = json.dumps([*hops(fetch.redirects), [reason, redact_url(target)]])
 
 
 def _identities(parent: str, source: str) -> tuple[bytes | None, bytes | None]:

@@ -1,7 +1,7 @@
 """A store's history in a form that is short to compare: times are days."""
 
 from scrapy_history import History
-from tests.support.project import day_of
+from tests.support.project import day_of, time_of
 
 
 def versions(project, key, **options):
@@ -24,6 +24,13 @@ def reasons(project):
 def current(project, **options):
     with History.open(project.store) as history:
         return {str(item.key): item for item in history.current(**options)}
+
+
+def problems(project, day=None):
+    """By kind, what makes `status` exit with 1, by default an hour after the latest crawl."""
+    moment = time_of(project.day + 1 / 24 if day is None else day)
+    with History.open(project.store, clock=lambda: moment) as history:
+        return {matter.kind: matter for matter in history.status().attention if matter.problem}
 
 
 def news(project, **options):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from scrapy_history.rules.absences import Answer
+from scrapy_history.rules.terms import Doubt
 from scrapy_history.store.database import Tx
 from scrapy_history.store.settling.ledger import by_visits
 from scrapy_history.store.snapshots import Snapshot
@@ -31,8 +32,9 @@ def load_answers(tx: Tx, snapshot: Snapshot, pages: Collection[int]) -> dict[int
             if first := answers.get(answer.page):
                 answer = answer._replace(parent=first.parent, source=first.source)
                 # A link back to a start page hands it to another callback, which has no use for it.
-                if not answer.gave:
-                    answer = answer._replace(items=first.items, leads=first.leads)
+                if first.gave and not answer.gave:
+                    doubt = None if answer.doubt == Doubt.END else answer.doubt
+                    answer = answer._replace(items=first.items, leads=first.leads, doubt=doubt)
             answers[answer.page] = answer
     return answers
 

@@ -28,6 +28,7 @@ from scrapy_history.store.snapshots import Snapshot
 _NOT_FRESH = Flag.CARRIED | Flag.CACHED | Flag.UNTRACKED | Flag.INLINE
 _NEEDS_OTHERS = (Doubt.STRANGE, Doubt.ODD, Doubt.WALL)
 _TWINS = 3
+_SIZES_COMPARED = 100
 
 
 @dataclass(slots=True, eq=False)
@@ -177,16 +178,15 @@ class _Examination:
             case.doubt = Doubt.END
         elif line.status >= 400 or not (line.is_sound or line.items) or (target is not None and target.gave):
             return
-        elif line.status >= 300 and target is None:
-            # The dupefilter or the offsite filter kept the run from seeing where it leads.
+        elif line.is_stranded and target is None:
             lost = good is not None and good.gave and line.redirects and not line.moved_for_good
             case.doubt = Doubt.ODD if lost else None
         elif case.is_newcomer or good is None:
-            if self._precedents.earlier and line.status < 300:
+            if self._precedents.earlier and not line.is_stranded:
                 self._open.append(case)
             return
         elif good.sha256 is not None:
-            if line.status >= 300 and target is not None:
+            if line.is_stranded and target is not None:
                 case.shown = line._replace(sha256=target.sha256, size=target.size, headers=target.headers)
             self._compare(case, good, looks)
         if case.doubt is not None:
@@ -237,8 +237,9 @@ class _Examination:
             self._note_wording(case, now, then)
 
     def _peers(self, hosts: set[str], suspects: set[int]) -> dict[str, Line]:
-        """For each host, the oldest page that gave items and is above suspicion."""
+        """For each host, the oldest item page that is above suspicion, or else one of middling size."""
         peers: dict[str, Line] = {}
+        others: dict[str, list[Line]] = defaultdict(list)
         suspects = suspects | {case.line.page for case in self._open}
         for pages in page_chunks(self._db, self._snapshot.manifest) if hosts else ():
             with self._db.read() as tx:
@@ -246,11 +247,16 @@ class _Examination:
                     "f.page BETWEEN ? AND ? AND f.items > 0 AND f.body IS NOT NULL ORDER BY f.page, f.visit"
                 )
                 for line in load_lines(tx, self._snapshot, where, pages[0], pages[-1]):
-                    if line.host in hosts and line.is_sound and line.page not in suspects:
+                    if line.host not in hosts or not line.is_sound:
+                        continue
+                    if line.page not in suspects:
                         peers.setdefault(line.host, line)
+                    elif len(others[line.host]) < _SIZES_COMPARED:
+                        others[line.host].append(line)
             if len(peers) == len(hosts):
                 break
-        return peers
+        by_size = {host: sorted(lines, key=lambda line: line.size or 0) for host, lines in others.items()}
+        return {host: lines[len(lines) // 2] for host, lines in by_size.items()} | peers
 
     def _find_twins(self, group: list[_Case]) -> None:
         with self._db.read() as tx:

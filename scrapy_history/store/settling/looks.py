@@ -68,13 +68,20 @@ class Line(NamedTuple):
 
     @property
     def is_sequel(self) -> bool:
-        return self.parent_url is not None and is_sequel(self.url, self.parent_url)
+        return (
+            self.parent != self.page and self.parent_url is not None and is_sequel(self.url, self.parent_url)
+        )
 
     @property
     def is_sound(self) -> bool:
         """As far as the crawl could tell."""
         spoiled = self.flags & (Flag.CHALLENGE | Flag.TRUNCATED | Flag.UNTRACKED)
         return self.outcome == Outcome.ANSWERED and self.status < 400 and self.status != 304 and not spoiled
+
+    @property
+    def is_stranded(self) -> bool:
+        """It redirects to where the dupefilter or the offsite filter didn't let it go."""
+        return 300 <= self.status < 400 or (self.redirects is not None and self.sha256 is None)
 
     @property
     def hops(self) -> list[list[str]]:

@@ -32,20 +32,30 @@ class Precedents:
         ]
         self._recent = [s for s in ledger.recent(tx, snapshot) if s.kind == "crawl"]
         self.previous = next(iter(self._recent or self.earlier), None)
-        self._places: Places | None = None
+        self._places: dict[Snapshot, Places] = {}
         self._touched: set[int] | None = None
         self._ends: dict[tuple[int, str], list[Line]] | None = None
 
     def of(self, tx: Tx, pages: Collection[int]) -> dict[int, Precedent]:
         found = {page: Precedent() for page in pages}
         # For each page: what it was then, and the snapshot to look in if that is known.
-        pending: dict[int, tuple[int, int | None]] = {
-            page: (then, None) for page, then in self._earlier_selves(tx, pages).items()
-        }
+        pending: dict[int, tuple[int, int | None]] = {page: (page, None) for page in pages}
+        sql = "SELECT DISTINCT page FROM page_bodies WHERE since < ? AND page IN ?"
+        old = {page for (page,) in tx.among(sql, self._snapshot.started_at, pages)}
         known = {snapshot.id for snapshot in self.earlier}
         for snapshot in self.earlier:
-            due = {page: then for page, (then, where) in pending.items() if where in (None, snapshot.id)}
+            # A page that is new can only have had another name, which is sought in the recent runs alone.
+            is_recent = snapshot is self.previous or snapshot in self._recent
+            due = {
+                page: then
+                for page, (then, where) in pending.items()
+                if where in (None, snapshot.id) and (is_recent or page in old or then != page)
+            }
             visits = visits_of(tx, snapshot, set(due.values()))
+            if is_recent:
+                renamed = self._namesakes(tx, snapshot, [p for p, then in due.items() if then not in visits])
+                due |= renamed
+                visits |= visits_of(tx, snapshot, set(renamed.values()))
             for page, then in due.items():
                 pending[page], lines = (then, None), visits.get(then, [])
                 doubts = [c for line in lines if (c := line.conclusion) and c.in_force]
@@ -64,20 +74,10 @@ class Precedents:
                 break
         return found
 
-    def _earlier_selves(self, tx: Tx, pages: Collection[int]) -> dict[int, int]:
-        if self.previous is None:
-            return {}
-        sql = "SELECT DISTINCT page FROM page_bodies WHERE since < ? AND page IN ?"
-        selves = {page: page for (page,) in tx.among(sql, self._snapshot.started_at, pages)}
-        sql = "SELECT DISTINCT page FROM fetches WHERE run = ? AND page IN ?"
-        selves |= {
-            page: page for (page,) in tx.among(sql, self.previous.manifest, set(pages) - selves.keys())
-        }
-        for page in set(pages) - selves.keys():
-            self._places = self._places or Places(tx, self._snapshot.manifest, self.previous.manifest)
-            if namesake := self._places.namesake(page):
-                selves[page] = namesake
-        return selves
+    def _namesakes(self, tx: Tx, earlier: Snapshot, pages: list[int]) -> dict[int, int]:
+        if pages and earlier not in self._places:
+            self._places[earlier] = Places(tx, self._snapshot.manifest, earlier.manifest)
+        return {page: then for page in pages if (then := self._places[earlier].namesake(page))}
 
     def gives_the_same(self, tx: Tx, line: Line, good: Line) -> bool:
         """Whether its items have the tracked values that they had in the previous run."""

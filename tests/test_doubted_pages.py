@@ -1,0 +1,151 @@
+"""An answer that isn't the page gives no value and no absence, and a real change still gets through."""
+
+import json
+
+import pytest
+
+from tests.support import storefront
+from tests.support.site import Page, redirect
+from tests.support.storefront import SOLD_OUT, WALLS, cut, framed, listing, product, teas
+from tests.support.story import current, news, problems, verdicts
+
+STAND_INS = {
+    **WALLS,
+    "cut": cut(product("T1"), '"price">14'),
+    "widget in the frame": framed("Moment", '<div class="cf-turnstile"></div>'),
+    "login": redirect("/anmelden"),
+    "queue on another host": redirect("http://queue.invalid/"),
+}
+
+
+@pytest.fixture
+def tea(project, site):
+    storefront.install(project, site, CREDULOUS=True)
+    project.edit(
+        "bot/spiders/spider.py", '    name = "tea"', '    name = "tea"\n    allowed_domains = ["127.0.0.1"]'
+    )
+    storefront.stock(site, 20)
+    site["/anmelden"] = framed("Anmelden", '<form><input name="pin" type="password"></form>')
+    project.crawl("tea", 1)
+    return site
+
+
+def a_week(project, **options):
+    for day in (2, 3, 6, 9):
+        project.crawl("tea", day, **options)
+
+
+@pytest.mark.parametrize("name", STAND_INS)
+def test_a_stand_in_gives_no_version_no_removal_and_no_alert(project, tea, name):
+    digests = []
+    tea["/hook"] = lambda request: digests.append(json.loads(request.body)) or "thanks"
+    tea["/tee/T1"] = STAND_INS[name]
+    for day in (2, 3, 4 if "host" in name else 30):
+        project.crawl("tea", day, settings={"HISTORY_ALERT_WEBHOOK": tea.url("/hook")})
+    assert (news(project), digests, current(project)["T1"].missing_since) == ([], [], None)
+
+    tea["/tee/T1"] = product("T1", "99,00 €")
+    project.crawl("tea", 31)
+    assert news(project) == [("changed", "T1", 31)]
+
+
+def test_doubts_hold_on_both_databases_through_a_backfill_a_prune_and_a_rebuild(project, store_address, tea):
+    tea["/tee/T1"] = WALLS["captcha"]
+    a_week(project)
+    assert project.command("backfill", "tea", "--force").exit_code == 0
+    assert project.command("prune", "--bodies", "1d", "--yes", day=400).exit_code == 0
+    assert project.command("rebuild").exit_code == 0
+    assert (news(project), project.command("verify").exit_code) == ([], 0)
+    (page,) = project.history("runs", 5, "--pages", "failed")
+    assert (page["url"], "unlike" in page["detail"]) == (tea.url("/tee/T1"), True)
+
+
+def test_a_wall_on_a_pages_first_visit_is_known_by_its_hosts_other_pages(project, tea):
+    tea["/"], tea["/tee/T20"] = listing(teas(range(21))), WALLS["captcha"]
+    project.crawl("tea")
+    assert "T20" not in current(project)
+
+
+def test_a_wall_is_known_though_each_night_has_its_token_and_the_last_one_failed(project, site):
+    storefront.install(project, site, CREDULOUS=True, TOKEN=True)
+    storefront.stock(site, 20)
+    project.crawl("tea")
+    site["/"] = Page("Nein", 503)
+    project.crawl("tea")
+    site["/"], site["/tee/T1"] = listing(teas(range(20))), WALLS["blank"]
+    project.crawl("tea")
+    assert (verdicts(project), news(project)) == (["complete", "partial", "complete"], [])
+
+
+def test_one_block_inside_the_frame_at_many_addresses_spoils_the_night(project, tea):
+    tea.update({f"/tee/{sku}": framed("Einen Moment", "<p>Bitte warten.</p>") for sku in teas(range(5))})
+    for _ in range(2):
+        project.crawl("tea")
+    assert (verdicts(project)[1:], news(project), set(problems(project))) == (
+        ["partial"] * 2,
+        [],
+        {"partial"},
+    )
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind"),
+    [
+        (product("T1", offer=SOLD_OUT), "changed"),
+        (product("T1", price="", offer=SOLD_OUT), "removed"),
+        (storefront.no_longer_available(), "removed"),
+        (redirect("/catalog-index", 301), "removed"),
+        (redirect("/"), "removed"),
+        ('<meta http-equiv="refresh" content="0;url=/">', "removed"),
+    ],
+    ids=[
+        "sold out",
+        "without its price",
+        "no longer available",
+        "to a catalogue",
+        "home",
+        "home by a refresh",
+    ],
+)
+def test_a_real_change_of_a_product_gets_through(project, tea, answer, kind):
+    tea["/tee/T1"], tea["/catalog-index"] = answer, listing(teas(range(2, 9)))
+    a_week(project, settings={"CREDULOUS": False})
+    assert [event[:2] for event in news(project)] == [(kind, "T1")]
+
+
+def test_many_products_that_are_no_longer_available_are_removed_late(project, tea):
+    tea.update({f"/tee/{sku}": storefront.no_longer_available() for sku in teas(range(3))})
+    a_week(project, settings={"CREDULOUS": False})
+    assert news(project) == [("removed", sku, 6) for sku in teas(range(3))]
+
+
+def redesigned(sku, price, name="price"):
+    offer = f'<i class="{name}">{price}</i><a class="buy"></a>'
+    return f"<html><body><article><h3>Tee {sku}</h3>{offer}</article></body></html>"
+
+
+def test_a_redesign_that_the_spider_still_reads_gets_through_at_once(project, tea):
+    tea.update(
+        {f"/tee/{sku}": redesigned(sku, "99,00 €" if sku == "T1" else "149,00 €") for sku in teas(range(20))}
+    )
+    project.crawl("tea")
+    assert (verdicts(project), news(project)) == (["complete"] * 2, [("changed", "T1", 2)])
+
+
+def test_a_redesign_that_breaks_the_spider_is_recovered_by_the_cure_that_status_names(project, tea):
+    prices = dict.fromkeys(teas(range(20)), "149,00 €") | {"T1": "99,00 €"}
+    tea.update({f"/tee/{sku}": redesigned(sku, price, "preis") for sku, price in prices.items()})
+    project.crawl("tea")
+    (problem,) = problems(project).values()
+    assert (news(project), "scrapy history backfill tea" in problem.fix) == ([], True)
+
+    project.edit("bot/spiders/spider.py", ".price::text", ".price::text, .preis::text")
+    assert project.command("backfill", "tea").exit_code == 0
+    assert (verdicts(project), news(project)) == (["complete"] * 2, [("changed", "T1", 2)])
+
+
+def test_accept_takes_a_doubted_page_for_the_real_one_but_never_a_cut_one(project, tea):
+    tea["/tee/T1"], tea["/tee/T2"] = "<html><body><p>Weg.</p></body></html>", cut(product("T2"), '"price">14')
+    a_week(project, settings={"CREDULOUS": False})
+    assert project.command("accept", 2).exit_code == 0
+    assert news(project) == [("removed", "T1", 2)]
