@@ -77,6 +77,7 @@ def test_the_walk_through_in_json(past, cli, store_address):
         ("a", "removed"),
         ("a", "added"),
     ]
+    assert rows("retire", 6)[0]["id"] == 6
     assert rows("status")[0]["datasets"][0]["versions"] == 4
     assert rows("reject", 2)[0]["verdict"] == "rejected"
     assert [c["retracts"] for c in rows("changes") if c["kind"] == "retracted"] == [changes[0]["cursor"]]

@@ -60,6 +60,12 @@ def test_doubts_hold_on_both_databases_through_a_backfill_a_prune_and_a_rebuild(
     assert (page["url"], "unlike" in page["detail"]) == (tea.url("/tee/T1"), True)
 
 
+def test_walls_at_every_product_do_not_vouch_for_each_other(project, tea):
+    tea.update({f"/tee/{sku}": WALLS["captcha"] for sku in teas(range(20))})
+    a_week(project)
+    assert (verdicts(project)[1:], news(project)) == (["partial"] * 4, [])
+
+
 def test_a_wall_on_a_pages_first_visit_is_known_by_its_hosts_other_pages(project, tea):
     tea["/"], tea["/tee/T20"] = listing(teas(range(21))), WALLS["captcha"]
     project.crawl("tea")

@@ -20,7 +20,7 @@ def first(count):
 def past(request, tmp_path):
     both = "store_address" in request.fixturenames
     address = request.getfixturevalue("store_address") if both else tmp_path / "store"
-    with closing(Past(address)) as past, History.open(address) as past.api:
+    with closing(Past(address)) as past, History.open(address, clock=past.now) as past.api:
         yield past
 
 
@@ -93,7 +93,7 @@ def test_a_quiet_run_has_no_warnings(past):
 def test_held_and_low_runs_name_both_ways_out(past, store_address, kind, prices):
     run = past.add(Run(1, listing(TWENTY)), Run(2, listing(prices)))
     for text in (said(past, run), past.api.status().attention[0].fix):
-        assert f"history accept {run}" in text and f"history reject {run}" in text
+        assert f"history accept {run}" in text and "history backfill shop" in text
     assert attention(past) == (False, [(kind, run)])
     assert [row.verdict for row in past.api.accept(run)] == ["complete"]
     assert attention(past) == (True, [])

@@ -18,6 +18,7 @@ from tests.support.storefront import BUY, SOLD_OUT, WALLS, framed, listing, prod
 
 FIRST, LAST = map(int, os.environ.get("NIGHTS_SEEDS", "0-7").split("-"))
 ERRORS = [Page("Nein", status) for status in (403, 429, 503)]
+FAULTS = [*ERRORS, *WALLS.values(), framed("Moment", '<div class="g-recaptcha"></div>'), "cut", "cut"]
 
 FEED_SPIDER = """
 import uuid
@@ -93,14 +94,14 @@ class World:
             self.add()
         if self.night >= self.fault_ends:
             self.faults, self.unpaginated = {}, False
-            if rng.random() < 0.25 and self.night <= 25:
+            if rng.random() < 0.3 and self.night <= 25:
                 self.fault_ends = self.night + rng.randint(1, 3)
                 self.go_wrong()
 
     def go_wrong(self):
         pages = range(1, len(self.teas) // self.page_size + 2)
         where = self.rng.choice([["all"], [1], [pages[-1]], self.rng.sample(pages, 1)])
-        self.faults = dict.fromkeys(where, self.rng.choice([*ERRORS, *WALLS.values(), "cut"]))
+        self.faults = dict.fromkeys(where, self.rng.choice(FAULTS))
 
     @property
     def is_good(self):
@@ -134,6 +135,7 @@ class Shop(World):
             [Page("Weg", 404), Page("Weg", 410), redirect("/catalog-index", 301), redirect("/", 301)]
         )
         super().__init__(rng, project, site)
+        project.settings["HISTORY_CONFIRM_REMOVALS"] = rng.choice([None, None, True])
         site["/"] = self.listing
         site["/catalog-index"] = lambda request: self.answer("index", listing(self.on_page(1)))
 
@@ -147,7 +149,7 @@ class Shop(World):
             super().go_wrong()
         elif kind == "products":
             skus = self.rng.sample(sorted(self.teas), self.rng.choice([1, 2, len(self.teas) // 2]))
-            self.faults = {sku: self.rng.choice([*ERRORS, *WALLS.values(), "cut"]) for sku in skus}
+            self.faults = {sku: self.rng.choice(FAULTS) for sku in skus}
         else:
             self.unpaginated = True
 
@@ -176,8 +178,14 @@ class Feed(World):
     def __init__(self, rng, project, site, kind):
         super().__init__(rng, project, site)
         project.spider(FEED_SPIDER)
-        project.settings["KIND"] = kind
+        project.settings["KIND"], self.can_be_asked = kind, kind == "tiles"
         site["/"] = getattr(self, kind)
+
+    def go_wrong(self):
+        if self.can_be_asked and self.rng.random() < 0.2:
+            self.unpaginated = True
+        else:
+            super().go_wrong()
 
     def rows(self, number):
         return [{"sku": s, "price": self.teas[s][0], "stock": self.teas[s][1]} for s in self.on_page(number)]

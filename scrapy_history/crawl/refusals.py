@@ -28,7 +28,7 @@ def told_plainly() -> Iterator[None]:
 
 
 def _silence(message: str) -> None:
-    def is_news(error: BaseException | None) -> bool:
+    def is_news(error: object) -> bool:
         return not (isinstance(error, HistoryError) and str(error) == message)
 
     def observe(event: dict[str, Any]) -> None:
@@ -37,4 +37,5 @@ def _silence(message: str) -> None:
 
     logging.getLogger("asyncio").addFilter(lambda record: is_news(record.exc_info and record.exc_info[1]))
     # Twisted writes these to standard error itself, whatever Python's logging does.
-    observer, defer.log.observer = defer.log.observer, cast(ILogObserver, observe)
+    observer: Any = defer.log.observer
+    defer.log.observer = cast(ILogObserver, observe)

@@ -170,6 +170,8 @@ def _is_hollow(now: Look, then: Look) -> bool:
     new, old = now.outline, then.outline
     if not then.gave or len(now.records) >= SEVERAL or now.fields > then.fields or old.shape <= new.shape:
         return False
+    if len(then.records) > 1 and now.read and then.fields <= now.fields:
+        return False  # a list that has got short
     kept = list(_kept(now, then))
     return 2 * sum(kept) < len(kept)
 

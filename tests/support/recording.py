@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from scrapy_history.rules.fields import Schema, parse_declaration
 from scrapy_history.rules.terms import WHOLE_DATASET, Outcome, State
-from scrapy_history.rules.times import DAY, HOUR, SECOND
+from scrapy_history.rules.times import DAY, HOUR, SECOND, to_datetime
 from scrapy_history.rules.verdicts import Policy
 from scrapy_history.store import runs
 from scrapy_history.store.bodies import NewBody
@@ -157,6 +157,10 @@ class Past:
 
     def close(self):
         self.store.close()
+
+    def now(self):
+        """Just after its latest run."""
+        return to_datetime(self.rows("SELECT MAX(started_at) FROM runs")[0][0] + HOUR)
 
     def begin(self, run):
         return Recording(self.store, run, self.name, self.keep_bodies)

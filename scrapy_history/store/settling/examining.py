@@ -209,7 +209,8 @@ class _Examination:
     def _compare_with_others(self, cases: list[_Case]) -> None:
         cases = [case for case in cases if case.doubt is not Doubt.END and case.shown.sha256]
         suspects = {case.line.page for case in cases}
-        peers = self._peers({case.line.host for case in cases}, suspects)
+        believed, typical = self._peers({case.line.host for case in cases}, suspects)
+        peers = typical | believed
         for some in batches(cases, CHUNK):
             some = [case for case in some if not _is_like(case, peers.get(case.line.host))]
             with self._db.read() as tx:
@@ -219,7 +220,9 @@ class _Examination:
                 looks = self._looks(tx, [*lines, *parents.values(), *peers.values()])
             look = lru_cache(8)(looks.look)
             for case in some:
-                others = (parents.get(case.line.parent or 0), peers.get(case.line.host))
+                # What is typical tonight may be a wall, so it vouches for no page that has a past.
+                peer = (peers if case.is_newcomer else believed).get(case.line.host)
+                others = (parents.get(case.line.parent or 0), peer)
                 try:
                     self._weigh(
                         case, looks, [look(n) if n and n.host == case.line.host else None for n in others]
@@ -236,8 +239,8 @@ class _Examination:
             case.doubt = doubts.doubt_of(now, then, [each.outline for each in others if each])
             self._note_wording(case, now, then)
 
-    def _peers(self, hosts: set[str], suspects: set[int]) -> dict[str, Line]:
-        """For each host, the oldest item page that is above suspicion, or else one of middling size."""
+    def _peers(self, hosts: set[str], suspects: set[int]) -> tuple[dict[str, Line], dict[str, Line]]:
+        """For each host, the oldest item page that is above suspicion, and a suspect of middling size."""
         peers: dict[str, Line] = {}
         others: dict[str, list[Line]] = defaultdict(list)
         suspects = suspects | {case.line.page for case in self._open}
@@ -256,7 +259,7 @@ class _Examination:
             if len(peers) == len(hosts):
                 break
         by_size = {host: sorted(lines, key=lambda line: line.size or 0) for host, lines in others.items()}
-        return {host: lines[len(lines) // 2] for host, lines in by_size.items()} | peers
+        return peers, {host: lines[len(lines) // 2] for host, lines in by_size.items()}
 
     def _find_twins(self, group: list[_Case]) -> None:
         with self._db.read() as tx:
