@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import bodies, crawls, imports, large_store
+from benchmarks import bodies, crawls, imports, large_store, low_runs
 from benchmarks.measure import MB, ROOT, Bench, Figure
 
 
@@ -33,6 +33,7 @@ COMPARISONS = {
     "large-shop": crawls.large_shop,
     "long-crawl": crawls.long_crawl,
     "growth": crawls.page_growth,
+    "low-runs": low_runs.rolling_site,
     "import": imports.beside_dlt,
     "ageing": imports.ageing,
     "bodies": real_bodies,

@@ -160,6 +160,16 @@ def test_confirm_removals_asks_before_every_removal_of_a_real_drop(project, tea)
     assert (len(probes(tea)), removed(project)) == (30, set(LOST[1:]))
 
 
+def test_low_runs_on_a_site_that_rolls_over_store_no_more_and_more(project, site):
+    storefront.install(project, site)
+    for night in range(7):
+        skus = teas(range(10 * night, 10 * night + 10))
+        site.update({"/": listing(skus)} | {f"/tee/{sku}": product(sku) for sku in skus})
+        project.crawl("tea")
+    assert [project.history("runs", run)[0]["missing"] for run in (3, 5, 7)] == [20] * 3
+    assert (news(project), 'HISTORY_REMOVE_AFTER = "never"' in problems(project)["low"].fix) == ([], True)
+
+
 ONE_FILE = """
 import scrapy
 

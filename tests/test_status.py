@@ -49,6 +49,9 @@ def test_a_first_crawl_that_got_nothing_but_errors_is_partial(project, store_add
     tea["/"] = answer
     result = project.crawl("tea", errors=True)
     assert (result.stats["history/verdict"], verdicts(project)) == ("partial", ["partial"])
+    with History.open(project.store) as history:
+        client = create_app(history, seconds=30).test_client()
+        assert all("1 of its 1 pages failed" in client.get(path).text for path in ("/", "/run?id=1"))
     assert (set(problems(project)), len(project.history("runs", 1, "--pages", "failed"))) == ({"partial"}, 1)
 
 

@@ -128,8 +128,6 @@ class World:
 class Shop(World):
     """Listings lead to a page for each product."""
 
-    wait = 3
-
     def __init__(self, rng, project, site):
         self.gone = rng.choice(
             [Page("Weg", 404), Page("Weg", 410), redirect("/catalog-index", 301), redirect("/", 301)]
@@ -172,9 +170,6 @@ class Shop(World):
 class Feed(World):
     """The items stand in the pages of one list."""
 
-    # Where nothing can be asked, a drop waits for three days.
-    wait = 5
-
     def __init__(self, rng, project, site, kind):
         super().__init__(rng, project, site)
         project.spider(FEED_SPIDER)
@@ -191,7 +186,7 @@ class Feed(World):
         return [{"sku": s, "price": self.teas[s][0], "stock": self.teas[s][1]} for s in self.on_page(number)]
 
     def graphql(self, request):
-        number = int((json.loads(request.body)["after"] or "1").partition("@")[0])
+        number = int((json.loads(request.body or "{}").get("after") or "1").partition("@")[0])
         after = f"{number + 1}@{self.night}" if self.has_more(number) else None
         if isinstance(self.faults.get(number), dict):
             return {"errors": [{"message": "Gedrosselt"}], "data": None}
@@ -221,7 +216,7 @@ class Feed(World):
 def test_thirty_nights(project, site, seed):
     rng, kind = random.Random(seed), ["shop", "graphql", "shop", "wordpress", "shop", "tiles"][seed % 6]
     world = Shop(rng, project, site) if kind == "shop" else Feed(rng, project, site, kind)
-    truth, good_nights, known, diary = {}, 0, {}, []
+    truth, good_nights, known, waits, diary = {}, 0, {}, [0], []
     for night in range(1, 31):
         world.next_night()
         truth[night] = dict(world.teas)
@@ -247,8 +242,10 @@ def test_thirty_nights(project, site, seed):
                     assert change.key not in truth[day_of(change.at)], f"{change}\n{story}"
             if good_nights:
                 assert {sku: known.get(sku) for sku in world.teas} == world.teas, story
-            if good_nights >= world.wait:
-                lately = {sku for back in range(world.wait) for sku in truth[night - back]}
-                assert known.keys() <= lately, story
+            # Where nothing can be asked, a run says how long a drop must last.
+            waits = [*waits, night] if "it is taken as real" in str(run.reasons) else waits
+            assert not (good_nights > 4 and set(waits) >= set(range(night - 4, night + 1))), story
+            if good_nights >= 3 and night - max(waits) >= 2:
+                assert known.keys() <= {sku for back in range(3) for sku in truth[night - back]}, story
             if night == 30:
                 assert {check.result for check in history.verify()} == {"passed"}

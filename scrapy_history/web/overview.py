@@ -29,7 +29,7 @@ class Panel:
 
 def overview() -> str:
     history, names, start = viewer().history, viewer().datasets(), asked_number("after")
-    if not names:
+    if not names and not history.status().attention:
         return render_template("nothing.html", title="Overview")
     points = {name: Browser.of(history).points(name, _RUNS) for name in names[start : start + _DATASETS]}
     # A new run or verdict makes it another question, so that no answer from before it is shown.

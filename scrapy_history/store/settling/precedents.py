@@ -16,6 +16,7 @@ from scrapy_history.store.settling.places import Places
 from scrapy_history.store.snapshots import Snapshot
 
 _ENDS_OF_A_KIND = 3
+_RUNS_SEARCHED = 30
 
 
 @dataclass
@@ -31,10 +32,11 @@ class Precedents:
             s for s in ledger.before(snapshot) if (s.kind, s.spider) == ("crawl", snapshot.spider)
         ]
         self._recent = [s for s in ledger.recent(tx, snapshot) if s.kind == "crawl"]
+        self._related = [s for s in ledger.related(tx, snapshot) if s.kind == "crawl"]
         self.previous = next(iter(self._recent or self.earlier), None)
         self._places: dict[Snapshot, Places] = {}
         self._touched: set[int] | None = None
-        self._ends: dict[tuple[int, str], list[Line]] | None = None
+        self._ends: dict[Snapshot, dict[tuple[int, str], list[Line]]] = {}
 
     def of(self, tx: Tx, pages: Collection[int]) -> dict[int, Precedent]:
         found = {page: Precedent() for page in pages}
@@ -96,14 +98,23 @@ class Precedents:
         return line.page not in self._touched
 
     def ends_like(self, tx: Tx, line: Line) -> list[Line]:
-        """The answers with which lists like this one's ended in the job's recent runs."""
-        if self._ends is None:
-            self._ends = defaultdict(list)
-            for snapshot in self._recent:
-                for end in _ends(tx, snapshot):
-                    self._ends[_kind(end)].append(end)
-        ends = sorted(self._ends.get(_kind(line), ()), key=lambda end: end.sha256 != line.sha256)
-        return ends[:_ENDS_OF_A_KIND]
+        """The answers with which lists like this one's ended in the job's recent runs.
+
+        An error is sought for longer: with its example lost in a bad spell, it would be a failure for ever.
+        """
+        ends = [end for snapshot in self._recent for end in self._ends_in(tx, snapshot).get(_kind(line), ())]
+        for snapshot in self._related[:_RUNS_SEARCHED] if line.status >= 400 else ():
+            if ends:
+                break
+            ends = self._ends_in(tx, snapshot).get(_kind(line), [])
+        return sorted(ends, key=lambda end: end.sha256 != line.sha256)[:_ENDS_OF_A_KIND]
+
+    def _ends_in(self, tx: Tx, snapshot: Snapshot) -> dict[tuple[int, str], list[Line]]:
+        if snapshot not in self._ends:
+            self._ends[snapshot] = defaultdict(list)
+            for end in _ends(tx, snapshot):
+                self._ends[snapshot][_kind(end)].append(end)
+        return self._ends[snapshot]
 
 
 def _kind(line: Line) -> tuple[int, str]:
