@@ -170,6 +170,73 @@ def test_low_runs_on_a_site_that_rolls_over_store_no_more_and_more(project, site
     assert (news(project), 'HISTORY_REMOVE_AFTER = "never"' in problems(project)["low"].fix) == ([], True)
 
 
+def test_accept_lets_go_of_what_confirm_removals_keeps(project, tea):
+    project.settings["HISTORY_CONFIRM_REMOVALS"] = True
+    tea.update({"/": listing(KEPT, "/2"), "/2": listing(LOST[2:]), "/tee/T10": Page("Nein", 403)})
+    for _ in range(2):
+        project.crawl("tea")
+    assert [row["key"] for row in project.history("status", "--items")] == ["T10", "T11"]
+    project.history("accept", 3)
+    project.crawl("tea")
+    assert removed(project) == {"T10", "T11"}
+
+
+def test_probes_that_are_redirected_as_every_page_now_is_prove_nothing(project, tea):
+    def once(body):
+        answers = [body]
+        return lambda request: answers.pop() if answers else redirect("/")
+
+    tea.update({f"/tee/{sku}": once(product(sku)) if sku in KEPT else redirect("/") for sku in KEPT + LOST})
+    project.crawl("tea")
+    assert (verdicts(project)[-1], "no answer" in reasons(project)) == ("partial", True)
+
+
+LIST = """
+import scrapy
+
+class Api(scrapy.Spider):
+    name = "api"
+
+    async def start(self):
+        yield self.ask(1)
+
+    def ask(self, page):
+        if self.settings["POST"]:
+            return scrapy.FormRequest(self.settings["URL"], formdata={"page": str(page)})
+        return scrapy.Request(f"{self.settings['URL']}?api_key=hunter2&page={page}")
+
+    def parse(self, response):
+        yield from response.json()["rows"]
+        if page := response.json().get("next"):
+            yield self.ask(page)
+"""
+
+
+@pytest.mark.parametrize("broken", [True, False], ids=["broken pagination", "real drop"])
+@pytest.mark.parametrize("kind", ["newest first", "post", "expiring cursors", "clamped"])
+def test_a_list_that_goes_on_is_told_from_one_that_got_shorter(project, site, kind, broken):
+    def answer(request):
+        number, _, night = (request.query | request.form)["page"].partition("-")
+        if night not in ("", str(project.day)) or (kind != "post" and request.query["api_key"] != "hunter2"):
+            return Page("No", 400)
+        number = min(int(number), len(skus) // 10) if kind == "clamped" else int(number)
+        cursor = f"{number + 1}-{project.day}" if kind == "expiring cursors" else number + 1
+        shown = [{"sku": sku, "price": 1} for sku in skus[10 * number - 10 : 10 * number]]
+        return {"rows": shown, name: cursor if skus[10 * number :] else None}
+
+    skus, name, site["/"] = teas(range(40)), "next", answer
+    project.spider(LIST)
+    project.settings |= {"URL": site.url(), "POST": kind == "post", "HISTORY_FIELDS": {"sku": "key"}}
+    project.crawl("api", 1)
+    skus, name = (skus, "nextPage") if broken else (skus[:20], name)
+    for day in range(2, 14, 2):
+        if broken and kind == "newest first":
+            skus = teas(range(100 * day, 100 * day + 20)) + skus
+        project.crawl("api", day)
+    assert removed(project) == (set() if broken else set(teas(range(20, 40))))
+    assert not broken or "no longer linked" in reasons(project)
+
+
 ONE_FILE = """
 import scrapy
 

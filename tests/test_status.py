@@ -98,6 +98,26 @@ def test_the_gap_can_be_set(project, tea, gap, overdue):
     assert ("overdue" in problems(project, 10)) == overdue
 
 
+def test_a_crawl_that_hangs_is_overdue(project, tea):
+    for _ in range(3):
+        project.crawl("tea")
+    gate = tea.hold("/")
+    gate.wait(project.start("tea"))
+    assert (problems(project), set(problems(project, 9))) == ({}, {"overdue"})
+
+
+def test_trials_by_hand_are_no_schedule_and_a_date_as_an_argument_makes_no_new_job(project, shop):
+    for minute in range(3):
+        project.crawl("shop", 1 + minute / 1440)
+    assert problems(project, 9) == {}
+    project.command("retire", 1)
+    for day in (2, 3, 3.1, 4, 5):
+        project.crawl(
+            "shop", day, args={"category": f"tools?day={int(day)}"}, settings={"HISTORY_SCOPE": int(day)}
+        )
+    assert (problems(project), set(problems(project, 20))) == ({}, {"overdue"})
+
+
 def test_a_pause_that_recurs_is_part_of_the_schedule():
     starts = [day * DAY + hour * HOUR for day in range(3) for hour in range(9, 18)]
     runs = [Crawl(n, "s", "job", False, 0, at, at, None, False) for n, at in enumerate(starts)]
@@ -134,6 +154,11 @@ def test_a_declared_field_that_no_item_has(project, tea, fields, said):
     assert said in found["field"].message if said else found == {}
 
 
+def test_a_name_in_history_fields_that_the_item_class_lacks(project, shop):
+    project.crawl("shop", settings={"HISTORY_FIELDS": {"titel": "tracked"}})
+    assert "Did you mean 'title'?" in problems(project)["field"].message
+
+
 def test_a_run_dated_in_the_future_is_a_problem_until_it_is_rejected(project, tea):
     for day, price in ((1, "1,00 €"), (900, "2,00 €"), (3, "3,00 €")):
         tea["/tee/T1"] = storefront.product("T1", price)
@@ -156,6 +181,7 @@ def test_a_crawl_that_found_the_store_locked_keeps_its_feed_and_is_reported(proj
     project.crawl("tea")
     with closing(Store(store_address)) as other, other.db.write():
         result = project.crawl("tea", errors=True, settings={"HISTORY_LOCK_TIMEOUT": "0.2s"})
+    project.crawl("tea", args={"other": "job"}, settings={"HISTORY_SCOPE": "other"})
     assert (len(result.items), "lock" in problems(project)["missed"].message) == (12, True)
     project.crawl("tea")
     assert problems(project) == {}

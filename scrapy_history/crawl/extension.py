@@ -24,6 +24,7 @@ from scrapy_history.crawl.settings import Reader, open_store, read_config
 from scrapy_history.crawl.summary import summarise
 from scrapy_history.crawl.upkeep import look_after, read_upkeep
 from scrapy_history.errors import StoreError
+from scrapy_history.rules.codec import input_hash
 from scrapy_history.store import runs
 from scrapy_history.store.missed_runs import MissedRun, clear_missed_run, note_missed_run
 from scrapy_history.store.pages import has_pages
@@ -77,12 +78,14 @@ class HistoryExtension:
 
     def _begin_or_leave_a_note(self) -> runs.Leg:
         session = self._session
+        arguments = input_hash(session.plain_arguments)
+        crawl = MissedRun(session.spider.name, session.config.scope, arguments, session.now())
         try:
             leg = self._begin_leg()
         except StoreError as error:
-            note_missed_run(session.store, MissedRun(session.spider.name, session.now(), str(error)))
+            note_missed_run(session.store, crawl._replace(cause=str(error)))
             raise
-        clear_missed_run(session.store, session.spider.name)
+        clear_missed_run(session.store, crawl)
         return leg
 
     def _begin_leg(self) -> runs.Leg:

@@ -151,6 +151,9 @@ class Items:
             dataset = dataset_for(kind, self._session.spider.name, config.dataset)
             name = None if kind is dict else f"{kind.__module__}:{kind.__qualname__}"
             self.targets[kind] = Target(dataset, schema_for(kind, config.fields), name)
+            for field, declared in config.fields.items():
+                if field not in self.targets[kind].schema.fields and declared.is_expected:
+                    self._session.count(f"unmatched/{field}")
         return self.targets[kind]
 
     def _key_values(self, target: Target, values: Mapping[str, Any]) -> Any:

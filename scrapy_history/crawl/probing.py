@@ -17,13 +17,15 @@ from scrapy_history.crawl.session import Session
 from scrapy_history.rules.absences import MOVED_FOR_GOOD
 from scrapy_history.rules.advice import count_of
 from scrapy_history.rules.drops import MOST_PROBES
-from scrapy_history.rules.urls import origin_of
+from scrapy_history.rules.urls import origin_of, with_secrets_of
 from scrapy_history.store.database import batches
-from scrapy_history.store.probes import Answered, Probe, choose_probes, keep_answers
+from scrapy_history.store.probes.choosing import Probe, choose_probes
+from scrapy_history.store.probes.reading import Answered, keep_answers
 from scrapy_history.store.runs import FINISHED
 
 # A meta key. Its list of statuses is shared by a probe's redirects.
 _STATUSES = "_history_probe"
+_DIVERSIONS = (302, 303, 307)
 # The meta keys that say how the spider reaches a site, and the headers that belong to one request alone.
 _ROUTE = frozenset(
     """proxy _auth_proxy bindaddress cookiejar dont_merge_cookies download_slot http_user http_pass
@@ -37,6 +39,7 @@ class Prober:
         self._session, self._items = session, items
         self._asking = DeferredLock()
         self._asked = self._stopped = False
+        self._controls: dict[str, str | None] = {}
 
     def attach(self) -> None:
         """Steps in front of the engine's closing.
@@ -90,34 +93,53 @@ class Prober:
             probes = await run_in_thread(choose_probes, session.store, session.leg.run, session.now())
             if not probes:
                 return
-            pages = count_of(len(probes), "page")
-            session.log(logging.INFO, "History: asking the site for %s that held missing items.", pages)
+            if asked := sum(probe.askable for probe in probes):
+                pages = count_of(asked, "page")
+                session.log(logging.INFO, "History: asking the site for %s that held missing items.", pages)
             session.crawler.signals.connect(_note_status, signals.response_downloaded)
             for some in batches(probes, MOST_PROBES):
                 await self._ask_for(some)
 
     async def _ask_for(self, probes: list[Probe]) -> None:
         session = self._session
-        answers: dict[Probe, Answered] = {}
+        answers = {probe: Answered(session.now(), probe.url) for probe in probes if not probe.askable}
+        diverted: list[Probe] = []
 
         async def ask(probe: Probe) -> None:
-            session.count("probes")
-            answers[probe] = await self._download(probe.url)
+            statuses: list[int] = []
+            answers[probe] = await self._download(probe.url, statuses)
+            if any(status in _DIVERSIONS for status in statuses):
+                diverted.append(probe)
 
-        for some in batches(probes, AT_ONCE):
+        for some in batches((probe for probe in probes if probe.askable), AT_ONCE):
             if not self._stopped:
                 await together(map(ask, some))
+        for probe in diverted:
+            if await self._all_lead_to(probe.url) == answers[probe].url:
+                answers[probe] = Answered(answers[probe].at, probe.url, 302)
         if answers:
             largest = session.config.max_body_size
             await run_in_thread(keep_answers, session.store, session.leg.run, answers, largest)
 
-    async def _download(self, url: str) -> Answered:
+    async def _all_lead_to(self, url: str) -> str | None:
+        """Where a page that gave the crawl items redirects now, as all do once a session has ended."""
+        origin = origin_of(url)
+        model = self._session.models.get(origin)
+        if origin not in self._controls and model is not None and model.method == "GET":
+            landing = (await self._download(model.url, [])).url
+            self._controls[origin] = None if landing == model.url else landing
+        return self._controls.get(origin)
+
+    async def _download(self, url: str, statuses: list[int]) -> Answered:
         session = self._session
-        statuses: list[int] = []
-        meta, options = _modelled_on(session.models.get(origin_of(url)))
+        model = session.models.get(origin_of(url))
+        if (unredacted := with_secrets_of(url, model.url if model else "")) is None:
+            return Answered(session.now(), url)
+        session.count("probes")
+        meta, options = _modelled_on(model)
         try:
             response = await download(
-                session.crawler, url, meta | {"dont_cache": True, _STATUSES: statuses}, **options
+                session.crawler, unredacted, meta | {"dont_cache": True, _STATUSES: statuses}, **options
             )
         except IgnoreRequest:
             # A redirect may lead where the project doesn't go. A longer chain may be a loop.

@@ -9,7 +9,7 @@ from scrapy_history.rules.cures import Trouble, command
 from scrapy_history.rules.overdue import Crawl, missed_gap
 from scrapy_history.rules.terms import Verdict
 from scrapy_history.rules.times import describe_duration, describe_time
-from scrapy_history.store.missed_runs import missed_runs
+from scrapy_history.store.missed_runs import is_made_up_for, missed_runs
 from scrapy_history.store.outbox import stuck_digests
 from scrapy_history.store.queries import status as queries
 from scrapy_history.store.queries.jobs import Jobs
@@ -27,8 +27,9 @@ _NEGLECTS = {
         "If a doubted page is the real one, run `{accept}`.",
     ),
     "unlinked": (
-        "On the site but no longer linked, so kept with their last values",
-        "Mend the spider's links. If they should count as removed, run `{accept}`.",
+        "No longer linked, but kept since the site doesn't say that they are gone",
+        "`{probes}` has its answers; mend the spider's links. "
+        "If they are gone, run `{accept}`, and the next crawl removes them.",
     ),
     "uncovered": (
         "Covered by no recent run, so never removed",
@@ -93,22 +94,22 @@ def _about_open_run(run: Run) -> Attention:
 def about_spiders(
     store: Store, jobs: Sequence[Sequence[Crawl]], spiders: Collection[str] | None, now: int
 ) -> Iterator[Attention]:
-    for spider, at, cause in missed_runs(store):
-        if spiders is None or spider in spiders:
-            message = f"The crawl of {spider} at {describe_time(at)} recorded nothing. {cause}"
+    for missed in missed_runs(store):
+        if (spiders is None or missed.spider in spiders) and not is_made_up_for(missed, jobs):
+            message = (
+                f"The crawl of {missed.spider} at {describe_time(missed.at)} recorded nothing. {missed.cause}"
+            )
             yield Attention("missed", True, None, None, message, "Mend that, and crawl again.")
-    running = {
-        run.spider for run in list_runs(store, ids=queries.unsettled_runs(store)) if run.state == "running"
-    }
     for job in jobs:
         last, gap = job[-1], missed_gap(job, now)
-        if gap is not None and last.spider not in running:
+        if gap is not None:
             message = (
                 f"The job of run {last.run} of {last.spider} is overdue: it has been silent for "
                 f"{describe_duration(now - last.ended_at)}, and its usual gap is {describe_duration(gap)}."
             )
             fix = (
-                f"Check whatever starts it. If it has ended for good, run `{command('retire', last.run)}`. "
+                "Check whatever starts it, and that no crawl of it hangs. "
+                f"If it has ended for good, run `{command('retire', last.run)}`. "
                 "If its pace has changed, set HISTORY_EXPECTED_GAP and crawl again."
             )
             yield Attention("overdue", True, None, last.run, message, fix)
@@ -174,12 +175,13 @@ class Checkup:
             message = f"The field {unmet!r} is declared, but no item of {name} has it."
             if near:
                 message += f" Did you mean {near!r}?"
-                fix = f"Correct the declaration, and run `{rebuild}`."
+                fix = f"Correct the declaration, run `{rebuild}`, and crawl again."
             else:
-                fix = (
-                    f"If its selector is broken, mend that and run `{command('backfill', latest.spider)}`. "
-                    * (latest.kind == "crawl")
-                ) + f"If it is seldom filled, declare it tracked(optional=True), and run `{rebuild}`."
+                fix = f"If it is seldom filled, declare it tracked(optional=True), and run `{rebuild}`."
+                if latest.kind == "crawl":
+                    fix += (
+                        f" If its selector is broken, mend it and run `{command('backfill', latest.spider)}`."
+                    )
             yield Attention("field", True, name, latest.run, message, fix)
 
     def _neglects(self) -> Iterator[Attention]:
@@ -195,6 +197,8 @@ class Checkup:
             count, named = counts[why, run], self._named(run or 0)
             more = f" and others that `{command('status', '--items')}` lists" * (count > len(keys))
             message = f"{what}: {count_of(count, 'item')} of {name} ({', '.join(map(str, keys))}{more})."
-            commands = {n: command("runs", run, "--pages", n, dataset=named) for n in ("failed", "unknown")}
+            commands = {
+                n: command("runs", run, "--pages", n, dataset=named) for n in ("failed", "unknown", "probes")
+            }
             fix = fix.format(**commands, accept=command("accept", run, dataset=named))
             yield Attention(why, False, name, run, message, fix, keys)

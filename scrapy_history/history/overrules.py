@@ -25,7 +25,7 @@ class Overrules(Area):
         """Keep the run's job out of `status` until it runs again. Its items stay as they are."""
         runs = find_runs(self._store, run)
         if not retire_jobs(self._store, runs):
-            raise UsageError(f"Run {run} is no crawl that has ended, so it has no job to retire.")
+            raise UsageError(f"Run {run} is no crawl, so it has no job to retire.")
         return list(list_runs(self._store, ids=runs))
 
     def finish(self, run: int | str) -> list[Run]:

@@ -48,6 +48,7 @@ class Evidence:
         left = 0
         for where, drop in (
             (Whereabouts.THERE, Drop.UNLINKED),
+            (Whereabouts.FURTHER_ON, Drop.UNLINKED),
             (Whereabouts.UNANSWERED, Drop.UNANSWERED),
             (Whereabouts.NOT_SHOWN, Drop.UNEXPLAINED),
         ):

@@ -41,6 +41,11 @@ class Declaration:
     optional: bool = False
     question: str | None = None
 
+    @property
+    def is_expected(self) -> bool:
+        """Whether items that never fill the field point to a mistake."""
+        return self.role in ("key", "tracked") and not self.optional
+
 
 @dataclass(frozen=True, slots=True)
 class Reading:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from scrapy_history.rules.schedule import usual_gap
@@ -12,13 +12,13 @@ from scrapy_history.rules.times import DAY, HOUR
 UNSCHEDULED = 0
 GAPS = 3
 _LEAST_RUNS = 3
-# Runs by hand, seconds apart, are no schedule.
 _LEAST_SILENCE = HOUR
+_LEAST_SPAN = HOUR // 2
 _PAUSES_REMEMBERED = 35 * DAY
 
 
 class Crawl(NamedTuple):
-    """`arguments` stands for the spider's arguments, less credentials."""
+    """`arguments` stands for the spider's arguments, less credentials. An open run ends at its last write."""
 
     run: int
     spider: str
@@ -54,12 +54,13 @@ def _with_one_offs_joined(series: list[list[Crawl]]) -> Iterator[list[Crawl]]:
     for runs in series:
         by_spider[runs[0].spider].append(runs)
     for own in by_spider.values():
-        if any(len(runs) > 1 and not runs[-1].retired for runs in own):
-            yield from own
-            continue
-        yield from (runs for runs in own if len(runs) > 1)
-        if singles := [runs[0] for runs in own if len(runs) == 1]:
-            yield singles
+        few = [runs for runs in own if len(runs) < _LEAST_RUNS]
+        regular = [runs for runs in own if len(runs) >= _LEAST_RUNS]
+        yield from regular
+        if any(not runs[-1].retired for runs in regular) or any(runs[-1].expected_gap for runs in few):
+            yield from few
+        elif few:
+            yield sorted((run for runs in few for run in runs), key=lambda run: run.started_at)
 
 
 def missed_gap(runs: Sequence[Crawl], now: int) -> int | None:
@@ -70,11 +71,20 @@ def missed_gap(runs: Sequence[Crawl], now: int) -> int | None:
         return None
     if last.expected_gap is not None:
         return last.expected_gap if silence > GAPS * last.expected_gap else None
-    if len(runs) < _LEAST_RUNS:
-        return None
     starts = [run.started_at for run in runs]
-    gap = usual_gap(starts)
+    if (gap := _kept_gap([b - a for a, b in pairwise(starts)])) is None:
+        return None
     # A pause that it has made twice, as over nights or weekends, is part of its schedule.
     pauses = sorted(b - a for a, b in pairwise(starts) if b > last.started_at - _PAUSES_REMEMBERED)
     recurring = 1.1 * pauses[-2] if len(pauses) > 1 else 0
     return gap if silence > max(GAPS * gap, recurring, _LEAST_SILENCE) else None
+
+
+def _kept_gap(gaps: list[int]) -> int | None:
+    """Trials by hand, in quick succession, are no schedule."""
+    while len(gaps) >= _LEAST_RUNS - 1:
+        gap = usual_gap(accumulate(gaps, initial=0))
+        if sum(each for each in gaps if each <= 2 * gap) >= _LEAST_SPAN:
+            return gap
+        gaps = [each for each in gaps if each > 2 * gap]
+    return None

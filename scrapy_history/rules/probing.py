@@ -11,6 +11,8 @@ from scrapy_history.rules.likeness import read_from, stands_in
 from scrapy_history.rules.outlines import Outline, masked
 from scrapy_history.rules.terms import Whereabouts
 
+_MARKUP_KEPT = 0.9
+
 
 class Reply(NamedTuple):
     """`to_crawled` says that it was redirected to a page which gave this run items or links."""
@@ -60,3 +62,22 @@ def whereabouts(reply: Reply, sought: Sought, list_ends: Collection[int]) -> Whe
     if is_broken or new.barriers - old.barriers or not likeness.resembles(new, old):
         return Whereabouts.UNANSWERED
     return Whereabouts.GONE if reply.redirected or is_empty_list(new.body) else Whereabouts.NOT_SHOWN
+
+
+def holds_other_items(new: Outline, old: Outline, items: int, crawled: Sequence[Outline]) -> bool:
+    """Whether a list's page is as full as it was with its `items`, and of what no `crawled` page had.
+
+    A page past a list's end is bare, or repeats its first or its last page.
+    """
+    seen = set().union(*(page.tokens for page in crawled))
+    keeps_markup = len(new.shape & old.shape) >= _MARKUP_KEPT * len(old.shape)
+    return keeps_markup and 2 * len(new.tokens - seen) >= max(items, len(old.tokens - seen))
+
+
+def points_on(page: Outline, ends: Sequence[Outline]) -> bool:
+    """Whether it has a part, such as a cursor or a button, that none of the list's last pages had."""
+
+    def parts(each: Outline) -> set[str]:
+        return {remark.partition(" ")[0] for remark in each.remarks} if each.form == "json" else each.shape
+
+    return not ends or bool(parts(page).difference(*map(parts, ends)))

@@ -71,6 +71,7 @@ class Whereabouts(IntEnum):
     NOT_SHOWN = 2  # it answers without the item, or there is no page to ask
     UNANSWERED = 3
     UNASKED = 4
+    FURTHER_ON = 5  # it doesn't show the item, but its list goes on past where the run stopped
 
 
 class Outcome(IntEnum):

@@ -54,6 +54,17 @@ def redact_url(url: str) -> str:
     return storable(url)
 
 
+def with_secrets_of(url: str, other: str) -> str | None:
+    """Fills a redacted address in from another of its site. None if that lacks a secret which it needs."""
+    given = dict(_PARAMETER.findall(other))
+
+    def fill(match: re.Match[str]) -> str:
+        return f"{match[1]}={given.get(match[1], REDACTED)}" if match[2] == REDACTED else match[0]
+
+    filled = _PARAMETER.sub(fill, url)
+    return None if f"={REDACTED}" in filled else filled
+
+
 def _without_default_port(match: re.Match[str]) -> str:
     return f"{match[1]}://{match[2].removesuffix(f':{_DEFAULT_PORTS.get(match[1])}')}"
 

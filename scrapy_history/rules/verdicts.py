@@ -149,6 +149,8 @@ def _weigh_drop(drop: Drop, evidence: Evidence, lull: Lull, wait: int | None) ->
         return False, ""
     if drop is Drop.GONE:
         return True, ", but the drop is real, as the missing items' pages are gone"
+    if drop is Drop.UNLINKED and not evidence.probed[Whereabouts.THERE]:
+        return False, ", and the missing items' list goes on, but its later pages are no longer linked"
     if drop is Drop.UNLINKED:
         there = f"{evidence.probed[Whereabouts.THERE]} of the {asked} that were asked for"
         return False, f", and the missing items are on the site but no longer linked ({there})"
@@ -198,7 +200,8 @@ def why_low(tally: Tally, baseline: Baseline, policy: Policy) -> list[str]:
         return [f"its count is low: it found no items, against {baseline.count} before"]
     usual = (baseline.count,) if baseline.earlier_count is None else (baseline.count, baseline.earlier_count)
     if all(tally.count < policy.min_count_ratio * n and n - tally.count >= FEW for n in usual):
-        return [f"its count is low: {tally.count} items, against {baseline.count} before"]
+        unknown = f" ({tally.unknown} of them unknown)" if tally.unknown else ""
+        return [f"its count is low: {tally.count} items{unknown}, against {baseline.count} before"]
     if baseline.count >= ENOUGH and baseline.gone > RENUMBERED_SHARE * baseline.count:
         return [f"its count of known keys is low: {baseline.gone} of {baseline.count} are gone"]
     return []

@@ -8,12 +8,12 @@ from scrapy_history.store.store import Store
 
 
 def load_jobs(store: Store, until: int = LATEST) -> list[list[Crawl]]:
-    """Each job's ended runs, oldest first."""
+    """Each job's runs, oldest first."""
     with store.db.read() as tx:
         rows = tx.rows(
-            "SELECT id, spider, job, scope, plain_arguments, arguments_hash, started_at, ended_at, "
-            "expected_gap, retired FROM runs WHERE kind = 'crawl' AND ended_at IS NOT NULL "
-            "AND started_at <= ? ORDER BY started_at, id",
+            "SELECT id, spider, COALESCE(job, 'scope ' || scope), scope, plain_arguments, arguments_hash, "
+            "started_at, COALESCE(ended_at, (SELECT MAX(alive_at) FROM legs WHERE run = runs.id)), "
+            "expected_gap, retired FROM runs WHERE kind = 'crawl' AND started_at <= ? ORDER BY started_at, id",
             until,
         )
     # Runs of format 1 have only the hash of all their arguments.

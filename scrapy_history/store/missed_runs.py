@@ -1,10 +1,12 @@
 """Notes of crawls that couldn't begin their run. They need no lock, since a lock is the usual cause."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from scrapy_history.errors import StoreError
+from scrapy_history.rules.overdue import Crawl
 from scrapy_history.store.interning import digest
 from scrapy_history.store.store import Store
 
@@ -12,18 +14,31 @@ _PREFIX = "missed-"
 
 
 class MissedRun(NamedTuple):
+    """`arguments` is the hash of those that are no credentials."""
+
     spider: str
+    scope: str | None
+    arguments: int | None
     at: int
-    cause: str
+    cause: str = ""
+
+    @property
+    def name(self) -> str:
+        return _PREFIX + digest(repr(self[:3])).hex()
 
 
-def _name(spider: str) -> str:
-    return _PREFIX + digest(spider).hex()
+def is_made_up_for(missed: MissedRun, jobs: Sequence[Sequence[Crawl]]) -> bool:
+    """A note is cleared by its job's next run. For arguments that are new, any later run will do."""
+    own = [job for job in jobs if job[0].spider == missed.spider]
+    alike = [job for job in own if job[-1].arguments == missed.arguments]
+    if alike:
+        return all(job[-1].retired for job in alike)
+    return any(job[-1].started_at > missed.at for job in own)
 
 
 def note_missed_run(store: Store, missed: MissedRun) -> None:
     """If this fails too, the crawl's log has the first error, and in time the job is overdue."""
-    name, text = _name(missed.spider), json.dumps(missed)
+    name, text = missed.name, json.dumps(missed)
     with suppress(OSError, StoreError):
         if store.folder is not None:
             (draft := store.folder / f".{name}").write_text(text)
@@ -35,13 +50,13 @@ def note_missed_run(store: Store, missed: MissedRun) -> None:
             )
 
 
-def clear_missed_run(store: Store, spider: str) -> None:
+def clear_missed_run(store: Store, begun: MissedRun) -> None:
     with suppress(OSError, StoreError):
         if store.folder is not None:
-            (store.folder / _name(spider)).unlink(missing_ok=True)
+            (store.folder / begun.name).unlink(missing_ok=True)
             return
         with store.db.session() as tx:
-            tx.run("DELETE FROM meta WHERE name = ?", _name(spider))
+            tx.run("DELETE FROM meta WHERE name = ?", begun.name)
 
 
 def missed_runs(store: Store) -> list[MissedRun]:
@@ -52,4 +67,4 @@ def missed_runs(store: Store) -> list[MissedRun]:
     for file in store.folder.glob(f"{_PREFIX}*") if store.folder else ():
         with suppress(FileNotFoundError):
             texts.append(file.read_text())
-    return sorted(MissedRun(*json.loads(text)) for text in texts)
+    return sorted((MissedRun(*json.loads(text)) for text in texts), key=lambda missed: missed.at)

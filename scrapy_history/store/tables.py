@@ -113,7 +113,7 @@ _table(
 _table("subscriptions", "receiver spider", "receiver:text spider:text start cursor")
 _table("deliveries", "receiver run", "receiver:text run tried cursor mark:text pending=0")
 _table("doubts", "run page visit snapshot", "run page visit snapshot kind since runs good? good_page? lifted")
-_table("probes", "run item", "run item page at status? body? answer")
+_table("probes", "run item", "run item page asked at status? body? answer")
 
 # Derived: what settling works out from the facts.
 

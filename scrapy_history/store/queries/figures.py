@@ -50,6 +50,7 @@ _PROBED = {
     Whereabouts.GONE: "its page is gone",
     Whereabouts.THERE: "still on the site",
     Whereabouts.NOT_SHOWN: "its page no longer shows it",
+    Whereabouts.FURTHER_ON: "its list goes on past where the run stopped",
     Whereabouts.UNANSWERED: "no answer that tells",
 }
 _AS_IN_THE_REPORT = {"failed_pages": "failed", "distinct_bodies": "pages", "share_changed": "changed"}

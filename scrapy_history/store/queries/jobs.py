@@ -8,7 +8,7 @@ from typing import Literal
 
 from scrapy_history.rules.absences import RETIRED_AFTER
 from scrapy_history.rules.keys import show_key
-from scrapy_history.rules.terms import Finding, State, Verdict
+from scrapy_history.rules.terms import Finding, State, Verdict, Whereabouts
 from scrapy_history.rules.times import DAY, to_datetime
 from scrapy_history.store.database import Tx
 from scrapy_history.store.queries.current import IS_CURRENT
@@ -135,11 +135,18 @@ class Jobs:
 
     def _unlinked(self, snapshot: Snapshot) -> Iterator[NeglectedItem]:
         sql = (
-            f"SELECT i.key, i.last_seen FROM items i WHERE i.dataset = ? AND {IS_CURRENT} AND EXISTS "
+            f"SELECT i.key, i.last_seen FROM items i WHERE i.dataset = ? AND {IS_CURRENT} AND (EXISTS "
             "(SELECT 1 FROM findings g WHERE g.snapshot = ? AND g.item = i.id AND g.kind = ?) "
+            "OR EXISTS (SELECT 1 FROM probes p WHERE p.run = ? AND p.item = i.id AND p.answer = ?)) "
             "AND i.key > ? ORDER BY i.key"
         )
-        params = [self._dataset.id, snapshot.id, Finding.UNLINKED.value]
+        params = [
+            self._dataset.id,
+            snapshot.id,
+            Finding.UNLINKED.value,
+            snapshot.run,
+            Whereabouts.UNANSWERED.value,
+        ]
         for key, seen in paged(self._store, sql, params, ("",)):
             yield NeglectedItem(
                 self._dataset.name, show_key(key), "unlinked", to_datetime(seen), snapshot.run

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 
-from scrapy_history.rules.fields import WHOLE_RECORD
+from scrapy_history.rules.fields import WHOLE_RECORD, Declaration
 from scrapy_history.rules.terms import Flag
 from scrapy_history.store.datasets import load_schemas
 from scrapy_history.store.runs import count_pages
@@ -12,6 +12,7 @@ from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
 
 _SAMPLE = 1000
+_UNMATCHED = "unmatched/"
 _NEAR, _VERY_NEAR = 0.6, 0.8
 
 
@@ -40,11 +41,17 @@ def unmet_fields(
             "(SELECT record FROM observations WHERE snapshot = ? ORDER BY item LIMIT ?))",
             *(snapshot.id, _SAMPLE),
         )
+        stats = tx.value("SELECT stats FROM legs WHERE run = ? ORDER BY id DESC LIMIT 1", snapshot.manifest)
+    # A schema leaves out the names in HISTORY_FIELDS that its item class lacks.
+    names = [
+        name.removeprefix(_UNMATCHED) for name in json.loads(stats or "{}") if name.startswith(_UNMATCHED)
+    ]
+    fields = dict.fromkeys(names, Declaration("tracked")) | dict(schema.fields)
     known = {*filled, *(name for shape in shapes for name in json.loads(shape)["types"])}
-    for name, declared in schema.fields.items():
+    for name, declared in fields.items():
         if name in known or name == WHOLE_RECORD or declared.role == "ignored":
             continue
-        expected = declared.role != "overwritten" and not declared.optional and name not in elsewhere
+        expected = declared.is_expected and name not in elsewhere
         others = {other.lower(): other for other in sorted(known - schema.fields.keys())}
         near = get_close_matches(name.lower(), others, 1, _NEAR if expected else _VERY_NEAR)
         if near or expected:

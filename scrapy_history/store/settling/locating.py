@@ -6,7 +6,6 @@ from typing import NamedTuple
 from scrapy_history.rules.absences import Answer
 from scrapy_history.rules.drops import Evidence
 from scrapy_history.rules.terms import Flag, Whereabouts
-from scrapy_history.rules.urls import REDACTED
 from scrapy_history.store.database import Tx
 from scrapy_history.store.settling.answers import Answers
 from scrapy_history.store.settling.failures import Failures
@@ -15,21 +14,25 @@ from scrapy_history.store.snapshots import Snapshot
 
 
 class Located(NamedTuple):
+    """`out_of_reach` says that the page is one of a list, and could be neither fetched nor asked for."""
+
     where: Whereabouts
     page: int | None = None
     probed: bool = False
+    out_of_reach: bool = False
 
 
 class Locator:
     def __init__(self, tx: Tx, snapshot: Snapshot, failures: Failures, answers: Answers) -> None:
         self._snapshot, self._failures, self._answers = snapshot, failures, answers
-        sql = "SELECT item, page, answer FROM probes WHERE run = ? ORDER BY item"
-        probes = [(item, page, Whereabouts(answer)) for item, page, answer in tx.rows(sql, snapshot.run)]
-        self._by_item = {item: Located(answer, page, True) for item, page, answer in probes}
-        # For items that have got other keys since.
-        self._by_page = {
-            page: answer for _, page, answer in sorted(probes, key=lambda p: p[2] is Whereabouts.THERE)
+        sql = "SELECT item, answer, page, asked FROM probes WHERE run = ? ORDER BY item"
+        self._by_item = {
+            item: Located(Whereabouts(answer), page, bool(asked))
+            for item, answer, page, asked in tx.rows(sql, snapshot.run)
         }
+        # For items that have got other keys since.
+        in_order = sorted(self._by_item.values(), key=lambda each: each.where is Whereabouts.THERE)
+        self._by_page = {each.page: each for each in in_order}
         self._evidence = Evidence()
         self._off_their_page: Counter[int | None] = Counter()
         self._shortened: set[int] = set()
@@ -45,15 +48,17 @@ class Locator:
 
     def _locate(self, tx: Tx, trail: Snapshot, page: int) -> Located:
         if page in self._by_page:
-            return Located(self._by_page[page], page, True)
+            return self._by_page[page]
         then = self._answers.of(tx, trail, page)
         if now := self._answers.of(tx, self._snapshot, page) or self._under_another_name(tx, page):
             moved = now.redirects is not None and now.redirects != (then and then.redirects)
             return Located(Whereabouts.GONE if now.lists_nothing or moved else Whereabouts.NOT_SHOWN, page)
         method, url = self._answers.address(tx, page)
-        plain = method == "GET" and url.startswith(("http://", "https://")) and REDACTED not in url
-        askable = plain and then is not None and not then.flags & Flag.UNTRACKED
-        return Located(Whereabouts.UNASKED if askable else Whereabouts.NOT_SHOWN, page)
+        if then is None or then.flags & Flag.UNTRACKED:
+            return Located(Whereabouts.NOT_SHOWN, page)
+        if method == "GET" and url.startswith(("http://", "https://")):
+            return Located(Whereabouts.UNASKED, page)
+        return Located(Whereabouts.NOT_SHOWN, page, out_of_reach=bool(method) and then.items > 1)
 
     def _under_another_name(self, tx: Tx, page: int) -> Answer | None:
         """With another token, that is."""

@@ -21,7 +21,8 @@ _NOT_OBSERVED = [Finding.UNKNOWN.value, Finding.MISSING.value, Finding.UNLINKED.
 class Lost(NamedTuple):
     """`trail` is the snapshot that last had it, from `pages`. `removal` holds should the run be complete.
 
-    `unlinked` says that a probe has found it on its page since.
+    `unlinked` says that a probe has found it on its page since, and `released` that the user has accepted
+    a run that missed it.
     """
 
     item: int
@@ -30,6 +31,7 @@ class Lost(NamedTuple):
     cover: Cover
     removal: int | None
     unlinked: bool
+    released: bool
 
 
 @dataclass
@@ -40,6 +42,7 @@ class _Past:
     present_at: int = EARLIEST
     absences: list[Snapshot] = field(default_factory=list)
     unlinked: bool = False
+    released: bool = False
     # A snapshot that missed it too, and the trail that it found then: none between the two observed it.
     gap: tuple[Snapshot, Snapshot] | None = None
 
@@ -117,6 +120,7 @@ class MissingItems:
             past.gap = earlier, self._by_id[trail]
         if earlier.complete and kind == Finding.MISSING:
             past.absences.append(earlier)
+            past.released |= earlier.overrule == "accept" and earlier.started_at > past.present_at
         elif earlier.complete and kind == Finding.UNLINKED and earlier.started_at > past.present_at:
             past.present_at, past.unlinked = earlier.started_at, True
 
@@ -124,7 +128,7 @@ class MissingItems:
         snapshot, trail = self._snapshot, past.trail
         covers = (self._shields.cover(tx, trail, page) for page in past.pages) if trail else ()
         if cover := max(covers, default=Cover.NONE):
-            return Lost(item, trail, past.pages, cover, None, past.unlinked)
+            return Lost(item, trail, past.pages, cover, None, past.unlinked, past.released)
         absences = [
             Absence(s.started_at, s.end, partial(self._ledger.made, tx, s))
             for s in (*past.absences, snapshot)
@@ -133,7 +137,7 @@ class MissingItems:
         removal = removal_date(absences, past.present_at, sources, snapshot.policy.remove_after or LATEST)
         if removal is not None and carried_since is not None and carried_since < removal:
             removal = None
-        return Lost(item, trail, past.pages, cover, removal, past.unlinked)
+        return Lost(item, trail, past.pages, cover, removal, past.unlinked, past.released)
 
     def _is_retired(self, tx: Tx, source: int) -> bool:
         """An import's claim is too, for a crawl that carries its dataset on."""

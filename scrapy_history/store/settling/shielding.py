@@ -47,13 +47,11 @@ class Shields:
                 self._places.add(failure.place)
             elif failure.place is not None:
                 self._anchors.add(failure.place.anchor)
-            if failure.parent and (
-                failure.was_listing or not failure.ever_gave or (failure.name is None and failure.fresh)
-            ):
+            is_stranger = failure.fresh and failure.name is None
+            if failure.parent and (failure.was_listing or not failure.ever_gave or is_stranger):
                 self._next[failure.parent].append(page)
-                if failure.name is not None and (
-                    name := failures.places(tx, failures.recent[0]).name(failure.parent)
-                ):
+                name = failure.name and failures.places(tx, failures.recent[0]).name(failure.parent)
+                if name:
                     self._next[name].append(page)
 
     def cover(self, tx: Tx, trail: Snapshot, page: int) -> Cover:
@@ -63,9 +61,8 @@ class Shields:
         if then is None:
             return anything
         if self._failures.pages and not self._ledger.made(tx, self._snapshot, trail.scope or then.source):
-            return (
-                Cover.FAILURE
-            )  # another job found it last, so the path that this one would take isn't known
+            # Another job found it last, so the path that this one would take isn't known.
+            return Cover.FAILURE
         covers = [self._step(tx, trail, then, self._above(tx, trail, then.parent), own=True).cover]
         if now := self.answers.of(tx, self._snapshot, page):
             other = self._ledger.extractor(tx, now.leg) != self._ledger.extractor(tx, then.leg)

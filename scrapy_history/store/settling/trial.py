@@ -25,7 +25,8 @@ from scrapy_history.store.snapshots import Snapshot
 # Takes findings, as (item, kind, page, date of removal, trail).
 Keep = Callable[[list[Row]], None]
 # Takes a missing item whose page is yet to be asked for, and whether its removal depends on the answer.
-Ask = Callable[[Lost, int, bool], None]
+Ask = Callable[[Lost, Located, bool], None]
+_THERE = (Whereabouts.THERE, Whereabouts.FURTHER_ON)
 _CONFIRMED = (Whereabouts.GONE, Whereabouts.NOT_SHOWN)
 
 
@@ -138,17 +139,18 @@ class Trial:
         self._keep(rows)
 
     def _absence(self, lost: Lost, located: Located, recent: bool) -> Row:
-        """Once a probe has found an item on its page, only another can let it go."""
+        """Once a probe has found an item on its page, only another can let it go, or the user."""
         confirm, where = self._snapshot.policy.confirm_removals, located.where
-        watched = lost.unlinked and confirm is not False and self._snapshot.overrule != "accept"
-        needed = watched or bool(confirm and lost.removal is not None)
-        if self._ask and where is Whereabouts.UNASKED and located.page is not None and (needed or recent):
-            self._ask(lost, located.page, needed)
-        if not (confirm or watched):
-            self._still_there += [lost] * (where is Whereabouts.THERE)
+        released = lost.released or self._snapshot.overrule == "accept"
+        watched = lost.unlinked and confirm is not False and not released
+        needed = watched or bool(confirm and lost.removal is not None and not released)
+        if self._ask and (where is Whereabouts.UNASKED or located.out_of_reach) and (needed or recent):
+            self._ask(lost, located, needed)
+        if not (watched or (confirm and not released)):
+            self._still_there += [lost] * (where in _THERE and not released)
             return _row(lost, Finding.MISSING, lost.removal)
-        self._counts["unlinked"] += watched or where is Whereabouts.THERE
-        if where is Whereabouts.THERE:
+        self._counts["unlinked"] += watched or where in (*_THERE, Whereabouts.UNANSWERED)
+        if where in _THERE:
             return _row(lost, Finding.UNLINKED)
         return _row(lost, Finding.MISSING, lost.removal if where in _CONFIRMED else None)
 

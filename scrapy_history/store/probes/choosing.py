@@ -1,0 +1,105 @@
+"""Choosing the pages that a run asks the site about before it ends."""
+
+from dataclasses import dataclass, field
+
+from scrapy_history.rules.drops import MOST_PROBES
+from scrapy_history.rules.terms import Verdict, Whereabouts
+from scrapy_history.rules.verdicts import RENUMBERED_SHARE
+from scrapy_history.store.interning import digest
+from scrapy_history.store.runs import find_job
+from scrapy_history.store.settling.answers import Answers
+from scrapy_history.store.settling.baselines import Yardsticks
+from scrapy_history.store.settling.claims import count_covered
+from scrapy_history.store.settling.examining import examine
+from scrapy_history.store.settling.ledger import Ledger
+from scrapy_history.store.settling.locating import Located
+from scrapy_history.store.settling.missing import Lost
+from scrapy_history.store.settling.settle import lease
+from scrapy_history.store.settling.trial import Trial
+from scrapy_history.store.snapshots import Snapshot, datasets_of
+from scrapy_history.store.store import Store
+
+
+@dataclass(eq=False)
+class Probe:
+    """A page, and the missing items that it last held in `trail`.
+
+    `needed` says that a removal waits for its answer. The address of a `fleeting` one, such as a list's page
+    behind a cursor, may just have expired. One that isn't `askable` is judged by its list's other pages.
+    """
+
+    page: int
+    snapshot: Snapshot
+    trail: Snapshot
+    askable: bool
+    url: str = ""
+    items: list[int] = field(default_factory=list)
+    listed: bool = False
+    fleeting: bool = False
+    needed: bool = False
+
+
+def choose_probes(store: Store, run: int, now: int) -> list[Probe]:
+    """Judges the open run as if it ended now, and writes none of the verdict."""
+    with store.db.write() as tx:
+        job = find_job(tx, run)
+    probes: dict[int, Probe] = {}
+    for dataset in datasets_of(store, run):
+        with store.db.read() as tx:
+            ledger = Ledger(store.db, tx, dataset)
+        snapshot = next(s for s in ledger.snapshots if s.run == run)
+        snapshot.job, snapshot.ended_at, snapshot.problems_json = job, now, None
+        if _may_need_probes(ledger, snapshot):
+            with lease(store, dataset):
+                examine(ledger, store.bodies, snapshot)
+                _add_probes(ledger, snapshot, probes)
+    with store.db.read() as tx:
+        # Workers share a run, and one may have asked for what another has fetched since.
+        spent = tx.value(
+            "SELECT COUNT(DISTINCT page) FROM probes p WHERE run = ? AND asked = 1 "
+            "AND NOT EXISTS (SELECT 1 FROM fetches f WHERE f.run = p.run AND f.page = p.page)",
+            run,
+        )
+    certain = [p for p in probes.values() if p.needed or not p.askable]
+    # Another sample in each run, so that a few odd pages don't decide night after night.
+    others = [p for p in probes.values() if p.askable and not p.needed]
+    return certain + sorted(others, key=lambda p: digest(f"{run} {p.url}"))[: max(0, MOST_PROBES - spent)]
+
+
+def _may_need_probes(ledger: Ledger, snapshot: Snapshot) -> bool:
+    """One count spares most runs a second trial."""
+    policy, yardsticks = snapshot.policy, Yardsticks(ledger, snapshot)
+    if policy.remove_after is None:
+        return False
+    with ledger.db.read() as tx:
+        unobserved = count_covered(tx, snapshot, unobserved=True)
+    if not unobserved or policy.confirm_removals or any(s.tally.unlinked for s in yardsticks.lately()):
+        return bool(unobserved)
+    return unobserved >= int(min(1 - policy.min_count_ratio, RENUMBERED_SHARE) * yardsticks.baseline().count)
+
+
+def _add_probes(ledger: Ledger, snapshot: Snapshot, probes: dict[int, Probe]) -> None:
+    found: dict[int, Probe] = {}
+
+    def ask(lost: Lost, located: Located, needed: bool) -> None:
+        if located.page is not None and lost.trail is not None:
+            askable = located.where is Whereabouts.UNASKED
+            probe = found.setdefault(located.page, Probe(located.page, snapshot, lost.trail, askable))
+            probe.items.append(lost.item)
+            probe.needed |= needed
+
+    judgement = Trial(ledger, snapshot, lambda findings: None, ask).run()
+    complete, answers = judgement.verdict is Verdict.COMPLETE, Answers()
+    with ledger.db.read() as tx:
+        for page, probe in found.items():
+            if not (judgement.low or (complete and probe.needed)):
+                continue
+            then = answers.of(tx, probe.trail, page)
+            probe.url, probe.listed = answers.address(tx, page).url, then is not None and then.items > 1
+            probe.needed &= complete and bool(snapshot.policy.confirm_removals)
+            if probe.listed and probe.trail is not ledger.snapshots[0]:
+                sql = "SELECT 1 FROM page_bodies WHERE page = ? AND since < ? LIMIT 1"
+                probe.fleeting = not tx.value(sql, page, probe.trail.started_at)
+            if (other := probes.setdefault(page, probe)) is not probe:  # for another dataset
+                other.items += probe.items
+                other.needed |= probe.needed

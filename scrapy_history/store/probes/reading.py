@@ -1,0 +1,124 @@
+"""Keeping the answers to probes as facts, with what each shows of the missing items."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from hashlib import sha256
+
+from scrapy_history.rules import codec
+from scrapy_history.rules.absences import OUT_OF_RANGE
+from scrapy_history.rules.outlines import Outline
+from scrapy_history.rules.probing import Reply, Sought, shows, whereabouts
+from scrapy_history.rules.terms import Doubt, Whereabouts
+from scrapy_history.rules.urls import host_of
+from scrapy_history.store.bodies import BodyUnavailable, NewBody
+from scrapy_history.store.database import Tx
+from scrapy_history.store.datasets import load_schemas
+from scrapy_history.store.interning import address_number, body_ids
+from scrapy_history.store.pages import note_bodies
+from scrapy_history.store.probes.choosing import Probe
+from scrapy_history.store.probes.lists import Lists
+from scrapy_history.store.settling.looks import read_outline
+from scrapy_history.store.store import Store
+
+
+@dataclass(frozen=True)
+class Answered:
+    """`url` is where its redirects ended. With no `status`, it got no answer."""
+
+    at: int
+    url: str
+    status: int | None = None
+    body: bytes | None = None
+    content_type: str | None = None
+
+
+def keep_answers(store: Store, run: int, answers: Mapping[Probe, Answered], largest_body: int) -> None:
+    hashes = {p: sha256(a.body).digest() for p, a in answers.items() if a.body is not None}
+    sizes, bodies = {}, []
+    for probe, each in hashes.items():
+        body = answers[probe].body or b""
+        sizes[each], kept = len(body), body if len(body) <= largest_body else None
+        bodies.append(NewBody(each, len(body), kept, probe.url, host_of(probe.url), answers[probe].at))
+    with store.db.read() as tx:
+        found = list(_read_answers(store, tx, run, answers))
+    store.bodies.put_many(bodies)
+    with store.db.write() as tx:
+        ids = body_ids(tx, sizes)
+        note_bodies(tx, [(probe.page, answers[probe].at, ids[each]) for probe, each in hashes.items()])
+        rows = [
+            (
+                *(run, item, p.page, int(p.askable), answers[p].at, answers[p].status),
+                *(ids.get(hashes.get(p, b"")), where.value),
+            )
+            for p, item, where in found
+        ]
+        tx.insert("probes", "run, item, page, asked, at, status, body, answer", rows, "DO NOTHING")
+
+
+def _read_answers(
+    store: Store, tx: Tx, run: int, answers: Mapping[Probe, Answered]
+) -> Iterator[tuple[Probe, int, Whereabouts]]:
+    replies = {probe: _reply(tx, run, probe, answer) for probe, answer in answers.items()}
+    listings = [reply for probe, reply in replies.items() if probe.listed]
+    list_ends = tx.column(
+        "SELECT DISTINCT f.status FROM doubts d JOIN fetches f ON f.run = d.run AND f.page = d.page "
+        "AND f.visit = d.visit WHERE d.run = ? AND d.kind = ?",
+        *(run, Doubt.END.value),
+    )
+    lists = Lists(store.bodies, tx)
+    for probe, reply in replies.items():
+        if not probe.askable:
+            yield from (
+                (probe, item, Whereabouts.FURTHER_ON) for item in probe.items if lists.ends_early(probe)
+            )
+            continue
+        for item, sought in _sought(store, tx, probe):
+            # A list's items move from page to page.
+            if any(shows(each, sought) for each in (listings if probe.listed else [reply])):
+                yield probe, item, Whereabouts.THERE
+                continue
+            where = whereabouts(reply, sought, list_ends)
+            expired = probe.fleeting if where is Whereabouts.GONE else reply.status in OUT_OF_RANGE
+            if probe.listed and expired:
+                where = Whereabouts.FURTHER_ON if lists.ends_early(probe) else Whereabouts.NOT_SHOWN
+            elif probe.listed and where is Whereabouts.NOT_SHOWN and lists.is_still_filled(probe, reply.page):
+                where = Whereabouts.FURTHER_ON
+            yield probe, item, where
+
+
+def _reply(tx: Tx, run: int, probe: Probe, answer: Answered) -> Reply:
+    address = address_number(answer.url)
+    redirected = address != address_number(probe.url)
+    crawled = redirected and tx.value(
+        "SELECT 1 FROM pages p CROSS JOIN fetches f WHERE p.address = ? AND f.run = ? AND f.page = p.id "
+        "AND f.items + f.leads > 0 LIMIT 1",
+        *(address, run),
+    )
+    return Reply(answer.status, Outline(answer.body or b"", answer.content_type), redirected, bool(crawled))
+
+
+def _sought(store: Store, tx: Tx, probe: Probe) -> Iterator[tuple[int, Sought]]:
+    headers = tx.value(
+        "SELECT t.text FROM pages p JOIN texts t ON t.id = p.headers WHERE p.id = ?", probe.page
+    )
+
+    @cache
+    def outline(body: bytes | None) -> Outline | None:
+        try:
+            return read_outline(store.bodies, body, headers)
+        except BodyUnavailable:
+            return None
+
+    @cache
+    def key_fields(dataset: int, schema: int) -> Sequence[str]:
+        return load_schemas(tx, dataset)[schema].key_fields
+
+    for item, dataset, schema, data, body in tx.among(
+        "SELECT i.id, i.dataset, r.schema, r.data, b.sha256 FROM items i "
+        "LEFT JOIN records r ON r.id = i.record LEFT JOIN bodies b ON b.id = i.body WHERE i.id IN ?",
+        probe.items,
+    ):
+        values = codec.decode(data or "{}")
+        key = [values.get(name) for name in key_fields(dataset, schema)] if data else []
+        yield item, Sought(key, values, outline(body), probe.listed)
