@@ -43,7 +43,8 @@ def removed(project):
 def test_a_drop_whose_pages_are_gone_is_complete(project, tea, answer):
     tea.update({"/sortiment": listing(KEPT)} | {f"/tee/{sku}": answer for sku in LOST})
     result = project.crawl("tea")
-    assert (len(result.items), len(probes(tea)), result.stats["history/probes"]) == (10, 20, 20)
+    assert (len(result.items), len(probes(tea))) == (10, 20)
+    assert result.stats["history/probes"] == 20 + (answer.status == 302)
     assert "pages are gone" in reasons(project)
     project.crawl("tea")
     assert (verdicts(project), removed(project), probes(tea)) == (["complete"] * 3, set(LOST), [])

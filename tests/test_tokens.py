@@ -18,7 +18,8 @@ class Api(scrapy.Spider):
             "cookie": scrapy.Request(url, cookies={"visit": token}),
             "body": scrapy.http.JsonRequest(url, data={"token": token}),
             "query": scrapy.Request(f"{url}?t={token}"),
-            "path": scrapy.Request(f"{url}?{token}=1"),
+            "path": scrapy.Request(f"{url}build/{token}/all.json"),
+            "name": scrapy.Request(f"{url}?{token}=1"),
         }[place]
 
     def parse(self, response):
@@ -39,15 +40,15 @@ def night(project, site):
     project.settings |= {"URL": site.url(), "HISTORY_FIELDS": {"sku": "key"}, "RETRY_ENABLED": False}
 
     def night(answer, place="header", token=None):
-        site["/"] = answer
+        site["/"] = site[f"/build/t{project.day}/all.json"] = answer
         return project.crawl("api", settings={"PLACE": place, "TOKEN": token or f"t{project.day}"})
 
     return night
 
 
-@pytest.mark.parametrize("place", ["header", "cookie", "body", "query"])
+@pytest.mark.parametrize("place", ["header", "cookie", "body", "query", "path"])
 def test_a_new_token_leaves_verdicts_and_removals_on(project, store_address, night, place):
-    for answer in (rows(range(20)), Page("No", 401), rows(range(19)), rows(range(19)), rows(range(12))):
+    for answer in (rows(range(20)), Page("No", 401), rows(range(19)), rows(range(19)), rows(range(3))):
         night(answer, place)
     assert verdicts(project) == ["complete", "partial", "complete", "complete", "partial"]
     assert (news(project), project.command("verify").exit_code) == ([("removed", "A19", 3)], 0)
@@ -75,10 +76,10 @@ def test_a_request_that_finds_other_items_is_another_job(project, night):
 
 def test_status_asks_for_a_scope_where_the_start_requests_cannot_be_matched(project, night):
     for _ in range(3):
-        night(rows(range(20)), "path")
+        night(rows(range(20)), "name")
     assert "HISTORY_SCOPE" in problems(project)["unscoped"].fix
     project.settings["HISTORY_SCOPE"] = "all"
-    night(rows(range(20)), "path")
+    night(rows(range(20)), "name")
     assert problems(project) == {}
 
 

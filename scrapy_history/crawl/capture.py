@@ -10,7 +10,7 @@ from scrapy_history.crawl.component import Component
 from scrapy_history.crawl.headers import lowered
 from scrapy_history.crawl.replay import landing_of
 from scrapy_history.crawl.visits import Visit
-from scrapy_history.rules.outlines import ends_open
+from scrapy_history.rules.outlines import flags_of
 from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.rules.urls import host_of
 from scrapy_history.rules.validators import hands_on_state, has_secret_address, keep_headers, validators_of
@@ -47,8 +47,7 @@ class CaptureMiddleware(Component):
         fetch.headers = replayed.headers if replayed else keep_headers(headers)
         # This is all that will be known of the page if a middleware refuses the answer.
         fetch.status, fetch.outcome = response.status, Outcome.IGNORED
-        if ends_open(body):
-            fetch.flags |= Flag.OPEN_ENDED
+        fetch.flags |= flags_of(body)
         visit.body = NewBody(digest, len(body), body if fits else None, page.url, host_of(page.url), now)
         visit.hands_on_state, visit.stored_body = hands_on_state(headers), None
         if not replayed and response.status == 200 and _NOT_WHOLE_OR_FRESH.isdisjoint(response.flags):

@@ -6,7 +6,7 @@ from typing import Any
 
 from scrapy import Request
 from scrapy.exceptions import CloseSpider
-from scrapy.http import Response
+from scrapy.http import Response, TextResponse
 from scrapy.spidermiddlewares.httperror import HttpError
 
 from scrapy_history.crawl.component import Component
@@ -15,6 +15,8 @@ from scrapy_history.crawl.visits import START, TAG, Visit, calling
 from scrapy_history.rules.challenges import is_empty_list, wall_markup
 from scrapy_history.rules.learning import lead_hash
 from scrapy_history.rules.terms import Flag, Outcome
+
+_LARGEST_WALL = 65_536
 
 
 class CallbackMiddleware(Component):
@@ -105,9 +107,11 @@ class LineageMiddleware(Component):
                     fetch.flags |= Flag.CHALLENGE
                 elif is_empty_list(response.body):
                     fetch.flags |= Flag.EMPTY_LIST
+                if isinstance(response, TextResponse) and wall_markup(response.body[:_LARGEST_WALL]):
+                    fetch.flags |= Flag.WALLED
                 # A block page's date is later than the real page's, and would earn 304s for the wrong body.
                 if copy is not None and copy.validators.last_modified and not copy.validators.etag:
-                    copy = None if fetch.flags & Flag.CHALLENGE or wall_markup(response.body) else copy
+                    copy = None if fetch.flags & (Flag.CHALLENGE | Flag.WALLED) else copy
             elif response.request is not None and not fetch.flags & (Flag.UNTRACKED | Flag.CARRIED):
                 self._session.note_model(response.request, gave_items=fetch.items > 0)
             # A stored CSRF token or session cookie would be stale.

@@ -28,8 +28,10 @@ _DOUBTS = {
     Doubt.WALL: "a captcha, a login or an error stands in its place",
     Doubt.STRANGE: "it is unlike the page that it was, and unlike its host's other pages",
     Doubt.HOLLOW: "its own content has gone from the site's frame; the next run will tell",
-    Doubt.TWIN: "several pages that used to differ now say the same; that is believed after three days",
+    Doubt.TWIN: "several pages have lost their own content at once; that is believed after three days",
     Doubt.ODD: "it is unlike what was expected there; that is believed after three days",
+    Doubt.EMPTIED: "it was a listing, and what it listed has gone; that is believed after three days",
+    Doubt.LONE: "it is unlike the page that it was and its host's others; that is believed after 45 days",
 }
 _NO_WORD = Flag.CARRIED | Flag.CACHED | Flag.INLINE_FAILED
 _SUSPECT = _NO_WORD | Flag.CHALLENGE | Flag.TRUNCATED
@@ -94,7 +96,7 @@ def is_failure(status: int | None) -> bool:
 def why_failed(now: Answer, was_listing: bool, gave_anything: bool, was_gone: bool) -> str | None:
     if now.outcome != Outcome.ANSWERED:
         return _OUTCOMES.get(Outcome(now.outcome))
-    believed = was_gone and now.lists_nothing and now.parent is not None
+    believed = was_gone and now.lists_nothing and (now.parent is not None or now.doubt == Doubt.END)
     if now.is_gone:
         what = "it answers as the page past its list's last did" if now.doubt == Doubt.END else None
         return (what or f"status {now.status} on a listing") if was_listing and not believed else None

@@ -7,14 +7,22 @@ from typing import Any, NamedTuple
 
 from scrapy_history.rules import likeness
 from scrapy_history.rules.absences import SEVERAL
+from scrapy_history.rules.challenges import email_fields, is_empty_list
+from scrapy_history.rules.drops import is_much
 from scrapy_history.rules.likeness import MENU, keeps_frame, read_from, stands_in, texts_of
 from scrapy_history.rules.outlines import Outline, masked, tokens
 from scrapy_history.rules.terms import Doubt
 from scrapy_history.rules.times import DAY
+from scrapy_history.rules.verdicts import ENOUGH
 
-# The doubts that end by themselves, with the runs and the time that this takes. Repetition lifts no other:
-# a real captcha has stood for a month.
-_EXPIRY = {Doubt.HOLLOW: (2, 0), Doubt.TWIN: (3, 3 * DAY), Doubt.ODD: (3, 3 * DAY)}
+# The doubts that end by themselves, with the runs and the time that this takes. Repetition lifts no other,
+# and none soon that may be a wall: a real captcha has stood for a month.
+_EXPIRY = {
+    Doubt.HOLLOW: (2, 0),
+    **dict.fromkeys((Doubt.TWIN, Doubt.ODD, Doubt.EMPTIED), (3, 3 * DAY)),
+    Doubt.LONE: (3, 45 * DAY),
+}
+BY_THEIR_NUMBER = (Doubt.HOLLOW, Doubt.TWIN, Doubt.EMPTIED, Doubt.STRANGE)
 
 Values = Mapping[str, Any]
 
@@ -46,6 +54,10 @@ class Look:
     def fields(self) -> set[str]:
         return {name for values in self.tracked.values() for name in values}
 
+    @property
+    def filled(self) -> int:
+        return sum(map(len, self.tracked.values()))
+
     @cached_property
     def read(self) -> list[str]:
         return read_from(self.records.values(), self.outline)
@@ -73,6 +85,22 @@ def has_expired(streak: Streak, now: int) -> bool:
     return streak.runs >= runs and now - streak.since >= wait
 
 
+class Crowd(NamedTuple):
+    """So many pages of one host with like doubts, among all the run's. `vouched`: another gave items."""
+
+    size: int
+    pages: int
+    vouched: bool
+
+    def weigh(self, doubt: Doubt, gave: bool) -> Doubt:
+        """Products are given up one by one. What befalls all of a host's pages at once is a wall."""
+        if doubt is Doubt.STRANGE:
+            return Doubt.LONE if self.vouched and not (gave or is_much(self.size, self.pages)) else doubt
+        if self.size >= ENOUGH and not self.vouched:
+            return Doubt.STRANGE
+        return Doubt.TWIN if doubt is Doubt.HOLLOW and self.size >= SEVERAL else doubt
+
+
 def has_lost(now: Look, then: Look) -> bool:
     return now.items < then.items or now.leads < then.leads or not then.fields <= now.fields
 
@@ -95,27 +123,67 @@ def doubt_of(now: Look, then: Look, others: Sequence[Outline] = ()) -> Doubt | N
     if not new.body.strip():
         return Doubt.CUT if old.body.strip() else None
     if likeness.is_cut(new, old):
-        # With nothing missing, it may be a redesign that leaves the end tags out.
-        return Doubt.ODD if new.ends_at_a_tag and not has_lost(now, then) else Doubt.CUT
+        return Doubt.ODD if _may_only_end_differently(now, then) else Doubt.CUT
     if only_numbers_moved(now, then):
         return None
-    walled = bool(new.barriers - old.barriers)
-    if new.form == "json" and walled and has_lost(now, then):
-        return Doubt.WALL
-    if len(now.records) >= SEVERAL and 2 * now.items >= then.items:
+    walled, mostly_there = _is_walled(new, old), len(now.records) >= SEVERAL and 2 * now.items >= then.items
+    if new.form == "json" and walled and (has_lost(now, then) or now.filled < then.filled):
+        return Doubt.ODD if mostly_there else Doubt.WALL
+    if mostly_there:
         return None
     if not (likeness.resembles(new, old) or any(likeness.is_of_same_site(new, each) for each in others)):
         return _stranger(now, then, walled)
-    if new.form == "json":
-        return Doubt.ODD if then.gave and not now.gave and new.remarks - old.remarks else None
-    if not _is_hollow(now, then):
-        return None
-    if walled:
+    return _in_its_envelope(now, then) if new.form == "json" else _in_its_frame(now, then, walled, others)
+
+
+def _may_only_end_differently(now: Look, then: Look) -> bool:
+    """As after a redesign that leaves out the end tags, or a file's last newline."""
+    if now.outline.form == "other":
+        return not likeness.is_the_start_of(now.outline, then.outline)
+    return now.outline.ends_at_a_tag and not has_lost(now, then)
+
+
+def _is_walled(new: Outline, old: Outline) -> bool:
+    """A widget that comes with a field for an e-mail address guards a form, such as "notify me"."""
+    gained = new.barriers - old.barriers
+    has_form = email_fields(new.body) > email_fields(old.body) and not any(b"password" in n for n in gained)
+    return bool(gained) and not has_form
+
+
+def _in_its_envelope(now: Look, then: Look) -> Doubt | None:
+    new, old = now.outline, then.outline
+    if now.records and then.read and not now.read and not old.shape <= new.shape:
+        return Doubt.STRANGE  # what the spider gave are its defaults
+    if then.gave and not now.gave and new.remarks - old.remarks:
+        return Doubt.ODD
+    return Doubt.EMPTIED if _is_emptied(now, then) else None
+
+
+def _in_its_frame(now: Look, then: Look, walled: bool, others: Sequence[Outline]) -> Doubt | None:
+    new, old = now.outline, then.outline
+    hollow, emptied = _is_hollow(now, then), _is_emptied(now, then)
+    if walled and (hollow or emptied or (len(then.records) == 1 and has_lost(now, then))):
         return Doubt.WALL
+    if not (hollow or emptied):
+        return None
     if len(old.links) >= MENU and not any(keeps_frame(new, each) for each in (old, *others)):
         return Doubt.STRANGE
+    if emptied:
+        return Doubt.EMPTIED
     # A catalogue, or suggestions in place of a product.
     return None if now.moved_for_good or len(new.links - old.links) >= MENU else Doubt.HOLLOW
+
+
+def _is_emptied(now: Look, then: Look) -> bool:
+    """Whether a listing gives nothing because nothing is listed, and not because a selector has broken."""
+    new, old = now.outline, then.outline
+    if now.gave or len(new.links - old.links) >= MENU:
+        return False
+    if then.items >= SEVERAL:
+        return 2 * sum(stands_in(text, new) for text in then.read) < len(then.read)
+    if then.items or not then.leads:
+        return False
+    return is_empty_list(new.body) if new.form == "json" else 2 * len(old.links - new.links) > then.leads
 
 
 def doubt_of_newcomer(now: Look, parent: Look | None, peer: Look | None) -> Doubt | None:
@@ -126,6 +194,8 @@ def doubt_of_newcomer(now: Look, parent: Look | None, peer: Look | None) -> Doub
         return None
     if alike and all(likeness.is_cut(new, each) for each in alike):
         return Doubt.ODD
+    if new.form == "json" and alike and new.barriers.difference(*(each.barriers for each in alike)):
+        return Doubt.ODD if now.gave else Doubt.WALL
     if now.leads >= MENU or (now.gave and (peer is None or peer.fields <= now.fields)):
         return None
     if new.barriers.difference(*(each.outline.barriers for each in others)):
@@ -138,8 +208,14 @@ def _stranger(now: Look, then: Look, walled: bool) -> Doubt | None:
     if _has_grown(now, then):
         return None
     lost = not then.fields <= now.fields
+    if walled and has_lost(now, then):
+        return Doubt.WALL
+    if not lost and now.outline.holders(now.read) & then.outline.holders(then.read):
+        return None  # the spider reads its values in the places that the site made for them
     if now.items and then.records and _share_read_again(now, then) >= 0.5:
-        return Doubt.ODD if lost else None
+        if not lost:
+            return None
+        return Doubt.ODD if len(now.outline.links) >= min(MENU, len(then.outline.links)) else Doubt.STRANGE
     if not then.records and then.gave and now.items + now.leads >= min(MENU, then.items + then.leads):
         return None
     if now.outline.form == then.outline.form == "other" and not has_lost(now, then):
@@ -170,8 +246,9 @@ def _is_hollow(now: Look, then: Look) -> bool:
     new, old = now.outline, then.outline
     if not then.gave or len(now.records) >= SEVERAL or now.fields > then.fields or old.shape <= new.shape:
         return False
-    if len(then.records) > 1 and now.read and then.fields <= now.fields:
-        return False  # a list that has got short
+    only_text_changed = all(part.endswith(".") for part in old.shape - new.shape)
+    if now.read and then.fields <= now.fields and (len(then.records) > 1 or only_text_changed):
+        return False  # a list that has got short, or a text that was rewritten
     kept = list(_kept(now, then))
     return 2 * sum(kept) < len(kept)
 

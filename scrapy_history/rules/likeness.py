@@ -46,7 +46,14 @@ def is_cut(now: Outline, then: Outline) -> bool:
         return False
     if now.form == "json":
         return then.is_closed
+    if now.form == "other":
+        return b"\n" in now.body and (then.is_closed or is_the_start_of(now, then))
     return (then.is_closed or (then.ends_at_a_tag and not now.ends_at_a_tag)) and not now.ends_as(then)
+
+
+def is_the_start_of(now: Outline, then: Outline) -> bool:
+    """And it stops in the middle of a line."""
+    return then.body.startswith(now.body) and bool(then.body[len(now.body) :][:1].strip())
 
 
 def is_of_same_site(now: Outline, other: Outline) -> bool:

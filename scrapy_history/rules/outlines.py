@@ -3,7 +3,9 @@
 import html
 import json
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,6 +13,7 @@ from lxml import etree
 from w3lib.encoding import html_to_unicode
 
 from scrapy_history.rules.challenges import complains, wall_markup
+from scrapy_history.rules.terms import Flag
 
 Form = Literal["markup", "json", "other"]
 
@@ -33,11 +36,18 @@ def tokens(text: str) -> set[str]:
     return set(_TOKEN.findall(text.casefold()))
 
 
-def ends_open(body: bytes) -> bool:
-    """A quick look at both ends, cheap enough for every response."""
+def flags_of(body: bytes) -> int:
+    """What a quick look shows, cheap enough for every response."""
+    is_json = _JSON_START.match(body)
+    return Flag.OPEN_ENDED * _ends_open(body) | Flag.COMPLAINS * bool(is_json and complains(body))
+
+
+def _ends_open(body: bytes) -> bool:
     if _JSON_START.match(body):
         return not body[-_TAIL:].rstrip().endswith((b"]", b"}"))
-    return _lacks_end_tag(body[:_HEAD], body[-_TAIL:])
+    if _FIRST_TAG.search(body[:_HEAD].lower()):
+        return _lacks_end_tag(body[:_HEAD], body[-_TAIL:])
+    return not body.endswith(b"\n")
 
 
 def _lacks_end_tag(head: bytes, rest: bytes) -> bool:
@@ -62,10 +72,11 @@ class Outline:
 
     @cached_property
     def _data(self) -> Any:
-        try:
+        with suppress(ValueError, RecursionError):
             return json.loads(self._text)
-        except (ValueError, RecursionError):
-            return None
+        with suppress(ValueError, RecursionError):
+            return [json.loads(line) for line in self._text.split("\n") if line.strip()]
+        return None
 
     @cached_property
     def _tree(self) -> Any:
@@ -81,22 +92,32 @@ class Outline:
     def is_closed(self) -> bool:
         if self.form == "json":
             return self._data is not None
-        return not (ends_open(self.body) and _lacks_end_tag(self.body[:_HEAD], self.body))
+        return not _ends_open(self.body) or (
+            self.form == "markup" and not _lacks_end_tag(self.body[:_HEAD], self.body)
+        )
+
+    @cached_property
+    def parts(self) -> Counter[str]:
+        """How often it has each `tag.` and `tag.class`, or each path of keys."""
+        if self.form == "json":
+            return Counter(path for path, _ in self._nodes if path)
+        elements = self._tree.iter(etree.Element) if self.form == "markup" else ()
+        parts: Counter[str] = Counter()
+        for (tag, names), count in Counter((each.tag, each.get("class", "")) for each in elements).items():
+            if tag not in _IN_EVERY_PAGE:
+                parts.update({f"{tag}.{name}": count for name in ("", *names.split())})
+        return parts
 
     @cached_property
     def shape(self) -> set[str]:
-        """Each `tag` and `tag.class`, or each path of keys."""
-        if self.form == "json":
-            return {path for path, _ in self._nodes if path}
-        if self.form == "other":
-            return set()
-        found = {(element.tag, element.get("class", "")) for element in self._tree.iter(etree.Element)}
-        return {
-            f"{tag}.{name}"
-            for tag, names in found
-            if tag not in _IN_EVERY_PAGE
-            for name in ("", *names.split())
-        }
+        return set(self.parts)
+
+    def holders(self, texts: Collection[str]) -> set[str]:
+        """The classes and ids of the elements whose own text is one of these."""
+        wanted = {" ".join(text.split()) for text in texts}
+        elements = self._tree.iter(etree.Element) if self.form == "markup" else ()
+        found = (each for each in elements if " ".join((each.text or "").split()) in wanted)
+        return {name for each in found for name in f"{each.get('class', '')} {each.get('id', '')}".split()}
 
     @cached_property
     def _visible(self) -> list[str]:

@@ -11,8 +11,6 @@ from scrapy_history.rules.likeness import read_from, stands_in
 from scrapy_history.rules.outlines import Outline, masked
 from scrapy_history.rules.terms import Whereabouts
 
-_MARKUP_KEPT = 0.9
-
 
 class Reply(NamedTuple):
     """`to_crawled` says that it was redirected to a page which gave this run items or links."""
@@ -70,7 +68,7 @@ def holds_other_items(new: Outline, old: Outline, items: int, crawled: Sequence[
     A page past a list's end is bare, or repeats its first or its last page.
     """
     seen = set().union(*(page.tokens for page in crawled))
-    keeps_markup = len(new.shape & old.shape) >= _MARKUP_KEPT * len(old.shape)
+    keeps_markup = all(2 * new.parts[part] >= count for part, count in old.parts.items() if count >= items)
     return keeps_markup and 2 * len(new.tokens - seen) >= max(items, len(old.tokens - seen))
 
 

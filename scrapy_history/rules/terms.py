@@ -61,6 +61,8 @@ class Doubt(IntEnum):
     HOLLOW = 4
     TWIN = 5
     ODD = 6
+    EMPTIED = 7
+    LONE = 8
 
 
 class Whereabouts(IntEnum):
@@ -100,7 +102,9 @@ class Flag:
     TRUNCATED = 256
     EMPTY_LIST = 512  # JSON that says, in so many words, that there is nothing to list
     INLINE_FAILED = 1024  # a download that its callback waited for failed
-    OPEN_ENDED = 2048  # its body lacks the end tag or bracket
+    OPEN_ENDED = 2048  # its body lacks the end tag, bracket or newline
+    COMPLAINS = 4096  # its body is JSON that has an error in it
+    WALLED = 8192  # it gave nothing, and has a captcha widget or a password field
 
 
 class Standing(IntEnum):

@@ -165,7 +165,11 @@ def _weigh_drop(drop: Drop, evidence: Evidence, lull: Lull, wait: int | None) ->
 
 
 def why_broken(tally: Tally, baseline: Baseline, declared_tracked: Sequence[str]) -> list[str]:
-    if max(tally.items + tally.keyless, tally.items + tally.outvoted, baseline.count) < ENOUGH:
+    all_rekeyed = baseline.rekeyed == baseline.count >= FEW and tally.items >= FEW
+    if (
+        max(tally.items + tally.keyless, tally.items + tally.outvoted, baseline.count) < ENOUGH
+        and not all_rekeyed
+    ):
         return []
     reasons = []
     rates = tally.fill_rates()

@@ -13,7 +13,8 @@ def load_jobs(store: Store, until: int = LATEST) -> list[list[Crawl]]:
         rows = tx.rows(
             "SELECT id, spider, COALESCE(job, 'scope ' || scope), scope, plain_arguments, arguments_hash, "
             "started_at, COALESCE(ended_at, (SELECT MAX(alive_at) FROM legs WHERE run = runs.id)), "
-            "expected_gap, retired FROM runs WHERE kind = 'crawl' AND started_at <= ? ORDER BY started_at, id",
+            "expected_gap, retired FROM runs WHERE kind = 'crawl' AND started_at <= ? "
+            "ORDER BY started_at, id",
             until,
         )
     # Runs of format 1 have only the hash of all their arguments.

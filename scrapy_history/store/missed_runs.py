@@ -30,7 +30,7 @@ class MissedRun(NamedTuple):
 def is_made_up_for(missed: MissedRun, jobs: Sequence[Sequence[Crawl]]) -> bool:
     """A note is cleared by its job's next run. For arguments that are new, any later run will do."""
     own = [job for job in jobs if job[0].spider == missed.spider]
-    alike = [job for job in own if job[-1].arguments == missed.arguments]
+    alike = [job for job in own if any(crawl.arguments == missed.arguments for crawl in job)]
     if alike:
         return all(job[-1].retired for job in alike)
     return any(job[-1].started_at > missed.at for job in own)

@@ -7,7 +7,7 @@ fetch's `final`, which is what evidence cites.
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-from scrapy_history.rules.renewals import Start, pair_by_items, pair_the_barren
+from scrapy_history.rules.renewals import Start, pair_by_items, pair_the_rest
 from scrapy_history.rules.terms import KEYLESS, Flag
 from scrapy_history.store.database import Row, Tx, batches
 from scrapy_history.store.datasets import load_schemas
@@ -49,6 +49,12 @@ def _sent_as(tx: Tx, run: int) -> dict[int, int]:
     return dict(tx.rows(f"SELECT f.final, f.page {_STARTS} AND f.final > 0 AND f.redirects IS NULL", run))
 
 
+def _roaming(tx: Tx, runs: list[int]) -> set[int]:
+    url = "(SELECT url FROM pages WHERE id = f.{})".format
+    sql = f"SELECT f.page {_STARTS} AND f.redirects IS NULL AND {url('final')} <> {url('page')}"
+    return {page for run in runs for page in tx.column(sql, run)}
+
+
 def _pair(tx: Tx, run: int, earlier: list[int], fresh: dict[int, Start]) -> dict[int, int]:
     by_run = [_starts(tx, each, but=[run]) for each in earlier]
     # A credential that comes back after another is an account of its own.
@@ -61,12 +67,14 @@ def _pair(tx: Tx, run: int, earlier: list[int], fresh: dict[int, Start]) -> dict
     lapsed = {page: start for starts in by_run for page, start in starts.items()}
     reached, claimed, shared, keyed_by_address = _count_items(tx, run, fresh.keys(), lapsed.keys())
     fresh = {page: start._replace(items=reached[page]) for page, start in fresh.items()}
-    lapsed = {page: start._replace(items=claimed[page]) for page, start in lapsed.items()}
+    roaming = _roaming(tx, earlier)
+    lapsed = {page: s._replace(items=claimed[page], roams=page in roaming) for page, s in lapsed.items()}
     pairs = pair_by_items(fresh, lapsed, shared)
-    pairs |= pair_the_barren(
+    pairs |= pair_the_rest(
         {page: fresh[page] for page in fresh.keys() - pairs.keys()},
         {page: lapsed[page] for page in by_run[0].keys() - pairs.values()},
         unchanged,
+        renewed=bool(pairs),
     )
     # A record under a guessed key depends on its page's address.
     return {

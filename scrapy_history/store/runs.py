@@ -22,7 +22,10 @@ HAS_ALL_FETCHES = "COALESCE((SELECT MIN(pruned) FROM snapshots WHERE run = r.id)
 # Of the run `r`, and its snapshot `s` if it has one.
 VERDICT = "CASE WHEN s.id IS NOT NULL THEN s.verdict WHEN r.fruitless <> '[]' THEN 'partial' END"
 # Of the fetch `f`, in a run that has no snapshot to judge it by.
-GAVE_AN_ERROR = f"(f.outcome NOT IN ({Outcome.ANSWERED.value}, {Outcome.IGNORED.value}) OR f.status >= 400)"
+GAVE_AN_ERROR = (
+    f"(f.outcome NOT IN ({Outcome.ANSWERED.value}, {Outcome.IGNORED.value}) OR f.status >= 400 "
+    f"OR (f.flags & {Flag.WALLED | Flag.COMPLAINS}) > 0 AND f.items + f.leads = 0)"
+)
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ from scrapy_history.store.store import Store
 from scrapy_history.store.superseding import first_visit
 
 # These tell of the callback, and are found out again.
-_OF_THE_CALLBACK = Flag.CHALLENGE | Flag.EMPTY_LIST | Flag.LOSSY | Flag.INLINE
+_OF_THE_CALLBACK = Flag.CHALLENGE | Flag.EMPTY_LIST | Flag.WALLED | Flag.LOSSY | Flag.INLINE
 _RESPONSE_FLAGS = (
     (Flag.NOT_MODIFIED, "history-304"),
     (Flag.CARRIED, "history-not-due"),

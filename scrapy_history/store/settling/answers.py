@@ -11,7 +11,8 @@ from scrapy_history.store.snapshots import Snapshot
 
 _SELECT = (
     f"SELECT {', '.join(Answer._fields[:-1])}, (SELECT kind FROM doubts d WHERE d.run = f.run "
-    "AND d.page = f.page AND d.visit = f.visit AND d.snapshot = ? AND d.lifted = 0) "
+    "AND d.page = f.page AND d.visit = f.visit AND d.snapshot = ? "
+    f"AND (d.lifted = 0 OR d.kind = {Doubt.END.value})) "
     "FROM fetches f WHERE run = ? AND page IN ? ORDER BY page, at, visit"
 )
 _CACHE = 200_000

@@ -1,14 +1,15 @@
 """Finding the answers that a run's answers are compared with: each page's last good one, and lists' ends."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from scrapy_history.rules.absences import OUT_OF_RANGE
+from scrapy_history.rules.absences import GONE, OUT_OF_RANGE
 from scrapy_history.rules.doubts import Streak
 from scrapy_history.rules.outlines import masked
 from scrapy_history.rules.terms import Doubt, Flag, Outcome, State
 from scrapy_history.rules.url_forms import path_of
+from scrapy_history.rules.urls import origin_of
 from scrapy_history.store.database import Tx
 from scrapy_history.store.settling.ledger import Ledger
 from scrapy_history.store.settling.looks import Line, load_lines, visits_of
@@ -103,11 +104,16 @@ class Precedents:
         An error is sought for longer: with its example lost in a bad spell, it would be a failure for ever.
         """
         ends = [end for snapshot in self._recent for end in self._ends_in(tx, snapshot).get(_kind(line), ())]
-        for snapshot in self._related[:_RUNS_SEARCHED] if line.status >= 400 else ():
+        for snapshot in self._related[:_RUNS_SEARCHED] if line.status in OUT_OF_RANGE else ():
             if ends:
                 break
             ends = self._ends_in(tx, snapshot).get(_kind(line), [])
+        if not _is_one_of_a_series(line):
+            ends = [end for end in ends if end.url == line.url]
         return sorted(ends, key=lambda end: end.sha256 != line.sha256)[:_ENDS_OF_A_KIND]
+
+    def has_ended(self, tx: Tx, line: Line) -> bool:
+        return may_end_a_list(line) and bool(self.ends_like(tx, line))
 
     def _ends_in(self, tx: Tx, snapshot: Snapshot) -> dict[tuple[int, str], list[Line]]:
         if snapshot not in self._ends:
@@ -123,23 +129,26 @@ def _kind(line: Line) -> tuple[int, str]:
 
 def may_end_a_list(line: Line) -> bool:
     plain = line.outcome == Outcome.ANSWERED and not line.flags & (Flag.CHALLENGE | Flag.TRUNCATED)
-    return (
-        plain
-        and not line.gave
-        and not line.redirects
-        and line.status in (200, *OUT_OF_RANGE)
-        and line.is_sequel
-    )
+    statuses = (200, *OUT_OF_RANGE, *(GONE if line.parent is None else ()))
+    return plain and not line.gave and not line.redirects and line.status in statuses
 
 
-def _ends(tx: Tx, snapshot: Snapshot) -> list[Line]:
+def _is_one_of_a_series(line: Line) -> bool:
+    """It was reached as a next page, or is a numbered start request that was refused in so many words."""
+    if line.parent is not None:
+        return line.is_sequel
+    refused = line.status >= 400 or bool(line.flags & Flag.EMPTY_LIST)
+    return refused and masked(rest := line.url.removeprefix(origin_of(line.url))) != rest
+
+
+def _ends(tx: Tx, snapshot: Snapshot) -> Iterator[Line]:
     """A listing that has gone blank may be a failure, so it is no example."""
     blank = set(tx.column("SELECT page FROM failures WHERE snapshot = ? AND listing = 1", snapshot.id))
-    return [
-        line
-        for line in load_lines(
-            tx, snapshot, "f.items = 0 AND f.leads = 0 AND f.body IS NOT NULL ORDER BY f.page"
-        )
-        if may_end_a_list(line)
-        and (line.conclusion.kind == Doubt.END if line.conclusion else line.page not in blank)
-    ]
+    where = "f.items = 0 AND f.leads = 0 AND f.body IS NOT NULL ORDER BY f.page"
+    for line in filter(may_end_a_list, load_lines(tx, snapshot, where)):
+        if (
+            line.conclusion.kind == Doubt.END
+            if line.conclusion
+            else (_is_one_of_a_series(line) and line.page not in blank)
+        ):
+            yield line
