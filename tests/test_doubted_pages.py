@@ -100,6 +100,7 @@ def test_one_block_inside_the_frame_at_many_addresses_spoils_the_night(project, 
         (product("T1", offer=SOLD_OUT), "changed"),
         (product("T1", price="", offer=SOLD_OUT), "removed"),
         (storefront.no_longer_available(), "removed"),
+        (framed("Schade", '<form><input type="email"><p class="g-recaptcha"></p></form>'), "removed"),
         (redirect("/catalog-index", 301), "removed"),
         (redirect("/"), "removed"),
         ('<meta http-equiv="refresh" content="0;url=/">', "removed"),
@@ -108,6 +109,7 @@ def test_one_block_inside_the_frame_at_many_addresses_spoils_the_night(project, 
         "sold out",
         "without its price",
         "no longer available",
+        "notify me",
         "to a catalogue",
         "home",
         "home by a refresh",
@@ -123,6 +125,104 @@ def test_many_products_that_are_no_longer_available_are_removed_late(project, te
     tea.update({f"/tee/{sku}": storefront.no_longer_available() for sku in teas(range(3))})
     a_week(project, settings={"CREDULOUS": False})
     assert news(project) == [("removed", sku, 6) for sku in teas(range(3))]
+
+
+@pytest.mark.parametrize("inside", ['<div id="app"></div>', '<div class="g-recaptcha"></div>'])
+def test_what_hollows_out_every_page_of_a_host_is_a_wall_though_each_keeps_its_title(project, tea, inside):
+    tea.update(
+        {f"/tee/{s}": framed(f"Tee {s}", inside).replace(f"<h1>Tee {s}</h1>", "") for s in teas(range(20))}
+    )
+    a_week(project)
+    assert (verdicts(project)[1:], news(project)) == (["partial"] * 4, [])
+
+
+def test_a_bare_page_that_stands_alone_for_weeks_has_lost_its_product(project, tea):
+    tea["/tee/T1"] = "<html><body><p>Diesen Tee gibt es nicht mehr.</p></body></html>"
+    for day in (2, 3, 40, 50, 51):
+        project.crawl("tea", day, settings={"CREDULOUS": False})
+    assert news(project) == [("removed", "T1", 50)]
+
+
+def test_a_category_that_has_emptied_spoils_only_its_first_days(project, site):
+    storefront.install(project, site)
+    storefront.stock(site, 20)
+    site["/"], site["/angebote"] = listing(teas(range(17)), "/angebote"), listing(teas(range(17, 20)))
+    project.crawl("tea", 1)
+    site["/angebote"] = framed("Sorten", '<p class="leer">Zurzeit keine Angebote.</p>')
+    a_week(project)
+    assert verdicts(project) == ["complete", "partial", "partial", "complete", "complete"]
+    assert news(project) == [("removed", sku, 6) for sku in teas(range(17, 20))]
+
+
+def test_a_listing_that_a_broken_selector_reads_as_empty_is_never_believed(project, site):
+    storefront.install(project, site)
+    storefront.stock(site, 20)
+    site["/"], site["/angebote"] = listing(teas(range(17)), "/angebote"), listing(teas(range(17, 20)))
+    project.crawl("tea", 1)
+    site["/angebote"] = site["/angebote"].replace('class="tea"', 'class="sorte"')
+    a_week(project)
+    assert (verdicts(project)[1:], news(project)) == (["partial"] * 4, [])
+
+
+READER = """
+import csv, json, scrapy
+
+class Reader(scrapy.Spider):
+    name = "reader"
+
+    async def start(self):
+        yield scrapy.Request(self.settings["URL"])
+
+    def parse(self, response):
+        lines = response.text.splitlines()
+        if lines[0] == "sku,price":
+            yield from csv.DictReader(lines)
+        elif len(lines) > 1:
+            yield from (json.loads(line) for line in lines if line.endswith("}"))
+        elif lines[0].startswith("<"):
+            yield {"sku": "dish", "price": response.css("h1::text").get()}
+        else:
+            data = response.json().get("data") or {}
+            yield from data.get("all", [{"sku": "one", "price": data.get("price", "none")}])
+"""
+ROWS = [{"sku": sku, "price": "157.00"} for sku in teas(range(20))]
+CSV = "sku,price\n" + "".join(f"{row['sku']},157.00\n" for row in ROWS)
+LINES = "".join(json.dumps(row) + "\n" for row in ROWS)
+PRICELESS = [row | {"price": None} for row in ROWS[:8]] + ROWS[8:]
+
+
+@pytest.fixture
+def read(project, site):
+    project.spider(READER)
+    project.settings |= {"URL": site.url(), "HISTORY_FIELDS": {"sku": "key"}}
+
+    def read(*answers):
+        for site["/"] in answers:
+            project.crawl("reader")
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [
+        (CSV, cut(CSV, "T18,15")),
+        (CSV.strip(), cut(CSV, "T18,15")),
+        (LINES, cut(LINES, '"T18", "pr')),
+        ({"code": 0, "data": {"price": "157.00"}}, {"code": 40029, "msg": "请求过于频繁", "data": None}),
+        ({"data": {"price": "157.00"}}, {}),
+        ({"data": {"all": ROWS}}, {"data": {"all": PRICELESS}, "errors": [{"message": "timeout"}]}),
+    ],
+    ids=["csv", "csv with no last newline", "json lines", "envelope", "empty object", "partial data"],
+)
+def test_cut_text_and_errors_inside_json_change_nothing(project, read, good, bad):
+    read(good, bad, bad, good)
+    assert (verdicts(project), news(project)) == (["complete", "partial", "partial", "complete"], [])
+
+
+def test_a_page_whose_whole_text_is_rewritten_gets_its_version_at_once(project, read):
+    read(framed("Linsensuppe", "<p>Mit <em>Kümmel</em></p>"), framed("Gulasch", "<p>Vom Rind</p>"))
+    assert news(project) == [("changed", "dish", 2)]
 
 
 def redesigned(sku, price, name="price"):

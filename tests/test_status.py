@@ -43,7 +43,9 @@ def test_a_verdict_goes_by_the_items_behind_the_failed_pages(project, site, size
 
 
 @pytest.mark.parametrize(
-    "answer", [Page("Nein", 403), Page("Weg", 404), Page(drop=True)], ids=["403", "404", "dropped"]
+    "answer",
+    [Page("Nein", 403), Page("Weg", 404), Page(drop=True), '<p class="cf-turnstile">'],
+    ids=["403", "404", "dropped", "wall"],
 )
 def test_a_first_crawl_that_got_nothing_but_errors_is_partial(project, store_address, tea, answer):
     tea["/"] = answer
@@ -55,15 +57,17 @@ def test_a_first_crawl_that_got_nothing_but_errors_is_partial(project, store_add
     assert (set(problems(project)), len(project.history("runs", 1, "--pages", "failed"))) == ({"partial"}, 1)
 
 
-def test_a_deploy_that_changes_the_keys_on_unchanged_pages_is_held_and_backfill_ends_that(project, tea):
+@pytest.mark.parametrize("size", [4, 12])
+def test_a_deploy_that_changes_the_keys_on_unchanged_pages_is_held_and_backfill_ends_that(project, tea, size):
+    storefront.stock(tea, size)
     project.crawl("tea")
     project.edit("bot/spiders/spider.py", 'rpartition("/")[2]', 'rpartition("/")[2].lower()')
     project.crawl("tea")
-    assert (verdicts(project), len(current(project))) == (["complete", "held"], 12)
+    assert (verdicts(project), len(current(project))) == (["complete", "held"], size)
     fix = problems(project)["held"].fix
     assert ("backfill tea" in fix, "reject" in fix) == (True, False)
     assert project.command("backfill", "tea").exit_code == 0
-    assert (verdicts(project), set(current(project))) == (["complete"] * 2, {f"t{n}" for n in range(12)})
+    assert (verdicts(project), set(current(project))) == (["complete"] * 2, {f"t{n}" for n in range(size)})
 
 
 def test_a_silent_job_is_overdue_until_it_is_retired_or_runs_again(project, tea):

@@ -54,6 +54,26 @@ def test_a_new_token_leaves_verdicts_and_removals_on(project, store_address, nig
     assert (news(project), project.command("verify").exit_code) == ([("removed", "A19", 3)], 0)
 
 
+def test_a_new_token_with_no_key_declared(project, night):
+    del project.settings["HISTORY_FIELDS"]
+    for count in (20, 19, 19):
+        night({"rows": [{"url": f"https://shop.example/{n}", "price": 1} for n in range(count)]}, "query")
+    assert news(project) == [("removed", "https://shop.example/19", 2)]
+    assert [project.command(name).exit_code for name in ("verify", "rebuild", "verify")] == [0] * 3
+
+
+def test_a_small_start_request_that_swaps_its_items_is_renewed_with_the_others(project, site, night):
+    project.edit(
+        "bot/spiders/spider.py",
+        "        yield {",
+        '        yield scrapy.Request(f"{url}one?t={token}")\n        yield {',
+    )
+    for number in (40, 41, 41):
+        site["/one"] = rows([number])
+        night(rows(range(20)), "query")
+    assert news(project) == [("removed", "A40", 2)]
+
+
 def test_a_backfill_finds_the_answers_of_renewed_requests(project, night):
     for count in (20, 19, 19):
         night(rows(range(count)))
@@ -84,7 +104,9 @@ def test_status_asks_for_a_scope_where_the_start_requests_cannot_be_matched(proj
 
 
 @pytest.mark.parametrize(
-    "last", [{"errors": ["slow down"]}, Page("No", 429), Page("No", 400)], ids=["error object", "429", "400"]
+    "last",
+    [{"errors": ["slow down"]}, {"errors": ["slow down"], **rows([60])}, Page("No", 429), Page("No", 400)],
+    ids=["error object", "error beside a part", "429", "400"],
 )
 def test_a_last_page_that_fails_behind_a_nightly_cursor_removes_nothing(project, site, night, last):
     def more(request):
@@ -110,3 +132,20 @@ def test_an_error_with_which_a_list_has_always_ended_hides_no_removal(project, s
         night(lambda request: page(int(request.query.get("page", 1))))
         posts = [post for post in posts if post not in (3, 30)]
     assert news(project) == [("removed", "A3", 2), ("removed", "A30", 2)]
+
+
+def test_numbered_start_pages_end_as_those_past_the_end_always_did(project, site, night):
+    pages = (
+        '        for n in range(1, 6):\n            yield scrapy.Request(f"{url}?page={n}")\n        return\n'
+    )
+    project.edit("bot/spiders/spider.py", "        yield {", pages + "        yield {")
+
+    def page(request):
+        shown = posts[10 * int(request.query["page"]) - 10 :][:10]
+        return rows(shown) if shown else Page({"code": "past_the_end"}, 400)
+
+    posts = list(range(33))
+    for _ in range(4):
+        night(page)
+        posts = posts[:30]
+    assert news(project) == [("removed", f"A{n}", 3) for n in (30, 31, 32)]

@@ -72,6 +72,10 @@ class Answer(NamedTuple):
         return self.is_gone or bool(self.flags & Flag.EMPTY_LIST)
 
     @property
+    def seemed_empty(self) -> bool:
+        return self.lists_nothing or self.doubt == Doubt.EMPTIED
+
+    @property
     def is_bare(self) -> bool:
         """It gave nothing, and may be a page past its list's last."""
         plain = self.outcome == Outcome.ANSWERED and not self.flags & _SUSPECT and not self.doubt

@@ -17,7 +17,7 @@ _COMPLAINT = re.compile(
 )
 _COMPLAINT_WORDS = (b'"err', b'"Err', b'"ok"', b'"success"', b'"Success"', b'"status"', b'"Status"')
 _NOT_FOUND = re.compile(rb'"(?:code|status|type)"\s*:\s*"?(?:404|410|NOT_FOUND)\b', re.IGNORECASE)
-_EMAIL = re.compile(rb"type=[\"']?email\b")
+_EMAIL = re.compile(rb"<input[^<>]{0,200}(?:type|name)=[\"']?e-?mail\b")
 
 
 def wall_markup(body: bytes) -> set[bytes]:

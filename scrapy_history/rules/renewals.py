@@ -66,10 +66,11 @@ def pair_the_rest(
         for form, (new, old) in sides.items()
         if len(new) == len(old) and form not in kept
         for page, earlier in zip(new, old, strict=True)
-        if (renewed or not fresh[page].items) and _may_be_one(fresh[page], lapsed[earlier])
+        if (renewed or not fresh[page].items) and _may_be_one(fresh[page], lapsed[earlier], renewed)
     }
 
 
-def _may_be_one(new: Start, old: Start) -> bool:
+def _may_be_one(new: Start, old: Start, renewed: bool) -> bool:
     """The pages of two products have addresses of one form too."""
-    return new.url == old.url or old.items != 1 or old.roams
+    same = path_of(new.url) == path_of(old.url) if renewed else new.url == old.url
+    return same or old.items != 1 or old.roams

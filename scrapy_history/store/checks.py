@@ -144,22 +144,38 @@ def address_digest_faults(db: Database) -> Iterator[str]:
     with db.read() as tx:
         schemas = {n: Schema.from_json(text) for n, text in tx.rows("SELECT id, declarations FROM schemas")}
         guessed = [number for number, schema in schemas.items() if schema.guesses_key]
-        snapshots = tx.column("SELECT id FROM snapshots WHERE schema IN ? ORDER BY id", guessed)
+        snapshots = tx.rows("SELECT id, manifest FROM snapshots WHERE schema IN ? ORDER BY id", guessed)
     reported: set[int] = set()
-    for snapshot in snapshots:
+    for snapshot, manifest in snapshots:
         for rows in _pages(
             db,
-            "SELECT o.item, r.id, r.schema, r.digest, r.data, CASE WHEN p.method IS NOT NULL THEN p.url END "
+            "SELECT o.item, r.id, r.schema, r.digest, r.data, CASE WHEN p.method IS NOT NULL THEN p.url END, "
+            "o.page, o.visit "
             "FROM observations o CROSS JOIN records r CROSS JOIN pages p "
             "WHERE r.id = o.record AND p.id = o.page "
             f"AND o.snapshot = {snapshot} AND o.item > ? ORDER BY o.item",
         ):
-            for _, number, schema, digest, data, url in rows:
+            for _, number, schema, digest, data, url, page, visit in rows:
                 if schema not in guessed or number in reported or len(reported) >= _SHOWN:
                     continue
-                if record_digests(schema, schemas[schema], [(data, url)]) != [digest]:
+                if record_digests(schema, schemas[schema], [(data, url)]) == [digest]:
+                    continue
+                # A renewed start request was sent to another address, which a redirect leaves unknown.
+                sent, redirects = _sent_to(db, manifest, page, visit)
+                if not redirects and record_digests(schema, schemas[schema], [(data, sent or url)]) != [
+                    digest
+                ]:
                     reported.add(number)
                     yield f"record {number}, from {url}, doesn't match its digest"
+
+
+def _sent_to(db: Database, run: int, page: int, visit: int) -> Row:
+    with db.read() as tx:
+        sql = (
+            "SELECT (SELECT url FROM pages WHERE id = final), redirects FROM fetches "
+            "WHERE run = ? AND page = ? AND visit = ? AND parent IS NULL"
+        )
+        return tx.row(sql, run, page, visit) or (None, None)
 
 
 def datasets(db: Database) -> list[Row]:

@@ -10,7 +10,6 @@ from collections.abc import Collection, Mapping
 from scrapy_history.rules.renewals import Start, pair_by_items, pair_the_rest
 from scrapy_history.rules.terms import KEYLESS, Flag
 from scrapy_history.store.database import Row, Tx, batches
-from scrapy_history.store.datasets import load_schemas
 
 _RUNS_COMPARED = 5
 _STARTS = f"FROM fetches f WHERE f.run = ? AND f.parent IS NULL AND (f.flags & {Flag.INLINE}) = 0"
@@ -65,7 +64,7 @@ def _pair(tx: Tx, run: int, earlier: list[int], fresh: dict[int, Start]) -> dict
     if not fresh:
         return {}
     lapsed = {page: start for starts in by_run for page, start in starts.items()}
-    reached, claimed, shared, keyed_by_address = _count_items(tx, run, fresh.keys(), lapsed.keys())
+    reached, claimed, shared = _count_items(tx, run, fresh.keys(), lapsed.keys())
     fresh = {page: start._replace(items=reached[page]) for page, start in fresh.items()}
     roaming = _roaming(tx, earlier)
     lapsed = {page: s._replace(items=claimed[page], roams=page in roaming) for page, s in lapsed.items()}
@@ -76,22 +75,16 @@ def _pair(tx: Tx, run: int, earlier: list[int], fresh: dict[int, Start]) -> dict
         unchanged,
         renewed=bool(pairs),
     )
-    # A record under a guessed key depends on its page's address.
-    return {
-        new: old
-        for new, old in pairs.items()
-        if fresh[new].url == lapsed[old].url or new not in keyed_by_address
-    }
+    return pairs
 
 
 def _count_items(
     tx: Tx, run: int, fresh: Collection[int], lapsed: Collection[int]
-) -> tuple[Counter[int], Counter[int], Counter[tuple[int, int]], set[int]]:
+) -> tuple[Counter[int], Counter[int], Counter[tuple[int, int]]]:
     reached: Counter[int] = Counter()
     claimed: Counter[int] = Counter()
     shared: Counter[tuple[int, int]] = Counter()
-    keyed_by_address: set[int] = set()
-    for snapshot, dataset, schema in tx.rows("SELECT id, dataset, schema FROM snapshots WHERE run = ?", run):
+    for snapshot, dataset in tx.rows("SELECT id, dataset FROM snapshots WHERE run = ?", run):
         where = f"WHERE o.snapshot = ? AND o.item > {KEYLESS}"
         sql = f"SELECT f.source, COUNT(DISTINCT o.item) FROM {_OBSERVED} {where} GROUP BY f.source"
         reached.update(dict(tx.rows(sql, run, snapshot)))
@@ -104,9 +97,7 @@ def _count_items(
         ):
             if new in fresh and old in lapsed:
                 shared[new, old] += count
-        if load_schemas(tx, dataset)[schema].guesses_key:
-            keyed_by_address.update(tx.column(f"SELECT f.page {_STARTS} AND f.items > 0", run))
-    return reached, claimed, shared, keyed_by_address
+    return reached, claimed, shared
 
 
 def _refile(tx: Tx, run: int, pairs: Mapping[int, int]) -> None:

@@ -82,7 +82,7 @@ class Failures:
             now, was = answers[page], past.get(page)
             listing, gave = bool(was and was.listing), bool(was and (was.answer.gave or was.failed_as))
             gave_or_failed = gave or bool(was and was.failed_as is not None)
-            if reason := why_failed(now, listing, gave_or_failed, bool(was and was.answer.lists_nothing)):
+            if reason := why_failed(now, listing, gave_or_failed, bool(was and was.answer.seemed_empty)):
                 self.doubted += now.doubt not in (None, Doubt.END, Doubt.CUT)
                 place = self.places(tx, self.recent[0]).place(page) if page in fresh and self.recent else None
                 self.pages[page] = Failure(

@@ -116,7 +116,7 @@ class Shields:
             return Cover.NONE  # it stands for start()
         failures = self._failures
         before = self.answers.of(tx, failures.recent[0], then.page) if failures.recent else None
-        cover = cover_on_path(now, then, own, before is not None and before.lists_nothing)
+        cover = cover_on_path(now, then, own, before is not None and before.seemed_empty)
         if cover and now.is_bare and trail not in self._shifted:
             self._shifted[trail] = shifted_pages(
                 tx, trail, self._snapshot, failures.bare - failures.pages.keys()
