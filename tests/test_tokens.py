@@ -120,6 +120,26 @@ def test_a_last_page_that_fails_behind_a_nightly_cursor_removes_nothing(project,
     assert (set(verdicts(project)), news(project)) == ({"complete"}, [])
 
 
+def test_a_waiting_room_that_turns_a_post_into_a_get_removes_nothing(project, site, night):
+    project.edit(
+        "bot/spiders/spider.py",
+        'response.follow(answer["next"])',
+        'scrapy.http.JsonRequest(response.urljoin("more"), data=answer["next"])',
+    )
+
+    def more(request):
+        if request.method == "GET":
+            return rows(range(30))
+        return (
+            rows(range(30, 33)) if project.day == 1 else '<meta http-equiv="refresh" content="1;url=/more">'
+        )
+
+    site["/more"] = more
+    for _ in range(4):
+        night(lambda request: rows(range(30)) | {"next": {"after": project.day}})
+    assert news(project) == []
+
+
 def test_an_error_with_which_a_list_has_always_ended_hides_no_removal(project, site, night):
     def page(number):
         shown = posts[10 * number - 10 : 10 * number]
@@ -148,4 +168,4 @@ def test_numbered_start_pages_end_as_those_past_the_end_always_did(project, site
     for _ in range(4):
         night(page)
         posts = posts[:30]
-    assert news(project) == [("removed", f"A{n}", 3) for n in (30, 31, 32)]
+    assert news(project) == [("removed", f"A{n}", 2) for n in (30, 31, 32)]

@@ -17,6 +17,7 @@ from scrapy import Request
 
 from scrapy_history.crawl.identity import Identities
 from scrapy_history.crawl.replay import hops
+from scrapy_history.rules.absences import REFRESH
 from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.rules.urls import redact_url
 from scrapy_history.store.bodies import NewBody
@@ -29,7 +30,6 @@ START = " "
 # Redirects that the dupefilter drops never come back, so only this many wait for their end.
 _MOST_WAITING = 10_000
 _LONGEST_CHAIN = 10
-_REFRESH = "meta refresh"
 
 # The page whose callback is running, for the downloads that it makes itself.
 calling: ContextVar[Fetch | None] = ContextVar("history_calling", default=None)
@@ -136,11 +136,11 @@ class Visits:
 
     def drop(self, request: Request) -> None:
         """The dupefilter has dropped it. A waiting room refreshes to itself, and a dead page to another."""
-        if request.meta.get("redirect_reasons", [None])[-1] == _REFRESH:
+        if request.meta.get("redirect_reasons", [None])[-1] == REFRESH:
             begun = str(request.meta.get(TAG, START)).split(" ", 6)[2:]
             fetch = self._waiting.get(int(begun[1])) if begun else None
             if fetch and fetch.page.identity.hex() == begun[0] and not fetch.flags & Flag.UNTRACKED:
-                note_redirect(fetch, _REFRESH, request.url, request.meta["redirect_urls"])
+                note_redirect(fetch, REFRESH, request.url, request.meta["redirect_urls"])
 
     def fail(self, visit: Visit) -> None:
         fetch, caller = visit.fetch, visit.caller

@@ -15,6 +15,7 @@ RETIRED_AFTER = 45 * DAY
 
 GONE = (404, 410)
 MOVED_FOR_GOOD = (301, 308)
+REFRESH = "meta refresh"  # as Scrapy names that reason for a redirect
 # These blame the request, as some APIs do past a list's last page. They say nothing of load or access.
 OUT_OF_RANGE = (400, 416, 422)
 _OUTCOMES = {
@@ -30,6 +31,7 @@ _DOUBTS = {
     Doubt.HOLLOW: "its own content has gone from the site's frame; the next run will tell",
     Doubt.TWIN: "several pages have lost their own content at once; that is believed after three days",
     Doubt.ODD: "it is unlike what was expected there; that is believed after three days",
+    Doubt.RELOADED: "a waiting room reloaded it, which turned its POST into a GET",
     Doubt.EMPTIED: "it was a listing, and what it listed has gone; that is believed after three days",
     Doubt.LONE: "it is unlike the page that it was and its host's others; that is believed after 45 days",
 }
@@ -101,6 +103,8 @@ def why_failed(now: Answer, was_listing: bool, gave_anything: bool, was_gone: bo
     if now.outcome != Outcome.ANSWERED:
         return _OUTCOMES.get(Outcome(now.outcome))
     believed = was_gone and now.lists_nothing and (now.parent is not None or now.doubt == Doubt.END)
+    # A blank page or a 404 may be a glitch. The very error with which the list used to end is none.
+    believed |= now.doubt == Doubt.END and now.status in OUT_OF_RANGE
     if now.is_gone:
         what = "it answers as the page past its list's last did" if now.doubt == Doubt.END else None
         return (what or f"status {now.status} on a listing") if was_listing and not believed else None

@@ -63,6 +63,7 @@ class Doubt(IntEnum):
     ODD = 6
     EMPTIED = 7
     LONE = 8
+    RELOADED = 9
 
 
 class Whereabouts(IntEnum):

@@ -156,7 +156,9 @@ class _Examination:
 
     def _decide(self, case: Case, looks: Looks, target: Line | None, ends: Sequence[Line]) -> None:
         line, good = case.line, case.good
-        if ends and _is_an_end(line, ends, looks):
+        if line.was_reloaded:
+            case.doubt = Doubt.RELOADED
+        elif ends and _is_an_end(line, ends, looks):
             case.doubt = Doubt.END
         elif line.status >= 400 or not (line.is_sound or line.items) or (target is not None and target.gave):
             return

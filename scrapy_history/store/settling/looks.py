@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from scrapy_history.rules import codec
-from scrapy_history.rules.absences import MOVED_FOR_GOOD
+from scrapy_history.rules.absences import MOVED_FOR_GOOD, REFRESH
 from scrapy_history.rules.doubts import Look, Values
 from scrapy_history.rules.normal_form import is_empty
 from scrapy_history.rules.outlines import Outline
@@ -24,7 +24,7 @@ from scrapy_history.store.snapshots import Snapshot
 _SAMPLE = 50
 _SELECT = (
     "SELECT f.page, f.visit, f.at, f.parent, f.status, f.outcome, f.flags, f.items, f.leads, b.sha256, "
-    "b.size, f.headers, (SELECT text FROM texts WHERE id = f.redirects), p.url, p.host, "
+    "b.size, f.headers, (SELECT text FROM texts WHERE id = f.redirects), p.method, p.url, p.host, "
     "(SELECT url FROM pages WHERE id = f.parent), "
     "(SELECT address FROM pages WHERE id = COALESCE(f.final, f.page)), "
     f"{', '.join(f'd.{name}' for name in Conclusion._fields)} FROM fetches f "
@@ -32,7 +32,7 @@ _SELECT = (
     "LEFT JOIN doubts d ON d.run = f.run AND d.page = f.page AND d.visit = f.visit AND d.snapshot = ? "
     "WHERE f.run = ? AND f.status IS NOT NULL AND p.method IS NOT NULL"
 )
-_OWN = 17
+_OWN = 18
 
 
 class Line(NamedTuple):
@@ -52,6 +52,7 @@ class Line(NamedTuple):
     size: int | None
     headers: int | None
     redirects: str | None
+    method: str
     url: str
     host: str
     parent_url: str | None
@@ -82,6 +83,10 @@ class Line(NamedTuple):
     def is_stranded(self) -> bool:
         """It redirects to where the dupefilter or the offsite filter didn't let it go."""
         return 300 <= self.status < 400 or (self.redirects is not None and self.sha256 is None)
+
+    @property
+    def was_reloaded(self) -> bool:
+        return self.method != "GET" and [REFRESH, self.url] in self.hops
 
     @property
     def hops(self) -> list[list[str]]:

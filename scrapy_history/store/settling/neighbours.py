@@ -63,7 +63,9 @@ class Neighbours:
             self._wordings[case.line.host, hash(now.outline.wording)].append(case)
 
     def _compare_with_others(self, cases: list[Case]) -> None:
-        cases = [case for case in cases if case.doubt is not Doubt.END and case.shown.sha256]
+        cases = [
+            case for case in cases if case.doubt not in (Doubt.END, Doubt.RELOADED) and case.shown.sha256
+        ]
         suspects = {case.line.page for case in cases}
         believed, typical = self._peers({case.line.host for case in cases}, suspects)
         peers = typical | believed
