@@ -3,12 +3,13 @@
 from scrapy import Request
 from scrapy.http import Response
 
-from scrapy_history.crawl.replay import hops, stored_page, stored_redirect
+from scrapy_history.crawl.replay import stored_page, stored_redirect
 from scrapy_history.crawl.scheduling import Scheduling
 from scrapy_history.crawl.session import Session
 from scrapy_history.crawl.stored import Stored
 from scrapy_history.crawl.visits import Visit
 from scrapy_history.rules.asking import Why
+from scrapy_history.rules.known_page import hops
 from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.store.notes import Note
 

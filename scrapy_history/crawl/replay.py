@@ -8,7 +8,7 @@ from scrapy import Request
 from scrapy.http import Headers, HtmlResponse, Response, TextResponse
 from scrapy.responsetypes import responsetypes
 
-from scrapy_history.rules.known_page import KnownPage
+from scrapy_history.rules.known_page import KnownPage, hops
 from scrapy_history.rules.urls import REDACTED, redact_url
 from scrapy_history.rules.validators import replay_headers
 from scrapy_history.store.pages import Copy
@@ -86,10 +86,6 @@ def can_replay(page: KnownPage, request: Request) -> bool:
     return was_rendered == is_rendered(request) and all(
         reason.isdigit() for reason, _ in hops(page.redirects)
     )
-
-
-def hops(redirects: str | None) -> list[list[str]]:
-    return json.loads(redirects) if redirects else []
 
 
 def stored_redirect(request: Request, status: str, target: str) -> Response:

@@ -16,8 +16,8 @@ from weakref import WeakKeyDictionary
 from scrapy import Request
 
 from scrapy_history.crawl.identity import Identities
-from scrapy_history.crawl.replay import hops
 from scrapy_history.rules.absences import REFRESH
+from scrapy_history.rules.known_page import hops
 from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.rules.urls import redact_url
 from scrapy_history.store.bodies import NewBody

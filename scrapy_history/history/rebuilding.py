@@ -19,6 +19,8 @@ from scrapy_history.store.snapshots import load_snapshots
 if TYPE_CHECKING:
     from scrapy.settings import Settings
 
+    from scrapy_history.crawl.project_datasets import ProjectDatasets
+
 
 @dataclass(frozen=True)
 class Rebuilt:
@@ -46,41 +48,40 @@ class Rebuilding(Area):
         `fields` changes single fields on top. Without it and without `dataset`, all datasets are rebuilt.
         Low counts are judged by `accept_low_after`, else by the project's setting, else by each run's own.
         """
+        from scrapy_history.crawl.project_datasets import ProjectDatasets
+
         chosen = [self._dataset(dataset)] if fields else self._datasets(dataset)
+        project = ProjectDatasets(settings) if chosen and settings is not None else None
         plans = [
-            (each, self._new_schema(each, fields, settings), self._waits(each, accept_low_after, settings))
+            (each, self._new_schema(each, fields, project), self._waits(each, accept_low_after, project))
             for each in chosen
         ]
         bury_dead_legs(self._store)
         return [self._rebuild(*plan) for plan in plans]
 
-    def _waits(self, dataset: Dataset, given: timedelta | str | None, settings: "Settings | None") -> Waits:
+    def _waits(
+        self, dataset: Dataset, given: timedelta | str | None, project: "ProjectDatasets | None"
+    ) -> Waits:
         with self._store.db.read() as tx:
             spiders = {snapshot.spider for snapshot in load_snapshots(tx, dataset.id)}
         if given is not None:
             return dict.fromkeys(spiders, parse_duration_or_never(given, "HISTORY_ACCEPT_LOW_AFTER"))
-        if settings is None:
+        if project is None:
             return {}
-        from scrapy_history.crawl.project_datasets import ProjectDatasets
-
-        project = ProjectDatasets(settings)
         return {spider: project.policy(dataset.name, spider).accept_low_after for spider in spiders}
 
     def _new_schema(
-        self, dataset: Dataset, fields: Mapping[str, object] | None, settings: "Settings | None"
+        self, dataset: Dataset, fields: Mapping[str, object] | None, project: "ProjectDatasets | None"
     ) -> Schema | None:
         """None if every snapshot has the wanted declarations already."""
-        from scrapy_history.crawl.project_datasets import ProjectDatasets
         from scrapy_history.history.declarations import with_fields
 
         known = declared(self._store, dataset.name)
         if known.latest is None:
             return None
         schema = known.latest
-        if settings is not None:
-            schema = (
-                ProjectDatasets(settings).schema_today(dataset.name, known.spider, known.item_class) or schema
-            )
+        if project is not None:
+            schema = project.schema_today(dataset.name, known.spider, known.item_class) or schema
         if fields:
             schema = with_fields(schema, fields)
         if schema.guesses_key and known.key_given_up:

@@ -37,7 +37,9 @@ class Trouble:
                 f"`{command('backfill', self.spider)}`, or take the pages as they are with "
                 f"{self._command('accept')}."
             )
-        return " ".join([*cures, *["Mend the cause, and crawl again."] * (not self.tally.low)])
+        if not self.tally.low:
+            cures.append("Mend the cause, and crawl again.")
+        return " ".join(cures)
 
     def _command(self, verb: str, *options: str) -> str:
         return f"`{command(verb, self.run, *options, dataset=self.dataset)}`"

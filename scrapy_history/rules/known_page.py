@@ -1,5 +1,6 @@
 """What is known of a page between runs, and whether that lets it be skipped."""
 
+import json
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -115,3 +116,8 @@ class KnownPage:
             weight=self.weight or 1.0,
             pin=self.pin,
         )
+
+
+def hops(redirects: str | None) -> list[list[str]]:
+    """The reason and the target of each redirect, from the text that a fetch stores."""
+    return json.loads(redirects) if redirects else []

@@ -38,14 +38,20 @@ def tokens(text: str) -> set[str]:
 
 def flags_of(body: bytes) -> int:
     """What a quick look shows, cheap enough for every response."""
-    is_json = _JSON_START.match(body)
-    return Flag.OPEN_ENDED * _ends_open(body) | Flag.COMPLAINS * bool(is_json and complains(body))
+    form = _form_of(body)
+    return Flag.OPEN_ENDED * _ends_open(body, form) | Flag.COMPLAINS * (form == "json" and complains(body))
 
 
-def _ends_open(body: bytes) -> bool:
+def _form_of(body: bytes) -> Form:
     if _JSON_START.match(body):
+        return "json"
+    return "markup" if _FIRST_TAG.search(body[:_HEAD].lower()) else "other"
+
+
+def _ends_open(body: bytes, form: Form) -> bool:
+    if form == "json":
         return not body[-_TAIL:].rstrip().endswith((b"]", b"}"))
-    if _FIRST_TAG.search(body[:_HEAD].lower()):
+    if form == "markup":
         return _lacks_end_tag(body[:_HEAD], body[-_TAIL:])
     return not body.endswith(b"\n")
 
@@ -62,9 +68,7 @@ class Outline:
 
     @cached_property
     def form(self) -> Form:
-        if _JSON_START.match(self.body):
-            return "json"
-        return "markup" if _FIRST_TAG.search(self.body[:_HEAD].lower()) else "other"
+        return _form_of(self.body)
 
     @cached_property
     def _text(self) -> str:
@@ -92,7 +96,7 @@ class Outline:
     def is_closed(self) -> bool:
         if self.form == "json":
             return self._data is not None
-        return not _ends_open(self.body) or (
+        return not _ends_open(self.body, self.form) or (
             self.form == "markup" and not _lacks_end_tag(self.body[:_HEAD], self.body)
         )
 

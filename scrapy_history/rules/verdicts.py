@@ -115,7 +115,7 @@ def judge(
     if broken and overrule != "accept":
         return Judgement(Verdict.HELD, (*broken, *problems))
     failures = [*problems, *_why_unreached(tally, baseline)]
-    low = [] if problems else why_low(tally, baseline, policy)
+    low = [] if problems else _why_low(tally, baseline, policy)
     notes, drop = [], None
     if overrule == "accept":
         notes, low = [f"you accepted it, although {reason}" for reason in (*broken, *low)], []
@@ -197,7 +197,7 @@ def suggest_keys(names: Sequence[str]) -> str:
     return f"fields that would do as a key: {', '.join(names)}"
 
 
-def why_low(tally: Tally, baseline: Baseline, policy: Policy) -> list[str]:
+def _why_low(tally: Tally, baseline: Baseline, policy: Policy) -> list[str]:
     if policy.remove_after is None or not policy.min_count_ratio or not baseline.count:
         return []
     if not tally.count:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from scrapy_history.rules.absences import GONE
 from scrapy_history.rules.asking import Why
 from scrapy_history.rules.known_page import Ending
 from scrapy_history.rules.terms import Flag, Outcome
@@ -31,7 +32,7 @@ class Note:
 def ending(outcome: int, status: int | None, flags: int) -> Ending:
     if outcome != Outcome.ANSWERED or flags & _NOT_WHOLE:
         return Ending.FAILED
-    return Ending.WHOLE if status == 200 else Ending.GONE if status in (404, 410) else Ending.FAILED
+    return Ending.WHOLE if status == 200 else Ending.GONE if status in GONE else Ending.FAILED
 
 
 def keep_notes(tx: Tx, run: int, fetches: Sequence["Fetch"], pages: Mapping[bytes, int]) -> None:

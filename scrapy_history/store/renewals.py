@@ -10,13 +10,13 @@ from collections.abc import Collection, Mapping
 from scrapy_history.rules.renewals import Start, pair_by_items, pair_the_rest
 from scrapy_history.rules.terms import KEYLESS, Flag
 from scrapy_history.store.database import Row, Tx, batches
+from scrapy_history.store.joins import WITH_FETCH
 
 _RUNS_COMPARED = 5
 _STARTS = f"FROM fetches f WHERE f.run = ? AND f.parent IS NULL AND (f.flags & {Flag.INLINE}) = 0"
 _NOT_MADE_IN = (
     "NOT EXISTS (SELECT 1 FROM fetches e WHERE e.run IN ? AND e.page = f.page AND e.parent IS NULL)"
 )
-_OBSERVED = "observations o LEFT JOIN fetches f ON f.run = ? AND f.page = o.page AND f.visit = o.visit"
 
 
 def renew_start_requests(tx: Tx, run: int) -> None:
@@ -32,8 +32,7 @@ def renew_start_requests(tx: Tx, run: int) -> None:
     if tx.value("SELECT COUNT(*) FROM legs WHERE run = ?", run) > 1:
         # Requests that waited in a JOBDIR still name the page as it was made.
         _redirect_lineage(tx, run, _sent_as(tx, run))
-    if fresh := _starts(tx, run, but=earlier):
-        pairs = _pair(tx, run, earlier, fresh)
+    if (fresh := _starts(tx, run, but=earlier)) and (pairs := _pair(tx, run, earlier, fresh)):
         _refile(tx, run, pairs)
         _redirect_lineage(tx, run, pairs)
 
@@ -86,12 +85,12 @@ def _count_items(
     shared: Counter[tuple[int, int]] = Counter()
     for snapshot, dataset in tx.rows("SELECT id, dataset FROM snapshots WHERE run = ?", run):
         where = f"WHERE o.snapshot = ? AND o.item > {KEYLESS}"
-        sql = f"SELECT f.source, COUNT(DISTINCT o.item) FROM {_OBSERVED} {where} GROUP BY f.source"
+        sql = f"SELECT f.source, COUNT(DISTINCT o.item) FROM {WITH_FETCH} {where} GROUP BY f.source"
         reached.update(dict(tx.rows(sql, run, snapshot)))
         sql = "SELECT source, COUNT(*) FROM claims WHERE dataset = ? AND until IS NULL GROUP BY source"
         claimed.update(dict(tx.rows(sql, dataset)))
         for new, old, count in tx.rows(
-            f"SELECT f.source, c.source, COUNT(DISTINCT o.item) FROM {_OBSERVED} LEFT JOIN claims c "
+            f"SELECT f.source, c.source, COUNT(DISTINCT o.item) FROM {WITH_FETCH} LEFT JOIN claims c "
             f"ON c.dataset = ? AND c.item = o.item AND c.until IS NULL {where} GROUP BY f.source, c.source",
             *(run, dataset, snapshot),
         ):

@@ -1,7 +1,6 @@
 """The components that take the place of the usual ones while one run is replayed."""
 
 import builtins
-import json
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -23,6 +22,7 @@ from scrapy_history.crawl.lookups import Lookups
 from scrapy_history.crawl.manifest import ManifestMiddleware
 from scrapy_history.crawl.visits import Visit
 from scrapy_history.errors import StoreError
+from scrapy_history.rules.known_page import hops
 from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.rules.urls import host_of, redact_url
 from scrapy_history.rules.validators import replay_headers
@@ -233,10 +233,10 @@ def _response(request: Request, recorded: Recorded, body: bytes, is_target: bool
     request.meta.update(download_latency=0.0, download_slot=host_of(request.url))
     seen_as, final = request, recorded.final
     if final is not None and not is_target and (recorded.redirects or final.url != recorded.page.url):
-        if hops := json.loads(recorded.redirects or "[]"):
-            request.meta["redirect_urls"] = [request.url, *(url for _, url in hops[:-1])]
-            request.meta["redirect_reasons"] = [int(why) if why.isdigit() else why for why, _ in hops]
-            request.meta["redirect_times"] = len(hops)
+        if chain := hops(recorded.redirects):
+            request.meta["redirect_urls"] = [request.url, *(url for _, url in chain[:-1])]
+            request.meta["redirect_reasons"] = [int(why) if why.isdigit() else why for why, _ in chain]
+            request.meta["redirect_times"] = len(chain)
         seen_as = request.replace(url=final.url, method=final.method, cls=Request)
     headers = Headers(replay_headers(recorded.headers or "{}"))
     kind = responsetypes.from_args(headers=headers, url=seen_as.url, body=body)

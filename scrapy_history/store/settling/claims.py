@@ -7,7 +7,8 @@ what runs are expected to find.
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.times import LATEST
 from scrapy_history.store.database import Tx
-from scrapy_history.store.settling.ledger import CHUNK, WITH_FETCH, Ledger
+from scrapy_history.store.joins import WITH_FETCH
+from scrapy_history.store.settling.ledger import CHUNK, Ledger
 from scrapy_history.store.snapshots import Snapshot
 
 

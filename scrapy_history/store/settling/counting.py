@@ -10,7 +10,8 @@ from scrapy_history.rules.conflicts import better_keys
 from scrapy_history.rules.terms import KEYLESS, Finding, State
 from scrapy_history.rules.verdicts import Tally
 from scrapy_history.store.database import Row, Tx
-from scrapy_history.store.settling.ledger import WITH_FETCH, Ledger, choose_among, load_observed, pieces
+from scrapy_history.store.joins import WITH_FETCH
+from scrapy_history.store.settling.ledger import Ledger, choose_among, load_observed, pieces
 from scrapy_history.store.snapshots import Snapshot
 
 _SAMPLE = 2000

@@ -29,6 +29,11 @@ class Failure(NamedTuple):
     name: Hashable | None
     place: Place | None
 
+    @property
+    def is_stranger(self) -> bool:
+        """No recent run had it, under this address or another."""
+        return self.fresh and self.name is None
+
 
 class _Was(NamedTuple):
     """What a page was in a recent run. `failed_as` says whether it was a listing, if it failed there."""

@@ -9,6 +9,7 @@ from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.versions import Sighting
 from scrapy_history.store.database import Database, Tx
 from scrapy_history.store.datasets import load_schemas
+from scrapy_history.store.joins import WITH_FETCH
 from scrapy_history.store.records import load_records
 from scrapy_history.store.runs import whole_dataset_page
 from scrapy_history.store.snapshots import Snapshot, load_snapshots
@@ -18,8 +19,6 @@ CHUNK = 4000
 # Deriving divides CHUNK among the snapshots that it reads, down to this many items.
 LEAST_CHUNK = 100
 RECENT = 3
-# LEFT makes SQLite keep the observations as the outer loop.
-WITH_FETCH = "observations o LEFT JOIN fetches f ON f.run = ? AND f.page = o.page AND f.visit = o.visit"
 
 
 class Observed(NamedTuple):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from scrapy_history.rules import codec
 from scrapy_history.rules.absences import MOVED_FOR_GOOD, REFRESH
 from scrapy_history.rules.doubts import Look, Values
+from scrapy_history.rules.known_page import hops
 from scrapy_history.rules.normal_form import is_empty
 from scrapy_history.rules.outlines import Outline
 from scrapy_history.rules.terms import Flag, Outcome
@@ -90,7 +91,7 @@ class Line(NamedTuple):
 
     @property
     def hops(self) -> list[list[str]]:
-        return json.loads(self.redirects) if self.redirects else []
+        return hops(self.redirects)
 
     @property
     def moved_for_good(self) -> bool:

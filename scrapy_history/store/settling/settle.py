@@ -14,12 +14,13 @@ from scrapy_history.rules.versions import Event
 from scrapy_history.store.bodies import BodyStore
 from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import Cause, add_chore
+from scrapy_history.store.joins import WITH_FETCH
 from scrapy_history.store.settling.claims import undo_claims
 from scrapy_history.store.settling.deriving import Deriver
 from scrapy_history.store.settling.examining import examine
 from scrapy_history.store.settling.idle import IDLE, adopt_idle_runs, is_idle
 from scrapy_history.store.settling.judging import judge_snapshot, looks_sound, void_judgement
-from scrapy_history.store.settling.ledger import WITH_FETCH, Ledger, chunk_end
+from scrapy_history.store.settling.ledger import Ledger, chunk_end
 from scrapy_history.store.settling.rereading import give_up_guessed_key, reread
 from scrapy_history.store.settling.steady import confirm_steady_items
 from scrapy_history.store.snapshots import Snapshot

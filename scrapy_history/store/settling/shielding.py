@@ -47,8 +47,7 @@ class Shields:
                 self._places.add(failure.place)
             elif failure.place is not None:
                 self._anchors.add(failure.place.anchor)
-            is_stranger = failure.fresh and failure.name is None
-            if failure.parent and (failure.was_listing or not failure.ever_gave or is_stranger):
+            if failure.parent and (failure.was_listing or not failure.ever_gave or failure.is_stranger):
                 self._next[failure.parent].append(page)
                 name = failure.name and failures.places(tx, failures.recent[0]).name(failure.parent)
                 if name:
@@ -79,7 +78,7 @@ class Shields:
         address, own = self.answers.address(tx, listing), self.answers.address(tx, then.page)
         for page in (page for name in (listing, *names_of(*address)) for page in self._next.get(name, ())):
             failure, url = self._failures.pages[page], self.answers.address(tx, page).url
-            if failure.was_listing or (failure.fresh and failure.name is None):
+            if failure.was_listing or failure.is_stranger:
                 return True
             # One that failed beside the item before is a dead link, unless it looks like a next page.
             is_next = is_sequel(url, address.url) or not (failure.fresh or self.answers.of(tx, trail, page))

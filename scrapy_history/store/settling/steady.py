@@ -4,7 +4,7 @@ The version rules would only move its last sighting, and that needs no trip thro
 """
 
 from scrapy_history.store.database import Tx
-from scrapy_history.store.settling.ledger import WITH_FETCH
+from scrapy_history.store.joins import WITH_FETCH
 from scrapy_history.store.snapshots import Snapshot
 
 
