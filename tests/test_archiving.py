@@ -131,7 +131,12 @@ def test_rules_in_settings_run_after_a_crawl_and_by_hand(project, shop):
 
 
 @pytest.mark.parametrize(
-    "setting", [{"HISTORY_ARCHIVE_UNSEEN_FOR": {"shop": 30}}, {"HISTORY_COLD_AFTER": "9d"}]
+    "setting",
+    [
+        {"HISTORY_ARCHIVE_UNSEEN_FOR": {"shop": 30}},
+        {"HISTORY_COLD_AFTER": "9d"},
+        {"HISTORY_ARCHIVE_DAY_FIRST": "None"},
+    ],
 )
 def test_a_bad_setting_stops_the_crawl_before_its_first_request(project, shop, setting):
     result = project.crawl("shop", settings=setting, errors=True)

@@ -280,7 +280,15 @@ def test_an_apis_last_page_that_answers_as_the_one_past_it_did_is_empty(project,
     assert news(project) == [("removed", "g", 2)]
 
 
-@pytest.mark.parametrize("body", [{"results": [], "error": "slow down"}, {"results": [], "products": [1]}])
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"results": [], "error": "slow down"},
+        {"results": [], "ERROR": "slow down"},
+        {"results": [], "OK": False},
+        {"results": [], "products": [1]},
+    ],
+)
 def test_an_empty_list_beside_an_error_or_another_list_is_not_believed(body):
     assert not is_empty_list(json.dumps(body).encode())
 

@@ -57,7 +57,9 @@ def read_upkeep(settings: BaseSettings) -> Upkeep:
         _by_dataset(read, "HISTORY_ARCHIVE_OLDER_THAN", Reader.duration_or_never),
         _by_dataset(read, "HISTORY_ARCHIVE_UNSEEN_FOR", Reader.duration_or_never),
         _by_dataset(read, "HISTORY_ARCHIVE_DATE_FIELD", Reader.text),
-        _by_dataset(read, "HISTORY_ARCHIVE_DAY_FIRST", Reader.flag_if_set),
+        _by_dataset(
+            read, "HISTORY_ARCHIVE_DAY_FIRST", lambda r, name: None if r.raw(name) is None else r.flag(name)
+        ),
         ages,
     )
 

@@ -15,7 +15,7 @@ _COMPLAINT = re.compile(
     rb'|"(?:ok|success)"\s*:\s*false|"status"\s*:\s*(?:"(?:error|fail)|"?[45]\d\d\b)',
     re.IGNORECASE,
 )
-_COMPLAINT_WORDS = (b'"err', b'"Err', b'"ok"', b'"success"', b'"Success"', b'"status"', b'"Status"')
+_COMPLAINT_WORDS = (b'"err', b'"ok"', b'"success"', b'"status"')
 _NOT_FOUND = re.compile(rb'"(?:code|status|type)"\s*:\s*"?(?:404|410|NOT_FOUND)\b', re.IGNORECASE)
 _EMAIL = re.compile(rb"<input[^<>]{0,200}(?:type|name)=[\"']?e-?mail\b")
 
@@ -27,7 +27,8 @@ def wall_markup(body: bytes) -> set[bytes]:
 
 def complains(body: bytes) -> bool:
     """An error that says "not found" is an answer."""
-    if not any(word in body for word in _COMPLAINT_WORDS):  # far quicker than the pattern
+    lowered = body.lower()
+    if not any(word in lowered for word in _COMPLAINT_WORDS):  # far quicker than the pattern
         return False
     return _COMPLAINT.search(body) is not None and not (len(body) <= _SMALL and _NOT_FOUND.search(body))
 
