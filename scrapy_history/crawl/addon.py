@@ -37,7 +37,7 @@ class Addon:
 
         # After decompression (590), and between redirects (600) and the downloader's stats (850).
         place("DOWNLOADER_MIDDLEWARES", CaptureMiddleware, 584)
-        place("DOWNLOADER_MIDDLEWARES", ConditionalMiddleware, 840)
+        place("DOWNLOADER_MIDDLEWARES", ConditionalMiddleware, _before_zyte(settings) or 840)
         place("DOWNLOADER_MIDDLEWARES", OutputsMiddleware, _span(settings, "DOWNLOADER_MIDDLEWARES")[0])
         place("DOWNLOADER_MIDDLEWARES", ManifestMiddleware, _span(settings, "DOWNLOADER_MIDDLEWARES")[0])
 
@@ -56,6 +56,17 @@ class Addon:
 
 def _numbers(settings: BaseSettings, name: str) -> dict[type, Any]:
     return {load_object(path): n for path, n in settings.getdict(name).items() if n is not None}
+
+
+def _before_zyte(settings: BaseSettings) -> int | None:
+    """scrapy-zyte-api counts every request that reaches its middleware, so a replay must come first."""
+    if not settings.getint("ZYTE_API_MAX_REQUESTS"):
+        return None
+    numbers = _numbers(settings, "DOWNLOADER_MIDDLEWARES")
+    own = next(
+        (n for kind, n in numbers.items() if kind.__name__ == "ScrapyZyteAPIDownloaderMiddleware"), 633
+    )
+    return int(own) - 1 if 601 < own <= 840 else None
 
 
 def _span(settings: BaseSettings, name: str) -> tuple[int, int]:

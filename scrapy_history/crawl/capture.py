@@ -1,5 +1,7 @@
 """Keeping each page's decoded body."""
 
+import sys
+from dataclasses import replace
 from hashlib import sha256
 
 from scrapy import Request
@@ -9,7 +11,7 @@ from scrapy.utils.asyncio import run_in_thread
 from scrapy_history.crawl.component import Component
 from scrapy_history.crawl.headers import lowered
 from scrapy_history.crawl.replay import landing_of
-from scrapy_history.crawl.visits import Visit
+from scrapy_history.crawl.visits import Visit, calling
 from scrapy_history.rules.outlines import flags_of
 from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.rules.urls import host_of
@@ -25,8 +27,13 @@ class CaptureMiddleware(Component):
     async def process_response(self, request: Request, response: Response) -> Response:
         visit = self._visit(request)
         if visit is not None and not visit.fetch.flags & Flag.UNTRACKED:
-            with self._session:
+            with self._session.minding(visit.fetch):
                 await self._capture(visit, request, response)
+                if "scrapy_poet" in sys.modules and response.status == 200:
+                    # Page objects run in a middleware. If one raises, nothing of ours sees the page again.
+                    self._session.write_body(visit)
+                    self._session.write_fetch(visit.fetch)
+                calling.set(visit)
         return response
 
     async def _capture(self, visit: Visit, request: Request, response: Response) -> None:
@@ -50,11 +57,21 @@ class CaptureMiddleware(Component):
         fetch.flags |= flags_of(body)
         visit.body = NewBody(digest, len(body), body if fits else None, page.url, host_of(page.url), now)
         visit.hands_on_state, visit.stored_body = hands_on_state(headers), None
-        if not replayed and response.status == 200 and _NOT_WHOLE_OR_FRESH.isdisjoint(response.flags):
-            if fetch.note is not None:
-                fetch.note.landing = landing_of(request, response)
+        fetch.landing = landing_of(request, response, visit.route, visit.own_hops)
+        if replayed:
+            visit.copy = replace(replayed, landing=fetch.landing)
+        elif response.status == 200 and _NOT_WHOLE_OR_FRESH.isdisjoint(response.flags):
             validators = validators_of(headers, request.headers.getlist)
             personal = has_secret_address(headers)
             visit.copy = Copy(
-                page, digest, len(body), fetch.headers, validators, now, now, visit.wire_size, personal
+                page,
+                digest,
+                len(body),
+                fetch.headers,
+                validators,
+                now,
+                now,
+                visit.wire_size,
+                personal,
+                fetch.landing,
             )

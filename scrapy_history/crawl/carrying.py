@@ -1,9 +1,9 @@
 """Answering a request that is not due from the store, redirect by redirect."""
 
 from scrapy import Request
-from scrapy.http import Response
+from scrapy.http import Headers, Response
 
-from scrapy_history.crawl.replay import stored_page, stored_redirect
+from scrapy_history.crawl.replay import NOT_DUE, stored_redirect, stored_response
 from scrapy_history.crawl.scheduling import Scheduling
 from scrapy_history.crawl.session import Session
 from scrapy_history.crawl.stored import Stored
@@ -11,6 +11,7 @@ from scrapy_history.crawl.visits import Visit
 from scrapy_history.rules.asking import Why
 from scrapy_history.rules.known_page import hops
 from scrapy_history.rules.terms import Flag, Outcome
+from scrapy_history.rules.validators import replay_headers
 from scrapy_history.store.notes import Note
 
 # A meta key: the request follows a stored redirect, for this reason.
@@ -44,8 +45,9 @@ class Carrier:
             fetch.status, fetch.outcome = response.status, Outcome.ANSWERED
         else:
             assert stored.copy is not None and stored.body is not None
-            response = stored_page(request, stored.copy, stored.body, page.landing)
-            visit.copy, visit.stored_body, note.landing = stored.copy, stored.body, page.landing
+            headers = Headers(replay_headers(stored.copy.headers))
+            response = stored_response(request, headers, stored.body, stored.copy.landing, [NOT_DUE])
+            visit.copy, visit.stored_body = stored.copy, stored.body
             self._count(note.why, stored.copy.wire_size)
         fetch.flags |= Flag.CARRIED
         fetch.at = page.schedule.checked_at

@@ -4,18 +4,71 @@ import hashlib
 import os
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 from scrapy import Spider
 from scrapy.settings import BaseSettings
+from scrapy.utils.misc import load_object
 
-from scrapy_history.crawl.project_code import ProjectCode, file_of, is_installed
+from scrapy_history.crawl.project_code import ProjectCode, components, file_of, is_installed
 
 
-def extractor_version(spider_class: type, settings: BaseSettings) -> str:
+class Extractor(NamedTuple):
+    """`as_in_format_1` leaves out the middlewares and page objects, as the first release did."""
+
+    version: str
+    as_in_format_1: str
+
+
+def extractor_of(spider_class: type, settings: BaseSettings) -> Extractor:
     code = ProjectCode(spider_class, settings)
+    first = _hash(code, code.pipelines)
+    middlewares = code.own([*components(settings, "SPIDER_MIDDLEWARES"), *_response_shapers(settings)])
+    code.follow([*middlewares, *_page_objects(settings, code)])
+    return Extractor(_hash(code, [*code.pipelines, *middlewares]), first)
+
+
+def pipeline_version(kind: type, spider_class: type, settings: BaseSettings) -> str:
+    """A fix to one pipeline leaves the others in its module what they were."""
+    code = ProjectCode(spider_class, settings)
+    kin = {base.__name__ for base in kind.__mro__}
+    others = frozenset(path.rpartition(".")[2] for path in code.pipelines) - kin
+    code.sources.clear()
+    code.follow([base.__module__ for base in kind.__mro__], without=others)
+    return _hash(code, [])
+
+
+def _hash(code: ProjectCode, in_order: list[str]) -> str:
     digests = sorted(source.digest for source in code.sources.values() if source.digest)
-    pipelines = [path.rpartition(".")[2] for path in code.pipelines]
-    return hashlib.sha256(" ".join(digests + pipelines).encode()).hexdigest()[:12]
+    names = [path.rpartition(".")[2] for path in in_order]
+    return hashlib.sha256(" ".join(digests + names).encode()).hexdigest()[:12]
+
+
+def _response_shapers(settings: BaseSettings) -> list[str]:
+    """The downloader middlewares that get a response after its body was stored."""
+    paths = components(settings, "DOWNLOADER_MIDDLEWARES")
+    kinds = [load_object(path) for path in paths]
+    stored_at = next((n for n, kind in enumerate(kinds) if kind.__name__ == "CaptureMiddleware"), 0)
+    return [
+        path
+        for path, kind in zip(paths[:stored_at], kinds, strict=False)
+        if hasattr(kind, "process_response")
+    ]
+
+
+def _page_objects(settings: BaseSettings, code: ProjectCode) -> list[str]:
+    """scrapy-poet finds them by itself, so the spider need not import them."""
+    if not any(path.startswith("scrapy_poet.") for path in components(settings, "DOWNLOADER_MIDDLEWARES")):
+        return []
+    from web_poet import default_registry
+
+    rules = [*settings.getlist("SCRAPY_POET_RULES"), *default_registry.get_rules()]
+    packages = [getattr(each, "__name__", each) for each in settings.getlist("SCRAPY_POET_DISCOVER")]
+    return [
+        *(rule.use.__module__ for rule in rules),
+        *(module for package in packages for module in code.modules_in(package)),
+        *components(settings, "SCRAPY_POET_PROVIDERS"),
+    ]
 
 
 def scraper_version(spider: Spider) -> str | None:

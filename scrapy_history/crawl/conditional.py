@@ -6,17 +6,18 @@ from functools import partial
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Headers, Response
-from scrapy.responsetypes import responsetypes
 
 from scrapy_history.crawl.carrying import Carrier
 from scrapy_history.crawl.component import Component
 from scrapy_history.crawl.headers import lowered
 from scrapy_history.crawl.host_stats import HostStats
 from scrapy_history.crawl.lookups import Lookups
-from scrapy_history.crawl.replay import OWN_CONDITIONS, is_rendered
+from scrapy_history.crawl.renderers import is_rendered
+from scrapy_history.crawl.replay import NOT_MODIFIED, OWN_CONDITIONS, stored_response
 from scrapy_history.crawl.stored import Question, Stored, load_stored
 from scrapy_history.crawl.visits import Visit, note_redirect
 from scrapy_history.rules.asking import Why
+from scrapy_history.rules.codec import input_hash
 from scrapy_history.rules.terms import Flag
 from scrapy_history.rules.urls import host_of
 from scrapy_history.rules.validators import replay_headers
@@ -42,6 +43,7 @@ class ConditionalMiddleware(Component):
             # The other half keeps the network busy meanwhile.
             enough=lambda: len(crawler.engine.downloader.active) / 2 if crawler.engine else 1,
         )
+        self._arguments = input_hash(self._session.plain_arguments) or 0
         self._carrier = Carrier(self._session, self._scheduling)
         self._host_stats = HostStats(crawler.stats)
 
@@ -52,8 +54,11 @@ class ConditionalMiddleware(Component):
             request.dont_filter = refetch
         if (visit := self._visit(request)) is None or visit.fetch.flags & Flag.UNTRACKED:
             return None
-        with self._session:
+        with self._session.minding(visit.fetch):
             self._session.visits.settle_identity(visit, request)
+            if request.meta.get("proxy") and "proxy" not in visit.given.meta:
+                # A middleware's proxies may rotate, and it may choose them by the spider's arguments.
+                visit.route ^= self._arguments
             note = visit.fetch.note = self._scheduling.note(visit, request)
             stored = await self._stored(visit, refetch is None and self._may_revalidate(request))
             if self._scheduling.is_on and (response := self._carrier.answer(visit, request, note, stored)):
@@ -94,7 +99,7 @@ class ConditionalMiddleware(Component):
         if confirmed:
             answer = self._replay(visit, request, response) or _refetch(request)
         if self._session.recording and "cached" not in response.flags:
-            with self._session:
+            with self._session.minding(visit.fetch):
                 self._note(visit, request, response, asked, confirmed and isinstance(answer, Response))
         return answer
 
@@ -108,16 +113,9 @@ class ConditionalMiddleware(Component):
         visit.copy = replace(stored, validators=validators, checked_at=self._session.now())
         visit.fetch.flags |= Flag.NOT_MODIFIED
         headers = Headers(replay_headers(stored.headers, fresh))
-        kind = responsetypes.from_args(headers=headers, url=request.url, body=body)
-        return kind(
-            response.url,
-            headers=headers,
-            body=body,
-            flags=[*response.flags, "history-304"],
-            certificate=response.certificate,
-            ip_address=response.ip_address,
-            protocol=response.protocol,
-        )
+        connection = {name: getattr(response, name) for name in ("certificate", "ip_address", "protocol")}
+        flags = [*response.flags, NOT_MODIFIED]
+        return stored_response(request, headers, body, stored.landing, flags, **connection)
 
     def _note(self, visit: Visit, request: Request, response: Response, asked: bool, saved: bool) -> None:
         visit.wire_size = len(response.body)
@@ -135,11 +133,11 @@ class ConditionalMiddleware(Component):
         location = response.headers.get(b"Location") if 300 <= response.status < 400 else None
         if location is not None:
             # Should the redirect lead to a duplicate, this is all that will be known of the page.
-            target, chain = (
-                response.urljoin(location.decode("latin-1")),
-                request.meta.get("redirect_urls", []),
-            )
-            visit.fetch.status = response.status
+            visit.fetch.status, chain = response.status, request.meta.get("redirect_urls", [])
+            try:
+                target = response.urljoin(location.decode("latin-1"))
+            except ValueError:  # Scrapy can't follow it either, so the fetch stays unfinished
+                return
             note_redirect(visit.fetch, str(response.status), target, [*chain, request.url])
 
 

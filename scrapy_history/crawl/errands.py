@@ -11,6 +11,8 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import DeferredList
 
+from scrapy_history.crawl.visits import calling
+
 AT_ONCE = 4
 _TIMEOUT = 60.0
 
@@ -23,6 +25,7 @@ async def download(crawler: Crawler, url: str, meta: dict[str, Any], **options: 
         "give_up_log_level": "DEBUG",
     }
     _count_as_page(crawler, -1)
+    calling.set(None)
     try:
         return await crawler.engine.download_async(Request(url, NO_CALLBACK, meta=meta | patience, **options))
     except Exception:

@@ -11,7 +11,7 @@ from scrapy.utils.asyncio import run_in_thread
 
 from scrapy_history.crawl.alert_settings import read_alerts
 from scrapy_history.crawl.announcing import Announcer
-from scrapy_history.crawl.code_versions import extractor_version, scraper_version
+from scrapy_history.crawl.code_versions import extractor_of, scraper_version
 from scrapy_history.crawl.declarations import check_item_classes
 from scrapy_history.crawl.interim import Interim
 from scrapy_history.crawl.items import Items
@@ -23,9 +23,12 @@ from scrapy_history.crawl.session import Session
 from scrapy_history.crawl.settings import Reader, open_store, read_config
 from scrapy_history.crawl.summary import summarise
 from scrapy_history.crawl.upkeep import look_after, read_upkeep
+from scrapy_history.crawl.watching import PipelineWatch
 from scrapy_history.errors import StoreError
 from scrapy_history.rules.codec import input_hash
 from scrapy_history.store import runs
+from scrapy_history.store.datasets import load_guesses
+from scrapy_history.store.extractors import carry_name_over, extractor_name
 from scrapy_history.store.missed_runs import MissedRun, clear_missed_run, note_missed_run
 from scrapy_history.store.pages import has_pages
 from scrapy_history.store.settling.settle import LEASE_WAIT, BusyError, settle, unsettled_datasets
@@ -47,6 +50,7 @@ class HistoryExtension:
             runs.check_joinable(store, crawler.spider.name, config.run_id)
         self._session = Session(crawler, config, store)
         self._items = Items(self._session)
+        self._watch = PipelineWatch(self._session)
         self._interim = Interim(self._session)
         self._prober = Prober(self._session, self._items)
         self._announcer = Announcer(self._session, alerts)
@@ -75,6 +79,7 @@ class HistoryExtension:
             await self._scheduling.open()
             self._interim.start()
             self._prober.attach()
+            self._watch.attach()
 
     def _begin_or_leave_a_note(self) -> runs.Leg:
         session = self._session
@@ -94,11 +99,12 @@ class HistoryExtension:
         runs.bury_dead_legs(store)
         with store.db.read() as tx:
             session.knows_pages = has_pages(tx, spider.name)
+            session.guesses = load_guesses(tx)
         job_id = getattr(spider, "_job", None) or os.environ.get("SCRAPY_JOB")
         plan = runs.RunPlan(
             kind="crawl",
             spider=spider.name,
-            extractor=config.extractor or extractor_version(type(spider), session.crawler.settings),
+            extractor=config.extractor or self._extractor(),
             scraper=config.scraper or scraper_version(spider),
             started_at=session.now(),
             policy=config.policy,
@@ -109,6 +115,15 @@ class HistoryExtension:
             expected_gap=config.expected_gap,
         )
         return runs.begin_leg(store, plan)
+
+    def _extractor(self) -> str:
+        session = self._session
+        extractor = extractor_of(type(session.spider), session.crawler.settings)
+        if extractor.version == extractor.as_in_format_1:
+            return extractor.version
+        with session.store.db.write() as tx:
+            carry_name_over(tx, session.spider.name, *extractor)
+            return extractor_name(tx, extractor.version)
 
     def _request_dropped(self, request: Request) -> None:
         if self._session.recording:
@@ -139,6 +154,8 @@ class HistoryExtension:
         if self._jobdir and reason == runs.FINISHED:
             self._jobdir.finish()
         await self._announcer.subscribe()
+        with session:
+            await run_in_thread(self._watch.keep)
         await run_in_thread(self._end_leg, reason)
         if not session.leg.plan.shared:
             await run_in_thread(self._settle)

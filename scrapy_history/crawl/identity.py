@@ -1,4 +1,4 @@
-"""What makes two requests the same page, and what a request hands to its callback."""
+"""What makes two requests the same page."""
 
 from typing import Any
 
@@ -6,37 +6,34 @@ from scrapy import Request, Spider
 from scrapy.settings import BaseSettings
 from w3lib.url import canonicalize_url
 
+from scrapy_history.crawl.renderers import zyte_defaults, zyte_parameters
 from scrapy_history.rules.codec import input_hash
 from scrapy_history.rules.urls import host_of, redact_url
 from scrapy_history.store.interning import Page, digest
-
-# Meta keys that steer the download and tell the callback nothing about the item.
-_NOT_INPUT = frozenset(
-    """allow_offsite bindaddress cache_timestamp cached_response cookiejar depth depth_reset is_secure
-    is_start_request link_text max_retry_times priority_adjust proxy referrer_policy retry_times rule
-    verbatim_url splash""".split()  # noqa: SIM905
-)
-_NOT_INPUT_PREFIXES = (
-    *("_auth_", "_callback", "_depth", "_dont_", "_history", "_scheme_", "_splash", "_rotating", "_zyte"),
-    *("autothrottle_", "dont_", "download_", "ftp_", "handle_httpstatus_", "history_", "http_", "redirect_"),
-    *("playwright", "zyte_"),
-)
 
 
 class Identities:
     """Scrapy's fingerprint won't do: it ignores cookies and headers, and other add-ons replace it."""
 
-    def __init__(self, spider: Spider, settings: BaseSettings) -> None:
+    def __init__(self, spider: Spider, settings: BaseSettings, scope: str | None) -> None:
+        self._scope = scope
+        self.zyte_defaults = zyte_defaults(settings)
         self._spider = spider.name
         self._jar_sends_cookies = settings.getbool("COOKIES_ENABLED")
         defaults = {str(k).lower(): v for k, v in settings.getdict("DEFAULT_REQUEST_HEADERS").items()}
         language = defaults.get("accept-language")
         self._language = language.encode() if isinstance(language, str) else language
 
-    def speaker(self, request: Request) -> tuple[Any, Any]:
-        """The headers that count, which middlewares may still change."""
+    def speaker(self, request: Request) -> tuple[Any, ...]:
+        """The headers that count and the place that it comes from, which middlewares may still change.
+
+        Proxies rotate, so it is the job's scope that stands for a proxy's place.
+        """
         headers = request.headers
-        return headers.get(b"Accept-Language") or self._language, headers.get(b"Authorization")
+        said = headers.get(b"Accept-Language") or self._language, headers.get(b"Authorization")
+        place = zyte_parameters(request, self.zyte_defaults).get("geolocation")
+        place = place or (request.meta.get("proxy") and self._scope)
+        return (*said, place) if place else said
 
     def page(self, request: Request, via: bytes = b"") -> Page:
         """`via` is the page that redirected here, whose explicit cookies the request has lost."""
@@ -66,12 +63,3 @@ def _canonical(url: str) -> str:
         return canonicalize_url(url, keep_fragments=True)
     except ValueError:
         return url
-
-
-def callback_input(request: Request) -> int | None:
-    data = {
-        name: value
-        for name, value in request.meta.items()
-        if name not in _NOT_INPUT and not str(name).startswith(_NOT_INPUT_PREFIXES)
-    }
-    return input_hash({"meta": data, "cb_kwargs": request.cb_kwargs}) if data or request.cb_kwargs else 0

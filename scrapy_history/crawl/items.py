@@ -14,6 +14,7 @@ from scrapy_history.crawl.declarations import dataset_for, item_values, schema_f
 from scrapy_history.crawl.session import Session
 from scrapy_history.rules.absences import is_failure
 from scrapy_history.rules.codec import TooLarge
+from scrapy_history.rules.guessing.guess import Guess
 from scrapy_history.rules.terms import Flag, State
 from scrapy_history.store.interning import Page, digest
 from scrapy_history.store.recorder import Fetch, Target
@@ -42,6 +43,12 @@ class Binding:
 
 # Scrapy takes each item through the pipelines in a context of its own.
 _current: ContextVar[Binding | None] = ContextVar("history_binding", default=None)
+
+
+def current_fetch() -> Fetch | None:
+    """That of the item which is on its way through the pipelines."""
+    binding = _current.get()
+    return binding.fetch if binding else None
 
 
 class Items:
@@ -150,7 +157,8 @@ class Items:
             config = self._session.config
             dataset = dataset_for(kind, self._session.spider.name, config.dataset)
             name = None if kind is dict else f"{kind.__module__}:{kind.__qualname__}"
-            self.targets[kind] = Target(dataset, schema_for(kind, config.fields), name)
+            schema = schema_for(kind, config.fields).with_guess(self._session.guesses.get(dataset, Guess()))
+            self.targets[kind] = Target(dataset, schema, name)
             for field, declared in config.fields.items():
                 if field not in self.targets[kind].schema.fields and declared.is_expected:
                     self._session.count(f"unmatched/{field}")

@@ -10,7 +10,7 @@ from scrapy.http import Response, TextResponse
 from scrapy.spidermiddlewares.httperror import HttpError
 
 from scrapy_history.crawl.component import Component
-from scrapy_history.crawl.identity import callback_input
+from scrapy_history.crawl.inputs import callback_input, foreign_meta, stamp, with_answers
 from scrapy_history.crawl.visits import START, TAG, Visit, calling
 from scrapy_history.rules.challenges import is_empty_list, wall_markup
 from scrapy_history.rules.learning import lead_hash
@@ -22,11 +22,32 @@ _LARGEST_WALL = 65_536
 class CallbackMiddleware(Component):
     """Nearest the spider, where no other middleware has changed its input or swallowed its exceptions."""
 
+    async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        async for output in start:
+            if isinstance(output, Request):
+                self._stamp(output, None)
+            yield output
+
     def process_spider_input(self, response: Response) -> None:
         if response.request is not None and (visit := self._visit(response.request)):
-            with self._session:
-                visit.fetch.input = callback_input(response.request)
-                calling.set(visit.fetch)
+            with self._session.minding(visit.fetch):
+                visit.fetch.input = callback_input(response.request, visit.given)
+                visit.foreign = foreign_meta(response.request, visit.given)
+                calling.set(visit)
+
+    async def process_spider_output(
+        self, response: Response, result: AsyncIterator[Any]
+    ) -> AsyncIterator[Any]:
+        visit = self._visit(response.request)
+        async for output in result:
+            if isinstance(output, Request):
+                self._stamp(output, visit)
+            yield output
+
+    def _stamp(self, request: Request, parent: Visit | None) -> None:
+        if self._session.recording:
+            with self._session.minding(None):
+                stamp(request, *((parent.given, parent.foreign) if parent else ()))
 
     def process_spider_exception(self, response: Response, exception: Exception) -> None:
         if (visit := self._visit(response.request)) and not isinstance(exception, HttpError):
@@ -63,7 +84,7 @@ class LineageMiddleware(Component):
         fetch, tag, url = visit.fetch, visit.lead_tag, response.url
         fetch.flags &= ~Flag.INLINE
         try:
-            calling.set(fetch)
+            calling.set(visit)
             async for output in result:
                 if isinstance(output, Request):
                     output.meta[TAG] = tag
@@ -79,8 +100,9 @@ class LineageMiddleware(Component):
                     if isinstance(output, dict) and TAG in output:
                         del output[TAG]  # it was made of the request's meta
                     self._items.bind(output, fetch)
+                calling.set(None)  # what pipelines download is no input of the callback
                 yield output
-                calling.set(fetch)  # Scrapy resumes a generator in whatever context is at hand
+                calling.set(visit)  # Scrapy resumes a generator in whatever context is at hand
         except Exception as error:
             _note_exception(visit, error)
             raise
@@ -97,8 +119,9 @@ class LineageMiddleware(Component):
     def _finish(self, visit: Visit, response: Response) -> None:
         if not self._session.recording:
             return
-        with self._session:
+        with self._session.minding(visit.fetch):
             fetch, copy = visit.fetch, visit.copy
+            fetch.input, visit.answers = with_answers(fetch.input, visit.answers), 0
             if fetch.outcome == Outcome.UNFINISHED:
                 fetch.outcome = Outcome.ANSWERED
             if not (fetch.items or fetch.leads) and 200 <= response.status < 300:

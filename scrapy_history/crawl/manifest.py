@@ -8,6 +8,9 @@ from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 
 from scrapy_history.crawl.component import Component
+from scrapy_history.crawl.inputs import STAMP, answer_hash, with_answers
+from scrapy_history.crawl.renderers import needs_more_than_a_body
+from scrapy_history.crawl.visits import waiting_caller
 from scrapy_history.rules.absences import is_failure
 from scrapy_history.rules.terms import Flag, Outcome
 
@@ -15,8 +18,8 @@ from scrapy_history.rules.terms import Flag, Outcome
 class ManifestMiddleware(Component):
     async def process_request(self, request: Request) -> None:
         session = self._session
-        if session.recording and request.callback is not NO_CALLBACK:
-            with session:
+        if session.recording and (request.callback is not NO_CALLBACK or _is_inline(request)):
+            with session.minding(None):
                 if session.writer.is_behind:
                     await session.wait_for_writer()
                 session.visits.begin(request)
@@ -24,7 +27,7 @@ class ManifestMiddleware(Component):
     def process_response(self, request: Request, response: Response) -> Response:
         if (visit := self._visit(request)) is None:
             return response
-        with self._session:
+        with self._session.minding(visit.fetch):
             fetch = visit.fetch
             self._session.visits.arrive(visit, request, response.request)
             fetch.status, fetch.outcome = response.status, Outcome.UNFINISHED
@@ -33,9 +36,12 @@ class ManifestMiddleware(Component):
                 fetch.flags |= Flag.CACHED
             if "dataloss" in response.flags:
                 fetch.flags |= Flag.TRUNCATED
-            if visit.body is not None:
-                self._session.write_body(visit.body)
-                fetch.sha256, fetch.size, visit.body = visit.body.sha256, visit.body.size, None
+            self._session.write_body(visit)
+            if needs_more_than_a_body(request, self._session.identities.zyte_defaults):
+                visit.answers = None
+            if (caller := visit.caller) is not None:
+                answer = with_answers(answer_hash(fetch.sha256), visit.answers)
+                caller.answers = with_answers(caller.answers, answer)
             if is_failure(response.status):
                 self._session.visits.fail(visit)
             if fetch.flags & Flag.INLINE:
@@ -48,12 +54,22 @@ class ManifestMiddleware(Component):
     def process_exception(self, request: Request, exception: Exception) -> None:
         if (visit := self._visit(request)) is None:
             return
-        with self._session:
+        with self._session.minding(visit.fetch):
             self._session.visits.arrive(visit, request)
+            if visit.caller is not None:
+                visit.caller.answers = None
             # The exception's text is left out: it may quote a URL or a proxy with its password.
             visit.fetch.outcome, visit.fetch.detail = _outcome(exception), type(exception).__name__
             self._session.visits.fail(visit)
             self._session.write_fetch(visit.fetch)
+
+
+def _is_inline(request: Request) -> bool:
+    """Whether a callback waits for it. Scrapy may fetch a robots.txt on its way."""
+    if STAMP in request.meta:  # it carries on one that was
+        return True
+    is_robots = request.meta.get("dont_obey_robotstxt") and request.url.endswith("/robots.txt")
+    return waiting_caller() is not None and not is_robots
 
 
 def _outcome(exception: Exception) -> Outcome:

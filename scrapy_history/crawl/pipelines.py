@@ -23,7 +23,7 @@ class RawBodyPipeline(_Pipeline):
 
     def process_item(self, item: Any) -> Any:
         if self._session.recording:
-            with self._session:
+            with self._session.minding(None):
                 self._items.enter(item)
         return item
 
@@ -33,7 +33,7 @@ class FingerprintPipeline(_Pipeline):
 
     def process_item(self, item: Any) -> Any:
         if self._session.recording:
-            with self._session:
+            with self._session.minding(None):
                 self._items.encode(self._items.current(item), item)
         return item
 
@@ -48,7 +48,7 @@ class HistoryPipeline(_Pipeline):
     async def process_item(self, item: Any) -> Any:
         session, unchanged = self._session, False
         if session.recording:
-            with session:
+            with session.minding(None):
                 binding = self._items.current(item)
                 if binding.data is None:
                     self._items.encode(binding, item)

@@ -7,6 +7,7 @@ import hashlib
 import importlib.util
 import inspect
 import os
+import pkgutil
 import sys
 import warnings
 from collections.abc import Iterator
@@ -51,12 +52,23 @@ class ProjectCode:
         self._packages = {name.partition(".")[0] for name in homes if name}
         self._root = _import_root(spider_class)
         self._specs: dict[str, ModuleSpec | None] = {}
-        self.pipelines = [path for path in _pipelines(settings) if self._spec(path.rpartition(".")[0])]
+        self.pipelines = self.own(components(settings, "ITEM_PIPELINES"))
         self.sources = {self._spider_module: _spider_source(spider_class)}
         bases = [base.__module__ for base in spider_class.__mro__]
-        self._follow([*self.sources[self._spider_module].imports, *bases, *self.pipelines])
+        self.follow([*self.sources[self._spider_module].imports, *bases, *self.pipelines])
 
-    def _follow(self, waiting: list[str]) -> None:
+    def own(self, paths: list[str]) -> list[str]:
+        return [path for path in paths if self._spec(path.rpartition(".")[0])]
+
+    def modules_in(self, package: str) -> Iterator[str]:
+        yield package
+        for module in pkgutil.iter_modules(
+            getattr(self._spec(package), "submodule_search_locations", None) or []
+        ):
+            yield from self.modules_in(f"{package}.{module.name}")
+
+    def follow(self, waiting: list[str], without: frozenset[str] = frozenset()) -> None:
+        """Adds these modules and those that they import, less the classes named in `without`."""
         seen = set()
         while waiting:
             name = waiting.pop()
@@ -67,7 +79,7 @@ class ProjectCode:
             waiting.append(parent)
             if name not in self.sources and (spec := self._spec(name)):
                 package = parent if spec.submodule_search_locations is None else name
-                self.sources[name] = _source(spec.loader, spec.name, package)
+                self.sources[name] = _source(spec.loader, spec.name, package, without)
                 waiting.extend(self.sources[name].imports)
 
     def _is_settings(self, name: str) -> bool:
@@ -104,10 +116,11 @@ def _import_root(spider_class: type) -> Path | None:
     return None if root.name in ("site-packages", "dist-packages") else root
 
 
-def _pipelines(settings: BaseSettings) -> list[str]:
+def components(settings: BaseSettings, name: str) -> list[str]:
+    """The import paths of those that the project or an add-on has switched on, in their order."""
     numbered = [
         (float(number), path if isinstance(path, str) else f"{path.__module__}.{path.__name__}")
-        for path, number in settings.getdict("ITEM_PIPELINES").items()
+        for path, number in settings.getdict(name).items()
         if number is not None
     ]
     return [path for _, path in sorted(numbered)]
@@ -123,20 +136,21 @@ def _spider_source(spider_class: type) -> Source:
     return Source(" ".join(map(identify, methods)))
 
 
-def _source(loader: Any, name: str, package: str) -> Source:
+def _source(loader: Any, name: str, package: str, without: frozenset[str]) -> Source:
     # A module that can't be read can't be imported either, so it has no say in the items.
     with suppress(AttributeError, ImportError, OSError, SyntaxError, ValueError):
         if (text := loader.get_source(name)) is not None:
-            return _parse(text, package)
+            return _parse(text, package, without)
         if (code := loader.get_code(name)) is not None:
             return Source(identify(FunctionType(code, {})))
     return Source("")
 
 
 @functools.lru_cache(maxsize=256)
-def _parse(text: str, package: str) -> Source:
+def _parse(text: str, package: str, without: frozenset[str] = frozenset()) -> Source:
     with warnings.catch_warnings(action="ignore"):
         tree = ast.parse(text)
+    tree.body = [node for node in tree.body if not (isinstance(node, ast.ClassDef) and node.name in without)]
     tokens: list[str] = []
     imports: set[str] = set()
     # Not ast.dump(), whose text differs between versions of Python.

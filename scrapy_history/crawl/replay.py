@@ -1,91 +1,71 @@
-"""Making a response of a stored copy, as like the original as can be."""
+"""Making a response of a stored body, as like the original as can be: for 304s, skips and backfills."""
 
 import json
-from collections.abc import Mapping
-from typing import Any
+from base64 import b64encode
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from scrapy import Request
 from scrapy.http import Headers, HtmlResponse, Response, TextResponse
 from scrapy.responsetypes import responsetypes
 
+from scrapy_history.crawl.renderers import is_rendered
 from scrapy_history.rules.known_page import KnownPage, hops
 from scrapy_history.rules.urls import REDACTED, redact_url
-from scrapy_history.rules.validators import replay_headers
-from scrapy_history.store.pages import Copy
 
 NOT_DUE = "history-not-due"
+NOT_MODIFIED = "history-304"
 OWN_CONDITIONS = (
     *(b"If-None-Match", b"If-Modified-Since"),
     *(b"If-Match", b"If-Unmodified-Since", b"If-Range", b"Range"),
 )
-_RENDERERS = ("playwright", "splash", "zyte_api")
-# What a browser can be told to do without handing the callback a result.
-_ACTIONS = (
-    "wait_",
-    "click",
-    "fill",
-    "press",
-    "check",
-    "hover",
-    "select_option",
-    "type",
-    "set_",
-    "goto",
-    "add_",
-)
-_ZYTE_BODY_ONLY = (
-    "browserHtml",
-    "httpRe",
-    "customHttp",
-    "requestHeaders",
-    "geolocation",
-    "javascript",
-    "device",
-)
+_ZYTE = "zyte-api"
 
 
-def is_rendered(request: Request) -> bool:
-    meta = request.meta
-    return any(str(name).startswith(_RENDERERS) and meta[name] not in (False, None) for name in meta)
+class Landing(NamedTuple):
+    """What a response knew and its headers don't. The store keeps it as a JSON array, so parts only add."""
+
+    rendered: bool = False
+    url: str | None = None
+    encoding: str | None = None
+    is_html: bool = False
+    route: int = 0
+    zyte_class: str | None = None
+    zyte_rendered: bool = False
+    browser_hops: Sequence[Sequence[Any]] = ()
+
+    @classmethod
+    def read(cls, text: str | None) -> "Landing":
+        return cls(*json.loads(text)) if text else cls()
 
 
-def needs_more_than_a_body(request: Request) -> bool:
-    """A live browser page, a screenshot, a script's result, a range."""
-    meta = request.meta
-    if meta.get("playwright_include_page") or any(name in request.headers for name in OWN_CONDITIONS):
-        return True
-    if (splash := meta.get("splash")) and splash.get("endpoint") != "render.html":
-        return True
-    steps = meta.get("playwright_page_methods") or ()
-    steps = steps.values() if isinstance(steps, Mapping) else steps
-    if not all(str(getattr(step, "method", "")).startswith(_ACTIONS) for step in steps):
-        return True
-    asked = [
-        name
-        for key in ("zyte_api", "zyte_api_automap")
-        if isinstance(meta.get(key), dict)
-        for name in meta[key]
-    ]
-    return not all(str(name).startswith(_ZYTE_BODY_ONLY) for name in asked)
-
-
-def landing_of(request: Request, response: Response) -> str | None:
-    """What a renderer knows and the headers don't: where it ended up, and how it encoded the page."""
-    rendered = is_rendered(request)
-    if not rendered and response.url == request.url and "zyte-api" not in response.flags:
+def landing_of(request: Request, response: Response, route: int, own_hops: int) -> str | None:
+    """None for an ordinary download. Of the request's redirects, Scrapy followed the first `own_hops`."""
+    rendered, moved, by_zyte = is_rendered(request), response.url != request.url, _ZYTE in response.flags
+    # Only whoever made the response can have given it an encoding. Reading `encoding` would decode the body.
+    encoding = getattr(response, "_encoding", None)
+    if not (rendered or moved or by_zyte or encoding or route):
         return None
-    url = None if response.url == request.url else redact_url(response.url)
-    encoding = response.encoding if isinstance(response, TextResponse) else None
-    return json.dumps([rendered, url, encoding, isinstance(response, HtmlResponse)])
+    meta, raw = request.meta, getattr(response, "raw_api_response", None) or {}
+    left = zip(meta.get("redirect_reasons", ()), map(redact_url, meta.get("redirect_urls", ())), strict=False)
+    landing = Landing(
+        *(
+            rendered,
+            redact_url(response.url) if moved else None,
+            encoding,
+            isinstance(response, HtmlResponse),
+        ),
+        *(route, type(response).__name__ if by_zyte else None, "browserHtml" in raw, list(left)[own_hops:]),
+    )
+    return json.dumps(landing)
 
 
-def can_replay(page: KnownPage, request: Request) -> bool:
+def can_replay(page: KnownPage, request: Request, route: int) -> bool:
     if REDACTED in f"{page.redirects}{page.landing}":
         return False
-    was_rendered = page.landing is not None and json.loads(page.landing)[0]
-    return was_rendered == is_rendered(request) and all(
-        reason.isdigit() for reason, _ in hops(page.redirects)
-    )
+    landing = Landing.read(page.landing)
+    same_way = (landing.rendered, landing.route) == (is_rendered(request), route)
+    return same_way and all(reason.isdigit() for reason, _ in hops(page.redirects))
 
 
 def stored_redirect(request: Request, status: str, target: str) -> Response:
@@ -93,11 +73,37 @@ def stored_redirect(request: Request, status: str, target: str) -> Response:
     return Response(request.url, status=int(status), headers={"Location": target}, flags=[NOT_DUE])
 
 
-def stored_page(request: Request, copy: Copy, body: bytes, landing: str | None) -> Response:
-    _, url, encoding, is_html = json.loads(landing) if landing else (None,) * 4
-    headers = Headers(replay_headers(copy.headers))
-    kind = HtmlResponse if is_html else responsetypes.from_args(headers=headers, url=request.url, body=body)
-    if encoding and not issubclass(kind, TextResponse):
-        kind = TextResponse
-    options: dict[str, Any] = {"encoding": encoding} if encoding else {}
-    return kind(url or request.url, headers=headers, body=body, flags=[NOT_DUE], **options)
+def stored_response(
+    asked: Request, headers: Headers, body: bytes, stored: str | None, flags: list[str], **options: Any
+) -> Response:
+    """`stored` is its landing, and `options` go to the response's class."""
+    landing = Landing.read(stored)
+    url = landing.url or asked.url
+    kind = HtmlResponse if landing.is_html else responsetypes.from_args(headers=headers, url=url, body=body)
+    if landing.encoding:
+        kind, options["encoding"] = kind if issubclass(kind, TextResponse) else TextResponse, landing.encoding
+    if landing.browser_hops:
+        reasons, urls = map(list, zip(*landing.browser_hops, strict=True))
+        asked.meta.update(redirect_reasons=reasons, redirect_urls=urls, redirect_times=len(urls))
+    response = kind(url, headers=headers, body=body, flags=flags, **options)
+    return _as_from_zyte(response, landing) if landing.zyte_class else response
+
+
+def _as_from_zyte(response: Response, landing: Landing) -> Response:
+    """Callbacks read `raw_api_response`, and scrapy-zyte-api's own components go by the class."""
+    try:
+        from scrapy_zyte_api import responses
+    except ImportError:  # the project has left Zyte API since
+        return response
+    kind = getattr(responses, landing.zyte_class or "", None)
+    if kind is None or issubclass(kind, TextResponse) != isinstance(response, TextResponse):
+        return response
+    raw: dict[str, Any] = {"url": response.url, "statusCode": response.status}
+    if landing.zyte_rendered:
+        raw["browserHtml"] = response.text
+    else:
+        raw["httpResponseBody"] = b64encode(response.body).decode()
+    if headers := response.headers.to_unicode_dict():
+        raw["httpResponseHeaders"] = [{"name": name, "value": value} for name, value in headers.items()]
+    made: Response = response.replace(cls=kind, flags=[*response.flags, _ZYTE], raw_api_response=raw)
+    return made

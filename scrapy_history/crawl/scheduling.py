@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from scrapy import Request, signals
 from scrapy.utils.asyncio import run_in_thread
 
-from scrapy_history.crawl.identity import callback_input
+from scrapy_history.crawl.inputs import callback_input
 from scrapy_history.crawl.plan import Plan
-from scrapy_history.crawl.replay import can_replay, needs_more_than_a_body
+from scrapy_history.crawl.renderers import needs_more_than_a_body
+from scrapy_history.crawl.replay import OWN_CONDITIONS, can_replay
 from scrapy_history.crawl.schedule_settings import read_schedule
 from scrapy_history.crawl.session import Session
 from scrapy_history.crawl.visits import START, TAG, Visit
@@ -128,19 +129,24 @@ class Scheduling:
             return earlier if carries_on and not earlier.carried else Why.AGAIN
         if page is not None and (carries_on or page.last_run == self._session.leg.run):
             return Why.AGAIN
-        why = self._decided[identity] = note.why or self._why(request, note, page, replayable)
+        why = self._decided[identity] = note.why or self._why(visit, request, note, page, replayable)
         return why
 
-    def _why(self, request: Request, note: Note, page: KnownPage | None, replayable: bool) -> Why:
+    def _why(
+        self, visit: Visit, request: Request, note: Note, page: KnownPage | None, replayable: bool
+    ) -> Why:
         if page is None:
             return Why.NEW
         if why := page.must_be_asked_for():
             return why
-        if page.check is None or page.check.input is None or page.check.input != callback_input(request):
-            return Why.OTHER_INPUT
-        if needs_more_than_a_body(request):
+        if needs_more_than_a_body(request, self._session.identities.zyte_defaults) or any(
+            name in request.headers for name in OWN_CONDITIONS
+        ):
             return Why.LIVE
-        if not (replayable and can_replay(page, request)):
+        known = page.check and page.check.input
+        if known is None or known != callback_input(request, visit.given):
+            return Why.OTHER_INPUT
+        if not (replayable and can_replay(page, request, visit.route)):
             return Why.NO_COPY
         if page.address in self.handed_out:
             return Why.DUE

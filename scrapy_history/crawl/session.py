@@ -2,9 +2,11 @@
 
 import logging
 import re
+import traceback
 from collections import Counter
 from collections.abc import Callable
 from types import TracebackType
+from typing import NamedTuple
 from urllib.parse import unquote_plus
 
 from scrapy import Request
@@ -13,11 +15,11 @@ from scrapy.utils.asyncio import run_in_thread
 
 from scrapy_history.crawl.identity import Identities
 from scrapy_history.crawl.settings import Config
-from scrapy_history.crawl.visits import Visits
+from scrapy_history.crawl.visits import Visit, Visits
 from scrapy_history.errors import HistoryError
-from scrapy_history.rules.terms import State
+from scrapy_history.rules.guessing.guess import Guess
+from scrapy_history.rules.terms import Flag, State
 from scrapy_history.rules.urls import origin_of, redact_url
-from scrapy_history.store.bodies import NewBody
 from scrapy_history.store.pages import Copy
 from scrapy_history.store.recorder import Fetch, Recorder, Target
 from scrapy_history.store.runs import Leg
@@ -28,10 +30,13 @@ logger = logging.getLogger("scrapy_history")
 
 _SECRET = re.compile("pass|pwd|secret|token|auth|key$|cookie|session|bearer|jwt", re.IGNORECASE)
 _MOST_MODELS = 1000
+_LOST_REQUEST = "a request or an item couldn't be recorded"
 
 
 class Session:
     """`with session:` shields the crawl: an error inside ends the recording, and nothing else.
+
+    `with session.minding(fetch):` is for work on one page, whose oddity costs only that page.
 
     Components pass everything through untouched unless it is `recording`.
     """
@@ -47,7 +52,7 @@ class Session:
         self.config = config
         self.store = store
         self.now = config.now
-        self.identities = Identities(self.spider, crawler.settings)
+        self.identities = Identities(self.spider, crawler.settings, config.scope)
         # Before the spider runs, its plain attributes are its arguments and what it made of them.
         self.arguments = {
             name: value
@@ -60,6 +65,7 @@ class Session:
         self.begun = False
         self.recording = False
         self.knows_pages = False
+        self.guesses: dict[str, Guess] = {}
         self.problems: list[str] = []
         self.counts: Counter[str] = Counter()
         self._public_arguments: set[str] = set()
@@ -76,10 +82,26 @@ class Session:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
         if isinstance(error, Exception):
             self.fail(error)
         return isinstance(error, Exception)
+
+    def minding(self, fetch: Fetch | None) -> "_Minder":
+        return _Minder(self, fetch)
+
+    def lose_page(self, fetch: Fetch | None, error: Exception) -> None:
+        """Its items are unknown. With no fetch to say that of, the run is partial."""
+        self.count("pages_not_recorded")
+        if fetch is not None:
+            fetch.flags |= Flag.LOSSY | Flag.UNTRACKED
+        elif _LOST_REQUEST not in self.problems:
+            self.problems.append(_LOST_REQUEST)
+        # The error's text is left out: it may quote an address with its secrets.
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        page = "a request or an item" if fetch is None else fetch.page.url
+        message = f"{type(error).__name__} in {place.name}, {place.filename}:{place.lineno}"
+        self.warn_once(message, f"History couldn't record {page} ({message}). The rest of the run goes on.")
 
     def fail(self, error: Exception) -> None:
         """Any thread may call this."""
@@ -133,7 +155,10 @@ class Session:
             batch.stats = dict(self.counts)
             self.writer.weight += 1
 
-    def write_body(self, body: NewBody) -> None:
+    def write_body(self, visit: Visit) -> None:
+        if (body := visit.body) is None:
+            return
+        visit.fetch.sha256, visit.fetch.size, visit.body = body.sha256, body.size, None
         with self.writer as batch:
             batch.bodies.append(body)
             self.writer.weight += ENTRY + len(body.data or b"")
@@ -163,3 +188,18 @@ class Session:
             self.writer.weight += 1
         self.writer.close()
         self.recording = False
+
+
+class _Minder(NamedTuple):
+    session: Session
+    fetch: Fetch | None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
+        if isinstance(error, HistoryError):
+            self.session.fail(error)
+        elif isinstance(error, Exception):
+            self.session.lose_page(self.fetch, error)
+        return isinstance(error, Exception)

@@ -48,7 +48,7 @@ class SitemapMiddleware(Component):
     ) -> AsyncIterator[Any]:
         visit = self._visit(response.request)
         if visit is not None and response.status == 200 and not visit.fetch.flags & _NOT_FRESH:
-            with self._session:
+            with self._session.minding(visit.fetch):
                 kind = (response.headers.get(b"Content-Type") or b"").decode("latin-1")
                 if looks_like_feed(response.body, response.url, kind):
                     feed = await self._read(response, visit.lead_tag)
@@ -64,7 +64,7 @@ class SitemapMiddleware(Component):
         session = self._session
         if not (isinstance(output, Request) and session.recording and session.knows_pages):
             return
-        with session:
+        with session.minding(None):
             if (lastmod := self._scheduling.listed_date(output)) is not None:
                 page = await self._lookups.get(address := address_number(output.url))
                 if page is None or self._plan.is_news(page, lastmod):

@@ -10,12 +10,14 @@ JOBDIR and scrapy-redis. It has two forms:
 import json
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
-from weakref import WeakKeyDictionary
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from scrapy import Request
 
 from scrapy_history.crawl.identity import Identities
+from scrapy_history.crawl.inputs import STAMP, Given, given_to
 from scrapy_history.rules.absences import REFRESH
 from scrapy_history.rules.known_page import hops
 from scrapy_history.rules.terms import Flag, Outcome
@@ -31,31 +33,42 @@ START = " "
 _MOST_WAITING = 10_000
 _LONGEST_CHAIN = 10
 
-# The page whose callback is running, for the downloads that it makes itself.
-calling: ContextVar[Fetch | None] = ContextVar("history_calling", default=None)
 
-
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class Visit:
     """One pass of a fetch through the downloader."""
 
     fetch: Fetch
     page: Page  # the one on the wire
-    speaker: tuple[object, object]
+    speaker: tuple[object, ...]
+    given: Given
+    route: int = 0
+    own_hops: int = 0
     stored: Copy | None = None  # what the store had of it
     stored_body: bytes | None = None
     copy: Copy | None = None  # what the store is to keep of it
     body: NewBody | None = None
     wire_size: int = 0
-    caller: Fetch | None = None
+    caller: "Visit | None" = None
+    answers: int | None = 0  # to the downloads that it waited for, as a hash
+    foreign: dict[Any, Any] = field(default_factory=dict)
     hands_on_state: bool = False
     led_on: bool = False
     led_to_form: bool = False
 
     @property
+    def is_running(self) -> bool:
+        """IGNORED is what a captured page is until it has passed the project's middlewares."""
+        return self.fetch.outcome in (Outcome.UNFINISHED, Outcome.IGNORED)
+
+    @property
     def lead_tag(self) -> str:
         fetch = self.fetch
         return f"{fetch.page.identity.hex()} {(fetch.source or fetch.page.identity).hex()}"
+
+
+# The page whose callback or page object is running, for the downloads that it makes itself.
+calling: ContextVar[Visit | None] = ContextVar("history_calling", default=None)
 
 
 class Visits:
@@ -72,6 +85,7 @@ class Visits:
         self._give_up = give_up
         self._visits: WeakKeyDictionary[Request, Visit] = WeakKeyDictionary()
         self._waiting: dict[int, Fetch] = {}
+        self._callers: WeakValueDictionary[int, Visit] = WeakValueDictionary()
         self._failed: dict[bytes, tuple[str, str]] = {}
 
     def of(self, request: Request | None) -> Visit | None:
@@ -83,6 +97,8 @@ class Visits:
         if begun:
             visit = self._carry_on(request, parent, source, begun)
         else:
+            # What a callback yields has been stamped, so this is one that it waits for.
+            caller = None if STAMP in request.meta else waiting_caller()
             page = self._identities.page(request)
             if TAG not in request.meta:
                 # Asked for again by an errback or when the spider is idle, it is no start request.
@@ -90,11 +106,14 @@ class Visits:
             fetch = Fetch(page, self._recorder.next_visit(), self._now(), *_identities(parent, source))
             # Until a callback gets it, a request from nowhere is taken for an inline download.
             fetch.flags = 0 if TAG in request.meta else Flag.INLINE
-            visit = Visit(fetch, page, self._identities.speaker(request))
+            visit = Visit(fetch, page, self._identities.speaker(request), given_to(request))
+            if caller is not None:
+                self._callers[fetch.visit] = caller
             parts = (parent, source, page.identity.hex(), fetch.visit, len(redirected), page.method, page.url)
             request.meta[TAG] = " ".join(map(str, parts))
-        if visit.fetch.flags & Flag.INLINE:
-            visit.caller = calling.get()
+        visit.route, visit.own_hops = visit.given.route, len(redirected)
+        visit.caller = self._callers.get(visit.fetch.visit)
+        calling.set(None)
         if request.meta.get("dont_history"):
             visit.fetch.flags |= Flag.UNTRACKED
         self._visits[request] = visit
@@ -120,18 +139,21 @@ class Visits:
             targets = map(redact_url, [*left[1:], request.url])
             fetch.redirects = json.dumps(list(zip(map(str, reasons), targets, strict=False)))
         fetch.final = None if wire.identity == page.identity else wire
-        return Visit(fetch, wire, self._identities.speaker(request))
+        return Visit(fetch, wire, self._identities.speaker(request), given_to(request))
 
     def settle_identity(self, visit: Visit, request: Request) -> None:
-        """Middlewares may have set the language or the account, which makes it another page."""
+        """Middlewares may have set the language, the account or the place, which makes it another page."""
         if self._identities.speaker(request) != visit.speaker:
             visit.page = visit.fetch.final = self._identities.page(request, visit.fetch.page.identity)
 
     def arrive(self, visit: Visit, request: Request, seen_as: Request | None = None) -> None:
         """The download is over. Whatever copies the request's meta from here on is led to by its page."""
         self._waiting.pop(visit.fetch.visit, None)
+        self._callers.pop(visit.fetch.visit, None)
+        calling.set(visit.caller)
         for each in (request, seen_as or request):
             each.meta[TAG] = visit.lead_tag
+            each.meta.pop(STAMP, None)
             self._visits[each] = visit
 
     def drop(self, request: Request) -> None:
@@ -144,8 +166,8 @@ class Visits:
 
     def fail(self, visit: Visit) -> None:
         fetch, caller = visit.fetch, visit.caller
-        if caller is not None and caller.outcome == Outcome.UNFINISHED:
-            caller.flags |= Flag.INLINE_FAILED
+        if caller is not None and caller.is_running:
+            caller.fetch.flags |= Flag.INLINE_FAILED
         if fetch.parent and fetch.source:
             self._failed[fetch.page.identity] = fetch.parent.hex(), fetch.source.hex()
             if len(self._failed) > _MOST_WAITING:
@@ -159,6 +181,11 @@ class Visits:
         """For items that no page gave."""
         visit, now = self._recorder.next_visit(), self._now()
         return Fetch(page, visit, now, outcome=Outcome.ANSWERED, flags=Flag.INLINE, input=None)
+
+
+def waiting_caller() -> Visit | None:
+    caller = calling.get()
+    return caller if caller is not None and caller.is_running else None
 
 
 def note_redirect(fetch: Fetch, reason: str, target: str, chain: list[str]) -> None:

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 from scrapy_history.errors import UsageError
 from scrapy_history.history.base import Area
 from scrapy_history.rules.fields import Schema, Unavailable
+from scrapy_history.rules.guessing.suggestions import FUNCTION, Suggestion
 from scrapy_history.rules.times import parse_duration_or_never
 from scrapy_history.store.overrules import Waits, rebuild
 from scrapy_history.store.queries.lookups import Dataset
 from scrapy_history.store.queries.schemas import Declared, declared
 from scrapy_history.store.queries.status import count_items
+from scrapy_history.store.queries.suggestions import suggestions
 from scrapy_history.store.runs import bury_dead_legs
 from scrapy_history.store.snapshots import load_snapshots
 
@@ -59,6 +61,10 @@ class Rebuilding(Area):
         bury_dead_legs(self._store)
         return [self._rebuild(*plan) for plan in plans]
 
+    def suggest(self, *, dataset: str | None = None) -> list[Suggestion]:
+        """A declaration for each field, of all datasets unless one is given. It changes nothing."""
+        return [row for each in self._datasets(dataset) for row in suggestions(self._store, each)]
+
     def _waits(
         self, dataset: Dataset, given: timedelta | str | None, project: "ProjectDatasets | None"
     ) -> Waits:
@@ -84,8 +90,6 @@ class Rebuilding(Area):
             schema = project.schema_today(dataset.name, known.spider, known.item_class) or schema
         if fields:
             schema = with_fields(schema, fields)
-        if schema.guesses_key and known.key_given_up:
-            schema = schema.with_whole_record_key()
         if all(schema == other for other in (known.latest, *known.in_use)):
             return None
         _check_normalisers(schema, known)
@@ -113,6 +117,6 @@ def _check_normalisers(schema: Schema, known: Declared) -> None:
 
 def _describe(schema: Schema) -> dict[str, str]:
     def suffix(normaliser: object) -> str:
-        return "" if normaliser is None else f":{'(function)' if callable(normaliser) else normaliser}"
+        return "" if normaliser is None else f":{FUNCTION if callable(normaliser) else normaliser}"
 
     return {name: f"{each.role}{suffix(each.normaliser)}" for name, each in schema.fields.items()}

@@ -14,7 +14,7 @@ from scrapy_history.rules import codec
 from scrapy_history.rules.fields import WHOLE_RECORD, Schema
 from scrapy_history.rules.terms import WHOLE_DATASET, Outcome, State
 from scrapy_history.rules.times import iso, to_datetime
-from scrapy_history.rules.verdicts import Policy, suggest_keys
+from scrapy_history.rules.verdicts import Policy
 from scrapy_history.store import imports
 from scrapy_history.store.interning import Page, digest
 from scrapy_history.store.recorder import Batch, Fetch, Recorder, Target
@@ -108,15 +108,13 @@ class _Importer:
         self._store = store
         self._plan = plan
         self._before = imports.load_destination(store, plan.dataset)
-        self._schema = plan.schema or self._before.schema or Schema({})
+        self._schema = (plan.schema or self._before.schema or Schema({})).declared
         if not self._schema.available:
             raise UsageError(
                 f"{plan.dataset} has a normaliser that only its project can call. "
                 "Import with `scrapy history import` in the project, or declare the fields with --field."
             )
         self._options = self._options_for(self._schema)
-        self._has_items = self._before.has_items
-        self._gave_up_key = False
         self._runs: list[ImportedRun] = []
         self._progress, self._done, self._total = progress, 0, 2 * size
 
@@ -139,7 +137,7 @@ class _Importer:
         if at is None or not self._is_repeated(export, at):
             with spool() as records:
                 self._read(export, at, records)
-                self._choose_key(export, records)
+                self._check_key(export, records)
                 self._write_runs(export, at, records)
             self._options = self._options.knowing(export.fields)
         self._done += 2 * export.size
@@ -175,7 +173,7 @@ class _Importer:
         records.flush()
         _refuse_many_times(export, records)
 
-    def _choose_key(self, export: Export, records: Spool) -> None:
+    def _check_key(self, export: Export, records: Spool) -> None:
         if not records.counts:
             return
         if absent := [name for name in self._schema.key_fields if name not in export.fields]:
@@ -183,10 +181,6 @@ class _Importer:
                 f"{export.path} has no field {absent[0]!r}, which is declared as a key. Its fields are "
                 f"{', '.join(map(repr, export.fields[:30]))}. Declare the right one with --field NAME=key."
             )
-        # Settling would come to the same, after it had read every record twice.
-        if self._schema.guesses_key and "url" not in export.fields and not self._has_items:
-            self._schema, self._gave_up_key = self._schema.with_whole_record_key(), True
-        self._has_items = True
 
     def _write_runs(self, export: Export, at: int | None, records: Spool) -> None:
         times = sorted(records.counts) if at is None else [at]
@@ -219,8 +213,6 @@ class _Importer:
                 batch = Batch(fetches=[fetch])
                 batch.observations[target] = [(fetch, data, State.SEEN) for data in records]
                 recorder.write(batch, at)
-            if self._gave_up_key:
-                imports.keep_whole_record_key(store, self._plan.dataset)
         except BaseException:
             # Where the store itself has failed, the next import clears up.
             with suppress(HistoryError):
@@ -239,12 +231,8 @@ class _Importer:
             settle(store, dataset, [self._schema])
         except BusyError as error:
             warnings.append(str(error))
-        if not self._before.whole_record and imports.load_destination(store, name).whole_record:
-            warnings.append(
-                f"No key is declared and no `url` field tells the items of {name} apart, so the whole "
-                "record is the key: a change shows as a removal and a new item; "
-                f"{suggest_keys(imports.better_keys(store, dataset))}. Declare the key, then `rebuild`."
-            )
+        new = {run.run for run in self._runs if not run.repeated}
+        warnings += [remark.text for remark in imports.remarks(store, dataset) if remark.run in new]
         verdicts = imports.verdicts(store, dataset)
         runs = []
         for run in self._runs:

@@ -7,8 +7,9 @@ from statistics import median
 from scrapy_history.rules.cures import Trouble, command
 from scrapy_history.rules.drops import FEW
 from scrapy_history.rules.fields import Schema
+from scrapy_history.rules.guessing.guesswork import Remark
 from scrapy_history.rules.terms import Verdict
-from scrapy_history.rules.verdicts import ENOUGH, Policy, Tally, suggest_keys
+from scrapy_history.rules.verdicts import ENOUGH, Policy, Tally
 
 SLIDE_SHARE = 0.8
 SPIKE_SHARE = 0.3
@@ -50,7 +51,7 @@ class Situation:
     deploy: bool = False
     weeks_peak: int = 0
     earlier_types: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    better_keys: Sequence[str] | None = None  # given only if this run gave the guessed key up
+    remarks: Sequence[Remark] = ()
     changing_fields: Sequence[Mapping[str, float]] = ()  # each field's share of changes, in the latest runs
     unstable: Sequence[str] = ()
 
@@ -68,14 +69,14 @@ def count_of(number: int, noun: str) -> str:
 def warnings_for(s: Situation) -> list[str]:
     if s.verdict == Verdict.REJECTED:
         return []
-    rules = (_verdict, _slide, _spike, _types, _key_given_up, _pages_and_items, _unreadable)
+    rules = (_verdict, _slide, _spike, _types, _new_key, _pages_and_items, _unreadable)
     return [warning for rule in rules for warning in rule(s)]
 
 
 def advice_for(s: Situation) -> list[str]:
     if s.verdict == Verdict.REJECTED:
         return []
-    return [advice for rule in (_restless, _unstable, _reappearances, _questions) for advice in rule(s)]
+    return [advice for rule in (_guesses, _restless, _unstable, _reappearances) for advice in rule(s)]
 
 
 def may_be_restless(churns: Sequence[Churn]) -> bool:
@@ -132,13 +133,12 @@ def _families(kinds: Sequence[str]) -> set[str]:
     return {"number" if kind == "integer" else kind for kind in kinds}
 
 
-def _key_given_up(s: Situation) -> Iterator[str]:
-    if s.better_keys is not None:
-        yield (
-            "No key is declared and the address doesn't tell items apart, so the whole record is the key "
-            "from now on, and a change shows as a removal and a new item. Declare a key with history.key() "
-            f"or HISTORY_FIELDS and run `{command('rebuild')}`; {suggest_keys(s.better_keys)}."
-        )
+def _new_key(s: Situation) -> Iterator[str]:
+    return (remark.text for remark in s.remarks if remark.is_warning)
+
+
+def _guesses(s: Situation) -> Iterator[str]:
+    return (remark.text for remark in s.remarks if not remark.is_warning)
 
 
 def _pages_and_items(s: Situation) -> Iterator[str]:
@@ -187,13 +187,4 @@ def _reappearances(s: Situation) -> Iterator[str]:
         yield (
             f"{count} removed items reappeared. If they were never gone, raise HISTORY_REMOVE_AFTER, or "
             f"crawl the listings in a stable order. {s.pages('reappeared')}"
-        )
-
-
-def _questions(s: Situation) -> Iterator[str]:
-    names = [name for name in s.schema.declared_tracked if not s.schema.fields[name].question]
-    if names and s.spider is not None:
-        yield (
-            f"Tracked fields with no question: {', '.join(names)}. Say what each one's history should "
-            "answer with tracked(question=...), or make it overwritten."
         )

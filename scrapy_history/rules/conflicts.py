@@ -1,10 +1,8 @@
 """Choosing among several observations of one key in one run."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
-
-from scrapy_history.rules import codec
+from collections.abc import Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
@@ -44,16 +42,3 @@ def choose(candidates: Sequence[Candidate[T]]) -> Choice[T]:
     winner = min((sightings[-1] for sightings in pages.values()), key=_rank)
     outvoted = len(set().union(*last_words.values())) - 1
     return Choice([sighting.payload for sighting in pages[winner.page]], winner.page, outvoted)
-
-
-def better_keys(records: Iterable[Mapping[str, Any]]) -> list[str]:
-    """The fields that are filled in all of these distinct records, and differ in nearly all."""
-    values: dict[str, list[str]] = defaultdict(list)
-    total = 0
-    for record in records:
-        total += 1
-        for name, value in record.items():
-            if value not in (None, "", []):
-                values[name].append(codec.encode({"": value}))
-    fit = [name for name, found in values.items() if len(found) == total and len(set(found)) > 0.9 * total]
-    return sorted(fit, key=lambda name: (sum(map(len, values[name])), name))[:5]

@@ -49,7 +49,11 @@ class Trouble:
         if OTHER_KEY in self.reasons:
             cure = f"If the new key is right, run {rebuild}. If not, declare the old one again, and run that."
         elif self.tally.badly_keyed:
-            cure = f"Declare a key that tells the items apart, and run {rebuild}."
+            suggest = f"`{command('suggest', dataset=self.dataset)}`"
+            cure = (
+                f"If the key's selector broke, mend it and `backfill`. If not, declare a key that tells the "
+                f"items apart ({suggest} looks for one), and run {rebuild}."
+            )
         elif self.spider is None:
             cure = f"If the file is wrong, run {self._command('reject')} and import the right one."
         else:

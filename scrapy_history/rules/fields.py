@@ -3,12 +3,15 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, get_args
 
 from scrapy_history.errors import UsageError
 from scrapy_history.rules import codec
 from scrapy_history.rules.callables import identify
+from scrapy_history.rules.guessing.guess import ADDRESS, Guess, without
+from scrapy_history.rules.guessing.guess import WHOLE_RECORD as WHOLE_RECORD
 from scrapy_history.rules.keys import digest, join_key
 from scrapy_history.rules.normal_form import TYPE_NAMES, is_empty, normal_json, object_json
 from scrapy_history.rules.normal_form import load_normal as load_normal
@@ -17,7 +20,6 @@ from scrapy_history.rules.urls import normalise_url
 
 Role = Literal["key", "tracked", "overwritten", "ignored"]
 ROLES: tuple[Role, ...] = get_args(Role)
-WHOLE_RECORD = "*"
 # Goes up whenever the same record would get another key or fingerprint.
 RULES_VERSION = 1
 
@@ -112,18 +114,27 @@ class Schema:
 
     `has_undeclared` says that the item class has fields with no declaration. Where those are the tracked
     ones, a record that lacks them all is an extraction error and not an item that is only a key.
+    `guess` fills in what the declarations leave open.
     """
 
-    def __init__(self, fields: Mapping[str, Declaration], *, has_undeclared: bool = False) -> None:
+    def __init__(
+        self, fields: Mapping[str, Declaration], *, has_undeclared: bool = False, guess: Guess | None = None
+    ) -> None:
         for name, declaration in fields.items():
             check_declaration(name, declaration)
         self.fields: Mapping[str, Declaration] = dict(sorted(fields.items()))
-        self.whole_record = WHOLE_RECORD in fields
-        self.key_fields = () if self.whole_record else self._with_role("key")
-        self.guesses_key = not self.whole_record and not self.key_fields
+        self.guess = guess or Guess()
+        declared_key = (WHOLE_RECORD,) if WHOLE_RECORD in fields else self._with_role("key")
+        self.guesses_key = not declared_key
+        self._key = declared_key or self.guess.key
+        self.whole_record = self._key == (WHOLE_RECORD,)
+        self.uses_address = self.guesses_key and ADDRESS in self._key
+        self.key_fields = () if self.whole_record or (self.uses_address and not self._key[1:]) else self._key
         self.declared_tracked = self._with_role("tracked")
+        self.leaves_open = self.guesses_key or not (self.declared_tracked or self.whole_record)
         self.has_undeclared = has_undeclared and not self.declared_tracked
         normalisers = {name: d.normaliser for name, d in self.fields.items() if d.normaliser is not None}
+        normalisers |= dict.fromkeys(self.guess.unordered, "unordered")
         self._named = {name: NAMED[n] for name, n in normalisers.items() if isinstance(n, str)}
         self._callables = {name: guarded(n) for name, n in normalisers.items() if callable(n)}
         self._normalisers = self._named | self._callables
@@ -132,8 +143,10 @@ class Schema:
         self._ignored = frozenset(self._with_role("ignored"))
         self._has_optional = any(fields[name].optional for name in self.declared_tracked)
         self._tracked = {name: d.role == "tracked" for name, d in fields.items() if name != WHOLE_RECORD}
-        if self.guesses_key:
-            self._tracked.setdefault("url", False)
+        for name in (*self._key, *(path[0] for path in self.guess.noise if not path[1:])):
+            self._tracked.setdefault(name, False)
+        self._tracked.pop(WHOLE_RECORD, None)
+        self._inner_noise = [path for path in self.guess.noise if path[1:]]
         self._json = self._describe()
 
     def _with_role(self, role: Role) -> tuple[str, ...]:
@@ -157,6 +170,8 @@ class Schema:
                 entry["normaliser"] = {"callable": identity}
             fields[name] = entry
         described = {"rules": RULES_VERSION, "fields": fields, "has_undeclared": self.has_undeclared}
+        if guessed := self.guess.describe():
+            described["guess"] = guessed
         return json.dumps(described, sort_keys=True, separators=(",", ":"))
 
     def to_json(self) -> str:
@@ -169,7 +184,32 @@ class Schema:
             if isinstance(entry.get("normaliser"), dict):
                 entry["normaliser"] = Unavailable(entry["normaliser"]["callable"])
         fields = {name: Declaration(**entry) for name, entry in described["fields"].items()}
-        return cls(fields, has_undeclared=described["has_undeclared"])
+        guess = Guess.described(described.get("guess", {}))
+        return cls(fields, has_undeclared=described["has_undeclared"], guess=guess)
+
+    def with_guess(self, guess: Guess) -> "Schema":
+        """Only the part of it that the declarations leave open."""
+        if not self.guesses_key:
+            guess = Guess(noise=guess.noise, unordered=guess.unordered)
+        matters = self.leaves_open and (not self.declared_tracked or guess.key == (WHOLE_RECORD,))
+        guess = replace(
+            guess,
+            bare=guess.bare and not self.declared_tracked,
+            noise=tuple(path for path in guess.noise if matters and path[0] not in self.fields),
+            unordered=tuple(name for name in guess.unordered if matters and name not in self.fields),
+        )
+        if guess == self.guess:
+            return self
+        return Schema(self.fields, has_undeclared=self.has_undeclared, guess=guess)
+
+    @cached_property
+    def declared(self) -> "Schema":
+        return self.with_guess(Guess())
+
+    @property
+    def keying(self) -> tuple[tuple[str, ...], bool, bool]:
+        """Equal where two schemas take their keys from the same fields."""
+        return self.key_fields, self.whole_record, self.guess.fragment
 
     def with_whole_record_key(self) -> "Schema":
         return Schema({**self.fields, WHOLE_RECORD: Declaration("key")}, has_undeclared=self.has_undeclared)
@@ -186,6 +226,19 @@ class Schema:
             return {name: value for name, value in values.items() if name not in self._ignored}
         return values
 
+    def without_noise(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        for path in self.guess.noise:
+            values = without(values, path)
+        unordered = {
+            name: self._by_name(name, values[name]) for name in self.guess.unordered if name in values
+        }
+        return {**values, **unordered} if unordered else values
+
+    def _without_inner_noise(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        for path in self._inner_noise:
+            values = without(values, path)
+        return values
+
     def encode(self, values: Mapping[str, Any]) -> str:
         return codec.encode(self._stored(values))
 
@@ -196,20 +249,27 @@ class Schema:
         return value
 
     def key_of(self, values: Mapping[str, Any], address: str | None) -> str | None:
-        if self.key_fields:
-            parts = [as_text(self._by_name(name, values.get(name))) for name in self.key_fields]
-            return join_key(parts) if all(parts) else None
         if self.whole_record:
-            texts = {name: normal_json(self._by_name(name, v)) for name, v in self._stored(values).items()}
+            stored = self.without_noise(self._stored(values))
+            texts = {name: normal_json(self._by_name(name, value)) for name, value in stored.items()}
             filled = {name: text for name, text in texts.items() if text}
             return digest(object_json(filled)) if filled else None
-        url = ("url" not in self._ignored and as_text(values.get("url"))) or address
-        return join_key([normalise_url(url) or codec.storable(url)]) if url else None
+        parts = [
+            self.address_of(values, address, self.guess.fragment)
+            if name == ADDRESS and self.uses_address
+            else as_text(self._by_name(name, values.get(name)))
+            for name in self._key
+        ]
+        return join_key(parts) if all(parts) else None
+
+    def address_of(self, values: Mapping[str, Any], requested: str | None, fragment: bool) -> str:
+        url = (ADDRESS not in self._ignored and as_text(values.get(ADDRESS))) or requested
+        return (normalise_url(url, fragment) or codec.storable(url)) if url else ""
 
     def read(
         self, values: Mapping[str, Any], address: str | None, known: Mapping[str, Any] | None = None
     ) -> Reading:
-        values = self._stored(values)
+        values = self._without_inner_noise(self._stored(values))
         tracked, by_default, normalisers = self._tracked, not self.declared_tracked, self._normalisers
         expects_tracked = self.has_undeclared or not by_default
         normal: dict[str, str] = {}
@@ -235,7 +295,7 @@ class Schema:
             key=self.key_of(values, address),
             normal=text,
             fingerprint=hashlib.sha256(text.encode()).digest(),
-            empty=expects_tracked and not normal and not self._has_optional,
+            empty=expects_tracked and not normal and not (self._has_optional or self.guess.bare),
             tracked_filled=len(normal),
             filled=tuple(types),
             unreadable=tuple(unreadable),
@@ -252,6 +312,7 @@ class Schema:
         """The old side may have been read under another schema: a new declaration alone changes nothing."""
         before = load_normal(old_normal) if isinstance(old_normal, str) else old_normal
         after = load_normal(new_normal) if isinstance(new_normal, str) else new_normal
+        old_values, new_values = map(self._without_inner_noise, (old_values, new_values))
 
         def same(name: str) -> bool:
             if name in before and name in after and normal_json(before[name]) == normal_json(after[name]):

@@ -83,6 +83,7 @@ class KnownPage:
     fetched_in_full_at: int | None
     confirmed_at: int | None
     personal: int
+    is_start: int
     schedule: PageSchedule | None
     check: Check | None
     missed: bool = False
@@ -95,6 +96,8 @@ class KnownPage:
             return Why.NEW
         if not check.schedulable:
             return Why.LISTING if check.is_listing else Why.EMPTY
+        if self.is_start and check.items > 1:
+            return Why.LISTING
         if self.missed:
             return Why.MISSED
         if self.differed:

@@ -69,9 +69,11 @@ def _without_default_port(match: re.Match[str]) -> str:
     return f"{match[1]}://{match[2].removesuffix(f':{_DEFAULT_PORTS.get(match[1])}')}"
 
 
-def normalise_url(url: str) -> str:
+def normalise_url(url: str, keep_fragment: bool = False) -> str:
     if _ALREADY_NORMAL.fullmatch(url):
         return url
+    if keep_fragment and (fragment := redact_url(url.strip()).partition("#")[2]):
+        return f"{normalise_url(url)}#{fragment}"
     path, _, query = redact_url(url.strip()).partition("#")[0].partition("?")
     url = _PATH_SESSION.sub("", path)
     kept = [

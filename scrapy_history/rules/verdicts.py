@@ -1,6 +1,6 @@
 """Judging one dataset of one run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from scrapy_history.rules.drops import FEW, LASTING_RUNS, Drop, Evidence, is_much
@@ -43,7 +43,6 @@ class Tally:
     filled: Mapping[str, int] = field(default_factory=dict)
     unreadable: Mapping[str, int] = field(default_factory=dict)
     types: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    better_keys: Sequence[str] = ()
     unreached: int | None = 0  # known items that failures kept it from; None if it asked for only some
     unlinked: int = 0  # missing items that a probe has found on their pages
     low: bool = False
@@ -103,7 +102,7 @@ def judge(
     tally: Tally,
     baseline: Baseline,
     policy: Policy,
-    declared_tracked: Sequence[str],
+    is_tracked: Callable[[str], bool],
     problems: Sequence[str],
     overrule: str | None,
     evidence: Evidence,
@@ -111,7 +110,7 @@ def judge(
 ) -> Judgement:
     if overrule == "reject":
         return Judgement(Verdict.REJECTED, ("you rejected it",))
-    broken = why_broken(tally, baseline, declared_tracked)
+    broken = why_broken(tally, baseline, is_tracked)
     if broken and overrule != "accept":
         return Judgement(Verdict.HELD, (*broken, *problems))
     failures = [*problems, *_why_unreached(tally, baseline)]
@@ -164,7 +163,7 @@ def _weigh_drop(drop: Drop, evidence: Evidence, lull: Lull, wait: int | None) ->
     return False, f"; if that lasts {LASTING_RUNS} runs and until {when}, it is taken as real"
 
 
-def why_broken(tally: Tally, baseline: Baseline, declared_tracked: Sequence[str]) -> list[str]:
+def why_broken(tally: Tally, baseline: Baseline, is_tracked: Callable[[str], bool]) -> list[str]:
     all_rekeyed = baseline.rekeyed == baseline.count >= FEW and tally.items >= FEW
     if (
         max(tally.items + tally.keyless, tally.items + tally.outvoted, baseline.count) < ENOUGH
@@ -173,8 +172,8 @@ def why_broken(tally: Tally, baseline: Baseline, declared_tracked: Sequence[str]
         return []
     reasons = []
     rates = tally.fill_rates()
-    for name in declared_tracked if tally.extracted >= ENOUGH else ():
-        usual, now = baseline.fill_rates.get(name, 0), rates.get(name, 0)
+    for name in filter(is_tracked, baseline.fill_rates) if tally.extracted >= ENOUGH else ():
+        usual, now = baseline.fill_rates[name], rates.get(name, 0)
         if usual >= USUALLY_FILLED and now < usual / 2:
             reasons.append(
                 f"the tracked field {name!r} is filled in {now:.0%} of the items, down from {usual:.0%}"
@@ -182,19 +181,13 @@ def why_broken(tally: Tally, baseline: Baseline, declared_tracked: Sequence[str]
     if tally.badly_keyed:
         reasons.append(
             f"its key doesn't tell items apart: {tally.conflicts} keys have conflicting values and "
-            f"{tally.keyless} items have no key; {suggest_keys(tally.better_keys)}"
+            f"{tally.keyless} items have no key"
         )
     if baseline.other_key and baseline.count:
         reasons.append(OTHER_KEY)
     elif baseline.other_extractor and (gone := baseline.gone + baseline.rekeyed) > baseline.count / 2:
         reasons.append(f"the extractor changed, and {gone} of the {baseline.count} known keys are gone")
     return reasons
-
-
-def suggest_keys(names: Sequence[str]) -> str:
-    if not names:
-        return "no single field would do as a key, so declare several"
-    return f"fields that would do as a key: {', '.join(names)}"
 
 
 def _why_low(tally: Tally, baseline: Baseline, policy: Policy) -> list[str]:

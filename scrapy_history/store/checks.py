@@ -46,7 +46,7 @@ _REFERENCES = {
     "snapshots": "dataset:datasets run:runs manifest:runs schema:schemas",
     "pages": "body:bodies headers:texts",
     "page_bodies": "page:pages body:bodies",
-    "fetches": "run:runs page:pages leg:legs body:bodies headers:texts",
+    "fetches": "run:runs page:pages leg:legs body:bodies headers:texts landing:texts",
     "records": "item:items schema:schemas shape:texts",
     "observations": "snapshot:snapshots item:items record:records",
     "doubts": "run:runs page:pages snapshot:snapshots",
@@ -129,12 +129,12 @@ def _record_fault(
     if sha256(normal.encode()).digest() != fingerprint:
         return "doesn't match its fingerprint"
     # Under a guessed key the digest covers an address too, which only the observations know.
-    if not schema.guesses_key and record_digests(number, schema, [(data, None)]) != [digest]:
+    if not schema.uses_address and record_digests(number, schema, [(data, None)]) != [digest]:
         return "doesn't match its digest"
     reading = schema.read(codec.decode(data), None, None if schema.available else load_normal(normal))
     if schema.available and reading.normal != normal:
         return "has tracked values that don't follow from its scraped ones"
-    if reading.key != key and (reading.key is not None or not schema.guesses_key):
+    if reading.key != key and (reading.key is not None or not schema.uses_address):
         return "belongs to another key"
     return None
 
@@ -143,7 +143,7 @@ def address_digest_faults(db: Database) -> Iterator[str]:
     """The digests that `record_faults` leaves out."""
     with db.read() as tx:
         schemas = {n: Schema.from_json(text) for n, text in tx.rows("SELECT id, declarations FROM schemas")}
-        guessed = [number for number, schema in schemas.items() if schema.guesses_key]
+        guessed = [number for number, schema in schemas.items() if schema.uses_address]
         snapshots = tx.rows("SELECT id, manifest FROM snapshots WHERE schema IN ? ORDER BY id", guessed)
     reported: set[int] = set()
     for snapshot, manifest in snapshots:

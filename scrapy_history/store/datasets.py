@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from scrapy_history.rules.fields import Schema
+from scrapy_history.rules.guessing.guess import Guess
+from scrapy_history.rules.guessing.guesswork import Guesswork
 from scrapy_history.store.database import Tx
 from scrapy_history.store.interning import intern
 
@@ -15,6 +17,7 @@ class Cause(StrEnum):
     OVERRULE = "overrule"
     BACKFILL = "backfill"
     REBUILD = "rebuild"
+    GUESS = "guess"
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,9 +31,27 @@ def dataset_id(tx: Tx, name: str) -> int:
     return intern(tx, "datasets", "name", [name], lambda _: ())[name]
 
 
-def store_schema(tx: Tx, dataset: int, schema: Schema, item_class: str | None = None) -> StoredSchema:
+def load_guesswork(tx: Tx, dataset: int) -> Guesswork:
+    return Guesswork.from_json(tx.value("SELECT guesswork FROM datasets WHERE id = ?", dataset))
+
+
+def load_guesses(tx: Tx) -> dict[str, Guess]:
+    rows = tx.rows("SELECT name, guesswork FROM datasets WHERE guesswork IS NOT NULL")
+    return {name: Guesswork.from_json(text).guess for name, text in rows}
+
+
+def as_guessed(tx: Tx, dataset: int, schema: Schema) -> Schema:
+    """The declarations, with what the dataset's runs have found out about the rest."""
+    if not schema.leaves_open:
+        return schema
+    # Format 1 gave a guessed key up by declaring the whole record in its place.
     if schema.guesses_key and tx.value("SELECT whole_record FROM datasets WHERE id = ?", dataset):
-        schema = schema.with_whole_record_key()
+        return schema.with_whole_record_key()
+    return schema.with_guess(load_guesswork(tx, dataset).guess)
+
+
+def store_schema(tx: Tx, dataset: int, schema: Schema, item_class: str | None = None) -> StoredSchema:
+    schema = as_guessed(tx, dataset, schema)
     declarations = schema.to_json()
     known = dict(tx.rows("SELECT declarations, id FROM schemas WHERE dataset = ?", dataset))
     if declarations not in known:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from scrapy_history.rules import codec
 from scrapy_history.rules.terms import State
 from scrapy_history.store.database import Tx
+from scrapy_history.store.datasets import as_guessed
 from scrapy_history.store.recorder import Target
 from scrapy_history.store.records import record_digests
 from scrapy_history.store.runs import KILLED
@@ -54,11 +55,10 @@ def compare(store: Store, scraped: Collection[Scraped]) -> dict[Scraped, Compare
 
 
 def _compare(tx: Tx, target: Target, scraped: list[Scraped]) -> dict[Scraped, Compared]:
-    row = tx.row("SELECT id, whole_record FROM datasets WHERE name = ?", target.dataset)
-    if row is None:
+    dataset = tx.value("SELECT id FROM datasets WHERE name = ?", target.dataset)
+    if dataset is None:
         return {}
-    dataset = row[0]
-    schema = target.schema.with_whole_record_key() if row[1] and target.schema.guesses_key else target.schema
+    schema = as_guessed(tx, dataset, target.schema)
     stored = tx.value(
         "SELECT id FROM schemas WHERE dataset = ? AND declarations = ?", dataset, schema.to_json()
     )

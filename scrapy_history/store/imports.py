@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from scrapy_history.rules.fields import Schema
+from scrapy_history.rules.guessing.guesswork import Remark
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.store.database import Tx
-from scrapy_history.store.datasets import load_schemas
+from scrapy_history.store.datasets import load_guesswork, load_schemas
 from scrapy_history.store.runs import bury_dead_legs
-from scrapy_history.store.settling.counting import find_better_keys
 from scrapy_history.store.settling.ledger import CHUNK, chunk_end
 from scrapy_history.store.snapshots import Snapshot, load_snapshots
 from scrapy_history.store.store import Store
@@ -20,21 +20,18 @@ class Destination:
     id: int | None = None
     schema: Schema | None = None
     fields: tuple[str, ...] = ()
-    whole_record: bool = False
     pruned_before: int | None = None
-    has_items: bool = False
 
 
 def load_destination(store: Store, name: str) -> Destination:
     with store.db.read() as tx:
-        row = tx.row("SELECT id, whole_record, pruned_before FROM datasets WHERE name = ?", name)
+        row = tx.row("SELECT id, pruned_before FROM datasets WHERE name = ?", name)
         snapshots = _snapshots(tx, row[0]) if row else []
         if row is None or not snapshots:
             return Destination()
         schema = load_schemas(tx, row[0])[snapshots[-1].schema]
     fields = dict.fromkeys(name for s in reversed(snapshots) if s.applied for name in s.tally.filled)
-    has_items = any(s.applied and s.tally.items for s in snapshots)
-    return Destination(row[0], schema, tuple(fields), bool(row[1]), row[2], has_items)
+    return Destination(row[0], schema, tuple(fields), row[1])
 
 
 def _snapshots(tx: Tx, dataset: int) -> list[Snapshot]:
@@ -51,15 +48,9 @@ def imported_run(store: Store, dataset: str, name: str) -> int | None:
     return found
 
 
-def keep_whole_record_key(store: Store, dataset: str) -> None:
-    with store.db.write() as tx:
-        tx.run("UPDATE datasets SET whole_record = 1 WHERE name = ?", dataset)
-
-
-def better_keys(store: Store, dataset: int) -> list[str]:
+def remarks(store: Store, dataset: int) -> tuple[Remark, ...]:
     with store.db.read() as tx:
-        first = next((s for s in _snapshots(tx, dataset) if s.tally.items), None)
-        return find_better_keys(tx, first) if first else []
+        return load_guesswork(tx, dataset).remarks
 
 
 def verdicts(store: Store, dataset: int) -> dict[int, tuple[str | None, str | None]]:

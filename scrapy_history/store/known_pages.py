@@ -16,8 +16,9 @@ _NULL = -(2**63)
 _SCHEDULE_FIELDS = attrgetter(*PageSchedule.__slots__)
 _SELECT = (
     "SELECT p.id, p.identity, p.url, p.method, p.host, p.address, p.last_run, p.last_source, p.last_ending, "
-    "p.weight, p.pin, p.last_redirects, p.landing, p.differed, c.identity, c.host, c.body, c.fetched_at, "
-    "c.checked_at, c.personal, p.learned FROM pages p JOIN pages c ON c.id = COALESCE(p.last_final, p.id) "
+    "p.weight, p.pin, p.last_redirects, c.landing, p.differed, c.identity, c.host, c.body, c.fetched_at, "
+    "c.checked_at, c.personal, EXISTS (SELECT 1 FROM fetches f WHERE f.run = p.last_run AND f.page = p.id "
+    "AND f.parent IS NULL), p.learned FROM pages p JOIN pages c ON c.id = COALESCE(p.last_final, p.id) "
     "WHERE p.last_run IS NOT NULL AND p.method IS NOT NULL AND "
 )
 # How many of a spider's runs are searched for one that covered a page.

@@ -9,6 +9,9 @@ FORMAT = 2
 
 _ADDED_IN_2 = {
     "runs": "confirm_removals expected_gap retired fruitless plain_arguments",
+    "datasets": "guesswork inherited",
+    "legs": "pipelines",
+    "fetches": "landing",
     "findings": "trail",
     "deliveries": "pending",
 }
@@ -25,6 +28,12 @@ def _to_format_2(tx: Tx, bodies_db: Database) -> None:
         tx.create(metadata.tables[table])
     # These runs took a lasting low count for real without asking the site, and a rebuild must do so too.
     tx.run("UPDATE runs SET confirm_removals = 0 WHERE accept_low_after IS NOT NULL")
+    tx.run("UPDATE datasets SET inherited = (SELECT MAX(id) FROM snapshots WHERE dataset = datasets.id)")
+    # A landing now belongs to the page that holds the copy, which after a redirect is another.
+    tx.run(
+        "UPDATE pages SET landing = p.landing FROM pages p WHERE p.last_final = pages.id "
+        "AND p.landing IS NOT NULL"
+    )
     tx.run("UPDATE deliveries SET pending = 1 WHERE mark = '' OR tried > cursor")
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _NOT_WHOLE = Flag.CHALLENGE | Flag.TRUNCATED | Flag.CACHED
 _COLUMNS = (
     "last_run, last_source, last_ending, last_final, last_redirects, last_leads, "
-    "last_why, last_listed, weight, pin, landing"
+    "last_why, last_listed, weight, pin"
 )
 
 
@@ -26,7 +26,6 @@ class Note:
     lastmod: int | None = None
     weight: float | None = None
     pin: int | None = None
-    landing: str | None = None  # see crawl/replay.py
 
 
 def ending(outcome: int, status: int | None, flags: int) -> Ending:
@@ -45,7 +44,7 @@ def keep_notes(tx: Tx, run: int, fetches: Sequence["Fetch"], pages: Mapping[byte
         rows[page] = (
             *(run, scope or pages[f.source or f.page.identity], int(ending(f.outcome, f.status, f.flags))),
             *(pages[f.final.identity] if f.final else None, f.redirects, f.lead_hashes),
-            *((int(note.why), note.lastmod, note.weight, note.pin, note.landing) if note else (None,) * 5),
+            *((int(note.why), note.lastmod, note.weight, note.pin) if note else (None,) * 4),
             page,
         )
     tx.update("pages", _COLUMNS, "id", list(rows.values()))

@@ -57,14 +57,16 @@ def rebuild(store: Store, dataset: int, schema: Schema | None = None, waits: Wai
     waits = waits or {}
     with lease(store, dataset):
         with store.db.write() as tx:
-            runs = [s for s in load_snapshots(tx, dataset) if s.spider in waits and not s.pruned]
+            snapshots = load_snapshots(tx, dataset)
+            runs = [s for s in snapshots if s.spider in waits and not s.pruned]
             tx.update("runs", "accept_low_after", "id", list({(waits[s.spider], s.run) for s in runs}))
+            if not any(s.pruned for s in snapshots):
+                tx.run("UPDATE datasets SET whole_record = 0, inherited = NULL WHERE id = ?", dataset)
             if schema is not None:
                 stored = store_schema(tx, dataset, schema)
                 schema, known = stored.schema, load_schemas(tx, dataset)
-                sql = "SELECT schema FROM snapshots WHERE dataset = ? AND pruned = 1 AND applied = 1"
-                for old in (known[number] for number in tx.column(sql, dataset)):
-                    if (old.key_fields, old.whole_record) != (schema.key_fields, schema.whole_record):
+                for old in (known[s.schema] for s in snapshots if s.pruned and s.applied):
+                    if old.keying != schema.keying:
                         raise UsageError(
                             "The key can't change once snapshots have been pruned: the history before the "
                             "checkpoint would belong to no item. Use a new HISTORY_DATASET for the new key."

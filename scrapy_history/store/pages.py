@@ -24,6 +24,7 @@ class Copy:
     checked_at: int
     wire_size: int
     personal: bool = False
+    landing: str | None = None  # see crawl/replay.py
 
 
 def has_pages(tx: Tx, spider: str) -> bool:
@@ -35,7 +36,7 @@ def load_copies(tx: Tx, pages: Collection[Page]) -> dict[bytes, Copy]:
     by_identity = {page.identity: page for page in pages}
     rows = tx.among(
         "SELECT p.identity, b.sha256, b.size, t.text, p.etag, p.last_modified, p.vary, p.fetched_at, "
-        "p.checked_at, p.wire_size, p.personal FROM pages p JOIN bodies b ON b.id = p.body "
+        "p.checked_at, p.wire_size, p.personal, p.landing FROM pages p JOIN bodies b ON b.id = p.body "
         "JOIN texts t ON t.id = p.headers WHERE p.identity IN ?",
         by_identity,
     )
@@ -43,7 +44,7 @@ def load_copies(tx: Tx, pages: Collection[Page]) -> dict[bytes, Copy]:
 
 
 def _copy(page: Page, row: Row) -> Copy:
-    sha256, size, headers, *validators, fetched_at, checked_at, wire_size, personal = row
+    sha256, size, headers, *validators, fetched_at, checked_at, wire_size, personal, landing = row
     return Copy(
         page,
         sha256,
@@ -54,6 +55,7 @@ def _copy(page: Page, row: Row) -> Copy:
         checked_at,
         wire_size,
         bool(personal),
+        landing,
     )
 
 
@@ -67,11 +69,12 @@ def keep_copies(
     rows = [
         (
             *(bodies[copy.sha256], texts[copy.headers], *copy.validators),
-            *(copy.fetched_at, copy.checked_at, copy.wire_size, int(copy.personal), pages[identity]),
+            *(copy.fetched_at, copy.checked_at, copy.wire_size, int(copy.personal), copy.landing),
+            pages[identity],
         )
         for identity, copy in {copy.page.identity: copy for copy in copies}.items()
     ]
-    columns = "body, headers, etag, last_modified, vary, fetched_at, checked_at, wire_size, personal"
+    columns = "body, headers, etag, last_modified, vary, fetched_at, checked_at, wire_size, personal, landing"
     tx.update("pages", columns, "id", rows)
 
 

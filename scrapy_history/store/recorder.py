@@ -22,7 +22,7 @@ from scrapy_history.store.store import Store
 _FETCH_KEY = "run, page, visit"
 _FETCH_REST = (
     "leg, at, parent, source, final, redirects, status, outcome, flags, detail, body, headers, input, "
-    "items, leads"
+    "items, leads, landing"
 )
 _FETCH_UPDATE = ", ".join(f"{name} = excluded.{name}" for name in _FETCH_REST.split(", "))
 
@@ -53,6 +53,7 @@ class Fetch:
     leads: int = 0
     lead_hashes: int = 0
     note: Note | None = None
+    landing: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +104,8 @@ class Recorder:
         with self.store.db.write() as tx:
             pages = self._write_fetches(tx, list(fetches), batch.copies)
             for target, observations in batch.observations.items():
-                if target not in snapshots:
+                # A guess may change while the run is open.
+                if target not in snapshots or target.schema.leaves_open:
                     snapshots[target] = self._open_snapshot(tx, target)
                 self._write_observations(tx, *snapshots[target], observations, pages)
             keep_outputs(tx, self.leg.plan.spider, batch.outputs)
@@ -135,7 +137,7 @@ class Recorder:
         pages = page_ids(tx, self.leg.plan.spider, wanted)
         sizes = {fetch.sha256: fetch.size for fetch in fetches if fetch.sha256}
         bodies = body_ids(tx, sizes | {copy.sha256: copy.size for copy in copies})
-        used = {text for f in fetches for text in (f.redirects, f.detail, f.headers) if text}
+        used = {text for f in fetches for text in (f.redirects, f.detail, f.headers, f.landing) if text}
         texts = text_ids(tx, used | {copy.headers for copy in copies})
         rows = [
             (
@@ -145,6 +147,7 @@ class Recorder:
                 pages[f.final.identity] if f.final else None,
                 *(texts.get(f.redirects or ""), f.status, int(f.outcome), f.flags, texts.get(f.detail or "")),
                 *(bodies.get(f.sha256 or b""), texts.get(f.headers or ""), f.input, f.items, f.leads),
+                texts.get(f.landing or ""),
             )
             for f in fetches
         ]

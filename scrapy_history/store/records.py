@@ -40,7 +40,7 @@ def changed_fields(schema: Schema, old: Record, new: Record) -> list[str]:
 def record_digests(number: int, schema: Schema, entries: Sequence[tuple[str, str | None]]) -> list[bytes]:
     """What tells records apart. Where the key is guessed, it may come from the address."""
     prefix = f"{number} "
-    if schema.guesses_key:
+    if schema.uses_address:
         return [sha256(f"{prefix}{url} {data}".encode()).digest()[:16] for data, url in entries]
     return [sha256((prefix + data).encode()).digest()[:16] for data, _ in entries]
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from scrapy_history.rules import codec
 from scrapy_history.rules.terms import Flag
 from scrapy_history.store.crawls import DUE
-from scrapy_history.store.database import Row, Tx
+from scrapy_history.store.database import Row, Tx, batches
 from scrapy_history.store.interning import Page, address_number
 from scrapy_history.store.store import Store
 
@@ -87,13 +87,17 @@ class Recorded(NamedTuple):
     headers: str | None
     sha256: bytes | None
     size: int | None
+    landing: str | None
 
 
 _SELECT = (
     "SELECT p.address, p.identity, p.url, p.method, e.identity, e.url, e.method, f.visit, f.at, f.status, "
     "f.outcome, f.flags, f.input, (SELECT text FROM texts WHERE id = f.redirects), "
     "(SELECT text FROM texts WHERE id = f.detail), (SELECT text FROM texts WHERE id = f.headers), "
-    "b.sha256, b.size FROM pages p CROSS JOIN fetches f LEFT JOIN pages e ON e.id = f.final "
+    # Format 1, which has no `plain_arguments`, kept only each page's latest landing.
+    "b.sha256, b.size, CASE WHEN (SELECT plain_arguments FROM runs WHERE id = f.run) IS NULL "
+    "THEN COALESCE(e.landing, p.landing) ELSE (SELECT text FROM texts WHERE id = f.landing) END "
+    "FROM pages p CROSS JOIN fetches f LEFT JOIN pages e ON e.id = f.final "
     "LEFT JOIN bodies b ON b.id = f.body WHERE f.run = ? AND f.page = p.id AND p.method IS NOT NULL"
 )
 
@@ -177,14 +181,15 @@ class Manifest:
                 *(self._run, DUE, Flag.INLINE),
             )
 
-    def records(self) -> Iterator[dict[str, Any]]:
-        """What the run itself observed."""
+    def records(self) -> Iterator[tuple[bytes, dict[str, Any]]]:
+        """What the run itself observed, each with the identity of its page."""
         with self._store.db.read() as tx:
-            ids = tx.column(
-                "SELECT DISTINCT o.record FROM snapshots s JOIN observations o ON o.snapshot = s.id "
+            seen = tx.rows(
+                "SELECT DISTINCT p.identity, o.record FROM snapshots s "
+                "JOIN observations o ON o.snapshot = s.id JOIN pages p ON p.id = o.page "
                 "WHERE s.run = ? AND s.manifest = s.run",
                 self._run,
             )
-            for start in range(0, len(ids), 1000):
-                sql = "SELECT data FROM records WHERE id IN ?"
-                yield from map(codec.decode, tx.column(sql, ids[start : start + 1000]))
+            for some in batches(seen, 1000):
+                data = dict(tx.rows("SELECT id, data FROM records WHERE id IN ?", [row[1] for row in some]))
+                yield from ((page, codec.decode(data[record])) for page, record in some)

@@ -44,7 +44,9 @@ class Snapshot:
 
     @cached_property
     def tally(self) -> Tally:
-        return Tally(**json.loads(self.tally_json or "{}"))
+        figures = json.loads(self.tally_json or "{}")
+        figures.pop("better_keys", None)  # of format 1
+        return Tally(**figures)
 
     @property
     def problems(self) -> list[str]:

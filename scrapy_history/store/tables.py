@@ -48,7 +48,7 @@ _table("bodies", "id", "id sha256:blob size", Index("bodies_sha256", "sha256", u
 _table(
     "datasets",
     "id",
-    "id name:text whole_record=0 pruned_before? cursor_chore? cursor_item?",
+    "id name:text whole_record=0 pruned_before? cursor_chore? cursor_item? guesswork:text? inherited?",
     Index("datasets_name", "name", unique=True),
 )
 _table("schemas", "id", "id dataset version declarations:text item_class:text?")
@@ -65,7 +65,7 @@ _table(
     "legs",
     "id",
     """id run started_at alive_at ended_at? reason:text? problem:text? extractor:text scraper:text?
-    job_id:text? stats:text? undelivered=0""",
+    job_id:text? stats:text? undelivered=0 pipelines:text?""",
     Index("legs_run", "run"),
 )
 _table(
@@ -92,7 +92,7 @@ _table(
     "fetches",
     "run page visit",
     """run page visit leg at parent? source final? redirects? status? outcome flags detail?
-    body? headers? input? items leads""",
+    body? headers? input? items leads landing?""",
 )
 _table(
     "records",

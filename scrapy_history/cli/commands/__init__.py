@@ -10,6 +10,7 @@ GROUPS = (
     "runs",
     "items",
     "hosts",
+    "suggestions",
     "overrules",
     "backfill",
     "exports",

@@ -50,8 +50,6 @@ def backfill(context: Context, args: Namespace) -> int:
     job = Backfill(
         context.settings, args.spider, pairs(args.arguments, "-a", "NAME=VALUE"), names, args.force
     )
-    for choice in job.pipelines:
-        context.output.warn(f"{choice.name} {'runs' if choice.runs else 'is left out'}: {choice.why}.")
     with ExitStack() as stack:
         store = original = stack.enter_context(closing(open_store(job.settings)))
         if args.dry_run:
@@ -65,6 +63,8 @@ def backfill(context: Context, args: Namespace) -> int:
             if not args.dry_run:
                 context.output.warn("Run the same command again before the next crawl, and it will carry on.")
             raise
+        for choice in job.pipelines.choices.values() if any(row.result != "skipped" for row in rows) else ():
+            context.output.warn(f"{choice.name} {'runs' if choice.runs else 'is left out'}: {choice.why}.")
         _show_runs(context, rows)
         if not context.output.json:
             _show_events(context, History(store, context.clock), cursor, args.dry_run)

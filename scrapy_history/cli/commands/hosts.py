@@ -72,7 +72,7 @@ def describe_savings(saved: "ScheduleSavings") -> Iterator[str]:
             f"The spider {saved.spider} has saved {saved.requests_saved:,} requests "
             f"({size(saved.bytes_saved)}) by scheduling, and {saved.callbacks_skipped:,} callbacks."
         )
-    if saved.pages:
+    if saved.pages and round(saved.would_save_requests or 0):
         yield (
             f'HISTORY_SCHEDULE = "freshness" would save the spider {saved.spider} about '
             f"{saved.would_save_requests:,.0f} of {saved.pages:,} requests for item pages in each run "

@@ -13,16 +13,20 @@ from scrapy.settings import Settings
 from scrapy.spiderloader import get_spider_loader
 
 from scrapy_history.crawl.backfill.offline import numbered
-from scrapy_history.crawl.backfill.pipelines import choose, own_paths
+from scrapy_history.crawl.backfill.pipelines import Pipelines
+from scrapy_history.crawl.backfill.replay import Replayed
 from scrapy_history.crawl.backfill.worker import Job, replay_apart, typed_settings
-from scrapy_history.crawl.code_versions import extractor_version
+from scrapy_history.crawl.code_versions import extractor_of, pipeline_version
 from scrapy_history.crawl.declarations import check_item_classes, dataset_for, schema_for
 from scrapy_history.crawl.extension import HistoryExtension
 from scrapy_history.crawl.settings import read_config
+from scrapy_history.crawl.watching import path_of
 from scrapy_history.errors import HistoryError, StoreError, UsageError
 from scrapy_history.rules.fields import Schema
 from scrapy_history.rules.times import to_datetime
 from scrapy_history.store import superseding
+from scrapy_history.store.conduct import load_conduct
+from scrapy_history.store.extractors import extractor_name
 from scrapy_history.store.interning import digest
 from scrapy_history.store.replaying import PastRun, PastSnapshot, past_runs
 from scrapy_history.store.runs import FINISHED, bury_dead_legs
@@ -65,13 +69,15 @@ class Backfill:
         self.settings = crawler.settings
         self._config = read_config(self.settings)
         check_item_classes(crawler.spidercls, self.settings)
-        self._extractor = self._config.extractor or extractor_version(crawler.spidercls, self.settings)
+        self._extractor = self._config.extractor or extractor_of(crawler.spidercls, self.settings).version
         if pipelines is None and self.settings.get("HISTORY_BACKFILL_PIPELINES") is not None:
             given = self.settings.getlist("HISTORY_BACKFILL_PIPELINES")
             pipelines = [getattr(each, "__name__", str(each).strip()) for each in given]
-        order = list(numbered(self.settings, "ITEM_PIPELINES"))
-        self.pipelines = choose(order, pipelines)
-        self._running = [*own_paths(order), *(choice.path for choice in self.pipelines if choice.runs)]
+        self.pipelines = Pipelines(list(numbered(self.settings, "ITEM_PIPELINES")), pipelines)
+        self._pipeline_versions = {
+            path_of(kind): pipeline_version(kind, crawler.spidercls, self.settings)
+            for kind in self.pipelines.theirs
+        }
 
     def run(
         self, store: Store, since: int, until: int, advance: Callable[[int, int], None], scratch: bool = False
@@ -80,6 +86,9 @@ class Backfill:
         with self._turn(store):
             if not scratch:  # a copy doesn't have the locks that show who is alive
                 bury_dead_legs(store)
+            with store.db.read() as tx:
+                self._extractor = extractor_name(tx, self._extractor)
+            self.pipelines.learn(load_conduct(store, self._spider, self._pipeline_versions))
             runs = past_runs(store, self._spider, since, until)
             skips = {past.id: self._why_skip(past) for past in runs}
             total, done, rows = sum(past.fetches for past in runs if not skips[past.id]), 0, []
@@ -133,15 +142,12 @@ class Backfill:
         if schema is None:
             return False
         fallback = schema.with_whole_record_key() if schema.guesses_key else schema
-        return snapshot.declarations in (schema.to_json(), fallback.to_json())
+        return Schema.from_json(snapshot.declarations).declared in (schema, fallback)
 
     def _redo(
         self, store: Store, past: PastRun, row: Backfilled, report: Callable[[int], None], scratch: bool
     ) -> Backfilled:
-        copy = store.shown if scratch else None
-        job = Job(self._spider, past, self._arguments, self._extractor, self._running, self._overrides, copy)
-        store.close()
-        replayed = replay_apart(job, report)
+        replayed = self._replay(store, past, report, scratch)
         if replayed.refusal:
             return replace(row, result="refused", note=replayed.refusal)
         if replayed.failure or replayed.run is None:
@@ -164,6 +170,18 @@ class Backfill:
         superseding.swap(store, past, replayed.run)
         stopped = None if replayed.reason == FINISHED else f"the spider stopped early ({replayed.reason})"
         return replace(row, result="backfilled", note="; ".join(replayed.problems) or stopped)
+
+    def _replay(self, store: Store, past: PastRun, report: Callable[[int], None], scratch: bool) -> Replayed:
+        copy = store.shown if scratch else None
+        while True:
+            choices = self.pipelines.choices
+            job = Job(self._spider, past, self._arguments, self._extractor, choices, self._overrides, copy)
+            store.close()
+            replayed = replay_apart(job, report)
+            if replayed.stopped is None:
+                return replayed
+            superseding.discard_unswapped(store, self._spider)
+            self.pipelines.leave_out(*replayed.stopped)
 
     def _why_refuse(self, row: Backfilled, past: PastRun) -> str | None:
         if past.fetches and not row.pages_replayed:

@@ -1,7 +1,7 @@
 """The settings under which a spider reaches nothing but the store."""
 
 import logging
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 from scrapy import Request, Spider
@@ -12,11 +12,14 @@ from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.asyncio import run_in_thread
 from scrapy.utils.misc import load_object
 
-from scrapy_history.crawl.backfill.pipelines import is_media, path_of, stored_media
-from scrapy_history.crawl.backfill.replay import BackfillExtension, ReplayMiddleware
+from scrapy_history.crawl.backfill.guard import Guard
+from scrapy_history.crawl.backfill.pipelines import Choice, Way
+from scrapy_history.crawl.backfill.replay import BackfillExtension, ReplayMiddleware, replay_of
+from scrapy_history.crawl.backfill.stand_ins import Absent, Guarded, Stored
 from scrapy_history.crawl.capture import CaptureMiddleware
 from scrapy_history.crawl.manifest import ManifestMiddleware
 from scrapy_history.crawl.sitemaps import SitemapMiddleware
+from scrapy_history.crawl.watching import path_of
 from scrapy_history.formats.feeds import Feed, read_feed
 from scrapy_history.store.interning import address_number
 
@@ -74,7 +77,7 @@ class StoredFeeds(SitemapMiddleware):
         return feed
 
 
-def go_offline(crawler: Crawler, pipelines: Collection[str]) -> None:
+def go_offline(crawler: Crawler, pipelines: Mapping[str, Choice]) -> None:
     """Called when the spider and all add-ons have had their say."""
     settings = crawler.settings
     if settings.get("JOBDIR") and not hasattr(crawler.spider, "state"):
@@ -86,7 +89,7 @@ def go_offline(crawler: Crawler, pipelines: Collection[str]) -> None:
             StoredFeeds if load_object(path) is SitemapMiddleware else path: number
             for path, number in settings.getdict("SPIDER_MIDDLEWARES").items()
         },
-        "ITEM_PIPELINES": _pipelines(settings, pipelines),
+        "ITEM_PIPELINES": _pipelines(crawler, pipelines),
         "LOG_FORMATTER": QuietFormatter,
     }
     # Another filter may remember earlier crawls, or share its memory with running ones.
@@ -110,12 +113,23 @@ def _middlewares(settings: BaseSettings) -> dict[type, float]:
     return {ReplayMiddleware: min(kept.values(), default=0) - 1, **kept}
 
 
-def _pipelines(settings: BaseSettings, chosen: Collection[str]) -> dict[type, float]:
-    return {
-        stored_media(kind) if is_media(kind) else kind: number
-        for kind, number in numbered(settings, "ITEM_PIPELINES").items()
-        if path_of(kind) in chosen
-    }
+def _pipelines(crawler: Crawler, choices: Mapping[str, Choice]) -> dict[type, float]:
+    guarded = [path for path, choice in choices.items() if choice.way is Way.GUARDED]
+    packages = {path.partition(".")[0] for path in (*guarded, type(crawler.spider).__module__)}
+    guard = Guard(packages, replay_of(crawler).stop) if guarded else None
+
+    def stand_in(kind: type) -> type | None:
+        if (choice := choices.get(path_of(kind))) is None or choice.way is Way.RUN:
+            return kind
+        assert choice.conduct is not None
+        if choice.way is Way.STORED:
+            return Stored.of(kind, wrote=choice.conduct.wrote)
+        if choice.way is Way.ABSENT:
+            return Absent.of(kind, met=choice.conduct.met)
+        return Guarded.of(kind, guard=guard) if choice.way is Way.GUARDED else None
+
+    order = numbered(crawler.settings, "ITEM_PIPELINES")
+    return {placed: number for kind, number in order.items() if (placed := stand_in(kind))}
 
 
 def without_redis(spider_class: type[Spider], start_urls: list[str]) -> type[Spider]:

@@ -4,23 +4,24 @@ import builtins
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
 from scrapy import Request, exceptions
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers, Response
-from scrapy.responsetypes import responsetypes
 from scrapy.utils.asyncio import run_in_thread
 from twisted.internet import error as network_errors
 
 from scrapy_history.crawl.code_versions import scraper_version
 from scrapy_history.crawl.extension import HistoryExtension
-from scrapy_history.crawl.identity import callback_input
+from scrapy_history.crawl.inputs import callback_input
 from scrapy_history.crawl.lookups import Lookups
 from scrapy_history.crawl.manifest import ManifestMiddleware
-from scrapy_history.crawl.visits import Visit
+from scrapy_history.crawl.renderers import needs_more_than_a_body
+from scrapy_history.crawl.replay import NOT_DUE, NOT_MODIFIED, Landing, stored_response
+from scrapy_history.crawl.visits import Visit, calling
 from scrapy_history.errors import StoreError
 from scrapy_history.rules.known_page import hops
 from scrapy_history.rules.terms import Flag, Outcome
@@ -35,8 +36,8 @@ from scrapy_history.store.superseding import first_visit
 # These tell of the callback, and are found out again.
 _OF_THE_CALLBACK = Flag.CHALLENGE | Flag.EMPTY_LIST | Flag.WALLED | Flag.LOSSY | Flag.INLINE
 _RESPONSE_FLAGS = (
-    (Flag.NOT_MODIFIED, "history-304"),
-    (Flag.CARRIED, "history-not-due"),
+    (Flag.NOT_MODIFIED, NOT_MODIFIED),
+    (Flag.CARRIED, NOT_DUE),
     (Flag.CACHED, "cached"),
     (Flag.TRUNCATED, "dataloss"),
 )
@@ -45,7 +46,7 @@ Bodies = dict[bytes, bytes]
 
 @dataclass
 class Replayed:
-    """How the replay of one run went. With `refusal` or `failure` it is of no use."""
+    """How the replay of one run went. With `refusal`, `failure` or `stopped` it is of no use."""
 
     run: int | None = None
     reason: str | None = None
@@ -53,6 +54,7 @@ class Replayed:
     failure: str | None = None
     problems: list[str] = field(default_factory=list)
     doubted: set[bytes] = field(default_factory=set)
+    stopped: tuple[str, str] | None = None  # a pipeline, and why
 
 
 @dataclass
@@ -62,6 +64,7 @@ class Replay:
     source: Store
     manifest: Manifest
     advance: Callable[[], None]
+    stop: Callable[[str, str], NoReturn]
     result: Replayed = field(default_factory=Replayed)
 
 
@@ -108,6 +111,7 @@ class ReplayMiddleware(ManifestMiddleware):
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
         self._replay = replay_of(crawler)
+        self._zyte_defaults = self._session.identities.zyte_defaults
         self._lookups = Lookups(self._load, self._fail)
         self._given: WeakKeyDictionary[Request, Recorded | None] = WeakKeyDictionary()
         self._used: defaultdict[bytes, set[int]] = defaultdict(set)
@@ -149,8 +153,9 @@ class ReplayMiddleware(ManifestMiddleware):
             raise _failure(request, recorded)
         if len(found.visits) > 1:
             bodies = await run_in_thread(self._bodies, {recorded.sha256})
-        if recorded.sha256 not in bodies:
+        if recorded.sha256 not in bodies or needs_more_than_a_body(request, self._zyte_defaults):
             raise _end(request)
+        calling.set(visit)
         return _response(request, recorded, bodies[recorded.sha256], found.how == "redirect")
 
     def _is_duplicate(self, visit: Visit, found: Found) -> bool:
@@ -174,7 +179,8 @@ class ReplayMiddleware(ManifestMiddleware):
         unused = [recorded for recorded in found.visits if recorded.visit not in self._used[page]]
         if not unused:
             return found.visits[-1]._replace(visit=visit.fetch.visit)
-        given = callback_input(request) if len(unused) > 1 else None
+        unused = [each for each in unused if Landing.read(each.landing).route == visit.route] or unused
+        given = callback_input(request, visit.given) if len(unused) > 1 else None
         chosen = next((recorded for recorded in unused if recorded.input == given), unused[0])
         self._used[page].add(chosen.visit)
         return chosen
@@ -189,6 +195,7 @@ class ReplayMiddleware(ManifestMiddleware):
             fetch.page, fetch.final, fetch.redirects = recorded.page, recorded.final, recorded.redirects
             fetch.visit, fetch.at, fetch.status = recorded.visit, recorded.at, recorded.status
             fetch.sha256, fetch.size, fetch.headers = recorded.sha256, recorded.size or 0, recorded.headers
+            fetch.landing = recorded.landing
             fetch.flags |= recorded.flags & ~(_OF_THE_CALLBACK if recorded.sha256 else Flag.INLINE)
         return visit, recorded
 
@@ -204,6 +211,8 @@ class ReplayMiddleware(ManifestMiddleware):
             visit.fetch.outcome = unstored
         else:
             visit.fetch.outcome, visit.fetch.detail = Outcome(recorded.outcome), recorded.detail
+        if visit.caller is not None:
+            visit.caller.answers = None
         self._session.visits.fail(visit)
         self._session.write_fetch(visit.fetch)
 
@@ -239,6 +248,6 @@ def _response(request: Request, recorded: Recorded, body: bytes, is_target: bool
             request.meta["redirect_times"] = len(chain)
         seen_as = request.replace(url=final.url, method=final.method, cls=Request)
     headers = Headers(replay_headers(recorded.headers or "{}"))
-    kind = responsetypes.from_args(headers=headers, url=seen_as.url, body=body)
     flags = [name for flag, name in _RESPONSE_FLAGS if recorded.flags & flag]
-    return kind(seen_as.url, recorded.status or 200, headers, body, flags=flags, request=seen_as)
+    status = recorded.status or 200
+    return stored_response(seen_as, headers, body, recorded.landing, flags, status=status, request=seen_as)

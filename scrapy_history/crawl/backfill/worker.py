@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NoReturn
 
 from scrapy import Spider
 from scrapy.addons import AddonManager
@@ -19,6 +19,7 @@ from scrapy.settings import SETTINGS_PRIORITIES, Settings
 from scrapy.utils.project import get_project_settings
 
 from scrapy_history.crawl.backfill.offline import FORCED, go_offline, uses_redis, without_redis
+from scrapy_history.crawl.backfill.pipelines import Choice
 from scrapy_history.crawl.backfill.replay import Replay, Replayed, attach
 from scrapy_history.crawl.settings import open_store
 from scrapy_history.errors import UsageError
@@ -35,7 +36,7 @@ class Job:
     past: PastRun
     arguments: Mapping[str, str]
     extractor: str
-    pipelines: list[str]
+    pipelines: Mapping[str, Choice]
     overrides: dict[str, Any]
     scratch: str | None
 
@@ -89,16 +90,24 @@ def _main(job: Job, theirs: Connection, pipe: Connection) -> None:
     os.dup2(2, 1)
     # The progress bar's thread may have held the old streams' locks at the fork.
     sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, errors="backslashreplace", closefd=False)
-    pipe.send(_replay(job, _Progress(pipe)))
+
+    def stop(pipeline: str, why: str) -> NoReturn:
+        """At once, so that none of the pipeline's `except` and `finally` blocks runs."""
+        try:
+            pipe.send(Replayed(stopped=(pipeline, why)))
+        finally:
+            os._exit(1)
+
+    pipe.send(_replay(job, _Progress(pipe), stop))
 
 
-def _replay(job: Job, advance: Callable[[], None]) -> Replayed:
+def _replay(job: Job, advance: Callable[[], None], stop: Callable[[str, str], NoReturn]) -> Replayed:
     settings = get_project_settings()
     settings.setdict({"LOG_LEVEL": "ERROR", "LOG_FILE": None, **job.overrides}, "cmdline")
     process: Any = (CrawlerProcess if _needs_twisted(settings) else AsyncCrawlerProcess)(settings)
     crawler: Crawler = process.create_crawler(job.spider)
     source = open_store(crawler.settings)
-    replay = Replay(source, Manifest(source, job.past.id), advance)
+    replay = Replay(source, Manifest(source, job.past.id), advance, stop)
     attach(crawler, replay)
     if uses_redis(crawler.spidercls):
         crawler.spidercls = without_redis(crawler.spidercls, replay.manifest.start_urls())

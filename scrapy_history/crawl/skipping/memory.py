@@ -14,14 +14,15 @@ from scrapy.http import Response
 
 from scrapy_history.crawl.component import Component
 from scrapy_history.crawl.declarations import schema_for
-from scrapy_history.crawl.identity import callback_input
+from scrapy_history.crawl.inputs import callback_input, with_answers
 from scrapy_history.crawl.lookups import Lookups
 from scrapy_history.crawl.session import Session
 from scrapy_history.crawl.skipping.packing import Packer, Unfaithful
 from scrapy_history.crawl.skipping.parts import Part, with_links
+from scrapy_history.crawl.visits import Visit
 from scrapy_history.rules import codec
 from scrapy_history.rules.terms import Flag
-from scrapy_history.store.interning import Page, digest
+from scrapy_history.store.interning import digest
 from scrapy_history.store.outputs import Output, load_outputs
 from scrapy_history.store.writer import ENTRY
 
@@ -34,7 +35,7 @@ _SHORTEST_SECRET = 6
 class _Arrival:
     session: Session
     packer: Packer
-    page: Page
+    visit: Visit
     stored: Mapping[str, Output]
     body: bytes | None
     sha256: bytes
@@ -64,7 +65,7 @@ class OutputsMiddleware(Component):
         session, visit = self._session, self._visit(request)
         if visit is None or visit.fetch.flags & Flag.UNTRACKED:
             return response
-        with session:
+        with session.minding(visit.fetch):
             page, body, asker = visit.fetch.page, visit.body, response.request or request
             stored = None if request.meta.get("history_force") else await self._lookups.get(page.identity)
             unstored = [session.arguments[n] for n, value in session.stored_arguments().items() if not value]
@@ -72,7 +73,7 @@ class OutputsMiddleware(Component):
                 session.spider, self._ignored, [s for s in unstored if len(s) >= _SHORTEST_SECRET]
             )
             hashed = (body.data, body.sha256) if body else (None, b"")
-            _arrivals[asker] = _Arrival(session, packer, page, stored or {}, *hashed)
+            _arrivals[asker] = _Arrival(session, packer, visit, stored or {}, *hashed)
         return response
 
 
@@ -85,6 +86,7 @@ class Call:
         self._part = part
         self._response = response
         self._input = given
+        self._answers = arrival.visit.answers
         same = response.body is arrival.body
         self._sha256 = arrival.sha256 if same else sha256(response.body).digest()
         self._packed: list[Any] | None = []
@@ -101,10 +103,12 @@ class Call:
             return None
         session = arrival.session
         passed = {k: v for k, v in (*enumerate(args), *kwargs.items()) if v is not response}
-        passed = {k: v for k, v in passed.items() if v is not session.spider}
-        hashes = codec.input_hash(passed), callback_input(response.request)
+        injected = response.request.cb_kwargs.keys() - set(arrival.visit.given.cb_kwargs)
+        passed = {k: v for k, v in passed.items() if v is not session.spider and k not in injected}
+        own = callback_input(response.request, arrival.visit.given)
+        hashes = codec.input_hash(passed), with_answers(own, arrival.visit.answers)
         if None in hashes:
-            _warn(session, name, "its arguments or meta hold an object that can't be compared")
+            _warn(session, name, "its arguments, meta or response hold something that can't be compared")
             return None
         page = response.url, response.status, response.meta.get("link_text")
         given = (session.leg.plan.extractor, part, page, hashes, codec.input_hash(session.arguments))
@@ -156,6 +160,8 @@ class Call:
 
     def keep(self, form: str) -> None:
         """The callback has ended without an exception."""
+        if self._packed is not None and self._arrival.visit.answers != self._answers:
+            self.give_up("it makes requests of its own, whose answers may change while the page doesn't")
         if self._packed is None or (part := self._part_digest(self._urls)) is None:
             return
         try:
@@ -170,7 +176,7 @@ class Call:
         # A backfill's pages are old, and must not displace what the next crawl will need.
         if session.recording and session.leg.plan.kind == "crawl":
             with session.writer as batch:
-                batch.outputs.append((self._arrival.page, output))
+                batch.outputs.append((self._arrival.visit.fetch.page, output))
                 session.writer.weight += ENTRY + len(output.data)
 
 

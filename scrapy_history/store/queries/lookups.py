@@ -58,7 +58,7 @@ def find_item(store: Store, dataset: Dataset, key: GivenKey) -> int:
             if isinstance(parts := json.loads(key), list):
                 spellings.append(key_text(parts))
         if "://" in key:
-            spellings.append(key_text(normalise_url(key)))
+            spellings += [key_text(normalise_url(key, keep_fragment)) for keep_fragment in (True, False)]
     with store.db.read() as tx:
         sql = "SELECT key, id FROM items WHERE dataset = ? AND key IN ?"
         found = dict(tx.rows(sql, dataset.id, spellings))

@@ -10,10 +10,10 @@ from scrapy_history.rules.advice import Churn, Situation
 from scrapy_history.rules.terms import Kind, Standing
 from scrapy_history.rules.times import DAY
 from scrapy_history.store.database import Tx
+from scrapy_history.store.datasets import load_guesswork
 from scrapy_history.store.queries.runs import Run, datasets_of, list_runs
 from scrapy_history.store.records import changed_fields, load_records
 from scrapy_history.store.runs import GAVE_AN_ERROR, count_pages
-from scrapy_history.store.settling.counting import find_better_keys
 from scrapy_history.store.settling.ledger import Ledger
 from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
@@ -107,7 +107,7 @@ def _report(tx: Tx, ledger: Ledger, run: Run, several: bool) -> Report:
         deploy=_came_with_deploy(tx, ledger, snapshot, earlier),
         weeks_peak=_weeks_peak(snapshot, earlier),
         earlier_types=_earlier_types(ledger, snapshot, earlier[:_RUNS_COMPARED]),
-        better_keys=find_better_keys(tx, snapshot) if _gave_key_up(tx, ledger, snapshot) else None,
+        remarks=[each for each in load_guesswork(tx, ledger.dataset).remarks if each.run == run.id],
         changing_fields=_changing_fields(tx, ledger, [snapshot, *earlier], churns),
         unstable=[
             name.removeprefix(_UNSTABLE)
@@ -181,13 +181,6 @@ def _earlier_types(ledger: Ledger, snapshot: Snapshot, earlier: Sequence[Snapsho
         for name, kinds in s.tally.types.items():
             types[name] += kinds if normaliser(s, name) == normaliser(snapshot, name) else []
     return dict(types)
-
-
-def _gave_key_up(tx: Tx, ledger: Ledger, snapshot: Snapshot) -> bool:
-    if not ledger.schemas[snapshot.schema].whole_record or not snapshot.tally.extracted:
-        return False
-    given_up = tx.value("SELECT whole_record FROM datasets WHERE id = ?", ledger.dataset)
-    return bool(given_up) and not any(s.tally.extracted for s in ledger.before(snapshot))
 
 
 def _changing_fields(

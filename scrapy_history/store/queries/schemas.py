@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from scrapy_history.rules.fields import Schema
+from scrapy_history.rules.fields import WHOLE_RECORD, Schema
 from scrapy_history.store.datasets import load_schemas
 from scrapy_history.store.snapshots import load_snapshots
 from scrapy_history.store.store import Store
@@ -14,7 +14,6 @@ class Declared(NamedTuple):
     latest: Schema | None = None
     version: int | None = None
     in_use: tuple[Schema, ...] = ()
-    key_given_up: bool = False
     spider: str | None = None
     item_class: str | None = None
 
@@ -28,12 +27,18 @@ def declared(store: Store, name: str) -> Declared:
         if not snapshots:
             return Declared()
         schemas, latest = load_schemas(tx, found[0]), snapshots[-1].schema
+        in_use = {s.schema for s in snapshots if not s.pruned}
         sql = "SELECT item_class FROM schemas WHERE dataset = ? AND item_class IS NOT NULL"
         return Declared(
-            latest=schemas[latest],
+            latest=_as_declared(schemas[latest], given_up=bool(found[1])),
             version=tx.value("SELECT version FROM schemas WHERE id = ?", latest),
-            in_use=tuple(schemas[number] for number in {s.schema for s in snapshots if not s.pruned}),
-            key_given_up=bool(found[1]),
+            in_use=tuple(schemas[number].declared for number in in_use),
             spider=next((s.spider for s in reversed(snapshots) if s.kind == "crawl"), None),
             item_class=tx.value(f"{sql} ORDER BY id = ? DESC, id DESC LIMIT 1", found[0], latest),
         )
+
+
+def _as_declared(schema: Schema, given_up: bool) -> Schema:
+    """Format 1 wrote a key that it had given up into the declarations."""
+    fields = {name: each for name, each in schema.fields.items() if name != WHOLE_RECORD or not given_up}
+    return Schema(fields, has_undeclared=schema.has_undeclared)

@@ -91,7 +91,8 @@ def _erase_pages(tx: Tx, pages: set[int], named: set[int]) -> None:
     _each(tx, f"UPDATE pages SET {_nulls(_ADDRESS)} WHERE id IN ?", pages - named)
     _each(tx, "DELETE FROM page_bodies WHERE page IN ?", pages)
     for column in ("page", "final"):
-        _each(tx, f"UPDATE fetches SET {_nulls('redirects, detail, headers')} WHERE {column} IN ?", pages)
+        blanks = _nulls("redirects, detail, headers, landing")
+        _each(tx, f"UPDATE fetches SET {blanks} WHERE {column} IN ?", pages)
 
 
 def _erase_arguments(tx: Tx, names: list[str]) -> None:

@@ -9,7 +9,7 @@ from scrapy_history.store.database import Database, Row, Tx, batches
 
 CHUNK = 2000
 _RECORD_CITATIONS = {"items": "record", "events": "old_record, new_record"}
-_TEXT_CITATIONS = {"fetches": "redirects, detail, headers", "pages": "headers", "records": "shape"}
+_TEXT_CITATIONS = {"fetches": "redirects, detail, headers, landing", "pages": "headers", "records": "shape"}
 
 
 def corrected_evidence(corrections: str | None) -> list[Evidence]:

@@ -45,7 +45,7 @@ def find_traces(tx: Tx, dataset: int, item: int) -> Traces:
 
 
 def _keying(schema: Schema) -> Row:
-    return schema.key_fields, schema.whole_record
+    return schema.keying, schema.guess.noise if schema.whole_record else ()
 
 
 def _key(schema: Schema, data: str, normal: str, address: str | None = None) -> str | None:

@@ -51,8 +51,7 @@ class Yardsticks:
             earlier_count=complete[1].tally.count if len(complete) > 1 else None,
             fill_rates=rates,
             other_extractor=model.extractor != snapshot.extractor,
-            other_key=(old.key_fields, old.whole_record) != (new.key_fields, new.whole_record)
-            and (gone + rekeyed > count / 2 or bool(snapshot.problems)),
+            other_key=old.keying != new.keying and (gone + rekeyed > count / 2 or bool(snapshot.problems)),
         )
 
     def lull(self, baseline: Baseline) -> Lull:

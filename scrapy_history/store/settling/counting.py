@@ -5,16 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from scrapy_history.rules import codec
-from scrapy_history.rules.conflicts import better_keys
 from scrapy_history.rules.terms import KEYLESS, Finding, State
 from scrapy_history.rules.verdicts import Tally
 from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.joins import WITH_FETCH
 from scrapy_history.store.settling.ledger import Ledger, choose_among, load_observed, pieces
 from scrapy_history.store.snapshots import Snapshot
-
-_SAMPLE = 2000
 
 
 def count_items(ledger: Ledger, snapshot: Snapshot, only: str | None = None) -> tuple[Tally, list[int]]:
@@ -108,12 +104,3 @@ def find_conflicts(tx: Tx, snapshot: Snapshot, repeated: list[int]) -> Iterator[
         for item, choice in choose_among(tx, rivals).items():
             if choice.outvoted:
                 yield (item, Finding.CONFLICT.value, choice.page, None, None), choice.outvoted
-
-
-def find_better_keys(tx: Tx, snapshot: Snapshot) -> list[str]:
-    sample = tx.column(
-        "SELECT DISTINCT data FROM records WHERE id IN "
-        "(SELECT record FROM observations WHERE snapshot = ? AND state = 0 LIMIT ?)",
-        *(snapshot.id, _SAMPLE),
-    )
-    return better_keys(map(codec.decode, sample))

@@ -82,7 +82,8 @@ class StoreReader:
     def same_extractor(self, old: Sighting, new: Sighting) -> bool:
         """Other declarations count as other code: a field that was ignored has only now come into view."""
         extractors = {self._ledger.extractor(self._tx, sighting.leg) for sighting in (old, new)}
-        return len(extractors) == 1 and self.record(old.record).schema == self.record(new.record).schema
+        first, second = (self._ledger.schemas[self.record(s.record).schema].declared for s in (old, new))
+        return len(extractors) == 1 and first == second
 
     def precedence(self, sighting: Sighting) -> tuple[bytes, int, bytes]:
         record = self.record(sighting.record)

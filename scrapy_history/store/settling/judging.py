@@ -59,5 +59,5 @@ def looks_sound(ledger: Ledger, snapshot: Snapshot, fetched_after: int) -> bool:
     snapshot.tally = Tally(first=not baseline.count, types={**snapshot.tally.types, **tally.types})
     unsure_of_key = schema.guesses_key and tally.badly_keyed
     return not (
-        snapshot.overrule == "reject" or unsure_of_key or why_broken(tally, baseline, schema.declared_tracked)
+        snapshot.overrule == "reject" or unsure_of_key or why_broken(tally, baseline, schema.is_tracked)
     )

@@ -3,10 +3,9 @@
 from scrapy_history.rules.fields import load_normal
 from scrapy_history.rules.terms import KEYLESS, State
 from scrapy_history.store.database import Row, Tx
-from scrapy_history.store.datasets import StoredSchema, store_schema
+from scrapy_history.store.datasets import StoredSchema
 from scrapy_history.store.records import place_records
 from scrapy_history.store.settling.ledger import CHUNK, Ledger
-from scrapy_history.store.settling.trial import tally_own
 from scrapy_history.store.snapshots import Snapshot
 
 _KEY = "item, page, visit, record, state, n"
@@ -54,23 +53,3 @@ def _move(tx: Tx, snapshot: Snapshot, stored: StoredSchema, rows: list[Row], aft
         for (_, page, visit, _, state, n, *_), (record, item, empty) in zip(rows, placed, strict=True)
     ]
     tx.insert("observations", f"snapshot, {_KEY}", moved, "DO NOTHING")
-
-
-def give_up_guessed_key(ledger: Ledger, snapshot: Snapshot) -> None:
-    """Make the whole record the key, where the guess fails in the first run or has failed before."""
-    schema = ledger.schemas[snapshot.schema]
-    if not schema.guesses_key:
-        return
-    with ledger.db.read() as tx:
-        failed = tx.value("SELECT whole_record FROM datasets WHERE id = ?", ledger.dataset)
-    if not failed:
-        if any(s.tally.extracted for s in ledger.before(snapshot)):
-            return
-        if not tally_own(ledger, snapshot).badly_keyed:
-            return
-    with ledger.db.write() as tx:
-        tx.run("UPDATE datasets SET whole_record = 1 WHERE id = ?", ledger.dataset)
-        stored = store_schema(tx, ledger.dataset, schema)
-        tx.run("UPDATE snapshots SET schema = ?, reread = 1 WHERE id = ?", stored.id, snapshot.id)
-    ledger.schemas[stored.id], snapshot.schema = stored.schema, stored.id
-    reread(ledger, snapshot)

@@ -21,14 +21,18 @@ from scrapy_history.store.settling.examining import examine
 from scrapy_history.store.settling.idle import IDLE, adopt_idle_runs, is_idle
 from scrapy_history.store.settling.judging import judge_snapshot, looks_sound, void_judgement
 from scrapy_history.store.settling.ledger import Ledger, chunk_end
-from scrapy_history.store.settling.rereading import give_up_guessed_key, reread
+from scrapy_history.store.settling.rereading import reread
 from scrapy_history.store.settling.steady import confirm_steady_items
+from scrapy_history.store.settling.surveying import revise_guess
 from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
 from scrapy_history.store.views import keep_views_fresh
 
 # Whoever holds the lease works off chores that come in meanwhile, so giving up the wait loses nothing.
 LEASE_WAIT = 300.0
+# After these, items may have lost all their observations, and only a look at each one finds those.
+_REREADING = {Cause.REBUILD, Cause.GUESS}
+_NEW_RECORDS = (Cause.CRAWL, Cause.IMPORT, Cause.BACKFILL)
 _NEWS = (Cause.CRAWL, Cause.INTERIM, Cause.OVERRULE)
 
 
@@ -65,7 +69,8 @@ def settle(store: Store, dataset: int, schemas: Iterable[Schema] = (), wait: flo
 
 def work_off_chores(store: Store, dataset: int, schemas: Iterable[Schema] = ()) -> None:
     """The caller holds the lease. `schemas` bring the normalisers that only the project has."""
-    live = {schema.to_json(): schema for schema in schemas}
+    live = {schema.declared: schema for schema in schemas}
+    surveyed = 0
     while True:
         with store.db.write() as tx:
             adopt_idle_runs(tx, dataset)
@@ -75,8 +80,16 @@ def work_off_chores(store: Store, dataset: int, schemas: Iterable[Schema] = ()) 
                 break
             ledger = Ledger(store.db, tx, dataset)
             done, low = tx.rows("SELECT cursor_chore, cursor_item FROM datasets WHERE id = ?", dataset)[0]
-        ledger.schemas = {n: live.get(schema.to_json(), schema) for n, schema in ledger.schemas.items()}
-        _Pass(ledger, store.bodies, chores).run(low if done == chores[-1].id else None)
+        ledger.schemas = {n: live.get(s.declared, s).with_guess(s.guess) for n, s in ledger.schemas.items()}
+        low = low if done == chores[-1].id else None
+        if low is None and chores[-1].id > surveyed:
+            new, surveyed = [chore for chore in chores if chore.id > surveyed], chores[-1].id
+            afresh = any(chore.cause == Cause.REBUILD for chore in new)
+            numbers = {chore.snapshot for chore in new if chore.cause in _NEW_RECORDS}
+            if revise_guess(ledger, [s for s in ledger.snapshots if afresh or s.id in numbers], afresh):
+                continue
+        _Pass(ledger, store.bodies, chores).run(low)
+        surveyed = 0
     keep_views_fresh(store.db, dataset)
 
 
@@ -96,6 +109,9 @@ def _settle_so_far(store: Store, number: int, dataset: int, fetched_after: int) 
             snapshot = next(s for s in ledger.snapshots if s.id == number)
             if snapshot.ended_at is not None:
                 return False
+            revise_guess(ledger, [snapshot])
+            if snapshot.reread:
+                reread(ledger, snapshot)
             examine(ledger, store.bodies, snapshot, fetched_after)
             if not looks_sound(ledger, snapshot, fetched_after):
                 return False
@@ -130,7 +146,7 @@ class _Pass:
         deriver = Deriver(
             self.ledger,
             self.since,
-            amend=bool(self.causes & {Cause.BACKFILL, Cause.REBUILD}),
+            amend=bool(self.causes & {Cause.BACKFILL, *_REREADING}),
             note_corrections=Cause.BACKFILL in self.causes,
             is_quiet=self._quiet_events(),
         )
@@ -156,16 +172,16 @@ class _Pass:
         final = {s.id for s in self.changed if s.settled and self.ledger.is_behind_checkpoint(s)}
         if judged := [s.id for s in self.changed if s.judged and s.id not in final]:
             undo_claims(self.ledger, judged)
-        for snapshot in self.ended:
-            if snapshot.reread:
+        for snapshot in self.changed:
+            if snapshot.reread and snapshot.superseded in (0, IDLE):
                 reread(self.ledger, snapshot)
+        for snapshot in self.ended:
             if snapshot.id in final:
                 continue
             if is_idle(self.ledger, snapshot):
                 with self.ledger.db.write() as tx:
                     void_judgement(tx, snapshot)
             else:
-                give_up_guessed_key(self.ledger, snapshot)
                 examine(self.ledger, self.bodies, snapshot)
                 judge_snapshot(self.ledger, snapshot)
 
@@ -200,7 +216,7 @@ class _Pass:
 
     def _affected(self, tx: Tx, deriver: Deriver, low: int) -> tuple[set[int], int | None]:
         """The next items above `low` whose history may have changed, and the id up to which they go."""
-        if self._rekeyed():
+        if self.causes & _REREADING:
             items = deriver.next_items(tx, low)
             return set(items), max(items, default=None)
         sources: list[tuple[Snapshot, int | None]] = [(snapshot, None) for snapshot in self.changed]
@@ -226,10 +242,3 @@ class _Pass:
                 sql = f"SELECT o.item FROM {WITH_FETCH} {where} AND f.at >= ?"
                 affected.update(tx.column(sql, snapshot.manifest, *span, after))
         return affected, high
-
-    def _rekeyed(self) -> bool:
-        """Then items may have lost all their observations, and only a look at each one finds those."""
-        rekeyed_first_run = any(
-            self.ledger.schemas[s.schema].whole_record for s in self.ended[:1] if s.tally.first
-        )
-        return Cause.REBUILD in self.causes or rekeyed_first_run

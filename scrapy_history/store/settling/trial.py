@@ -12,7 +12,6 @@ from scrapy_history.store.settling.baselines import Yardsticks
 from scrapy_history.store.settling.counting import (
     count_items,
     count_spoiled,
-    find_better_keys,
     find_conflicts,
 )
 from scrapy_history.store.settling.failures import Failures
@@ -40,9 +39,6 @@ def tally_own(ledger: Ledger, snapshot: Snapshot, only: str | None = None, keep:
             keep([row for row, _ in conflicts])
         outvoted = tally.outvoted + sum(count for _, count in conflicts)
         tally = replace(tally, conflicts=tally.conflicts + len(conflicts), outvoted=outvoted)
-    if tally.badly_keyed:
-        with ledger.db.read() as tx:
-            tally = replace(tally, better_keys=find_better_keys(tx, snapshot))
     return tally
 
 
@@ -74,7 +70,7 @@ class Trial:
             self._count_recent_losses(own, lately, removes)
         baseline = self._yardsticks.baseline(counts["gone"], counts["rekeyed"])
         judgement = judge(
-            *(self._tally(own), baseline, snapshot.policy, ledger.schemas[snapshot.schema].declared_tracked),
+            *(self._tally(own), baseline, snapshot.policy, ledger.schemas[snapshot.schema].is_tracked),
             *(problems, snapshot.overrule, self._locator.evidence(), self._yardsticks.lull(baseline)),
         )
         if judgement.drop is not None:

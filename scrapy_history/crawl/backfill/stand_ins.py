@@ -1,0 +1,145 @@
+"""The classes that take the place of the project's pipelines in a backfill."""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any, Self
+
+from itemadapter import ItemAdapter, is_item
+from scrapy.crawler import Crawler
+from scrapy.utils.misc import build_from_crawler
+
+from scrapy_history.crawl.backfill.guard import Guard
+from scrapy_history.crawl.backfill.replay import replay_of
+from scrapy_history.crawl.declarations import item_values
+from scrapy_history.crawl.items import current_fetch
+from scrapy_history.crawl.watching import filled_fields, path_of
+from scrapy_history.rules.normal_form import normal_json
+from scrapy_history.store.conduct import field_number
+
+
+class _StandIn:
+    original: Any
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+        self._stop = partial(replay_of(crawler).stop, path_of(self.original))
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    @classmethod
+    def of(cls, original: type, **attributes: Any) -> type:
+        return type(f"{cls.__name__}{original.__name__}", (cls,), {"original": original, **attributes})
+
+
+class Guarded(_StandIn):
+    """Runs the pipeline, from its making to its closing, as long as it only computes."""
+
+    guard: Guard
+
+    def __init__(self, crawler: Crawler) -> None:
+        super().__init__(crawler)
+        pipeline = self._call(build_from_crawler, self.original, crawler)
+        self._methods: dict[str, Callable[..., Any]] = {}
+        for name in ("open_spider", "process_item", "close_spider"):
+            if (method := getattr(pipeline, name, None)) is not None:
+                self._methods[name] = _with_spider(method, crawler)
+
+    def _call(self, function: Callable[..., Any], *args: Any) -> Any:
+        path, before = path_of(self.original), self._spiders_sizes()
+        result = self.guard.call(path, function, *args)
+        if inspect.iscoroutine(result):
+            try:
+                self.guard.call(path, result.send, None)
+            except StopIteration as end:
+                result = end.value
+            else:
+                self._stop("it waits for something")
+        # The spider's own code isn't guarded, and may save what it was handed.
+        if any(size != before.get(name, 0) for name, size in self._spiders_sizes().items()):
+            self._stop("it hands data to the spider")
+        return result
+
+    def _spiders_sizes(self) -> dict[str, int]:
+        spider = self._crawler.spider
+        members = {**vars(type(spider)), **vars(spider)}
+        return {
+            name: len(member) for name, member in members.items() if isinstance(member, list | dict | set)
+        }
+
+    def open_spider(self) -> None:
+        if method := self._methods.get("open_spider"):
+            self._call(method)
+
+    def process_item(self, item: Any) -> Any:
+        method = self._methods.get("process_item")
+        return self._call(method, item) if method else item
+
+    def close_spider(self) -> None:
+        if method := self._methods.get("close_spider"):
+            self._call(method)
+
+
+def _with_spider(method: Callable[..., Any], crawler: Crawler) -> Callable[..., Any]:
+    """As Scrapy calls it."""
+    spider = inspect.signature(method).parameters.get("spider")
+    if spider is not None and spider.default is spider.empty:
+        return lambda *args: method(*args, crawler.spider)
+    return method
+
+
+class Absent(_StandIn):
+    """For one that crawls never saw alter an item. That says nothing of a field that it never met."""
+
+    met: Collection[int]
+
+    def process_item(self, item: Any) -> Any:
+        for name in filled_fields(item_values(item)) if is_item(item) else ():
+            if field_number(name) not in self.met:
+                self._stop(f"no crawl has shown what it does to items that have {name!r}")
+        return item
+
+
+class Stored(_StandIn):
+    """For a media pipeline. It gives an item the results that the same addresses had then."""
+
+    wrote: Collection[int]
+
+    def __init__(self, crawler: Crawler) -> None:
+        super().__init__(crawler)
+        prefix = "IMAGES" if hasattr(self.original, "MIN_WIDTH") else "FILES"
+
+        def field(part: str, default: str) -> str:
+            name, get = f"{prefix}_{part}_FIELD", crawler.settings.get
+            own = get(f"{self.original.__name__.upper()}_{name}")
+            return str(own or get(name) or getattr(self.original, name, default))
+
+        self._urls = field("URLS", f"{prefix[:-1].lower()}_urls")
+        wrote = {*self.wrote, field_number(field("RESULT", prefix.lower()))}
+        self._by_urls: dict[str | None, dict[str, Any]] = {}
+        self._by_page: dict[bytes, list[tuple[set[int], dict[str, Any]]]] = defaultdict(list)
+        for page, values in replay_of(crawler).manifest.records():
+            results = {name: value for name, value in values.items() if field_number(name) in wrote}
+            if self._urls in values and self._urls not in results:
+                self._by_urls[normal_json(values[self._urls])] = results
+            else:
+                self._by_page[page].append((_marks(values), results))
+
+    def process_item(self, item: Any) -> Any:
+        if not is_item(item):
+            return item
+        values, fetch = item_values(item), current_fetch()
+        results = self._by_urls.get(normal_json(values.get(self._urls)))
+        # A subclass may take its addresses from any field, so the page's likest item stands for it.
+        if results is None and fetch and (olds := self._by_page.get(fetch.page.identity)):
+            marks = _marks(values)
+            results = max(olds, key=lambda old: len(old[0] & marks))[1]
+        ItemAdapter(item).update(results or {})
+        return item
+
+
+def _marks(values: dict[str, Any]) -> set[int]:
+    return {hash((name, normal_json(value))) for name, value in values.items()}

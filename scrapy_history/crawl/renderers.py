@@ -1,0 +1,49 @@
+"""What a request asks of Playwright, Splash or Zyte API."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from scrapy import Request
+from scrapy.settings import BaseSettings
+
+_RENDERERS = ("playwright", "splash", "zyte_api")
+# What a browser can be told to do without handing the callback a result.
+_ACTIONS = (
+    *("wait_", "click", "fill", "press", "check", "hover"),
+    *("select_option", "type", "set_", "goto", "add_"),
+)
+_ZYTE_BODY_ONLY = (
+    *("browserHtml", "httpRe", "customHttp", "request", "geolocation", "javascript"),
+    *("device", "actions", "viewport", "ipType", "session", "followRedirect", "tags"),
+)
+
+
+def is_rendered(request: Request) -> bool:
+    meta = request.meta
+    return any(str(name).startswith(_RENDERERS) and meta[name] not in (False, None) for name in meta)
+
+
+def zyte_defaults(settings: BaseSettings) -> dict[str, Any]:
+    return {**settings.getdict("ZYTE_API_DEFAULT_PARAMS"), **settings.getdict("ZYTE_API_AUTOMAP_PARAMS")}
+
+
+def zyte_parameters(request: Request, defaults: Mapping[str, Any]) -> Mapping[str, Any]:
+    for name in ("zyte_api", "zyte_api_automap", "zyte_api_provider"):
+        if isinstance(own := request.meta.get(name), Mapping):
+            defaults = {**defaults, **own}
+    return defaults
+
+
+def needs_more_than_a_body(request: Request, zyte_defaults: Mapping[str, Any]) -> bool:
+    """A live browser page, a screenshot, a script's result, or what Zyte API extracts."""
+    meta = request.meta
+    if meta.get("playwright_include_page"):
+        return True
+    if (splash := meta.get("splash")) and splash.get("endpoint") != "render.html":
+        return True
+    steps = meta.get("playwright_page_methods") or ()
+    steps = steps.values() if isinstance(steps, Mapping) else steps
+    if not all(str(getattr(step, "method", "")).startswith(_ACTIONS) for step in steps):
+        return True
+    asked = zyte_parameters(request, zyte_defaults)
+    return not all(str(name).startswith(_ZYTE_BODY_ONLY) for name, value in asked.items() if value)

@@ -1,0 +1,1 @@
+"""What the data say where nothing is declared: which fields are the key, and which are noise."""

@@ -1,0 +1,93 @@
+"""Choosing a key, and giving it up when a later run proves it wrong."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from scrapy_history.rules.guessing.candidates import Key, Table
+from scrapy_history.rules.guessing.guess import ADDRESS, WHOLE_RECORD
+
+_RIVALS = 12
+
+
+class Choice(NamedTuple):
+    """`fault` is what was wrong with the key before, and `refuted` says that time proved it wrong."""
+
+    key: Key
+    fault: str
+    refuted: bool = False
+
+
+def show_key(key: Key) -> str:
+    if key.fields == (WHOLE_RECORD,):
+        return "the whole record"
+    address = "the address" + " with what follows its #" * key.fragment
+    return " and ".join(address if name == ADDRESS else repr(name) for name in key.fields)
+
+
+def first_key(now: Table) -> Choice:
+    """For a dataset that has no history yet."""
+    return Choice(next(now.candidates(), Key((WHOLE_RECORD,))), _fault(now, Key()))
+
+
+def _fault(now: Table, key: Key) -> str:
+    fit = now.fit(key)
+    if fit.clashes:
+        return f"{show_key(key)} doesn't tell the items apart"
+    return f"some items lack {show_key(key)}" if fit.keyless else "the addresses are routes of a web app"
+
+
+def better_key(
+    key: Key, now: Table, before: Table, earlier: Callable[[], Iterable[Table]], refuted: Collection[Key]
+) -> Choice | None:
+    """None to keep it. Items that lack the key point to a broken selector, which the verdict deals with."""
+    if key.fields == (WHOLE_RECORD,):
+        usable = _usable(
+            [each for each in islice(now.candidates(), _RIVALS) if each not in refuted], key, earlier
+        )
+        return next((Choice(rival, "it tells the items of every run apart") for rival in usable), None)
+    fit, matched = now.fit(key), len(now.matches(before, key))
+    is_counter = not now.counters.isdisjoint(before.counters.intersection(key.fields))
+    # A new value of an identifier is a new item, unless that happens to most.
+    lenient = key.is_identifier and not is_counter
+    sizes = fit.total - fit.keyless, before.fit(key).total
+    settled = not is_counter and (2 * matched if lenient else matched) >= min(sizes)
+    if not fit.is_tolerable and fit.keyless > fit.clashes:
+        return None
+    if not fit.clashes and (settled or now.sample.extractor != before.sample.extractor):
+        return None
+    rivals = sorted(dict.fromkeys(islice(now.candidates(), _RIVALS)), key=refuted.__contains__)
+    scores = {each: _agreement(now, before, each) for each in (key, *rivals)}
+    best = max(scores.values())
+    is_unstable = scores[key] * (2 if lenient else 1) < best
+    for rival in _usable(rivals, key, earlier):
+        if fit.clashes:
+            if rival == key:
+                return None
+            if 2 * scores[rival] >= best:
+                return Choice(rival, _fault(now, key))
+        elif is_unstable and scores[rival] == best and rival not in refuted:
+            return Choice(rival, f"the same items came with other values of {show_key(key)}", refuted=True)
+    return None
+
+
+def _usable(rivals: list[Key], own: Key, earlier: Callable[[], Iterable[Table]]) -> Iterator[Key]:
+    """History is derived again from the start, so a key must serve every run."""
+
+    def serves(rival: Key, table: Table) -> bool:
+        return table.fit(rival).is_tolerable or not table.fit(own).is_tolerable
+
+    return (each for each in rivals if each == own or all(serves(each, table) for table in earlier()))
+
+
+def _agreement(now: Table, before: Table, key: Key) -> int:
+    """The values that stayed the same within the items that this key finds in both runs.
+
+    Records that agree in under half of their fields may be two items with one value in common.
+    """
+    names, total = now.varying | before.varying, 0
+    for old, new in now.matches(before, key):
+        same = sum(name in names for name, _ in before.contents[old] & now.contents[new])
+        filled = sum(name in names for name, _ in now.contents[new])
+        total += same if 2 * same >= filled or key.is_identifier else 0
+    return total

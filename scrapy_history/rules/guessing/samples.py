@@ -1,0 +1,62 @@
+"""Some of a snapshot's records, with what is known of the fetches that gave them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from scrapy_history.rules.guessing.guess import Path
+from scrapy_history.rules.normal_form import is_empty
+
+_DEEPEST = 4
+
+
+@dataclass(eq=False)
+class Sampled:
+    """`at` is None for a page that wasn't fetched in this run.
+
+    Records with the same `input` came from one body, with the same callback data and the same code.
+    """
+
+    values: Mapping[str, Any]
+    page: int
+    address: str | None = None
+    at: int | None = None
+    input: object = None
+
+    @cached_property
+    def leaves(self) -> dict[Path, list[Any]]:
+        """Its filled values, down to those that are neither list nor mapping."""
+        found = defaultdict(list)
+        for name, value in self.values.items():
+            for path, leaf in _leaves((name,), value):
+                found[path].append(leaf)
+        return dict(found)
+
+
+def _leaves(path: Path, value: Any) -> Iterator[tuple[Path, Any]]:
+    if isinstance(value, list | tuple):
+        for member in value:
+            yield from _leaves(path, member)
+    elif isinstance(value, dict) and len(path) < _DEEPEST and all(type(name) is str for name in value):
+        for name, member in value.items():
+            yield from _leaves((*path, name), member)
+    elif not is_empty(value):
+        yield path, value
+
+
+@dataclass(eq=False)
+class Sample:
+    """Its records were scraped within `duration` of one another. An import only knows that roughly."""
+
+    run: int
+    records: list[Sampled]
+    started_at: int
+    duration: int
+    extractor: str
+
+    @cached_property
+    def fields(self) -> list[str]:
+        """Those that some record fills."""
+        return sorted({n for record in self.records for n, v in record.values.items() if not is_empty(v)})

@@ -1,0 +1,70 @@
+"""Reading a sample of a snapshot, to guess from."""
+
+from scrapy_history.rules import codec
+from scrapy_history.rules.guessing.samples import Sample, Sampled
+from scrapy_history.rules.terms import KEYLESS, Flag, State
+from scrapy_history.rules.times import DAY
+from scrapy_history.store.database import Row, Tx, batches
+from scrapy_history.store.joins import WITH_FETCH
+from scrapy_history.store.snapshots import Snapshot
+
+SIZE = 1000
+_MOST_TEXT = 8_000_000
+_MOST_CLASHES = 80
+_WHOLE = [State.SEEN.value, State.EMPTY.value, State.CARRIED.value, State.CACHED.value]
+# A page that was fetched again counts with its last visit. What `start()` yields has a visit for each item.
+_LAST_VISIT = (
+    f"((f.flags & {Flag.INLINE}) > 0 OR NOT EXISTS (SELECT 1 FROM fetches e WHERE e.run = f.run "
+    "AND e.page = f.page AND e.visit > f.visit AND e.items > 0))"
+)
+_SELECT = (
+    f"SELECT o.page, o.item, o.record, f.at, f.flags, f.body, f.input FROM {WITH_FETCH} "
+    f"WHERE o.snapshot = ? AND o.state IN ? AND {_LAST_VISIT}"
+)
+
+
+def load_sample(tx: Tx, snapshot: Snapshot) -> Sample:
+    """Its oldest pages, so that two runs' samples overlap, and some records whose keys clash elsewhere."""
+    given = snapshot.manifest, snapshot.id, _WHOLE
+    rows = tx.rows(f"{_SELECT} ORDER BY o.page, o.item, o.record LIMIT ?", *given, SIZE)
+    if len(rows) == SIZE and (items := _clashing(tx, snapshot)):
+        sql = f"{_SELECT} AND o.item IN ? ORDER BY o.item, o.page LIMIT ?"
+        rows = list(dict.fromkeys([*tx.rows(sql, *given, items, _MOST_CLASHES), *rows]))
+    sql = "SELECT id, url FROM pages WHERE method IS NOT NULL AND id IN ?"
+    addresses = dict(tx.among(sql, {row[0] for row in rows}))
+    data = _load_data(tx, rows)
+    records = [
+        Sampled(
+            values=codec.decode(data[record]),
+            page=page,
+            address=addresses.get(page),
+            at=None if flags & (Flag.CARRIED | Flag.CACHED) or snapshot.kind == "import" else at,
+            input=None if body is None or given is None else (body, given, snapshot.extractor),
+        )
+        for page, _, record, at, flags, body, given in rows
+        if record in data
+    ]
+    last = snapshot.ended_at or max((row[3] for row in rows), default=snapshot.started_at)
+    duration = DAY if snapshot.kind == "import" else last - snapshot.started_at
+    return Sample(snapshot.run, records, snapshot.started_at, duration, snapshot.extractor)
+
+
+def _clashing(tx: Tx, snapshot: Snapshot) -> list[int]:
+    return tx.column(
+        "SELECT item FROM (SELECT item FROM observations WHERE snapshot = ? AND item > ? AND state = 0 "
+        "GROUP BY item HAVING MIN(record) < MAX(record)) twice WHERE (SELECT COUNT(DISTINCT r.fingerprint) "
+        "FROM observations o JOIN records r ON r.id = o.record WHERE o.snapshot = ? AND o.item = twice.item "
+        "AND o.state = 0) > 1 ORDER BY item LIMIT ?",
+        *(snapshot.id, KEYLESS, snapshot.id, _MOST_CLASHES // 2),
+    )
+
+
+def _load_data(tx: Tx, rows: list[Row]) -> dict[int, str]:
+    data: dict[int, str] = {}
+    size = 0
+    for some in batches((row[2] for row in rows), 20):
+        found = tx.rows("SELECT id, data FROM records WHERE id IN ?", some)
+        data.update(found)
+        if (size := size + sum(len(text) for _, text in found)) > _MOST_TEXT:
+            break
+    return data
