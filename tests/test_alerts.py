@@ -323,7 +323,7 @@ class Listener:
 """
 
 
-@pytest.mark.oldest_scrapy
+@pytest.mark.core
 def test_signals_tell_of_each_settled_run(project, shop):
     def heard():
         return project.crawl("shop").stats["heard"]

@@ -115,7 +115,7 @@ def test_robots_txt_blocks_a_category(project, known, site):
     assert news(project) == []
 
 
-@pytest.mark.oldest_scrapy
+@pytest.mark.core
 def test_start_raises(project, known):
     raising = '        raise OSError("no list")\n\n    def parse(self'
     project.edit("bot/spiders/shop.py", "\n    def parse(self", raising)
@@ -145,7 +145,7 @@ def test_ctrl_c(project, known, site):
     assert (verdicts(project), news(project)) == (["complete", "partial"], [])
 
 
-@pytest.mark.oldest_scrapy
+@pytest.mark.core
 def test_a_jobdir_is_one_run_and_is_no_use_a_second_time(project, known, site, tmp_path):
     project.settings |= {"JOBDIR": str(tmp_path / "job"), "HISTORY_REMOVE_AFTER": 1} | UNGUARDED
     del known["A6"]
@@ -209,7 +209,7 @@ class Prefix:
 """
 
 
-@pytest.mark.oldest_scrapy
+@pytest.mark.core
 @pytest.mark.parametrize("prefix", ["", "X-"], ids=["same keys", "keys rewritten afterwards"])
 def test_a_pipeline_that_drops_or_raises(project, shop, prefix):
     project.module("pipelines", PIPELINES)

@@ -34,7 +34,7 @@ def removed(project):
     return {key for kind, key, _ in news(project) if kind == "removed"}
 
 
-@pytest.mark.oldest_scrapy
+@pytest.mark.core
 @pytest.mark.parametrize(
     "answer",
     [Page("Weg", 404), Page("Weg", 410), redirect("/"), redirect("/sortiment", 301)],
@@ -107,7 +107,7 @@ def test_probes_pass_the_projects_middlewares_and_robots_txt_and_use_up_no_limit
     assert (len(result.items), result.stats["finish_reason"]) == (10, "finished")
 
 
-@pytest.mark.oldest_scrapy
+@pytest.mark.core
 def test_ctrl_c_while_it_asks_still_settles_the_run(project, tea):
     gates = [tea.hold(f"/tee/{sku}") for sku in LOST]
     running = project.start("tea")

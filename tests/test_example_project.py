@@ -53,7 +53,7 @@ def test_the_sitemap_dates_each_products_last_change():
     assert {sku: day_of(lastmod) for sku, lastmod in entries} == truth
 
 
-@pytest.mark.oldest_scrapy
+@pytest.mark.core
 @pytest.mark.parametrize("spider", ["products", "sitemap"])
 def test_the_spiders_find_what_the_shop_sells(project, example_shop, spider):
     for day in (1, 4):

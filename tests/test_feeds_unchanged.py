@@ -9,7 +9,7 @@ import pytest
 from scrapy_history import History
 from tests.support.site import Page, redirect
 
-pytestmark = pytest.mark.oldest_scrapy
+pytestmark = pytest.mark.core
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ def dated(project, shop):
     return shop
 
 
-@pytest.mark.oldest_scrapy
+@pytest.mark.core
 def test_history_feeds_make_changed_pages_due_and_are_no_part_of_the_run(project, site, dated):
     site["/robots.txt"] = Page(
         f"Sitemap: {site.url('/index.xml.gz')}\n", headers={"Content-Type": "text/plain"}

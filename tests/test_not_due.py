@@ -53,7 +53,7 @@ def without_flags(crawl):
     return sorted(({**item, "flags": None} for item in crawl.items), key=lambda item: item["id"])
 
 
-@pytest.mark.oldest_scrapy
+@pytest.mark.core
 def test_pages_that_are_not_due_are_answered_from_the_store(project, site, links, store_address):
     links("plain")
     links("search", method="POST", body="q=kettle")

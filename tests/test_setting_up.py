@@ -81,7 +81,7 @@ def test_an_older_format_is_migrated_a_whole_step_at_a_time(project, shop, store
     assert len(current(project)) == len(current(project)) == 12
 
 
-@pytest.mark.oldest_scrapy
+@pytest.mark.core
 def test_commands_that_only_look_make_no_run(project, shop, site):
     url = site.url("/product/A1")
     for argv in (

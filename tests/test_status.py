@@ -191,7 +191,7 @@ def test_a_crawl_that_found_the_store_locked_keeps_its_feed_and_is_reported(proj
     assert problems(project) == {}
 
 
-@pytest.mark.oldest_scrapy
+@pytest.mark.core
 @pytest.mark.parametrize(
     "setting", ["HISTORY_CONFIRM_REMOVALS=maybe", "HISTORY_EXPECTED_GAP=7", "HISTORY_ENABLED=perhaps"]
 )

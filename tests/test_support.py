@@ -35,7 +35,7 @@ def bare(project, site):
     return {"args": {"url": site.url()}, "addon": False}
 
 
-@pytest.mark.oldest_scrapy
+@pytest.mark.core
 @pytest.mark.parametrize("fresh", [False, True])
 def test_a_crawl_gives_its_feed_and_stats_on_the_day_asked(project, bare, fresh):
     result = project.crawl("one", day=3, fresh=fresh, **bare)

@@ -10,7 +10,7 @@ from tests.support.project import day_of
 from tests.support.story import current, news, verdicts, versions
 
 
-@pytest.mark.oldest_scrapy
+@pytest.mark.core
 def test_the_walk_through(project, shop, store_address):
     project.crawl("shop", 1)
     shop["A1"].price = "18.00"
@@ -191,7 +191,7 @@ class S(scrapy.Spider):
 """
 
 
-@pytest.mark.oldest_scrapy
+@pytest.mark.core
 def test_every_item_type_even_when_a_pipeline_makes_dicts_of_them(project, site):
     project.spider(ITEM_TYPES)
     project.settings |= {"URL": site.url("/"), "ITEM_PIPELINES": {"bot.spiders.spider.AsDict": 300}}
