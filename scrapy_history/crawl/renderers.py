@@ -1,9 +1,11 @@
-"""What a request asks of Playwright, Splash or Zyte API."""
+"""What a request asks of Playwright, Splash, Zyte API or scrapy-poet."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
 _RENDERERS = ("playwright", "splash", "zyte_api")
@@ -47,3 +49,20 @@ def needs_more_than_a_body(request: Request, zyte_defaults: Mapping[str, Any]) -
         return True
     asked = zyte_parameters(request, zyte_defaults)
     return not all(str(name).startswith(_ZYTE_BODY_ONLY) for name, value in asked.items() if value)
+
+
+def is_bodiless(response: Response) -> bool:
+    """No body was asked for, so its empty one is not the page's."""
+    raw = getattr(response, "raw_api_response", None)
+    if raw is not None:
+        return not ("browserHtml" in raw or "httpResponseBody" in raw)
+    return type(response).__name__ == "DummyResponse"
+
+
+def needs_no_body(request: Request, crawler: Crawler) -> bool:
+    """Whether scrapy-poet would skip its download."""
+    assert crawler.engine is not None
+    for middleware in crawler.engine.downloader.middleware.middlewares:
+        if is_required := getattr(getattr(middleware, "injector", None), "is_scrapy_response_required", None):
+            return not is_required(request)
+    return False

@@ -9,7 +9,7 @@ from scrapy import Request
 from scrapy.http import Headers, HtmlResponse, Response, TextResponse
 from scrapy.responsetypes import responsetypes
 
-from scrapy_history.crawl.renderers import is_rendered
+from scrapy_history.crawl.renderers import is_bodiless, is_rendered
 from scrapy_history.rules.known_page import KnownPage, hops
 from scrapy_history.rules.urls import REDACTED, redact_url
 
@@ -33,6 +33,7 @@ class Landing(NamedTuple):
     zyte_class: str | None = None
     zyte_rendered: bool = False
     browser_hops: Sequence[Sequence[Any]] = ()
+    bodiless: bool = False
 
     @classmethod
     def read(cls, text: str | None) -> "Landing":
@@ -44,7 +45,8 @@ def landing_of(request: Request, response: Response, route: int, own_hops: int) 
     rendered, moved, by_zyte = is_rendered(request), response.url != request.url, _ZYTE in response.flags
     # Only whoever made the response can have given it an encoding. Reading `encoding` would decode the body.
     encoding = getattr(response, "_encoding", None)
-    if not (rendered or moved or by_zyte or encoding or route):
+    bodiless = is_bodiless(response)
+    if not (rendered or moved or by_zyte or encoding or route or bodiless):
         return None
     meta, raw = request.meta, getattr(response, "raw_api_response", None) or {}
     left = zip(meta.get("redirect_reasons", ()), map(redact_url, meta.get("redirect_urls", ())), strict=False)
@@ -56,6 +58,7 @@ def landing_of(request: Request, response: Response, route: int, own_hops: int) 
             isinstance(response, HtmlResponse),
         ),
         *(route, type(response).__name__ if by_zyte else None, "browserHtml" in raw, list(left)[own_hops:]),
+        bodiless=bodiless,
     )
     return json.dumps(landing)
 
@@ -65,7 +68,7 @@ def can_replay(page: KnownPage, request: Request, route: int) -> bool:
         return False
     landing = Landing.read(page.landing)
     same_way = (landing.rendered, landing.route) == (is_rendered(request), route)
-    return same_way and all(reason.isdigit() for reason, _ in hops(page.redirects))
+    return same_way and not landing.bodiless and all(reason.isdigit() for reason, _ in hops(page.redirects))
 
 
 def stored_redirect(request: Request, status: str, target: str) -> Response:

@@ -14,7 +14,7 @@ from scrapy.utils.misc import load_object
 
 from scrapy_history.crawl.backfill.guard import Guard
 from scrapy_history.crawl.backfill.pipelines import Choice, Way
-from scrapy_history.crawl.backfill.replay import BackfillExtension, ReplayMiddleware, replay_of
+from scrapy_history.crawl.backfill.replay import TRACEBACKS, BackfillExtension, ReplayMiddleware, replay_of
 from scrapy_history.crawl.backfill.stand_ins import Absent, Guarded, Stored
 from scrapy_history.crawl.capture import CaptureMiddleware
 from scrapy_history.crawl.manifest import ManifestMiddleware
@@ -50,7 +50,6 @@ _OFF: dict[str, Any] = {
     "HISTORY_ALERT_APPRISE": None,
     "HISTORY_EMIT": "all",
 }
-_TRACEBACKS = 3
 
 
 class QuietFormatter(LogFormatter):
@@ -63,7 +62,7 @@ class QuietFormatter(LogFormatter):
 
     def spider_error(self, *args: Any, **kwargs: Any) -> Any:
         self._errors += 1
-        level = logging.ERROR if self._errors <= _TRACEBACKS else logging.DEBUG
+        level = logging.ERROR if self._errors <= TRACEBACKS else logging.DEBUG
         return {**super().spider_error(*args, **kwargs), "level": level}
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
-from scrapy import Request, exceptions
+from scrapy import Request, exceptions, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers, Response
@@ -19,8 +19,9 @@ from scrapy_history.crawl.extension import HistoryExtension
 from scrapy_history.crawl.inputs import callback_input
 from scrapy_history.crawl.lookups import Lookups
 from scrapy_history.crawl.manifest import ManifestMiddleware
-from scrapy_history.crawl.renderers import needs_more_than_a_body
+from scrapy_history.crawl.renderers import needs_more_than_a_body, needs_no_body
 from scrapy_history.crawl.replay import NOT_DUE, NOT_MODIFIED, Landing, stored_response
+from scrapy_history.crawl.session import logger
 from scrapy_history.crawl.visits import Visit, calling
 from scrapy_history.errors import StoreError
 from scrapy_history.rules.known_page import hops
@@ -41,6 +42,7 @@ _RESPONSE_FLAGS = (
     (Flag.CACHED, "cached"),
     (Flag.TRUNCATED, "dataloss"),
 )
+TRACEBACKS = 3
 Bodies = dict[bytes, bytes]
 
 
@@ -117,6 +119,40 @@ class ReplayMiddleware(ManifestMiddleware):
         self._used: defaultdict[bytes, set[int]] = defaultdict(set)
         self._taken_by: dict[bytes, tuple[bytes, str]] = {}
         self._asked: Counter[tuple[bytes, bytes | None]] = Counter()
+        self._crawler = crawler
+        self._tracebacks = TRACEBACKS
+        crawler.signals.connect(self._watch_the_others, signals.spider_opened)
+
+    def _watch_the_others(self) -> None:
+        """No middleware hears of it when another raises on a response, as a broken page object does."""
+        assert self._crawler.engine is not None
+        manager: Any = self._crawler.engine.downloader.middleware
+        download = manager.download_async
+
+        async def watched(handler: Any, request: Request) -> Any:
+            try:
+                return await download(handler, request)
+            except Exception as error:
+                self._note_refusal(request, error)
+                raise
+
+        manager.download_async = watched
+
+    def _note_refusal(self, request: Request, error: Exception) -> None:
+        if (adopted := self._adopt(request)) is None:
+            return
+        fetch = adopted[0].fetch
+        if fetch.page.identity in self._replay.result.doubted:
+            fetch.outcome = Outcome.UNSTORED
+        elif isinstance(error, IgnoreRequest):
+            fetch.outcome = Outcome.IGNORED
+        else:
+            fetch.outcome, fetch.detail = Outcome.EXCEPTION, type(error).__name__
+            self._tracebacks -= 1
+            if self._tracebacks >= 0:
+                logger.error("A page object or a middleware raised on %s", fetch.page.url, exc_info=error)
+        self._session.visits.fail(adopted[0])
+        self._session.write_fetch(fetch)
 
     def _fail(self, error: Exception) -> None:
         self._replay.result.failure = str(error)
@@ -153,10 +189,15 @@ class ReplayMiddleware(ManifestMiddleware):
             raise _failure(request, recorded)
         if len(found.visits) > 1:
             bodies = await run_in_thread(self._bodies, {recorded.sha256})
-        if recorded.sha256 not in bodies or needs_more_than_a_body(request, self._zyte_defaults):
+        if recorded.sha256 not in bodies or not self._is_enough(request, recorded):
             raise _end(request)
         calling.set(visit)
         return _response(request, recorded, bodies[recorded.sha256], found.how == "redirect")
+
+    def _is_enough(self, request: Request, recorded: Recorded) -> bool:
+        if needs_more_than_a_body(request, self._zyte_defaults):
+            return False
+        return not Landing.read(recorded.landing).bodiless or needs_no_body(request, self._crawler)
 
     def _is_duplicate(self, visit: Visit, found: Found) -> bool:
         """In the crawl, the dupefilter let only one of a redirect and a link to its target through."""
@@ -191,7 +232,9 @@ class ReplayMiddleware(ManifestMiddleware):
             return None
         self._session.visits.arrive(visit, request)
         if recorded := self._given.pop(request):
-            fetch = visit.fetch
+            fetch, doubted = visit.fetch, self._replay.result.doubted
+            if fetch.page.identity in doubted:
+                doubted.add(recorded.page.identity)
             fetch.page, fetch.final, fetch.redirects = recorded.page, recorded.final, recorded.redirects
             fetch.visit, fetch.at, fetch.status = recorded.visit, recorded.at, recorded.status
             fetch.sha256, fetch.size, fetch.headers = recorded.sha256, recorded.size or 0, recorded.headers
@@ -213,6 +256,9 @@ class ReplayMiddleware(ManifestMiddleware):
             visit.fetch.outcome, visit.fetch.detail = Outcome(recorded.outcome), recorded.detail
         if visit.caller is not None:
             visit.caller.answers = None
+            # Whatever the caller makes of a failure that the run never had is not what the run saw.
+            if visit.fetch.outcome == unstored:
+                self._replay.result.doubted.add(visit.caller.fetch.page.identity)
         self._session.visits.fail(visit)
         self._session.write_fetch(visit.fetch)
 
@@ -240,14 +286,16 @@ def _failure(request: Request, recorded: Recorded) -> Exception:
 
 def _response(request: Request, recorded: Recorded, body: bytes, is_target: bool) -> Response:
     request.meta.update(download_latency=0.0, download_slot=host_of(request.url))
-    seen_as, final = request, recorded.final
+    final = recorded.final
     if final is not None and not is_target and (recorded.redirects or final.url != recorded.page.url):
         if chain := hops(recorded.redirects):
             request.meta["redirect_urls"] = [request.url, *(url for _, url in chain[:-1])]
             request.meta["redirect_reasons"] = [int(why) if why.isdigit() else why for why, _ in chain]
             request.meta["redirect_times"] = len(chain)
-        seen_as = request.replace(url=final.url, method=final.method, cls=Request)
+        # Not a copy: middlewares get this request, and scrapy-poet reads its address and fills it in.
+        request._set_url(final.url)
+        request.method = final.method or request.method
     headers = Headers(replay_headers(recorded.headers or "{}"))
     flags = [name for flag, name in _RESPONSE_FLAGS if recorded.flags & flag]
     status = recorded.status or 200
-    return stored_response(seen_as, headers, body, recorded.landing, flags, status=status, request=seen_as)
+    return stored_response(request, headers, body, recorded.landing, flags, status=status, request=request)
