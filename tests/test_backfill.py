@@ -3,19 +3,14 @@
 import signal
 import sqlite3
 from contextlib import closing
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
 import redis
-import scrapy
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-import scrapy_history
-from scrapy_history import History, HistoryPipeline
-from scrapy_history.crawl.backfill.pipelines import choose
-from scrapy_history.errors import UsageError
+from scrapy_history import History
 from scrapy_history.rules.times import LATEST
 from scrapy_history.store.bodies import open_cold_store
 from scrapy_history.store.store import Store
@@ -329,6 +324,7 @@ class Tricky(CrawlSpider):
 """
 
 
+@pytest.mark.core
 def test_rules_cb_kwargs_redirects_failures_tokens_and_inline_downloads_are_replayed(project, site, tmp_path):
     project.spider(TRICKY)
     project.settings |= {"URL": site.url("/"), "HISTORY_FIELDS": {"name": "key"}, "RETRY_ENABLED": False}
@@ -352,93 +348,6 @@ def test_rules_cb_kwargs_redirects_failures_tokens_and_inline_downloads_are_repl
     assert (site.requests, verdicts(project)) == ([], before)
     assert not feed.exists() and not (tmp_path / "job").exists()
     assert_sound(project)
-
-
-PIPELINES = """
-from scrapy.exceptions import DropItem
-
-
-class Clean:
-    def process_item(self, item):
-        if item["sku"] == "B6":
-            raise DropItem("unwanted")
-        item["title"] = item["title"].upper()
-        return item
-
-
-class Save:
-    def process_item(self, item):
-        with open("saved", "a") as file:
-            file.write(item["sku"])
-        return item
-
-
-class Both:
-    def process_item(self, item):
-        item["stock"] += "!"
-        open("saved", "a").close()
-        return item
-"""
-
-
-def test_pipelines_that_clean_run_and_those_that_write_do_not(project, shop):
-    project.module("pipelines", PIPELINES)
-    project.settings["ITEM_PIPELINES"] = {"bot.pipelines.Clean": 1, "bot.pipelines.Save": 2}
-    project.edit(SPIDER, RIGHT, WRONG)
-    project.crawl("shop")
-    project.edit(SPIDER, WRONG, RIGHT)
-    (saved := project.path / "saved").unlink()
-    result = project.command("backfill", "shop")
-    assert "Clean runs" in result.stderr and "Save is left out" in result.stderr
-    assert current(project)["A1"].values.items() >= {"title": "PRODUCT A1", "price": "20.00"}.items()
-    assert "B6" not in current(project) and not saved.exists()
-
-    project.settings["ITEM_PIPELINES"]["bot.pipelines.Both"] = 3
-    result = project.command("backfill", "shop")
-    assert (result.exit_code, saved.exists()) == (2, False)
-    assert "--pipelines Clean,Both or --pipelines Clean" in result.stderr
-    backfill(project, "--pipelines", "Clean,Both")
-    assert (current(project)["A1"].values["stock"], saved.read_text()) == ("in stock!", "")
-
-
-@dataclass
-class Offer:
-    price: str = field(metadata=scrapy_history.tracked())
-
-
-class Annotated:
-    def process_item(self, item: Offer, spider: scrapy.Spider) -> scrapy.Item:
-        if isinstance(item, Offer):
-            item.price = item.price.strip()
-        return item
-
-
-class SavesModel:
-    def process_item(self, item):
-        item.save()
-        return item
-
-
-@dataclass
-class SavesFile:
-    path: str = "saved"
-
-    def process_item(self, item):
-        Path(self.path).write_text(item["sku"])
-        return item
-
-
-class CallsMethod:
-    def process_item(self, item):
-        item.tidy()
-        return item
-
-
-def test_annotations_do_not_count_and_an_items_own_methods_do():
-    choices = choose([Annotated, SavesModel, SavesFile, HistoryPipeline], None)
-    assert [choice.runs for choice in choices] == [True, False, False]
-    with pytest.raises(UsageError, match="CallsMethod may both"):
-        choose([CallsMethod, HistoryPipeline], None)
 
 
 def test_a_media_pipeline_downloads_nothing_and_its_results_are_kept(project, shop, site, tmp_path):

@@ -12,7 +12,7 @@ import pytest
 import scrapy
 from scrapy.settings import Settings
 
-from scrapy_history.crawl.code_versions import extractor_version, scraper_version
+from scrapy_history.crawl.code_versions import extractor_of, scraper_version
 from scrapy_history.crawl.declarations import check_item_classes
 from scrapy_history.errors import UsageError
 
@@ -85,7 +85,7 @@ def load(tmp_path, monkeypatch):
 def version(load):
     def version(changes=None, settings=SETTINGS, **where):
         with load(changes, **where) as spider_class:
-            return extractor_version(spider_class, settings)
+            return extractor_of(spider_class, settings).version
 
     return version
 
@@ -128,6 +128,24 @@ def test_only_the_projects_enabled_pipelines_count(version):
     assert with_pipelines(Clean=5, Other=6) != with_pipelines(Clean=6, Other=5)
 
 
+@pytest.mark.parametrize(
+    ("setting", "number", "counts"),
+    [
+        ("SPIDER_MIDDLEWARES", 500, True),
+        ("DOWNLOADER_MIDDLEWARES", 543, True),
+        ("DOWNLOADER_MIDDLEWARES", 700, False),
+    ],
+)
+def test_middlewares_count_if_they_come_after_the_stored_body(version, setting, number, counts):
+    settings = Settings({"DOWNLOADER_MIDDLEWARES": {"scrapy_history.CaptureMiddleware": 584}})
+    settings[setting]["acme.middle.Ware"] = number
+    source = "class Ware:\n def process_response(self, request, response): return {}".format
+    old, new = (
+        version({"acme/middle.py": source(body)}, settings) for body in ("response", "response.copy()")
+    )
+    assert (old != new) == counts
+
+
 def test_a_lone_file(version):
     lone = "import scrapy, acme_neighbour\nclass Shop(scrapy.Spider):\n name = 'shop'"
     first = version({"acme_a.py": lone}, Settings(), module="acme_a")
@@ -138,7 +156,7 @@ def test_a_lone_file(version):
 def test_a_spider_without_source():
     def version(parse):
         spider_class = type("Shop", (scrapy.Spider,), {"__module__": "notebook", "parse": parse})
-        return extractor_version(spider_class, Settings())
+        return extractor_of(spider_class, Settings()).version
 
     assert version(lambda self, response: 1) == version(lambda self, response: 1)
     assert version(lambda self, response: 1) != version(lambda self, response: 2)

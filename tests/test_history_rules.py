@@ -269,10 +269,10 @@ def test_an_emptied_field_is_held_until_accepted(past):
     assert (past.verdicts()[-1], len(past.versions("a"))) == ("complete", 2)
 
 
-def test_a_bad_key_is_held_and_better_ones_are_named(past):
+def test_a_bad_key_is_held(past):
     past.add(Run(1, [Visit("/", [{"sku": n // 2, "price": n % 2, "ean": n} for n in range(12)])]))
     assert (past.verdicts(), past.current()) == (["held"], set())
-    assert "would do as a key: ean" in past.reasons()
+    assert "its key doesn't tell items apart" in past.reasons()
 
 
 def test_accept_never_lifts_a_stop(past):

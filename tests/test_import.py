@@ -138,11 +138,11 @@ def test_an_import_that_is_cut_off_leaves_nothing_to_see(history, write, tmp_pat
     assert set(row_counts(tmp_path / "store").values()) == {1}
 
 
-def test_with_no_key_and_no_url_the_whole_record_is_the_key(history, write):
+def test_with_no_key_and_no_url_the_key_is_found(history, write):
     (warning,) = history.import_files(write("2024-05-01.jl", {"a": 1, "b": 1})).warnings
-    assert "would do as a key: sku" in warning
+    assert "the items have no address, so the key is 'sku'" in warning
     assert history.import_files(write("2024-05-02.jl", {"a": 1, "b": 2})).warnings == ()
-    assert len(list(history.current())) == 3
+    assert story(history, "b") == [("new", 1, 2), ("changed", 2, None)]
 
 
 def test_with_no_key_the_url_is_the_key(history, write):

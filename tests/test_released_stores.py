@@ -8,6 +8,7 @@ import shutil
 import sqlite3
 import subprocess
 import tempfile
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -126,6 +127,69 @@ def test_format_1_keeps_its_misjudged_nights_until_a_rebuild(unpack, project, si
     assert [version[1] for version in story(store_address)["versions"]] == ["new"] * 12
 
 
+UNDECLARED = """
+import probe
+import scrapy
+
+class Notices(scrapy.Spider):
+    name = "notices"
+
+    async def start(self):
+        yield scrapy.Request(self.settings["SHOP_URL"] + self.name)
+
+    def parse(self, response):
+        yield from response.json()
+
+class Stamped(Notices):
+    name = "stamped"
+
+    def parse(self, response):
+        for row in response.json():
+            yield row | {"url": f"https://shop.example/{row['id']}", "at": probe.now().isoformat()}
+"""
+SIGNING = """
+class Sign:
+    async def process_spider_output(self, response, result):
+        async for found in result:
+            yield found | {"by": "the town"}
+"""
+
+
+def undeclared_night(project, site, day, amended):
+    project.spider(UNDECLARED)
+    project.module("signing", SIGNING)
+    project.settings |= {"SHOP_URL": site.url(), "HISTORY_SCOPE": "*"}
+    project.settings["SPIDER_MIDDLEWARES"] = {"bot.signing.Sign": 500}
+    rows = [{"id": 10 + 3 * n, "title": f"Notice {n}" + ", amended" * (n < amended)} for n in range(12)]
+    site["/notices"] = site["/stamped"] = rows
+    return [project.crawl(spider, day) for spider in ("notices", "stamped")]
+
+
+def test_format_1_keeps_its_guessed_keys_until_a_rebuild(unpack, project, site, store_address):
+    def kinds(dataset):
+        with History.open(store_address) as history:
+            return Counter(version.kind for version in history.log(dataset=dataset))
+
+    unpack("format-1-undeclared")
+    before = {"notices": {"new": 13}, "stamped": {"new": 12, "changed": 12}}
+    assert {dataset: kinds(dataset) for dataset in before} == before
+
+    crawls = undeclared_night(project, site, 3, amended=1)
+    assert {dataset: kinds(dataset) for dataset in before} == before
+    assert [crawl.stats["history/deploy"] for crawl in crawls] == [False, False]
+    undeclared_night(project, site, 4, amended=2)
+    assert (kinds("notices"), kinds("stamped")) == ({"new": 14}, {"new": 12, "changed": 13})
+
+    assert project.command("rebuild").exit_code == 0
+    assert kinds("notices") == kinds("stamped") == {"new": 12, "changed": 2}
+    assert project.command("verify").exit_code == 0
+
+
+def undeclared_nights(project, shop):
+    for day in (1, 2):
+        undeclared_night(project, shop.site, day, amended=day - 1)
+
+
 def ordinary_nights(project, shop):
     project.crawl("shop")
     shop["A1"].price, gone = "18.00", shop.pop("A2")
@@ -174,12 +238,14 @@ def add_store(name, nights, url=None):
             lines = subprocess.run(dump, check=True, capture_output=True, text=True).stdout.splitlines(True)
             # Older clients don't know this command.
             (files / DUMP).write_text("".join(line for line in lines if "restrict " not in line[:12]))
-        (files / "story.json").write_text(json.dumps(story(project.store)))
+        told = {} if nights is undeclared_nights else story(project.store)
+        (files / "story.json").write_text(json.dumps(told))
         shutil.make_archive(STORES / name, "zip", files)
 
 
 if __name__ == "__main__":
     with Postgres() as server:
-        for suffix, nights in (("", ordinary_nights), ("-bad-nights", bad_nights)):
+        kinds = {"": ordinary_nights, "-bad-nights": bad_nights, "-undeclared": undeclared_nights}
+        for suffix, nights in kinds.items():
             add_store(f"format-{FORMAT}{suffix}", nights)
             add_store(f"format-{FORMAT}{suffix}-postgresql", nights, server.create_database())

@@ -86,7 +86,7 @@ def test_a_quiet_run_has_no_warnings(past):
     run = past.add(Run(1, details(TWENTY)), Run(2, details(TWENTY | {"k00": 10.5})))
     (report,) = past.api.report(run)
     assert (report.warnings, report.deploy, attention(past)) == ([], False, (True, []))
-    assert "no question: price" in report.advice[0]
+    assert report.advice == []
 
 
 @pytest.mark.parametrize(("kind", "prices"), [("low", first(5)), ("held", dict.fromkeys(TWENTY))])
@@ -127,9 +127,9 @@ def test_a_changed_type(past):
     assert "'price' changed its type from number to text" in said(past, run)
 
 
-def test_a_guessed_key_that_is_given_up_names_better_ones_once(past):
+def test_a_found_key_is_named_once(past):
     runs = [past.add(Run(day, listing(TWENTY), schema=schema())) for day in (1, 2)]
-    assert ["would do as a key: sku" in said(past, run) for run in runs] == [True, False]
+    assert ["the key is 'sku'" in said(past, run) for run in runs] == [True, False]
 
 
 def test_a_field_that_changes_on_every_visit(past):

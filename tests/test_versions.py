@@ -118,7 +118,7 @@ def test_a_parser_fix_corrects_values_and_keeps_dates(project, shop):
     assert [row["fields"] for row in corrected] == [{"price": {"old": "99.00", "new": "20.00"}}] * 11
 
 
-def test_with_nothing_declared_a_listings_items_are_their_own_keys(project, site):
+def test_with_nothing_declared_the_log_names_the_key_and_suggest_can_be_pasted(project, site):
     project.spider(f"""
         import scrapy
 
@@ -134,8 +134,17 @@ def test_with_nothing_declared_a_listings_items_are_their_own_keys(project, site
     site["/"].append({"text": "Quote 12", "author": "Anon"})
     project.crawl("s")
 
-    assert any("text" in warning and "key" in warning for warning in first.warnings)
+    assert "so the key is 'text'" in first.log
     assert (verdicts(project), len(current(project)), news(project)) == (["complete"] * 2, 13, [])
+
+    project.add_settings(project.command("suggest").stdout)
+    assert project.command("rebuild").exit_code == 0
+    site["/"][3]["author"] = "Known"
+    project.crawl("s")
+    assert news(project) == [("changed", "Quote 3", 3)]
+    rows = [(row["field"], row["role"], row["declared"]) for row in project.history("suggest")]
+    assert rows == [("text", "key", True), ("author", "tracked", True)]
+    assert "HISTORY_SCHEDULE" not in project.command("status").stdout, "its only page is always asked for"
 
 
 ITEM_TYPES = """

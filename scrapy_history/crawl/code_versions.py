@@ -3,6 +3,7 @@
 import hashlib
 import os
 import subprocess
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,7 +33,8 @@ def pipeline_version(kind: type, spider_class: type, settings: BaseSettings) -> 
     """A fix to one pipeline leaves the others in its module what they were."""
     code = ProjectCode(spider_class, settings)
     kin = {base.__name__ for base in kind.__mro__}
-    others = frozenset(path.rpartition(".")[2] for path in code.pipelines) - kin
+    neighbours = vars(sys.modules[kind.__module__]).items()
+    others = frozenset(name for name, each in neighbours if hasattr(each, "process_item")) - kin
     code.sources.clear()
     code.follow([base.__module__ for base in kind.__mro__], without=others)
     return _hash(code, [])

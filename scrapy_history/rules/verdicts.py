@@ -1,5 +1,6 @@
 """Judging one dataset of one run."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -48,6 +49,12 @@ class Tally:
     low: bool = False
     drop: str | None = None
     first: bool = False  # nothing that it covers was known before, so its new items are no news
+
+    @classmethod
+    def from_json(cls, text: str | None) -> "Tally":
+        figures = json.loads(text or "{}")
+        figures.pop("better_keys", None)  # of format 1
+        return cls(**figures)
 
     @property
     def count(self) -> int:

@@ -44,9 +44,7 @@ class Snapshot:
 
     @cached_property
     def tally(self) -> Tally:
-        figures = json.loads(self.tally_json or "{}")
-        figures.pop("better_keys", None)  # of format 1
-        return Tally(**figures)
+        return Tally.from_json(self.tally_json)
 
     @property
     def problems(self) -> list[str]:

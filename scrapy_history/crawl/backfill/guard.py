@@ -7,6 +7,7 @@ first that isn't known to be harmless ends the process, before it is made and be
 import builtins
 import gc
 import io
+import logging
 import os
 import sys
 import threading
@@ -22,23 +23,22 @@ T = TypeVar("T")
 
 # The libraries whose Python code may run. What that code calls is checked like the pipeline's own.
 _LIBRARIES = frozenset(
-    """attr attrs babel bs4 cssselect dateparser dateparser_data dateutil ftfy html_text itemadapter
-    itemloaders jmespath lxml parsel price_parser pydantic pydantic_core pytz regex scrapy scrapy_history six
-    slugify soupsieve text_unidecode typing_extensions tzlocal unidecode w3lib zyte_common_items""".split()  # noqa: SIM905
+    """attr attrs babel bs4 cssselect dateparser dateparser_data dateutil ftfy html_text idna itemadapter
+    itemloaders jmespath jsonschema lxml parsel price_parser pydantic pydantic_core pytz referencing regex
+    rfc3339_validator rfc3987 scrapy scrapy_history six slugify soupsieve text_unidecode typing_extensions
+    tzlocal unidecode w3lib zyte_common_items""".split()  # noqa: SIM905
 )
 # The standard library's modules that put work off, or that write where no call shows it.
 _UNSEEN = frozenset(
     {"asyncio", "concurrent", "ctypes", "dbm", "multiprocessing", "queue", "shelve", "tempfile"}
 )
 # Their own calls are left alone.
-_TRUSTED = frozenset(
-    {"importlib", "_frozen_importlib", "zipimport", "logging", "warnings", "linecache", __name__}
-)
+_TRUSTED = frozenset({"importlib", "_frozen_importlib", "zipimport", "warnings", "linecache", __name__})
 # The built-in modules in which nothing has an effect outside the process.
 _COMPUTING = frozenset(
     """abc ast binascii bisect blake2 builtins cmath codecs collections contextvars datetime decimal functools
     hashlib heapq imp itertools json locale marshal math md5 multibytecodec operator pydantic_core random re
-    regex sha1 sha2 sha256 sha3 sha512 sre stat statistics string struct sys time tokenize types typing
+    regex rpds sha1 sha2 sha256 sha3 sha512 sre stat statistics string struct sys time tokenize types typing
     unicodedata uuid warnings weakref zlib zoneinfo""".split()  # noqa: SIM905
 )
 # Of the others, what only reads. Opening a file is for the audit hook to judge.
@@ -61,6 +61,8 @@ class Guard:
         self._running: tuple[int, str] | None = None
         self._may_run = cache(self._may_run_module)
         sys.dont_write_bytecode = True
+        # Or else each log record would call on modules that the guard stops at.
+        vars(logging).update(logMultiprocessing=False, logAsyncioTasks=False)
         sys.addaudithook(self._audit)
         self._plain_print, builtins.print = print, self._print
 

@@ -34,6 +34,8 @@ def _fault(now: Table, key: Key) -> str:
     fit = now.fit(key)
     if fit.clashes:
         return f"{show_key(key)} doesn't tell the items apart"
+    if fit.keyless == fit.total and key == Key():
+        return "the items have no address"
     return f"some items lack {show_key(key)}" if fit.keyless else "the addresses are routes of a web app"
 
 

@@ -79,7 +79,7 @@ def _run(store: Store, row: Row) -> Run:
     elif not snapshot:
         state, reasons, items = "settled", problems, 0
     elif settled:
-        state, items = "settled", Tally(**json.loads(tally or "{}")).items
+        state, items = "settled", Tally.from_json(tally).items
     else:
         state, verdict, reasons, items = "unsettled", None, None, None
     times = to_datetime(started_at), maybe_datetime(ended_at)

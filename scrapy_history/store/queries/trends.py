@@ -1,6 +1,5 @@
 """A dataset's runs in figures, and a screenful of one run's events."""
 
-import json
 from collections import Counter
 from dataclasses import dataclass
 
@@ -42,7 +41,7 @@ def latest_points(store: Store, dataset: int, limit: int, until: int | None = No
     runs = {run.id: run for run in list_runs(store, dataset, [row[0] for row in rows])}
     points, before = [], None
     for run, kind, settled, tally, extractor in reversed(rows):
-        figures = Tally(**json.loads(tally)) if settled and tally else None
+        figures = Tally.from_json(tally) if settled and tally else None
         if run in runs:
             points.append(
                 Point(runs[run], figures, extractor, kind == "crawl" and before not in (None, extractor))
