@@ -240,6 +240,7 @@ def test_a_digest_is_bounded_and_its_text_is_inert(past, receiver):
 
 
 @sqlite_only
+@pytest.mark.core
 def test_apprise_fails_and_recovers_apart_from_the_webhook(past, receiver, make_site, caplog):
     caplog.set_level(logging.DEBUG)
     chat = Receiver(make_site())

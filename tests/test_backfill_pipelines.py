@@ -85,7 +85,7 @@ WRITERS = [
     on_item("list(map(functools.partial(os.open, flags=os.O_CREAT), ['out/mapped']))"),
     on_item(
         "self.log.error('x')",
-        opening="self.log = logging.Logger('x'); self.log.handlers = [logging.FileHandler('out/log', delay=1)]",
+        opening="self.log = logging.Logger(''); self.log.handlers = [logging.FileHandler('out/l', delay=1)]",
     ),
     on_item("try: open('out/first', 'w')", "finally: open('out/finally', 'w')"),
     "def close_spider(self):\n    open('out/closing', 'w')\n" + on_item(),

@@ -51,6 +51,7 @@ def place(request, directory):
     return open_cold_store(f"{s3.url}/old/bodies/", s3.settings), contents
 
 
+@pytest.mark.core
 def test_old_bodies_move_and_stay_readable_with_no_setting(db, place):
     cold, contents = place
     store = BodyStore(db, cold)

@@ -47,6 +47,7 @@ def duck(folder, select, rest=""):
     return duckdb.sql(f"SELECT {select} FROM {source} {rest}").fetchall()
 
 
+@pytest.mark.core
 def test_each_table_is_typed(past, history, tmp_path):
     past.add(run(1, {"sku": "a", "price": "$20", "until": "15 May 2024", "n": 1}))
     past.add(run(2, {"sku": "a", "price": "$18.50", "until": "15 May 2024", "n": 2}))

@@ -128,6 +128,7 @@ def test_what_follows_a_hash_counts_if_it_names_the_item(nights, url, kept):
     assert nights.news() == [("changed", "https://shop.example" + kept)]
 
 
+@pytest.mark.core
 def test_a_variant_that_comes_later_moves_the_key_and_keeps_the_past(nights, store_address):
     nights.paged(lambda night, n: {"sku": f"X{n}", "price": price(n + (night > 1 and n == 0))}, 2)
     pages = [Visit(f"/p/{n}", [{"sku": f"X{n}", "price": price(n + (n == 0))}], "/") for n in range(12)]
@@ -280,8 +281,12 @@ def test_suggested_normalisers(nights):
     )
     tracked = {name: reader for name, (role, reader) in nights.suggested().items() if role == "tracked"}
     assert tracked == {
-        "cost": "price", "weight": "decimal", "due": "date", "photo": "url",
-        "zip": None, "title": None,
+        "cost": "price",
+        "weight": "decimal",
+        "due": "date",
+        "photo": "url",
+        "zip": None,
+        "title": None,
     }
 
 

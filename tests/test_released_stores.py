@@ -81,6 +81,7 @@ def unpack(tmp_path, store_address):
 
 
 @pytest.mark.parametrize("number", RELEASED)
+@pytest.mark.core
 def test_a_released_store_opens_whole(unpack, store_address, tmp_path, request, number):
     expected = unpack(f"format-{number}")
     new = (

@@ -145,7 +145,9 @@ class Gazettes:
     """Editions that share dates and numbers, with downloaded files and a time of scraping."""
 
     declared = {
-        "file_urls": "key", "files": "overwritten", "scraped_at": "ignored",
+        "file_urls": "key",
+        "files": "overwritten",
+        "scraped_at": "ignored",
         **dict.fromkeys(("date", "edition_number", "is_extra_edition", "power"), "tracked"),
     }
     settings = {"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}, "FILES_STORE": "files"}

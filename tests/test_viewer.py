@@ -49,6 +49,7 @@ def kettle(number, price, blurb="A fine copper kettle for every kitchen", note="
     return Run(number, visits, schema=PRICED, **options)
 
 
+@pytest.mark.core
 def test_a_price_drop_is_found_from_the_overview_and_proved(past, store_address, visitor):
     past.add(kettle(1, "€20.00"), kettle(2, "€20.00", note="!"), kettle(3, "€18.00", note="!"))
     item = visitor.get("/").follow("Browse items").follow("kettle")
