@@ -53,7 +53,7 @@ def test_pipelines_that_clean_run_and_those_that_write_do_not(project, shop):
     project.settings["ITEM_PIPELINES"]["bot.pipelines.Both"] = 3
     result = project.command("backfill", "shop")
     assert (result.exit_code, saved.exists()) == (2, False)
-    assert "--pipelines Both, or --pipelines none" in result.stderr
+    assert "--pipelines Clean,Both with it, or --pipelines Clean without" in result.stderr
     backfill(project, "--pipelines", "Clean,Both")
     assert (current(project)["A1"].values["stock"], saved.read_text()) == ("in stock!", "")
 
@@ -61,7 +61,7 @@ def test_pipelines_that_clean_run_and_those_that_write_do_not(project, shop):
 def crawl_wrongly(project, *sources):
     """Each source is the inside of a pipeline class: P0, P1 and so on. The parser is then fixed."""
     classes = [f"class P{n}:\n{textwrap.indent(textwrap.dedent(s), '    ')}" for n, s in enumerate(sources)]
-    imports = "import csv, functools, json, logging, os, re, sqlite3, subprocess, threading, pathlib"
+    imports = "import datetime, functools, json, logging, os, re, sqlite3, subprocess, threading, pathlib"
     project.module("pipelines", "\n".join([imports, *classes]))
     project.settings["ITEM_PIPELINES"] = {f"bot.pipelines.P{n}": n + 1 for n in range(len(sources))}
     project.edit(SPIDER, RIGHT, WRONG)
@@ -88,7 +88,7 @@ WRITERS = [
         opening="self.log = logging.Logger(''); self.log.handlers = [logging.FileHandler('out/l', delay=1)]",
     ),
     on_item("try: open('out/first', 'w')", "finally: open('out/finally', 'w')"),
-    "def close_spider(self):\n    open('out/closing', 'w')\n" + on_item(),
+    "def close_spider(self):\n    open('out/closing', 'w')\n",
 ]
 
 
@@ -124,12 +124,13 @@ def test_a_dry_run_leaves_the_spiders_own_connection_alone(project, shop):
 
 
 def test_what_only_computes_runs_however_roundabout(project, shop):
-    project.write("rates.json", '{"EUR": 2}')
     converting = """
         class Rates:
             def convert(self, item):
-                rates = json.loads(pathlib.Path("rates.json").read_text())
-                item["price"] = float(item["price"]) * rates["EUR"]
+                import fractions
+                item["price"] = int(fractions.Fraction(item["price"]) * 2)
+                item["stock"] = str(datetime.datetime.strptime("1 May 2024", "%d %B %Y").date())
+                item["viewers"] = datetime.datetime.now().isoformat()
 
         async def process_item(self, item):
             self.Rates().convert(item)
@@ -137,11 +138,12 @@ def test_what_only_computes_runs_however_roundabout(project, shop):
     """
     tidying = on_item(
         "logging.info('tidying')",
-        "logging.warning('tidied')",
+        "logging.warning('tidied', stack_info=True)",
         "item['title'] = re.sub('Product ', '', item['title'])",
     )
     crawl_wrongly(project, converting, tidying)
-    backfill(project, "-s", "LOG_LEVEL=INFO")
+    result = project.command("backfill", "shop", "-s", "LOG_LEVEL=INFO")
+    assert result.exit_code == 0, result.stderr
     assert current(project)["A1"].values.items() >= {"title": "A1", "price": 40}.items()
 
 
@@ -177,3 +179,46 @@ def test_in_doubt_it_asks(project, shop, does, edit, why):
     result = project.command("backfill", "shop")
     assert (result.exit_code, why in result.stderr) == (2, True), result.stderr
     assert (current(project)["A1"].values["price"], (project.path / "saved").exists()) == ("99.00", False)
+
+
+@pytest.mark.parametrize(
+    ("does", "why"),
+    [
+        ("item['stock'] = pathlib.Path('today.txt').read_text()", "the file today.txt"),
+        ("item['stock'] = str(datetime.date.today())", "the clock"),
+        ("item['price'] = item['price'].lstrip('£'); open('saved', 'w')", "where 'price' has text"),
+    ],
+)
+def test_it_asks_about_what_would_falsify_the_past(project, shop, does, why):
+    project.write("today.txt", "plenty")
+    shop["A1"].price = "£20.00"
+    crawl_wrongly(project, on_item(does))
+    result = project.command("backfill", "shop")
+    assert (result.exit_code, why in result.stderr) == (2, True), result.stderr
+
+
+def test_importing_a_pipeline_empties_no_file(project, shop):
+    crawl_wrongly(project, "file = open('saved', 'w', buffering=1)\n" + on_item("self.file.write('line\\n')"))
+    result = project.command("backfill", "shop", "--dry-run")
+    assert (result.exit_code, "open_spider()" in result.stderr) == (2, True)
+    assert (project.path / "saved").read_text() == "line\n" * 12
+
+
+def test_downloader_middlewares_fill_in_meta_and_write_nothing(project, shop):
+    middlewares = """
+        class Region:
+            def process_request(self, request):
+                request.meta["region"] = "north"
+
+        class Diary:
+            def process_request(self, request):
+                open("diary", "a").close()
+    """
+    project.module("middlewares", middlewares)
+    project.settings["DOWNLOADER_MIDDLEWARES"] = {"bot.middlewares.Diary": 1, "bot.middlewares.Region": 543}
+    project.edit(SPIDER, 'response.css(".stock::text").get()', 'response.meta.get("region")')
+    crawl_wrongly(project)
+    (project.path / "diary").unlink()
+    assert "Diary gets no requests" in project.command("backfill", "shop").stderr
+    assert current(project)["A1"].values.items() >= {"stock": "north", "price": "20.00"}.items()
+    assert not (project.path / "diary").exists()

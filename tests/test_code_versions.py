@@ -129,17 +129,16 @@ def test_only_the_projects_enabled_pipelines_count(version):
 
 
 @pytest.mark.parametrize(
-    ("setting", "number", "counts"),
+    ("setting", "method", "counts"),
     [
-        ("SPIDER_MIDDLEWARES", 500, True),
-        ("DOWNLOADER_MIDDLEWARES", 543, True),
-        ("DOWNLOADER_MIDDLEWARES", 700, False),
+        ("SPIDER_MIDDLEWARES", "process_spider_output", True),
+        ("DOWNLOADER_MIDDLEWARES", "process_response", True),
+        ("DOWNLOADER_MIDDLEWARES", "process_request", False),
     ],
 )
-def test_middlewares_count_if_they_come_after_the_stored_body(version, setting, number, counts):
-    settings = Settings({"DOWNLOADER_MIDDLEWARES": {"scrapy_history.CaptureMiddleware": 584}})
-    settings[setting]["acme.middle.Ware"] = number
-    source = "class Ware:\n def process_response(self, request, response): return {}".format
+def test_middlewares_count_if_they_get_responses(version, setting, method, counts):
+    settings = Settings({setting: {"acme.middle.Ware": 700}})
+    source = f"class Ware:\n def {method}(self, request, response): return {{}}".format
     old, new = (
         version({"acme/middle.py": source(body)}, settings) for body in ("response", "response.copy()")
     )

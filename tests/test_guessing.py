@@ -97,6 +97,13 @@ def edited(items, n, **values):
         ({"fetched": lambda n: moment(1, n).isoformat(), "summary": title}, ["summary"]),
         ({"title": title, "link": lambda n: f"/read/{WORDS[n]}"}, ["link"]),
         ({"town": lambda n: WORDS[n // 3], "fuel": lambda n: WORDS[n % 3]}, ["fuel", "town"]),
+        ({"place": lambda n: f"#{n + 1}", "player": title}, ["player"]),
+        ({"no": lambda n: n + 2 + (n > 5), "place": lambda n: f"{n + 1}th", "player": title}, ["player"]),
+        ({"rent": lambda n: f"£{700 + n * 25} pcm", "street": lambda n: f"1 {WORDS[n]} road"}, ["street"]),
+        (
+            {"posted": lambda n: f"{n * 4 + 5} days ago", "story": lambda n: title(n) + " has fallen"},
+            ["story"],
+        ),
         ({"position": lambda n: n, "colour": lambda n: "red"}, ["*"]),
     ],
 )
@@ -160,6 +167,45 @@ def test_a_title_gives_way_to_a_field_that_outlasts_an_edit(nights):
     assert nights.news() == [("changed", "birch road")]
 
 
+def test_a_random_id_is_given_up_though_all_values_move(nights):
+    for night in (1, 2, 3):
+        nights.listed(
+            rows(
+                id=lambda n: str(uuid.uuid4()),
+                coin=title,
+                buy=lambda n, at=night: n + at / 9,
+                sell=lambda n, at=night: n + at / 7,
+            )
+        )
+    assert (nights.key(), {kind for kind, _ in nights.news()}) == (["coin"], {"changed"})
+
+
+@pytest.mark.parametrize("link", [True, False])
+def test_another_job_of_the_same_firm_is_a_new_item(nights, link):
+    jobs = rows(title=title, firm=lambda n: f"{WORDS[n]} ltd", town=lambda n: WORDS[n % 3], pay=price)
+    other = edited(jobs, 0, title="Accountant", pay="$90.00")
+    if link:
+        jobs, other = (
+            [job | {"link": "/jobs/" + job["title"][-5:].strip().replace(" ", "")} for job in each]
+            for each in (jobs, other)
+        )
+    nights.listed(jobs, other)
+    assert [kind for kind, _ in nights.news()] == ["new"]
+
+
+def test_suggest_never_offers_the_key_that_is_failing(nights):
+    shifts = rows(title=lambda n: WORDS[n // 3], town=lambda n: WORDS[n % 3], shift=lambda n: "day")
+    nights.listed(shifts, shifts + [shift | {"shift": "night"} for shift in shifts])
+    assert (nights.past.verdicts(), nights.key()) == (["complete", "held"], ["*"])
+
+
+def test_older_exports_with_no_address_move_the_key(nights):
+    nights.paged(lambda night, n: {"sku": f"X{n}", "price": price(n)}, 1)
+    nights.past.add(imported(0, rows(sku=lambda n: f"X{n}", price=price), schema=NOTHING))
+    assert (nights.past.verdicts(), nights.key()) == (["complete"] * 2, ["sku"])
+    assert nights.past.versions("X3") == [("new", price(3), 0, None)]
+
+
 def test_a_list_that_turns_over_keeps_its_id(nights):
     def articles(first):
         return rows(
@@ -204,7 +250,9 @@ NOISE = {
     "a uuid": lambda night, n: str(uuid.uuid4()),
     "a hex token": lambda night, n: uuid.uuid4().hex,
     "a signed address": lambda night, n: f"https://cdn.example/{n}.jpg?v={uuid.uuid4().hex}",
-    "a part": lambda night, n: {"shop": "north", "at": moment(night, n).isoformat()},
+    "month first": lambda night, n: moment(night, n).strftime("%m/%d/%Y %I:%M:%S %p"),
+    "day first": lambda night, n: moment(night).strftime("%d.%m.%y"),
+    "for a file name": lambda night, n: moment(night, n).strftime("%Y%m%d_%H%M%S"),
 }
 
 
@@ -232,6 +280,7 @@ REAL = {
     "a rate for all": lambda night, n: str(1 + night / 97),
     "a stock": lambda night, n: (night * 7 + n * 3) % 50,
     "a headline": lambda night, n: f"{WORDS[night]} wins over {WORDS[n]}",
+    "a deadline": lambda night, n: f"2031-06-{10 + night}T17:00:30",
     "a delivery date": lambda night, n: moment(night + 3 + n % 4).date().isoformat(),
 }
 
@@ -245,6 +294,38 @@ def test_what_the_site_changes_every_day_stays_tracked(nights, kind):
 def test_a_price_that_the_spider_converts_at_the_days_rate_stays_tracked(nights):
     nights.paged(lambda night, n: {"title": title(n), "euros": REAL["a rate"](night, n)}, same_body=True)
     assert len(nights.news()) == 24
+
+
+def test_a_field_with_a_noisy_part_keeps_its_history_and_suggest_keeps_it_so(nights):
+    def item(night, n):
+        return {
+            "title": title(n),
+            "offer": {"price": price(n + (night > 2 and n == 4)), "at": moment(night, n)},
+        }
+
+    nights.paged(item)
+    assert nights.news() == [("changed", "https://shop.example/p/4")]
+    assert {(row.role, row.paste) for row in nights.history.suggest()} == {("key", False), ("tracked", False)}
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_an_id_that_changes_for_a_few_items_is_a_change(nights, count):
+    def item(night, n):
+        return {
+            "title": title(n),
+            "owner_id": str(uuid.uuid5(uuid.NAMESPACE_URL, f"{n} {night > 1 and n < count}")),
+        }
+
+    nights.paged(item)
+    assert len(nights.news()) == count
+
+
+def test_a_date_that_was_today_twice_is_tracked_once_it_stands(nights):
+    def item(night, n):
+        return {"title": title(n), "incident": None if n else moment(min(night, 2)).date().isoformat()}
+
+    nights.paged(item, 4)
+    assert nights.news() == [("changed", "https://shop.example/p/0")]
 
 
 def test_a_token_that_changed_once_is_tracked_again(nights):
@@ -274,6 +355,7 @@ def test_suggested_normalisers(nights):
             cost=lambda n: f"1.2{n:02},50 €",
             weight=lambda n: f"{n}.5",
             zip=lambda n: f"0{4100 + n}",
+            firmware=lambda n: f"1.{n}",
             due=lambda n: f"{n + 1} May 2031",
             photo=lambda n: f"https://cdn.example/{n}.jpg",
             title=title,
@@ -286,6 +368,7 @@ def test_suggested_normalisers(nights):
         "due": "date",
         "photo": "url",
         "zip": None,
+        "firmware": None,
         "title": None,
     }
 

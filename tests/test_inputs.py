@@ -90,6 +90,36 @@ def test_each_country_gets_its_own_page(project, proxies, scoped, set_by):
     assert news(project) == []
 
 
+@pytest.mark.parametrize("told_by", ["arguments", "scope"])
+@pytest.mark.parametrize("option", ["cookies", "headers"])
+def test_each_job_gets_the_pages_of_its_own_cookies_and_headers(project, site, option, told_by):
+    project.spider(f"""
+        import scrapy
+
+        class Prices(scrapy.Spider):
+            name = "prices"
+
+            async def start(self):
+                yield scrapy.Request("{site.url()}", {option}={{"Currency": self.settings["CURRENCY"]}})
+
+            def parse(self, response):
+                headers = {{"Currency": response.request.headers.getlist("Currency")}}
+                yield response.follow("/item", self.item, headers=headers)
+
+            def item(self, response):
+                yield response.json()
+    """)
+    site["/"] = "<p>Welcome</p>"
+    site["/item"] = lambda request: {"price": (request.headers["Cookie"] or request.headers["Currency"])[-3:]}
+    for currency in ("EUR", "USD", "USD"):
+        settings = RESTFUL | {"CURRENCY": currency, "HISTORY_SCOPE": currency if told_by == "scope" else None}
+        crawl = project.crawl(
+            "prices", settings=settings, args={"currency": currency} if told_by == "arguments" else {}
+        )
+        assert crawl.items == [{"price": currency}]
+    assert site.statuses("/item") == [200, 200]
+
+
 def test_rotating_proxies_get_304s_and_a_middlewares_are_skipped_too(project, site, proxies):
     first, second = proxies.values()
     second.update(first)

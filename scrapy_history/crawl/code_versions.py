@@ -47,15 +47,8 @@ def _hash(code: ProjectCode, in_order: list[str]) -> str:
 
 
 def _response_shapers(settings: BaseSettings) -> list[str]:
-    """The downloader middlewares that get a response after its body was stored."""
     paths = components(settings, "DOWNLOADER_MIDDLEWARES")
-    kinds = [load_object(path) for path in paths]
-    stored_at = next((n for n, kind in enumerate(kinds) if kind.__name__ == "CaptureMiddleware"), 0)
-    return [
-        path
-        for path, kind in zip(paths[:stored_at], kinds, strict=False)
-        if hasattr(kind, "process_response")
-    ]
+    return [path for path in paths if hasattr(load_object(path), "process_response")]
 
 
 def _page_objects(settings: BaseSettings, code: ProjectCode) -> list[str]:

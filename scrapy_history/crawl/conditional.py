@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from urllib.request import getproxies
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -11,6 +12,7 @@ from scrapy_history.crawl.carrying import Carrier
 from scrapy_history.crawl.component import Component
 from scrapy_history.crawl.headers import lowered
 from scrapy_history.crawl.host_stats import HostStats
+from scrapy_history.crawl.inputs import may_depend_on_job
 from scrapy_history.crawl.lookups import Lookups
 from scrapy_history.crawl.renderers import is_rendered
 from scrapy_history.crawl.replay import NOT_MODIFIED, OWN_CONDITIONS, stored_response
@@ -43,7 +45,9 @@ class ConditionalMiddleware(Component):
             # The other half keeps the network busy meanwhile.
             enough=lambda: len(crawler.engine.downloader.active) / 2 if crawler.engine else 1,
         )
-        self._arguments = input_hash(self._session.plain_arguments) or 0
+        job = {"arguments": self._session.plain_arguments, "scope": self._session.config.scope}
+        job["proxies"] = {scheme: url for scheme, url in getproxies().items() if scheme in ("http", "https")}
+        self._job = input_hash({name: part for name, part in job.items() if part}) or 0
         self._carrier = Carrier(self._session, self._scheduling)
         self._host_stats = HostStats(crawler.stats)
 
@@ -56,9 +60,9 @@ class ConditionalMiddleware(Component):
             return None
         with self._session.minding(visit.fetch):
             self._session.visits.settle_identity(visit, request)
-            if request.meta.get("proxy") and "proxy" not in visit.given.meta:
-                # A middleware's proxies may rotate, and it may choose them by the spider's arguments.
-                visit.route ^= self._arguments
+            if self._job and may_depend_on_job(request):
+                # Proxies rotate and sessions are new each night, so the job stands for their values.
+                visit.route ^= self._job
             note = visit.fetch.note = self._scheduling.note(visit, request)
             stored = await self._stored(visit, refetch is None and self._may_revalidate(request))
             if self._scheduling.is_on and (response := self._carrier.answer(visit, request, note, stored)):

@@ -5,6 +5,7 @@ had when the spider yielded it. The stamp is text, which survives JOBDIR and scr
 """
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from scrapy import Request
 from scrapy_history.rules.codec import input_hash
 
 STAMP = "_history_given"
+_SECRET = re.compile("pass|pwd|secret|token|auth|key$|cookie|session|bearer|jwt", re.IGNORECASE)
 # Meta keys that Scrapy and this add-on document. They steer the download, and tell nothing of the item.
 _STEERING = frozenset(
     """allow_offsite autothrottle_dont_adjust_delay bindaddress cache_timestamp cached_response cookiejar
@@ -27,6 +29,7 @@ _STEERING = frozenset(
 # These choose where a request comes from and what renders it, and so which page it gets.
 _ROUTE = ("proxy", "splash", "playwright", "zyte_api")
 _ROUTE_OPTIONS = ("playwright_", "zyte_api_")
+_USUAL_HEADERS = frozenset(b"accept-encoding accept-language content-type referer user-agent".split())
 _PRIVATE = ("_history", "_splash", "_rotating", "_zyte")
 
 
@@ -41,8 +44,18 @@ class Given(NamedTuple):
 _NOTHING = Given()
 
 
+def is_secret_name(name: str) -> bool:
+    return _SECRET.search(name) is not None
+
+
 def _is_route(name: str) -> bool:
     return name in _ROUTE or name.startswith(_ROUTE_OPTIONS)
+
+
+def own_headers(request: Request) -> dict[str, list[bytes]]:
+    """Those that may choose a page, as `X-Currency` does. Tokens rotate, so they don't count."""
+    names = (name.decode("latin-1") for name in request.headers if name.lower() not in _USUAL_HEADERS)
+    return {name: request.headers.getlist(name) for name in names if not is_secret_name(name)}
 
 
 def stamp(request: Request, parent: Given = _NOTHING, foreign: Mapping[Any, Any] | None = None) -> None:
@@ -56,10 +69,11 @@ def stamp(request: Request, parent: Given = _NOTHING, foreign: Mapping[Any, Any]
         for name, value in request.meta.items()
         if not (name in foreign and foreign[name] is value) and not str(name).startswith(_PRIVATE)
     }
-    if not (own or parent.meta or request.cb_kwargs):
+    headers = own_headers(request)
+    if not (own or headers or parent.meta or request.cb_kwargs):
         request.meta[STAMP] = ""
         return
-    route = {name: _as_asked(value) for name, value in own.items() if _is_route(name)}
+    route = {name: _as_asked(value) for name, value in own.items() if _is_route(name)} | headers
     names = sorted({*own, *parent.meta})
     request.meta[STAMP] = json.dumps([input_hash(route) or 0, names, list(map(str, request.cb_kwargs))])
 
@@ -108,3 +122,10 @@ def answer_hash(sha256: bytes | None) -> int | None:
 def with_answers(known: int | None, answers: int | None) -> int | None:
     """The answers to inline requests are input too. Their hashes add up, as they may come in any order."""
     return None if known is None or answers is None else (known + answers + 2**62) % 2**63 - 2**62
+
+
+def may_depend_on_job(request: Request) -> bool:
+    """Whether it goes out with what the job may have chosen: a proxy, cookies or headers of its own."""
+    return bool(
+        request.meta.get("proxy") or b"Cookie" in request.headers or own_headers(request).keys() - {"Accept"}
+    )

@@ -14,6 +14,7 @@ from scrapy_history.crawl.declarations import dataset_for, item_values, schema_f
 from scrapy_history.crawl.session import Session
 from scrapy_history.rules.absences import is_failure
 from scrapy_history.rules.codec import TooLarge
+from scrapy_history.rules.fields import Schema
 from scrapy_history.rules.guessing.guess import Guess
 from scrapy_history.rules.terms import Flag, State
 from scrapy_history.store.interning import Page, digest
@@ -152,13 +153,17 @@ class Items:
             del self._yielded[id(item)]
         return waiting.popleft()
 
+    def schema_of(self, kind: type) -> Schema:
+        config = self._session.config
+        dataset = dataset_for(kind, self._session.spider.name, config.dataset)
+        return schema_for(kind, config.fields).with_guess(self._session.guesses.get(dataset, Guess()))
+
     def _target(self, kind: type) -> Target:
         if kind not in self.targets:
             config = self._session.config
             dataset = dataset_for(kind, self._session.spider.name, config.dataset)
             name = None if kind is dict else f"{kind.__module__}:{kind.__qualname__}"
-            schema = schema_for(kind, config.fields).with_guess(self._session.guesses.get(dataset, Guess()))
-            self.targets[kind] = Target(dataset, schema, name)
+            self.targets[kind] = Target(dataset, self.schema_of(kind), name)
             for field, declared in config.fields.items():
                 if field not in self.targets[kind].schema.fields and declared.is_expected:
                     self._session.count(f"unmatched/{field}")

@@ -1,7 +1,6 @@
 """What the components of one crawl share, and the one way in which they write."""
 
 import logging
-import re
 import traceback
 from collections import Counter
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import run_in_thread
 
 from scrapy_history.crawl.identity import Identities
+from scrapy_history.crawl.inputs import is_secret_name
 from scrapy_history.crawl.settings import Config
 from scrapy_history.crawl.visits import Visit, Visits
 from scrapy_history.errors import HistoryError
@@ -28,7 +28,6 @@ from scrapy_history.store.writer import ENTRY, Writer
 
 logger = logging.getLogger("scrapy_history")
 
-_SECRET = re.compile("pass|pwd|secret|token|auth|key$|cookie|session|bearer|jwt", re.IGNORECASE)
 _MOST_MODELS = 1000
 _LOST_REQUEST = "a request or an item couldn't be recorded"
 
@@ -59,7 +58,7 @@ class Session:
             for name, value in vars(self.spider).items()
             if isinstance(value, str) and not name.startswith("_")
         }
-        self.plain_arguments = {name: v for name, v in self.arguments.items() if not _SECRET.search(name)}
+        self.plain_arguments = {name: v for name, v in self.arguments.items() if not is_secret_name(name)}
         # By origin, a request that the spider made there, on which probes are modelled.
         self.models: dict[str, Request] = {}
         self.begun = False

@@ -15,7 +15,7 @@ from scrapy_history.rules import codec
 from scrapy_history.rules.normal_form import is_empty
 from scrapy_history.store.conduct import Conduct, field_number, keep_conduct
 
-_MOST_FIELDS = 500
+_MOST_SHAPES = 1000
 
 
 class _Passing(NamedTuple):
@@ -38,8 +38,19 @@ def is_media(kind: type) -> bool:
     return issubclass(kind, MediaPipeline)
 
 
-def filled_fields(values: Mapping[Any, Any]) -> Iterator[Any]:
-    return (name for name, value in values.items() if not is_empty(value))
+def shapes_in(values: Mapping[Any, Any]) -> Iterator[tuple[str, str]]:
+    """For each filled field. A pipeline that left `11.50` alone may well clean `£11.50`."""
+    return ((str(name), _shape(value)) for name, value in values.items() if not is_empty(value))
+
+
+def _shape(value: Any) -> str:
+    if not isinstance(value, str):
+        return f"a value of type {type(value).__name__}"
+    if value[0].isspace() or value[-1].isspace():
+        return "text with white space around it"
+    if value[0] == "<":
+        return "markup"
+    return "a plain number" if value.replace(".", "", 1).isdigit() else "text"
 
 
 class PipelineWatch:
@@ -80,8 +91,8 @@ class PipelineWatch:
             if is_item(item) and (self._is_open(entering) or (left and self._is_open(left.kind))):
                 values = item_values(item)
                 data = codec.encode(values)
-                if entering and len(met := self._met[entering]) < _MOST_FIELDS and not met >= values.keys():
-                    met.update(filled_fields(values))
+                if entering and len(met := self._met[entering]) < _MOST_SHAPES:
+                    met.update(shapes_in(values))
         except Exception:
             data = None  # what can't be compared counts as altered
         if left and self._is_open(left.kind):

@@ -15,7 +15,7 @@ def field_number(name: object) -> int:
 
 @dataclass
 class Conduct:
-    """Of one version of its code: the fields that it `met` filled, and those that it `wrote`."""
+    """Of one version of its code: fields and kinds of value that it `met`, and the fields that it `wrote`."""
 
     version: str
     altered: bool = False

@@ -65,6 +65,8 @@ def backfill(context: Context, args: Namespace) -> int:
             raise
         for choice in job.pipelines.choices.values() if any(row.result != "skipped" for row in rows) else ():
             context.output.warn(f"{choice.name} {'runs' if choice.runs else 'is left out'}: {choice.why}.")
+        for path, why in job.silenced.items():
+            context.output.warn(f"{path.rpartition('.')[2]} gets no requests: {why}.")
         _show_runs(context, rows)
         if not context.output.json:
             _show_events(context, History(store, context.clock), cursor, args.dry_run)

@@ -35,18 +35,12 @@ def suggest(context: Context, args: Namespace) -> None:
         context.output.say("# There are no items to go by yet. Run a crawl or an import first.")
 
 
-def _is_pasteable(row: "Suggestion") -> bool:
-    from scrapy_history.rules.guessing.suggestions import FUNCTION, REQUESTED
-
-    return row.normaliser != FUNCTION and row.field != REQUESTED
-
-
 def _as_setting(rows: list["Suggestion"]) -> Iterator[str]:
     yield "HISTORY_FIELDS = {"
     for row in rows:
         role = ":".join(filter(None, (row.role, row.normaliser)))
-        if _is_pasteable(row):
-            yield f'    {json.dumps(row.field)}: "{role}",  # {row.reason}'
+        if row.paste:
+            yield f'    {json.dumps(row.field, ensure_ascii=False)}: "{role}",  # {row.reason}'
         else:
             yield f"    # {row.field}: {row.role}, {row.reason}"
     yield "}"
@@ -56,7 +50,7 @@ def _as_class(dataset: str, item_class: str, rows: list["Suggestion"]) -> Iterat
     yield f"# {dataset}: for the class {item_class}, with `import scrapy_history as history`."
     yield "# On a dataclass, attrs or pydantic class, each helper goes into Annotated."
     for row in rows:
-        if _is_pasteable(row) and row.field.isidentifier():
+        if row.paste and row.field.isidentifier():
             normaliser = f'"{row.normaliser}"' if row.normaliser else ""
             yield f"{row.field} = history.{row.role}({normaliser})  # {row.reason}"
         else:

@@ -12,6 +12,7 @@ from scrapy.crawler import Crawler
 from scrapy.settings import Settings
 from scrapy.spiderloader import get_spider_loader
 
+from scrapy_history.crawl.backfill.guard import sparing_files
 from scrapy_history.crawl.backfill.offline import numbered
 from scrapy_history.crawl.backfill.pipelines import Pipelines
 from scrapy_history.crawl.backfill.replay import Replayed
@@ -74,6 +75,8 @@ class Backfill:
             given = self.settings.getlist("HISTORY_BACKFILL_PIPELINES")
             pipelines = [getattr(each, "__name__", str(each).strip()) for each in given]
         self.pipelines = Pipelines(list(numbered(self.settings, "ITEM_PIPELINES")), pipelines)
+        # The downloader middlewares that get no requests, and why.
+        self.silenced: dict[str, str] = {}
         self._pipeline_versions = {
             path_of(kind): pipeline_version(kind, crawler.spidercls, self.settings)
             for kind in self.pipelines.theirs
@@ -174,14 +177,18 @@ class Backfill:
     def _replay(self, store: Store, past: PastRun, report: Callable[[int], None], scratch: bool) -> Replayed:
         copy = store.shown if scratch else None
         while True:
-            choices = self.pipelines.choices
-            job = Job(self._spider, past, self._arguments, self._extractor, choices, self._overrides, copy)
+            choices = self.pipelines.choices, self.silenced
+            job = Job(self._spider, past, self._arguments, self._extractor, *choices, self._overrides, copy)
             store.close()
             replayed = replay_apart(job, report)
             if replayed.stopped is None:
                 return replayed
             superseding.discard_unswapped(store, self._spider)
-            self.pipelines.leave_out(*replayed.stopped)
+            path, why = replayed.stopped
+            if path in self.pipelines.choices:
+                self.pipelines.leave_out(path, why)
+            else:
+                self.silenced[path] = why
 
     def _why_refuse(self, row: Backfilled, past: PastRun) -> str | None:
         if past.fetches and not row.pages_replayed:
@@ -210,6 +217,8 @@ def _crawler(settings: Settings, name: str) -> Crawler:
             known = ", ".join(sorted(loader.list())) or "none"
             raise UsageError(f"The project has no spider {name!r}. Its spiders: {known}.")
         crawler = Crawler(loader.load(name), settings)
+        with sparing_files():
+            numbered(crawler.settings, "ITEM_PIPELINES")
         crawler.addons.load_settings(crawler.settings)
         extensions = numbered(crawler.settings, "EXTENSIONS")
         numbered(crawler.settings, "ITEM_PIPELINES")

@@ -1,4 +1,4 @@
-"""Running a pipeline so that it can only compute.
+"""Running the project's code so that it can only compute.
 
 Python tells a profiler of each call before it is made, and an audit hook of each file that is opened. The
 first that isn't known to be harmless ends the process, before it is made and before any handler can run.
@@ -6,34 +6,40 @@ first that isn't known to be harmless ends the process, before it is made and be
 
 import builtins
 import gc
+import inspect
 import io
 import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any, NoReturn, TypeVar
 
+from scrapy.crawler import Crawler
+
 from scrapy_history.crawl.project_code import is_installed
+from scrapy_history.errors import UsageError
 
 T = TypeVar("T")
 
 # The libraries whose Python code may run. What that code calls is checked like the pipeline's own.
 _LIBRARIES = frozenset(
-    """attr attrs babel bs4 cssselect dateparser dateparser_data dateutil ftfy html_text idna itemadapter
-    itemloaders jmespath jsonschema lxml parsel price_parser pydantic pydantic_core pytz referencing regex
-    rfc3339_validator rfc3987 scrapy scrapy_history six slugify soupsieve text_unidecode typing_extensions
-    tzlocal unidecode w3lib zyte_common_items""".split()  # noqa: SIM905
+    """annotated_types attr attrs babel bs4 cssselect dateparser dateparser_data dateutil ftfy html_text
+    idna itemadapter itemloaders jmespath jsonschema lxml lxml_html_clean parsel price_parser pydantic
+    pydantic_core pytz referencing regex rfc3339_validator rfc3987 scrapy scrapy_history six slugify
+    soupsieve text_unidecode typing_extensions typing_inspection tzlocal unidecode w3lib yaml
+    zyte_common_items""".split()  # noqa: SIM905
 )
 # The standard library's modules that put work off, or that write where no call shows it.
 _UNSEEN = frozenset(
     {"asyncio", "concurrent", "ctypes", "dbm", "multiprocessing", "queue", "shelve", "tempfile"}
 )
 # Their own calls are left alone.
-_TRUSTED = frozenset({"importlib", "_frozen_importlib", "zipimport", "warnings", "linecache", __name__})
+_TRUSTED = frozenset({"importlib", "_frozen_importlib", "zipimport", "warnings", "linecache"})
 # The built-in modules in which nothing has an effect outside the process.
 _COMPUTING = frozenset(
     """abc ast binascii bisect blake2 builtins cmath codecs collections contextvars datetime decimal functools
@@ -49,6 +55,7 @@ _READING = frozenset(
 )
 _READ_IN = frozenset({"csv", "io", "nt", "posix", "thread"})
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+_CLOCKS = frozenset({"gmtime", "localtime", "now", "time", "time_ns", "today", "utcnow"})
 _EVENTS = ("socket.", "subprocess.", "sqlite3.", "ctypes.", "mmap.")
 
 
@@ -59,6 +66,9 @@ class Guard:
         """`packages` are the project's and the pipelines' own, which may be installed like libraries."""
         self._packages, self._stop = frozenset(packages), stop
         self._running: tuple[int, str] | None = None
+        self._importing: FrameType | None = None
+        # By component, what it has read that may have been different on the day of the run.
+        self.of_today: dict[str, str] = {}
         self._may_run = cache(self._may_run_module)
         sys.dont_write_bytecode = True
         # Or else each log record would call on modules that the guard stops at.
@@ -66,7 +76,7 @@ class Guard:
         sys.addaudithook(self._audit)
         self._plain_print, builtins.print = print, self._print
 
-    def call(self, path: str, function: Callable[..., T], *args: Any) -> T:
+    def _call(self, path: str, function: Callable[..., T], *args: Any) -> T:
         # The collector would run the finalisers of other code's objects.
         collects, profile = gc.isenabled(), sys.getprofile()
         gc.disable()
@@ -80,9 +90,20 @@ class Guard:
             if collects:
                 gc.enable()
 
+    def run(self, path: str, function: Callable[..., Any], *args: Any) -> Any:
+        """A coroutine too, if it never has to wait."""
+        result = self._call(path, function, *args)
+        if not inspect.iscoroutine(result):
+            return result
+        try:
+            self._call(path, result.send, None)
+        except StopIteration as end:
+            return end.value
+        return self._stop(path, "it waits for something")
+
     def _print(self, *values: Any, file: Any = None, **options: Any) -> None:
         """`print` calls its file's `write` from C, where a profiler hears nothing of it."""
-        if self._is_guarding() and file not in (None, sys.stdout, sys.stderr):
+        if self._is_guarding() and not (file is None or _is_no_file(file)):
             self._refuse("it prints to a file")
         self._plain_print(*values, file=file, **options)
 
@@ -96,14 +117,27 @@ class Guard:
         self._stop(path, what)
 
     def _profile(self, frame: FrameType, event: str, called: Any) -> None:
-        if event == "call":
-            module = frame.f_globals.get("__name__")
-            if not self._may_run(module, frame.f_globals.get("__file__")):
+        module = str(frame.f_globals.get("__name__"))
+        if self._importing is not None:
+            # Import hooks and modules' bodies call all kinds of things. The audit hook still watches them.
+            if event == "return" and frame is self._importing:
+                self._importing = None
+        elif event == "call":
+            if frame.f_code.co_name == "_find_and_load":
+                self._importing = frame
+            elif not self._may_run(module, frame.f_globals.get("__file__")):
                 self._refuse(f"it calls {module}.{frame.f_code.co_qualname}")
-        elif event == "c_call" and not _is_harmless(called):
-            module = str(frame.f_globals.get("__name__"))
-            if module not in _TRUSTED and module.partition(".")[0] not in _TRUSTED:
+        elif event == "c_call" and (package := module.partition(".")[0]) not in _TRUSTED:
+            if not _is_harmless(called) and module != __name__:
                 self._refuse(f"it calls {_home(called)}.{getattr(called, '__qualname__', called)}")
+            # Other libraries ask the time for log records and for defaults.
+            is_own = package in self._packages or package == "dateparser"
+            if is_own and called.__name__ in _CLOCKS and _home(called).lstrip("_") in ("time", "datetime"):
+                self._note("the clock")
+
+    def _note(self, what: str) -> None:
+        assert self._running is not None
+        self.of_today.setdefault(self._running[1], what)
 
     def _may_run_module(self, module: str | None, file: str | None) -> bool:
         package = str(module).partition(".")[0]
@@ -112,8 +146,11 @@ class Guard:
         return package in _LIBRARIES or package in self._packages or not (file and is_installed(Path(file)))
 
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
-        if event == "open" and args[2] & _WRITING and self._is_guarding():
-            self._refuse("it opens a file for writing")
+        if event == "open" and self._is_guarding():
+            if args[2] & _WRITING:
+                self._refuse("it opens a file for writing")
+            if self._importing is None and _is_users_data(args[0]):
+                self._note(f"the file {os.path.basename(os.fsdecode(args[0]))}")
         if event.startswith(_EVENTS) and self._is_guarding():
             self._refuse(f"it calls {event}")
 
@@ -133,8 +170,53 @@ def _defines(kind: type, name: str) -> bool:
     return member is not None and not hasattr(getattr(member, "__func__", member), "__code__")
 
 
+def _is_no_file(stream: object) -> bool:
+    return isinstance(stream, io.StringIO | io.BytesIO) or stream is sys.stdout or stream is sys.stderr
+
+
+def _is_users_data(name: Any) -> bool:
+    """As opposed to source for a traceback, a library's own tables, and time zones."""
+    if isinstance(name, int):
+        return False
+    path = Path(os.fsdecode(name))
+    is_zone = "zoneinfo" in path.parts or path.name in ("localtime", "timezone")
+    return not (path.suffix == ".py" or is_installed(path) or is_zone)
+
+
 def _is_harmless(called: Any) -> bool:
     owner, home = getattr(called, "__self__", None), _home(called).partition(".")[0].lstrip("_")
-    if isinstance(owner, io.StringIO | io.BytesIO) or owner is sys.stdout or owner is sys.stderr:
+    if _is_no_file(owner):
         return True
     return home in _COMPUTING or (home in _READ_IN and called.__name__ in _READING)
+
+
+def with_spider(method: Callable[..., Any], crawler: Crawler) -> Callable[..., Any]:
+    """As Scrapy calls it."""
+    spider = inspect.signature(method).parameters.get("spider")
+    if spider is not None and spider.default is spider.empty:
+        return lambda *args: method(*args, crawler.spider)
+    return method
+
+
+@contextmanager
+def sparing_files() -> Iterator[None]:
+    """For importing pipelines, whose class bodies may open their output."""
+    active = True
+
+    def audit(event: str, args: tuple[Any, ...]) -> None:
+        if (
+            active
+            and event == "open"
+            and args[2] & os.O_TRUNC
+            and _is_users_data(args[0])
+            and os.path.isfile(args[0])
+        ):
+            raise UsageError(
+                f"Importing the pipelines would empty the file {args[0]}. Open it in open_spider() instead."
+            )
+
+    sys.addaudithook(audit)
+    try:
+        yield
+    finally:
+        active = False

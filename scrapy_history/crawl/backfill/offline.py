@@ -1,7 +1,8 @@
 """The settings under which a spider reaches nothing but the store."""
 
 import logging
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
+from functools import partial
 from typing import Any
 
 from scrapy import Request, Spider
@@ -14,10 +15,12 @@ from scrapy.utils.misc import load_object
 
 from scrapy_history.crawl.backfill.guard import Guard
 from scrapy_history.crawl.backfill.pipelines import Choice, Way
+from scrapy_history.crawl.backfill.preparing import prepare
 from scrapy_history.crawl.backfill.replay import TRACEBACKS, BackfillExtension, ReplayMiddleware, replay_of
 from scrapy_history.crawl.backfill.stand_ins import Absent, Guarded, Stored
 from scrapy_history.crawl.capture import CaptureMiddleware
 from scrapy_history.crawl.manifest import ManifestMiddleware
+from scrapy_history.crawl.project_code import ProjectCode
 from scrapy_history.crawl.sitemaps import SitemapMiddleware
 from scrapy_history.crawl.watching import path_of
 from scrapy_history.formats.feeds import Feed, read_feed
@@ -76,19 +79,28 @@ class StoredFeeds(SitemapMiddleware):
         return feed
 
 
-def go_offline(crawler: Crawler, pipelines: Mapping[str, Choice]) -> None:
-    """Called when the spider and all add-ons have had their say."""
-    settings = crawler.settings
+def go_offline(crawler: Crawler, pipelines: Mapping[str, Choice], silenced: Collection[str]) -> None:
+    """Called when the spider and all add-ons have had their say. `silenced` middlewares get no requests."""
+    settings, replay = crawler.settings, replay_of(crawler)
+    middlewares = _middlewares(settings)
+    asked = [path_of(kind) for kind in middlewares if hasattr(kind, "process_request")]
+    code = ProjectCode(crawler.spidercls, settings)
+    preparing = set(code.own(asked)) - set(silenced)
+    guarded = preparing | {path for path, choice in pipelines.items() if choice.way is Way.GUARDED}
+    packages = {path.partition(".")[0] for path in (*guarded, type(crawler.spider).__module__)}
+    guard = Guard(packages, replay.stop) if guarded else None
+    if guard and preparing:
+        replay.prepare = partial(prepare, crawler, guard, preparing)
     if settings.get("JOBDIR") and not hasattr(crawler.spider, "state"):
         crawler.spider.state = {}  # type: ignore[union-attr]
     forced = {
         **{name: False if name.endswith("_ENABLED") else value for name, value in _OFF.items()},
-        "DOWNLOADER_MIDDLEWARES": _middlewares(settings),
+        "DOWNLOADER_MIDDLEWARES": middlewares,
         "SPIDER_MIDDLEWARES": {
             StoredFeeds if load_object(path) is SitemapMiddleware else path: number
             for path, number in settings.getdict("SPIDER_MIDDLEWARES").items()
         },
-        "ITEM_PIPELINES": _pipelines(crawler, pipelines),
+        "ITEM_PIPELINES": _pipelines(crawler, pipelines, guard, code.pipelines),
         "LOG_FORMATTER": QuietFormatter,
     }
     # Another filter may remember earlier crawls, or share its memory with running ones.
@@ -112,11 +124,9 @@ def _middlewares(settings: BaseSettings) -> dict[type, float]:
     return {ReplayMiddleware: min(kept.values(), default=0) - 1, **kept}
 
 
-def _pipelines(crawler: Crawler, choices: Mapping[str, Choice]) -> dict[type, float]:
-    guarded = [path for path, choice in choices.items() if choice.way is Way.GUARDED]
-    packages = {path.partition(".")[0] for path in (*guarded, type(crawler.spider).__module__)}
-    guard = Guard(packages, replay_of(crawler).stop) if guarded else None
-
+def _pipelines(
+    crawler: Crawler, choices: Mapping[str, Choice], guard: Guard | None, own: Collection[str]
+) -> dict[type, float]:
     def stand_in(kind: type) -> type | None:
         if (choice := choices.get(path_of(kind))) is None or choice.way is Way.RUN:
             return kind
@@ -125,7 +135,9 @@ def _pipelines(crawler: Crawler, choices: Mapping[str, Choice]) -> dict[type, fl
             return Stored.of(kind, wrote=choice.conduct.wrote)
         if choice.way is Way.ABSENT:
             return Absent.of(kind, met=choice.conduct.met)
-        return Guarded.of(kind, guard=guard) if choice.way is Way.GUARDED else None
+        return (
+            Guarded.of(kind, guard=guard, is_own=path_of(kind) in own) if choice.way is Way.GUARDED else None
+        )
 
     order = numbered(crawler.settings, "ITEM_PIPELINES")
     return {placed: number for kind, number in order.items() if (placed := stand_in(kind))}

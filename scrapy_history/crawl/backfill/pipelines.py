@@ -30,6 +30,11 @@ class Choice(NamedTuple):
     way: Way
     why: str
     conduct: Conduct | None = None
+    gets_items: bool = True
+
+    @property
+    def altered(self) -> bool:
+        return self.conduct is not None and self.conduct.altered
 
     @property
     def runs(self) -> bool:
@@ -53,30 +58,39 @@ class Pipelines:
 
     def learn(self, conduct: Mapping[str, Conduct]) -> None:
         self.choices = {path: choice._replace(conduct=conduct[path]) for path, choice in self.choices.items()}
+        for path, choice in self.choices.items():
+            if choice.way is Way.OFF and choice.altered:
+                self.choices[path] = choice._replace(why=f"{choice.why}, although crawls saw it alter items")
 
     def leave_out(self, path: str, why: str) -> None:
         """For one that was stopped. It raises unless the items are sure to be right without it."""
         choice = self.choices[path]
+        if choice.way is Way.GUARDED and not choice.gets_items:
+            self.choices[path] = choice._replace(way=Way.OFF, why=f"{why}, and it gets no items")
+            return
         if choice.way is Way.GUARDED and choice.conduct and choice.conduct.is_passive:
             why = f"{why}, and crawls never saw it alter an item"
             self.choices[path] = choice._replace(way=Way.ABSENT, why=why)
             return
         if choice.way is Way.GUARDED:
-            altered = choice.conduct and choice.conduct.altered
-            why += (
-                ", and crawls saw it alter items"
-                if altered
-                else ", and no crawl has watched its code of today"
+            why += ", and " + (
+                "crawls saw it alter items" if choice.altered else "no crawl has watched its code of today"
             )
-        others = [
-            each.name for each in self.choices.values() if each.way is Way.GUARDED and each is not choice
-        ]
-        also = f" The list must also have those of {', '.join(others)} that only clean items." * bool(others)
         raise UsageError(
-            f"{choice.name} may both change items and write elsewhere: {why}. Say which pipelines are to run "
-            f"on the old items: --pipelines {choice.name}, or --pipelines none.{also} Those that you name "
-            "run unguarded, in a dry run too. HISTORY_BACKFILL_PIPELINES keeps the choice."
+            f"{choice.name} may be needed, and may do harm: {why}. Say which pipelines are to run on the old "
+            f"items: {self._options(choice)}. Those that you name run unguarded, in a dry run too. "
+            "HISTORY_BACKFILL_PIPELINES keeps the choice."
         )
+
+    def _options(self, doubtful: Choice) -> str:
+        others = [each for each in self.choices.values() if each.way is Way.GUARDED and each is not doubtful]
+        needed = [each.name for each in others if each.altered]
+        with_it, without = ",".join([*needed, doubtful.name]), ",".join(needed) or "none"
+        text = f"--pipelines {with_it} with it, or --pipelines {without} without"
+        unwatched = [
+            each.name for each in others if not (each.altered or (each.conduct and each.conduct.met))
+        ]
+        return text + f", and add those of {', '.join(unwatched)} that clean items" * bool(unwatched)
 
 
 def _choose(kind: type, late: bool, wanted: Collection[str] | None) -> Choice:
@@ -86,7 +100,7 @@ def _choose(kind: type, late: bool, wanted: Collection[str] | None) -> Choice:
     if is_media(kind):
         return Choice(name, Way.STORED, "it downloads nothing, and items get the results that the run stored")
     if wanted is None:
-        return Choice(name, Way.GUARDED, "it only computes")
+        return Choice(name, Way.GUARDED, "it only computes", gets_items=hasattr(kind, "process_item"))
     return Choice(
         name, Way.OFF if {"all", name, path_of(kind)}.isdisjoint(wanted) else Way.RUN, "as you chose"
     )

@@ -29,6 +29,7 @@ from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.rules.urls import host_of, redact_url
 from scrapy_history.rules.validators import replay_headers
 from scrapy_history.store import runs
+from scrapy_history.store.datasets import load_guesses
 from scrapy_history.store.interning import Page
 from scrapy_history.store.replaying import Found, Manifest, Recorded
 from scrapy_history.store.store import Store
@@ -56,7 +57,7 @@ class Replayed:
     failure: str | None = None
     problems: list[str] = field(default_factory=list)
     doubted: set[bytes] = field(default_factory=set)
-    stopped: tuple[str, str] | None = None  # a pipeline, and why
+    stopped: tuple[str, str] | None = None  # a pipeline or a middleware, and why
 
 
 @dataclass
@@ -68,6 +69,8 @@ class Replay:
     advance: Callable[[], None]
     stop: Callable[[str, str], NoReturn]
     result: Replayed = field(default_factory=Replayed)
+    # Lets the project's middlewares note on a request what they or the callback will look for.
+    prepare: Callable[[Request], None] = lambda _: None
 
 
 _replays: WeakKeyDictionary[Crawler, Replay] = WeakKeyDictionary()
@@ -88,6 +91,8 @@ class BackfillExtension(HistoryExtension):
                 extractor=session.config.extractor or "",
                 scraper=session.config.scraper or scraper_version(session.spider),
             )
+            with session.store.db.read() as tx:
+                session.guesses = load_guesses(tx)
             leg = await run_in_thread(runs.begin_leg, session.store, plan)
             session.begin(replace(leg, number=first_visit(leg.run) >> 32))
 
@@ -191,6 +196,7 @@ class ReplayMiddleware(ManifestMiddleware):
             bodies = await run_in_thread(self._bodies, {recorded.sha256})
         if recorded.sha256 not in bodies or not self._is_enough(request, recorded):
             raise _end(request)
+        self._replay.prepare(request)
         calling.set(visit)
         return _response(request, recorded, bodies[recorded.sha256], found.how == "redirect")
 

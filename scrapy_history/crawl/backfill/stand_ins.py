@@ -1,34 +1,32 @@
 """The classes that take the place of the project's pipelines in a backfill."""
 
-import inspect
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from functools import partial
-from typing import Any, Self
+from functools import cache, partial
+from typing import Any
 
 from itemadapter import ItemAdapter, is_item
 from scrapy.crawler import Crawler
 from scrapy.utils.misc import build_from_crawler
 
-from scrapy_history.crawl.backfill.guard import Guard
+from scrapy_history.crawl.backfill.guard import Guard, with_spider
 from scrapy_history.crawl.backfill.replay import replay_of
+from scrapy_history.crawl.component import Component
 from scrapy_history.crawl.declarations import item_values
 from scrapy_history.crawl.items import current_fetch
-from scrapy_history.crawl.watching import filled_fields, path_of
+from scrapy_history.crawl.watching import path_of, shapes_in
+from scrapy_history.rules.fields import Schema
 from scrapy_history.rules.normal_form import normal_json
 from scrapy_history.store.conduct import field_number
 
 
-class _StandIn:
+class _StandIn(Component):
     original: Any
 
     def __init__(self, crawler: Crawler) -> None:
+        super().__init__(crawler)
         self._crawler = crawler
         self._stop = partial(replay_of(crawler).stop, path_of(self.original))
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
 
     @classmethod
     def of(cls, original: type, **attributes: Any) -> type:
@@ -39,25 +37,20 @@ class Guarded(_StandIn):
     """Runs the pipeline, from its making to its closing, as long as it only computes."""
 
     guard: Guard
+    is_own: bool
 
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
+        self._schema_of: Callable[[type], Schema] = cache(self._items.schema_of)
         pipeline = self._call(build_from_crawler, self.original, crawler)
         self._methods: dict[str, Callable[..., Any]] = {}
         for name in ("open_spider", "process_item", "close_spider"):
             if (method := getattr(pipeline, name, None)) is not None:
-                self._methods[name] = _with_spider(method, crawler)
+                self._methods[name] = with_spider(method, crawler)
 
     def _call(self, function: Callable[..., Any], *args: Any) -> Any:
-        path, before = path_of(self.original), self._spiders_sizes()
-        result = self.guard.call(path, function, *args)
-        if inspect.iscoroutine(result):
-            try:
-                self.guard.call(path, result.send, None)
-            except StopIteration as end:
-                result = end.value
-            else:
-                self._stop("it waits for something")
+        before = self._spiders_sizes()
+        result = self.guard.run(path_of(self.original), function, *args)
         # The spider's own code isn't guarded, and may save what it was handed.
         if any(size != before.get(name, 0) for name, size in self._spiders_sizes().items()):
             self._stop("it hands data to the spider")
@@ -75,31 +68,42 @@ class Guarded(_StandIn):
             self._call(method)
 
     def process_item(self, item: Any) -> Any:
-        method = self._methods.get("process_item")
-        return self._call(method, item) if method else item
+        if (method := self._methods.get("process_item")) is None:
+            return item
+        if not self.is_own:  # what a library reads, as Spidermon its schemas, is its configuration
+            return self._call(method, item)
+        before, after = self._compared(item), None
+        try:
+            item = self._call(method, item)
+            after = self._compared(item)
+            return item
+        finally:
+            if before != after and (read := self.guard.of_today.get(path_of(self.original))):
+                self._stop(f"it reads {read} as it is today, which would rewrite the past")
+
+    def _compared(self, item: Any) -> dict[str, str]:
+        """What history goes by, which a time of scraping is no part of."""
+        if not is_item(item):
+            return {}
+        schema = self._schema_of(type(item))
+        values = schema.without_noise(item_values(item))
+        counted = (name for name in values if schema.is_tracked(name) or name in schema.key_fields)
+        return {name: text for name in counted if (text := normal_json(values[name]))}
 
     def close_spider(self) -> None:
         if method := self._methods.get("close_spider"):
             self._call(method)
 
 
-def _with_spider(method: Callable[..., Any], crawler: Crawler) -> Callable[..., Any]:
-    """As Scrapy calls it."""
-    spider = inspect.signature(method).parameters.get("spider")
-    if spider is not None and spider.default is spider.empty:
-        return lambda *args: method(*args, crawler.spider)
-    return method
-
-
 class Absent(_StandIn):
-    """For one that crawls never saw alter an item. That says nothing of a field that it never met."""
+    """For one that crawls never saw alter an item. That says nothing of a kind of value that it never met."""
 
     met: Collection[int]
 
     def process_item(self, item: Any) -> Any:
-        for name in filled_fields(item_values(item)) if is_item(item) else ():
-            if field_number(name) not in self.met:
-                self._stop(f"no crawl has shown what it does to items that have {name!r}")
+        for name, shape in shapes_in(item_values(item)) if is_item(item) else ():
+            if field_number((name, shape)) not in self.met:
+                self._stop(f"no crawl has shown what it does where {name!r} has {shape}")
         return item
 
 

@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
@@ -37,6 +37,7 @@ class Job:
     arguments: Mapping[str, str]
     extractor: str
     pipelines: Mapping[str, Choice]
+    silenced: Collection[str]
     overrides: dict[str, Any]
     scratch: str | None
 
@@ -122,7 +123,7 @@ def _replay(job: Job, advance: Callable[[], None], stop: Callable[[str, str], No
                     f"it had arguments that may be secret, and weren't stored. Give {flags}"
                 )
                 raise UsageError(replay.result.refusal)
-            go_offline(crawler, job.pipelines)
+            go_offline(crawler, job.pipelines, job.silenced)
             settings.set("HISTORY_EXTRACTOR_VERSION", job.extractor, FORCED)
             if job.scratch:
                 settings.setdict({"HISTORY_STORE": job.scratch, "HISTORY_COLD_STORE": None}, FORCED)

@@ -1,7 +1,8 @@
 """The keys that could tell a sample's items apart, best first."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from enum import IntEnum, auto
 from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -133,6 +134,9 @@ class Table:
         yield from near
         yield from self._perfect(plain)
         yield from self._perfect(self._pairs(ranks, routed))
+        yield from self._perfect(
+            [Key((name,)) for name, rank in ranks.items() if rank.kind is _Kind.QUANTITY]
+        )
         yield from (key for key in (*addresses, *plain) if self.fit(key).is_tolerable)
         yield from (key for key in self._pairs(ranks, routed) if self.fit(key).is_tolerable)
 
@@ -164,41 +168,70 @@ class Table:
             return None
         size = sum(map(len, texts)) // len(texts)
         if identifier := shapes.identifier_rank(name):
-            return _Rank(0, (all(map(shapes.is_uuid, texts)), *identifier), size)
-        if name in self.counters or all(self._may_be_now(value) for value in self._raw(name)):
+            return _Rank(_Kind.IDENTIFIER, (all(map(shapes.is_uuid, texts)), *identifier), size)
+        if shapes.is_position(texts) or all(self._may_be_now(value) for value in self._raw(name)):
             return None
-        if shapes.is_numbering(name) or all(map(shapes.is_link, texts)):
-            return _Rank(1, (), size)
-        if 2 * sum(shapes.amount_of(text) is not None for text in texts[:50]) > len(texts[:50]):
-            is_whole = all(text.isdigit() for text in texts) and not shapes.is_named_price(name)
-            return _Rank(_NUMBER, (), size) if is_whole else None
-        if shapes.is_named_price(name):
-            return None
-        return _Rank(2 if shapes.is_label(name) else 3, (), size)
+        kind = _kind_of(name, texts[:50])
+        return None if kind is None else _Rank(kind, (), size)
+
+    def are_links(self, key: Key) -> bool:
+        return all(shapes.is_link(text) for name in key.fields for text in self.column(name) if text)
+
+    def are_tokens(self, key: Key) -> bool:
+        return any(all(map(shapes.is_token, self.column(name))) for name in key.fields)
 
     def _raw(self, name: str) -> Iterator[Any]:
         return (values[name] for values in self._values if values.get(name) is not None)
 
     def _may_be_now(self, value: Any) -> bool:
         """On any clock, in any zone."""
-        moment = shapes.moment_of(value[0] if isinstance(value, list) and value else value)
+        value = value[0] if isinstance(value, list) and value else value
+        moment = shapes.moment_of(value, self.sample.started_at)
         if moment is None or not moment % MINUTE:
             return False
         return bool(moment % 1_000_000) or abs(moment - self.sample.started_at) <= DAY + self.sample.duration
 
 
-_NUMBER = 4
+class _Kind(IntEnum):
+    """Best first."""
+
+    IDENTIFIER = auto()
+    CODE = auto()
+    LABEL = auto()
+    TEXT = auto()
+    DATE = auto()
+    NUMBER = auto()
+    QUANTITY = auto()
 
 
 class _Rank(NamedTuple):
-    kind: int
+    kind: _Kind
     among_identifiers: tuple[int, ...]
     size: int
 
     @property
     def stands_alone(self) -> bool:
-        """A bare number that happens to be unique may be a count or a price."""
-        return self.kind != _NUMBER
+        """A number that happens to be unique may be a count or a price."""
+        return self.kind < _Kind.NUMBER
+
+
+def _kind_of(name: str, texts: list[str]) -> _Kind | None:
+    def most(holds: Callable[[str], object]) -> bool:
+        return 2 * sum(bool(holds(text)) for text in texts) > len(texts)
+
+    if shapes.is_numbering(name) or all(map(shapes.is_link, texts)):
+        return _Kind.CODE
+    if shapes.is_named_price(name):
+        return None
+    if most(lambda text: shapes.amount_of(text) is not None):
+        return _Kind.NUMBER if all(text.isdigit() for text in texts) else None
+    if shapes.is_label(name):
+        return _Kind.LABEL
+    if most(shapes.moment_of):
+        return _Kind.DATE
+    if shapes.is_quantity(texts):
+        return None if most(shapes.has_currency) else _Kind.QUANTITY
+    return None if most(lambda text: len(text) < 20 and shapes.has_currency(text)) else _Kind.TEXT
 
 
 def _is_structure(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """Choosing a key, and giving it up when a later run proves it wrong."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -49,28 +50,47 @@ def better_key(
         )
         return next((Choice(rival, "it tells the items of every run apart") for rival in usable), None)
     fit, matched = now.fit(key), len(now.matches(before, key))
-    is_counter = not now.counters.isdisjoint(before.counters.intersection(key.fields))
-    # A new value of an identifier is a new item, unless that happens to most.
-    lenient = key.is_identifier and not is_counter
-    sizes = fit.total - fit.keyless, before.fit(key).total
-    settled = not is_counter and (2 * matched if lenient else matched) >= min(sizes)
-    if not fit.is_tolerable and fit.keyless > fit.clashes:
+    # No selector broke where an imported file has no addresses.
+    unaddressed = ADDRESS in key.fields and not any(now.column(ADDRESS))
+    if not (fit.is_tolerable or unaddressed) and fit.keyless > fit.clashes:
         return None
-    if not fit.clashes and (settled or now.sample.extractor != before.sample.extractor):
+    is_counter = not now.counters.isdisjoint(before.counters.intersection(key.fields))
+    # A new value of an identifier or a link is a new item, unless that happens to most.
+    lenient = (key.is_identifier or now.are_links(key)) and not is_counter
+    size = min(fit.total - fit.keyless, before.fit(key).total)
+    settled = not is_counter and (2 * matched if lenient else matched) >= size
+    fails = fit.clashes or unaddressed
+    if not fails and (settled or now.sample.extractor != before.sample.extractor):
         return None
     rivals = sorted(dict.fromkeys(islice(now.candidates(), _RIVALS)), key=refuted.__contains__)
-    scores = {each: _agreement(now, before, each) for each in (key, *rivals)}
+    # Random ids that are all new say less than any field whose values came again.
+    made_up = not matched and now.are_tokens(key)
+    scores = {each: _agreement(now, before, each, made_up) for each in (key, *rivals)}
     best = max(scores.values())
-    is_unstable = scores[key] * (2 if lenient else 1) < best
     for rival in _usable(rivals, key, earlier):
-        if fit.clashes:
+        if fails:
             if rival == key:
                 return None
             if 2 * scores[rival] >= best:
                 return Choice(rival, _fault(now, key))
-        elif is_unstable and scores[rival] == best and rival not in refuted:
+        elif rival in refuted or not scores[rival] == best > scores[key]:
+            continue
+        elif 2 * scores[key] < best or (not lenient and _finds_renamed(now, before, key, rival)):
             return Choice(rival, f"the same items came with other values of {show_key(key)}", refuted=True)
     return None
+
+
+def _finds_renamed(now: Table, before: Table, key: Key, rival: Key) -> bool:
+    """One item is enough, if it differs only in the key and in fields that changed for most."""
+    kept = now.matches(before, key)
+
+    def differing(old: int, new: int) -> set[str]:
+        return {name for name, _ in before.contents[old] ^ now.contents[new]}
+
+    changes = Counter(name for pair in kept for name in differing(*pair))
+    steady = {name for name in now.varying if 2 * changes[name] <= len(kept)} - set(key.fields)
+    found = set(now.matches(before, rival)) - set(kept)
+    return len(steady) > 1 and any(steady.isdisjoint(differing(*pair)) for pair in found)
 
 
 def _usable(rivals: list[Key], own: Key, earlier: Callable[[], Iterable[Table]]) -> Iterator[Key]:
@@ -82,7 +102,7 @@ def _usable(rivals: list[Key], own: Key, earlier: Callable[[], Iterable[Table]])
     return (each for each in rivals if each == own or all(serves(each, table) for table in earlier()))
 
 
-def _agreement(now: Table, before: Table, key: Key) -> int:
+def _agreement(now: Table, before: Table, key: Key, trusting: bool) -> int:
     """The values that stayed the same within the items that this key finds in both runs.
 
     Records that agree in under half of their fields may be two items with one value in common.
@@ -91,5 +111,5 @@ def _agreement(now: Table, before: Table, key: Key) -> int:
     for old, new in now.matches(before, key):
         same = sum(name in names for name, _ in before.contents[old] & now.contents[new])
         filled = sum(name in names for name, _ in now.contents[new])
-        total += same if 2 * same >= filled or key.is_identifier else 0
+        total += same if 2 * same >= filled or key.is_identifier or trusting else 0
     return total

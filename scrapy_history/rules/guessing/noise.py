@@ -74,7 +74,7 @@ def evident_noise(sample: Sample) -> Iterator[tuple[Path, Noise]]:
 
 
 def _is_now(sample: Sample, record: Sampled, value: Any) -> bool:
-    moment = shapes.moment_of(value)
+    moment = shapes.moment_of(value, record.at)
     if moment is None or record.at is None or not moment % MINUTE:
         return False
     return -MINUTE <= moment - record.at <= _DELAY or abs(moment - sample.started_at) <= MINUTE
@@ -114,11 +114,18 @@ class Comparison:
     def holds_still(self, path: Path, kind: Noise) -> bool:
         """Whether what was taken for noise has kept most of its values, as a real field does."""
         steps = self._steps.get(path, [])
-        if kind is Noise.TOKEN:
-            steps = [step for step in steps if not step.same_input]
-        elif kind is not Noise.ITSELF:
-            return False
-        return len(steps) >= FEW and _nearly_all((not step.differs for step in steps), len(steps))
+        if kind is Noise.ITSELF:
+            return len(steps) >= FEW and _nearly_all((not step.differs for step in steps), len(steps))
+        # A stored body has the token and the date that it had then, but a 304 vouches for its date.
+        steps = [s for s in steps if not s.pair[1].replayed or (kind is Noise.CLOCK and s.pair[1].at)]
+        if kind is Noise.CLOCK:
+            return _nearly_all((not step.differs and self._is_past_day(step) for step in steps), len(steps))
+        return kind is Noise.TOKEN and _nearly_all((not step.differs for step in steps), len(steps))
+
+    def _is_past_day(self, step: _Step) -> bool:
+        now = self._samples[1].started_at
+        moment = shapes.moment_of(step.new[0], now)
+        return moment is not None and not moment % DAY and moment < now - DAY - _MOST_ZONE
 
     def _kind(self, path: Path) -> Noise | None:
         steps = self._steps[path]
@@ -131,9 +138,7 @@ class Comparison:
             return Noise.CLOCK
         if self._names_listings(steps):
             return Noise.LISTING
-        # A page that is the same has the same token, so it shows nothing unless the spider makes the token.
-        telling = [step for step in steps if step.differs or not step.same_input]
-        if len(changed) >= NEARLY_ALL * len(telling) and _are_tokens(path, changed):
+        if len(changed) >= NEARLY_ALL * len(steps) and _are_tokens(path, changed):
             return Noise.TOKEN
         same_page = [step for step in changed if step.same_input]
         is_most = len(same_page) >= FEW and 2 * len(same_page) > sum(step.same_input for step in steps)
@@ -144,9 +149,9 @@ class Comparison:
         if not changed or len(changed) < NEARLY_ALL * len(steps):
             return False
         lags: list[int] = []
-        precise = False
+        precise, apart = False, True
         for side, sample in enumerate(self._samples):
-            found = [shapes.moment_of((step.old, step.new)[side][0]) for step in changed]
+            found = [shapes.moment_of((step.old, step.new)[side][0], sample.started_at) for step in changed]
             moments = [moment for moment in found if moment is not None]
             if len(moments) < len(found):
                 return False
@@ -155,10 +160,13 @@ class Comparison:
                 return False
             lags.append(min(moments) - sample.started_at)
             precise |= any(moment % MINUTE for moment in moments)
+            apart &= len(set(moments)) > 1
             if are_days and not -DAY - _MOST_ZONE < lags[-1] <= _MOST_ZONE:
                 return False
         same_zone = abs(lags[0] - lags[1]) <= _DELAY and abs(lags[0]) <= _MOST_ZONE + _DELAY
-        return are_days or same_zone or (precise and len(changed) >= FEW)
+        # An import's own time is rough. Far from it, only times that are a moment apart show a clock.
+        is_near = max(map(abs, lags)) <= 2 * DAY
+        return are_days or same_zone or (precise and len(changed) >= FEW and (is_near or apart))
 
     def _names_listings(self, steps: list[_Step]) -> bool:
         records = [step.pair[1] for step in steps]

@@ -17,6 +17,7 @@ class Sampled:
     """`at` is None for a page that wasn't fetched in this run.
 
     Records with the same `input` came from one body, with the same callback data and the same code.
+    The body of a `replayed` one came from the store.
     """
 
     values: Mapping[str, Any]
@@ -24,6 +25,7 @@ class Sampled:
     address: str | None = None
     at: int | None = None
     input: object = None
+    replayed: bool = False
 
     @cached_property
     def leaves(self) -> dict[Path, list[Any]]:

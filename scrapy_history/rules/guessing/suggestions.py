@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 from scrapy_history.rules.fields import Schema
 from scrapy_history.rules.guessing import shapes
 from scrapy_history.rules.guessing.candidates import Key, Table
+from scrapy_history.rules.guessing.choosing import first_key
 from scrapy_history.rules.guessing.guess import ADDRESS, WHOLE_RECORD, show_path
 from scrapy_history.rules.guessing.guesswork import Guesswork, why_key
-from scrapy_history.rules.guessing.noise import NEARLY_ALL
+from scrapy_history.rules.guessing.noise import NEARLY_ALL, Noise
 from scrapy_history.rules.guessing.samples import Sample
 from scrapy_history.rules.normal_form import is_empty
 from scrapy_history.rules.normalisers import NAMED, apply, as_text
@@ -32,7 +33,7 @@ _READS = {
 
 @dataclass(frozen=True)
 class Suggestion:
-    """`declared` says that the field has this declaration already."""
+    """`declared` says that the field has this declaration already, and `paste` that it can be declared."""
 
     dataset: str
     field: str
@@ -40,14 +41,22 @@ class Suggestion:
     normaliser: str | None
     reason: str
     declared: bool = False
+    paste: bool = True
 
 
 def suggest(dataset: str, declared: Schema, work: Guesswork, samples: Sequence[Sample]) -> list[Suggestion]:
     """`samples` are of the latest runs, oldest first. `work` has a key if the declared one won't do."""
     key = work.key or Key(declared.key_fields or (WHOLE_RECORD,) * declared.whole_record or (ADDRESS,))
-    names = sorted({name for sample in samples for name in sample.fields} | set(declared.fields))
-    changes = _count_changes(declared, work, key, samples)
+    tables = [
+        Table(sample, Schema(declared.fields, guess=replace(work.guess, key=(ADDRESS,))))
+        for sample in samples
+    ]
     rows_for_key = work.key is not None or declared.guesses_key
+    if rows_for_key and _has_failed(key, tables):
+        key = first_key(tables[-1]).key
+    names = sorted({name for sample in samples for name in sample.fields} | set(declared.fields))
+    changes = _count_changes(key, tables)
+    mixed = _with_noisy_parts(declared, work)
     rows = list(_key(dataset, key, names)) if rows_for_key else []
     for name in (name for name in names if not (rows_for_key and name in key.fields)):
         values = [r.values.get(name) for sample in reversed(samples) for r in sample.records[:_MOST_VALUES]]
@@ -56,8 +65,15 @@ def suggest(dataset: str, declared: Schema, work: Guesswork, samples: Sequence[S
         if own is not None and (own.role != "key" or work.key is None):
             named = FUNCTION if callable(own.normaliser) else own.normaliser
             if named or own.role != "tracked" or not reader:
-                rows.append(Suggestion(dataset, name, own.role, named, "as you declared it", declared=True))
+                reason = "as you declared it"
+                rows.append(Suggestion(dataset, name, own.role, named, reason, True, named != FUNCTION))
                 continue
+        elif name in mixed:
+            reason = (
+                f"its part {mixed[name]} is noise, and is left out only while no field is declared tracked"
+            )
+            rows.append(Suggestion(dataset, name, "tracked", None, reason, paste=False))
+            continue
         elif noise := [path for path in work.guess.noise if path[0] == name]:
             part = f"its part {show_path(noise[0])} is noise: " * (len(noise[0]) > 1)
             rows.append(Suggestion(dataset, name, "overwritten", None, part + work.noise[noise[0]].clause))
@@ -76,19 +92,37 @@ def suggest(dataset: str, declared: Schema, work: Guesswork, samples: Sequence[S
             reason += (
                 f", and its values read as {_READS[reader]}" if reader in _READS else ", but for its order"
             )
-        rows.append(Suggestion(dataset, name, "tracked", reader, reason))
+        rows.append(Suggestion(dataset, name, "tracked", reader, reason, paste=not mixed))
     return sorted(rows, key=lambda row: ("key", "tracked", "overwritten", "ignored").index(row.role))
+
+
+def _has_failed(key: Key, tables: Sequence[Table]) -> bool:
+    """One run that lacks it may have had a broken selector."""
+    fits = [table.fit(key) for table in tables[-2:]]
+    return not fits[-1].is_tolerable and (fits[-1].clashes > 0 or not fits[0].is_tolerable)
+
+
+def _with_noisy_parts(declared: Schema, work: Guesswork) -> dict[str, str]:
+    """No declaration tracks a part of a field. A media pipeline's results only follow its addresses."""
+    paths = (path for path in work.guess.noise if path[1:] and work.noise[path] is not Noise.MEDIA)
+    return {
+        path[0]: show_path(path)
+        for path in paths
+        if not (declared.declared_tracked or path[0] in declared.fields)
+    }
 
 
 def _key(dataset: str, key: Key, names: Sequence[str]) -> Iterator[Suggestion]:
     if ADDRESS in key.fields and ADDRESS not in names:
         beside = "".join(f" with {name!r}" for name in key.fields if name != ADDRESS)
         reason = f"the page's address{beside} tells the items apart; to declare it, give them a `url` field"
-        yield Suggestion(dataset, REQUESTED, "key", None, reason)
+        yield Suggestion(dataset, REQUESTED, "key", None, reason, paste=False)
     elif key.fields == (WHOLE_RECORD,):
-        yield Suggestion(
-            dataset, WHOLE_RECORD, "key", None, "no field or pair of fields is filled and unique"
+        reason = (
+            "no field or pair of fields is filled and unique; better declare three or more that are, "
+            "or give each kind of item a class of its own"
         )
+        yield Suggestion(dataset, WHOLE_RECORD, "key", None, reason)
     else:
         for name in key.fields:
             yield Suggestion(
@@ -96,10 +130,9 @@ def _key(dataset: str, key: Key, names: Sequence[str]) -> Iterator[Suggestion]:
             )
 
 
-def _count_changes(declared: Schema, work: Guesswork, key: Key, samples: Sequence[Sample]) -> Counter[str]:
+def _count_changes(key: Key, tables: Sequence[Table]) -> Counter[str]:
     changes: Counter[str] = Counter()
-    schema = Schema(declared.fields, guess=work.guess)
-    for old, new in pairwise(Table(sample, schema) for sample in samples):
+    for old, new in pairwise(tables):
         for a, b in new.matches(old, key):
             changes.update({name for name, _ in old.contents[a] ^ new.contents[b]})
     return changes
@@ -123,6 +156,7 @@ def _reader(name: str, values: Sequence[Any]) -> str | None:
         return "url"
     if read("datetime"):
         return "datetime" if any(":" in text for text in texts) else "date"
-    # A code may have a leading zero, which a number would lose.
-    is_code = shapes.is_numbering(name) or any(t[0] in "0+" and t[1:2].isdigit() for t in texts)
+    # A code may have a leading zero, and a version a trailing one, which a number would lose.
+    is_code = shapes.is_numbering(name) or shapes.is_version(name)
+    is_code |= any(text[0] in "0+" and text[1:2].isdigit() for text in texts)
     return "decimal" if read("decimal") and not is_code else None
