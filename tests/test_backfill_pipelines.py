@@ -204,11 +204,17 @@ def test_importing_a_pipeline_empties_no_file(project, shop):
     assert (project.path / "saved").read_text() == "line\n" * 12
 
 
-def test_downloader_middlewares_fill_in_meta_and_write_nothing(project, shop):
+def test_downloader_middlewares_fill_in_meta_and_write_nothing(project, shop, monkeypatch):
     middlewares = """
+        import os
+
         class Region:
             def process_request(self, request):
                 request.meta["region"] = "north"
+
+        class Proxy:
+            def process_request(self, request):
+                os.environ["ONLY_ON_THE_SERVER"]
 
         class Diary:
             def process_request(self, request):
@@ -217,8 +223,12 @@ def test_downloader_middlewares_fill_in_meta_and_write_nothing(project, shop):
     project.module("middlewares", middlewares)
     project.settings["DOWNLOADER_MIDDLEWARES"] = {"bot.middlewares.Diary": 1, "bot.middlewares.Region": 543}
     project.edit(SPIDER, 'response.css(".stock::text").get()', 'response.meta.get("region")')
-    crawl_wrongly(project)
+    project.settings["DOWNLOADER_MIDDLEWARES"]["bot.middlewares.Proxy"] = 2
+    with monkeypatch.context() as patch:
+        patch.setenv("ONLY_ON_THE_SERVER", "1")
+        crawl_wrongly(project)
     (project.path / "diary").unlink()
-    assert "Diary gets no requests" in project.command("backfill", "shop").stderr
+    said = project.command("backfill", "shop").stderr
+    assert "Diary gets no requests" in said and "Proxy gets no requests" in said
     assert current(project)["A1"].values.items() >= {"stock": "north", "price": "20.00"}.items()
     assert not (project.path / "diary").exists()

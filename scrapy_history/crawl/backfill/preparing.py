@@ -1,7 +1,6 @@
 """Showing a replayed request to the project's downloader middlewares, which may fill in its meta."""
 
 from collections.abc import Collection
-from contextlib import suppress
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -16,5 +15,9 @@ def prepare(crawler: Crawler, guard: Guard, paths: Collection[str], request: Req
     assert crawler.engine is not None
     for middleware in crawler.engine.downloader.middleware.middlewares:
         if (path := path_of(type(middleware))) in paths:
-            with suppress(IgnoreRequest):
+            try:
                 guard.run(path, with_spider(middleware.process_request, crawler), request)
+            except IgnoreRequest:
+                continue
+            except Exception as error:  # it may rely on an extension, or on what only a server has
+                guard.stop(path, f"it raises {type(error).__name__}")

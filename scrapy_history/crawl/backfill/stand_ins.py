@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from itemadapter import ItemAdapter, is_item
 from scrapy.crawler import Crawler
@@ -16,6 +16,7 @@ from scrapy_history.crawl.declarations import item_values
 from scrapy_history.crawl.items import current_fetch
 from scrapy_history.crawl.watching import path_of, shapes_in
 from scrapy_history.rules.fields import Schema
+from scrapy_history.rules.guessing.shapes import moment_of
 from scrapy_history.rules.normal_form import normal_json
 from scrapy_history.store.conduct import field_number
 
@@ -31,6 +32,16 @@ class _StandIn(Component):
     @classmethod
     def of(cls, original: type, **attributes: Any) -> type:
         return type(f"{cls.__name__}{original.__name__}", (cls,), {"original": original, **attributes})
+
+
+class _Parts(NamedTuple):
+    """An item's values: those that history compares, and the others."""
+
+    compared: dict[str, str | None]
+    rest: dict[str, Any]
+
+    def changes_to_the_rest(self, earlier: "_Parts") -> list[Any]:
+        return [value for name, value in self.rest.items() if value != earlier.rest.get(name)]
 
 
 class Guarded(_StandIn):
@@ -72,23 +83,33 @@ class Guarded(_StandIn):
             return item
         if not self.is_own:  # what a library reads, as Spidermon its schemas, is its configuration
             return self._call(method, item)
-        before, after = self._compared(item), None
+        before, after = self._parts(item), _Parts({}, {})
         try:
             item = self._call(method, item)
-            after = self._compared(item)
+            after = self._parts(item)
             return item
         finally:
-            if before != after and (read := self.guard.of_today.get(path_of(self.original))):
-                self._stop(f"it reads {read} as it is today, which would rewrite the past")
+            if before.compared != after.compared:
+                self._check_inputs(stamped=any(map(moment_of, after.changes_to_the_rest(before))))
 
-    def _compared(self, item: Any) -> dict[str, str]:
-        """What history goes by, which a time of scraping is no part of."""
+    def _check_inputs(self, stamped: bool) -> None:
+        """One that stamps items with a time has its reason to read the clock."""
+        path = path_of(self.original)
+        if file := self.guard.files_read.get(path):
+            self._stop(f"it reads the file {file} as it is today, which would rewrite the past")
+        if path in self.guard.clock_readers and not stamped:
+            self._stop("it reads the clock, and today's time would rewrite the past")
+
+    def _parts(self, item: Any) -> _Parts:
         if not is_item(item):
-            return {}
-        schema = self._schema_of(type(item))
-        values = schema.without_noise(item_values(item))
-        counted = (name for name in values if schema.is_tracked(name) or name in schema.key_fields)
-        return {name: text for name in counted if (text := normal_json(values[name]))}
+            return _Parts({}, {})
+        schema, values = self._schema_of(type(item)), item_values(item)
+        compared = {
+            name: normal_json(value)
+            for name, value in schema.without_noise(values).items()
+            if schema.is_tracked(name) or name in schema.key_fields
+        }
+        return _Parts(compared, {name: value for name, value in values.items() if name not in compared})
 
     def close_spider(self) -> None:
         if method := self._methods.get("close_spider"):
