@@ -1,5 +1,7 @@
 """A stored page stands in only for the request that it answered, and for the input that its callback had."""
 
+from itertools import permutations
+
 import pytest
 
 from tests.support.scheduling import RESTFUL, products
@@ -118,6 +120,32 @@ def test_each_job_gets_the_pages_of_its_own_cookies_and_headers(project, site, o
         )
         assert crawl.items == [{"price": currency}]
     assert site.statuses("/item") == [200, 200]
+
+
+def test_a_backfill_gives_each_route_its_own_page_whatever_the_job(project, site):
+    project.spider(f"""
+        import scrapy
+
+        class Prices(scrapy.Spider):
+            name = "prices"
+
+            async def start(self):
+                for currency in ("EUR", "USD"):
+                    yield scrapy.Request("{site.url()}", headers={{"Currency": currency}}, dont_filter=True)
+
+            def parse(self, response):
+                yield {{"id": response.request.headers["Currency"].decode(), **response.json()}}
+    """)
+    site["/"] = lambda request: {"price": request.headers["Currency"]}
+    project.settings |= {"HISTORY_FIELDS": {"id": "key"}, "HISTORY_SCOPE": "both", "CONCURRENT_REQUESTS": 1}
+    project.crawl("prices")
+    for old, new in permutations(('("EUR", "USD")', '("USD", "EUR")')):
+        project.edit("bot/spiders/spider.py", old, new)
+        assert [run["result"] for run in project.history("backfill", "prices", "--force")] == ["backfilled"]
+        assert {key: item.values["price"] for key, item in current(project).items()} == {
+            "EUR": "EUR",
+            "USD": "USD",
+        }
 
 
 def test_rotating_proxies_get_304s_and_a_middlewares_are_skipped_too(project, site, proxies):

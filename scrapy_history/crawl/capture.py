@@ -57,7 +57,7 @@ class CaptureMiddleware(Component):
         fetch.flags |= flags_of(body)
         visit.body = NewBody(digest, len(body), body if fits else None, page.url, host_of(page.url), now)
         visit.hands_on_state, visit.stored_body = hands_on_state(headers), None
-        fetch.landing = landing_of(request, response, visit.route, visit.own_hops)
+        fetch.landing = landing_of(request, response, visit)
         if replayed:
             visit.copy = replace(replayed, landing=fetch.landing)
         elif response.status == 200 and _NOT_WHOLE_OR_FRESH.isdisjoint(response.flags):

@@ -62,7 +62,7 @@ class ConditionalMiddleware(Component):
             self._session.visits.settle_identity(visit, request)
             if self._job and may_depend_on_job(request):
                 # Proxies rotate and sessions are new each night, so the job stands for their values.
-                visit.route ^= self._job
+                visit.job = self._job
             note = visit.fetch.note = self._scheduling.note(visit, request)
             stored = await self._stored(visit, refetch is None and self._may_revalidate(request))
             if self._scheduling.is_on and (response := self._carrier.answer(visit, request, note, stored)):

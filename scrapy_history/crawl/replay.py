@@ -10,6 +10,7 @@ from scrapy.http import Headers, HtmlResponse, Response, TextResponse
 from scrapy.responsetypes import responsetypes
 
 from scrapy_history.crawl.renderers import is_bodiless, is_rendered
+from scrapy_history.crawl.visits import Visit
 from scrapy_history.rules.known_page import KnownPage, hops
 from scrapy_history.rules.urls import REDACTED, redact_url
 
@@ -34,19 +35,21 @@ class Landing(NamedTuple):
     zyte_rendered: bool = False
     browser_hops: Sequence[Sequence[Any]] = ()
     bodiless: bool = False
+    job: int = 0
 
     @classmethod
     def read(cls, text: str | None) -> "Landing":
         return cls(*json.loads(text)) if text else cls()
 
 
-def landing_of(request: Request, response: Response, route: int, own_hops: int) -> str | None:
+def landing_of(request: Request, response: Response, visit: Visit) -> str | None:
     """None for an ordinary download. Of the request's redirects, Scrapy followed the first `own_hops`."""
+    route, own_hops = visit.given.route, visit.own_hops
     rendered, moved, by_zyte = is_rendered(request), response.url != request.url, _ZYTE in response.flags
     # Only whoever made the response can have given it an encoding. Reading `encoding` would decode the body.
     encoding = getattr(response, "_encoding", None)
     bodiless = is_bodiless(response)
-    if not (rendered or moved or by_zyte or encoding or route or bodiless):
+    if not (rendered or moved or by_zyte or encoding or route or visit.job or bodiless):
         return None
     meta, raw = request.meta, getattr(response, "raw_api_response", None) or {}
     left = zip(meta.get("redirect_reasons", ()), map(redact_url, meta.get("redirect_urls", ())), strict=False)
@@ -59,15 +62,20 @@ def landing_of(request: Request, response: Response, route: int, own_hops: int) 
         ),
         *(route, type(response).__name__ if by_zyte else None, "browserHtml" in raw, list(left)[own_hops:]),
         bodiless=bodiless,
+        job=visit.job,
     )
     return json.dumps(landing)
 
 
-def can_replay(page: KnownPage, request: Request, route: int) -> bool:
+def can_replay(page: KnownPage, request: Request, visit: Visit) -> bool:
     if REDACTED in f"{page.redirects}{page.landing}":
         return False
     landing = Landing.read(page.landing)
-    same_way = (landing.rendered, landing.route) == (is_rendered(request), route)
+    same_way = (landing.rendered, landing.route, landing.job) == (
+        is_rendered(request),
+        visit.given.route,
+        visit.job,
+    )
     return same_way and not landing.bodiless and all(reason.isdigit() for reason, _ in hops(page.redirects))
 
 

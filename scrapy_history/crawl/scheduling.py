@@ -146,7 +146,7 @@ class Scheduling:
         known = page.check and page.check.input
         if known is None or known != callback_input(request, visit.given):
             return Why.OTHER_INPUT
-        if not (replayable and can_replay(page, request, visit.route)):
+        if not (replayable and can_replay(page, request, visit)):
             return Why.NO_COPY
         if page.address in self.handed_out:
             return Why.DUE

@@ -42,7 +42,7 @@ class Visit:
     page: Page  # the one on the wire
     speaker: tuple[object, ...]
     given: Given
-    route: int = 0
+    job: int = 0  # a hash of the job, where its request may depend on it
     own_hops: int = 0
     stored: Copy | None = None  # what the store had of it
     stored_body: bytes | None = None
@@ -111,7 +111,7 @@ class Visits:
                 self._callers[fetch.visit] = caller
             parts = (parent, source, page.identity.hex(), fetch.visit, len(redirected), page.method, page.url)
             request.meta[TAG] = " ".join(map(str, parts))
-        visit.route, visit.own_hops = visit.given.route, len(redirected)
+        visit.own_hops = len(redirected)
         visit.caller = self._callers.get(visit.fetch.visit)
         calling.set(None)
         if request.meta.get("dont_history"):

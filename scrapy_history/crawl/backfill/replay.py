@@ -226,7 +226,7 @@ class ReplayMiddleware(ManifestMiddleware):
         unused = [recorded for recorded in found.visits if recorded.visit not in self._used[page]]
         if not unused:
             return found.visits[-1]._replace(visit=visit.fetch.visit)
-        unused = [each for each in unused if Landing.read(each.landing).route == visit.route] or unused
+        unused = [each for each in unused if Landing.read(each.landing).route == visit.given.route] or unused
         given = callback_input(request, visit.given) if len(unused) > 1 else None
         chosen = next((recorded for recorded in unused if recorded.input == given), unused[0])
         self._used[page].add(chosen.visit)
