@@ -5,7 +5,6 @@
 /book/1     a book, in Latin-1, with its price and the price that a wrong parser picks up
 """
 
-import os
 from importlib.util import find_spec
 
 from scrapy_history import History
@@ -13,9 +12,6 @@ from tests.support.scheduling import RESTFUL
 from tests.support.servers import missing
 from tests.support.site import Page, redirect
 from tests.support.story import news, verdicts
-
-# Or tldextract, which scrapy-poet calls, would fetch its list.
-os.environ["TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS"] = ""
 
 _OURS = "scrapy_history.Addon"
 SPIDER_FILE = "bot/spiders/spider.py"

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import AsyncIterator, Collection, Mapping
-from functools import partial
 from typing import Any
 
 from scrapy import Request, Spider
@@ -15,7 +14,7 @@ from scrapy.utils.misc import load_object
 
 from scrapy_history.crawl.backfill.guard import Guard
 from scrapy_history.crawl.backfill.pipelines import Choice, Way
-from scrapy_history.crawl.backfill.preparing import prepare
+from scrapy_history.crawl.backfill.preparing import Preparer
 from scrapy_history.crawl.backfill.replay import TRACEBACKS, BackfillExtension, ReplayMiddleware, replay_of
 from scrapy_history.crawl.backfill.stand_ins import Absent, Guarded, Stored
 from scrapy_history.crawl.capture import CaptureMiddleware
@@ -90,7 +89,7 @@ def go_offline(crawler: Crawler, pipelines: Mapping[str, Choice], silenced: Coll
     packages = {path.partition(".")[0] for path in (*guarded, type(crawler.spider).__module__)}
     guard = Guard(packages, replay.stop) if guarded else None
     if guard and preparing:
-        replay.prepare = partial(prepare, crawler, guard, preparing)
+        replay.prepare = Preparer(crawler, guard, preparing)
     if settings.get("JOBDIR") and not hasattr(crawler.spider, "state"):
         crawler.spider.state = {}  # type: ignore[union-attr]
     forced = {

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from enum import IntEnum, auto
 from functools import cached_property
 from itertools import combinations
@@ -9,11 +10,11 @@ from typing import Any, NamedTuple
 
 from scrapy_history.rules.fields import Schema
 from scrapy_history.rules.guessing import shapes
-from scrapy_history.rules.guessing.guess import ADDRESS, WHOLE_RECORD
+from scrapy_history.rules.guessing.guess import ADDRESS, WHOLE_RECORD, Guess
 from scrapy_history.rules.guessing.samples import Sample, Sampled
 from scrapy_history.rules.normal_form import normal_json
 from scrapy_history.rules.normalisers import as_text
-from scrapy_history.rules.times import DAY, MINUTE
+from scrapy_history.rules.times import DAY, MINUTE, SECOND
 from scrapy_history.rules.verdicts import UNKEYED_SHARE
 
 # Of a wide record's fields, the best so many are tried in pairs.
@@ -49,9 +50,11 @@ class Fit(NamedTuple):
 
 
 class Table:
-    """A sample as columns of text, without its noise. `schema` has the declarations and that noise."""
+    """A sample as columns of text, without the noise that `guess` names."""
 
-    def __init__(self, sample: Sample, schema: Schema) -> None:
+    def __init__(self, sample: Sample, declared: Schema, guess: Guess) -> None:
+        # Not with_guess(): noise in fields that aren't tracked makes no versions, but would mislead a choice.
+        schema = Schema(declared.fields, guess=replace(guess, key=(ADDRESS,)))
         self.sample, self._schema = sample, schema
         self.records = sample.records
         self._values = [schema.without_noise(record.values) for record in self.records]
@@ -101,6 +104,10 @@ class Table:
         old, new = earlier._distinct(key), self._distinct(key)
         return [(old[parts], row) for parts, row in new.items() if parts in old]
 
+    def differing(self, earlier: "Table", old: int, new: int) -> set[str]:
+        """The fields in which that row there and this one here differ."""
+        return {name for name, _ in earlier.contents[old] ^ self.contents[new]}
+
     def _distinct(self, key: Key) -> dict[Parts, int]:
         return {
             parts: rows[0]
@@ -146,7 +153,7 @@ class Table:
     def _pairs(self, ranks: dict[str, "_Rank"], fragment: bool, holding: Collection[str] = ()) -> list[Key]:
         """Of fields that don't do alone. Items move from one listing to the next, so its address is last."""
         names = [name for name in ranks if not self.fit(Key((name,))).is_perfect][:_MOST_PAIRED]
-        is_own = 2 * len({record.page for record in self.records}) > len(self.records) / 5
+        is_own = 10 * len({record.page for record in self.records}) > len(self.records)
         names.insert(0 if is_own else len(names), ADDRESS)
         pairs = sorted(combinations(names, 2), key=lambda pair: sum(map(names.index, pair)))
         return [
@@ -189,7 +196,7 @@ class Table:
         moment = shapes.moment_of(value, self.sample.started_at)
         if moment is None or not moment % MINUTE:
             return False
-        return bool(moment % 1_000_000) or abs(moment - self.sample.started_at) <= DAY + self.sample.duration
+        return bool(moment % SECOND) or abs(moment - self.sample.started_at) <= DAY + self.sample.duration
 
 
 class _Kind(IntEnum):

@@ -83,14 +83,10 @@ def better_key(
 def _finds_renamed(now: Table, before: Table, key: Key, rival: Key) -> bool:
     """One item is enough, if it differs only in the key and in fields that changed for most."""
     kept = now.matches(before, key)
-
-    def differing(old: int, new: int) -> set[str]:
-        return {name for name, _ in before.contents[old] ^ now.contents[new]}
-
-    changes = Counter(name for pair in kept for name in differing(*pair))
+    changes = Counter(name for pair in kept for name in now.differing(before, *pair))
     steady = {name for name in now.varying if 2 * changes[name] <= len(kept)} - set(key.fields)
     found = set(now.matches(before, rival)) - set(kept)
-    return len(steady) > 1 and any(steady.isdisjoint(differing(*pair)) for pair in found)
+    return len(steady) > 1 and any(steady.isdisjoint(now.differing(before, *pair)) for pair in found)
 
 
 def _usable(rivals: list[Key], own: Key, earlier: Callable[[], Iterable[Table]]) -> Iterator[Key]:

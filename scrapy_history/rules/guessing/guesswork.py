@@ -84,9 +84,7 @@ class Survey:
         return self.work
 
     def _table(self, sample: Sample) -> Table:
-        """The noise in fields that aren't tracked makes no versions, but it would mislead the choice."""
-        noise = replace(self.work.guess, key=(ADDRESS,))
-        return Table(sample, Schema(self.declared.fields, guess=noise))
+        return Table(sample, self.declared, self.work.guess)
 
     def reconsider_key(self) -> Guesswork:
         key, earlier = self.work.key, self.earlier

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+from scrapy_history.rules.advice import count_of
 from scrapy_history.rules.fields import Schema
 from scrapy_history.rules.guessing import shapes
 from scrapy_history.rules.guessing.candidates import Key, Table
@@ -47,10 +48,7 @@ class Suggestion:
 def suggest(dataset: str, declared: Schema, work: Guesswork, samples: Sequence[Sample]) -> list[Suggestion]:
     """`samples` are of the latest runs, oldest first. `work` has a key if the declared one won't do."""
     key = work.key or Key(declared.key_fields or (WHOLE_RECORD,) * declared.whole_record or (ADDRESS,))
-    tables = [
-        Table(sample, Schema(declared.fields, guess=replace(work.guess, key=(ADDRESS,))))
-        for sample in samples
-    ]
+    tables = [Table(sample, declared, work.guess) for sample in samples]
     rows_for_key = work.key is not None or declared.guesses_key
     if rows_for_key and _has_failed(key, tables):
         key = first_key(tables[-1]).key
@@ -81,7 +79,7 @@ def suggest(dataset: str, declared: Schema, work: Guesswork, samples: Sequence[S
         if name == WHOLE_RECORD:
             continue
         count = changes[name]
-        reason = f"it changed {count} time{'s' * (count != 1)}" if count else "it hasn't changed"
+        reason = f"it changed {count_of(count, 'time')}" if count else "it hasn't changed"
         reason = (
             f"{reason} in the last {len(samples)} runs" if samples[1:] else "one run shows no noise in it"
         )
@@ -134,7 +132,7 @@ def _count_changes(key: Key, tables: Sequence[Table]) -> Counter[str]:
     changes: Counter[str] = Counter()
     for old, new in pairwise(tables):
         for a, b in new.matches(old, key):
-            changes.update({name for name, _ in old.contents[a] ^ new.contents[b]})
+            changes.update(new.differing(old, a, b))
     return changes
 
 
