@@ -181,7 +181,8 @@ def test_format_1_keeps_its_guessed_keys_until_a_rebuild(unpack, project, site, 
     undeclared_night(project, site, 4, amended=2)
     assert (kinds("notices"), kinds("stamped")) == ({"new": 14}, {"new": 12, "changed": 13})
 
-    assert project.command("rebuild").exit_code == 0
+    assert "Its key is now 'id'" in project.command("rebuild").stdout
+    assert "Its key" not in project.command("rebuild").stdout
     assert kinds("notices") == kinds("stamped") == {"new": 12, "changed": 2}
     assert project.command("verify").exit_code == 0
 

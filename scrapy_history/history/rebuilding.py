@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from scrapy_history.errors import UsageError
 from scrapy_history.history.base import Area
 from scrapy_history.rules.fields import Schema, Unavailable
+from scrapy_history.rules.guessing.choosing import show_key
 from scrapy_history.rules.guessing.suggestions import FUNCTION, Suggestion
 from scrapy_history.rules.times import parse_duration_or_never
 from scrapy_history.store.overrules import Waits, rebuild
@@ -26,7 +27,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Rebuilt:
-    """`redeclared` says that snapshots were read again under `fields`, which is like HISTORY_FIELDS."""
+    """`redeclared` says that snapshots were read again under `fields`, which is like HISTORY_FIELDS.
+
+    `new_key` names the key in words if the rebuild changed it.
+    """
 
     dataset: str
     schema: int | None
@@ -34,6 +38,7 @@ class Rebuilt:
     fields: dict[str, str]
     items: int
     versions: int
+    new_key: str | None = None
 
 
 class Rebuilding(Area):
@@ -96,10 +101,14 @@ class Rebuilding(Area):
         return schema
 
     def _rebuild(self, dataset: Dataset, schema: Schema | None, waits: Waits) -> Rebuilt:
+        old_key = declared(self._store, dataset.name).key
         rebuild(self._store, dataset.id, schema, waits)
         known, counts = declared(self._store, dataset.name), count_items(self._store, dataset.id)
         fields = _describe(known.latest) if known.latest else {}
-        return Rebuilt(dataset.name, known.version, schema is not None, fields, counts.items, counts.versions)
+        new_key = None if known.key == old_key else show_key(known.key)
+        return Rebuilt(
+            dataset.name, known.version, schema is not None, fields, counts.items, counts.versions, new_key
+        )
 
 
 def _check_normalisers(schema: Schema, known: Declared) -> None:

@@ -126,10 +126,12 @@ class Schema:
         self.guess = guess or Guess()
         declared_key = (WHOLE_RECORD,) if WHOLE_RECORD in fields else self._with_role("key")
         self.guesses_key = not declared_key
-        self._key = declared_key or self.guess.key
-        self.whole_record = self._key == (WHOLE_RECORD,)
-        self.uses_address = self.guesses_key and ADDRESS in self._key
-        self.key_fields = () if self.whole_record or (self.uses_address and not self._key[1:]) else self._key
+        self.key_parts = declared_key or self.guess.key
+        self.whole_record = self.key_parts == (WHOLE_RECORD,)
+        self.uses_address = self.guesses_key and ADDRESS in self.key_parts
+        self.key_fields = (
+            () if self.whole_record or (self.uses_address and not self.key_parts[1:]) else self.key_parts
+        )
         self.declared_tracked = self._with_role("tracked")
         self.leaves_open = self.guesses_key or not (self.declared_tracked or self.whole_record)
         self.has_undeclared = has_undeclared and not self.declared_tracked
@@ -143,7 +145,7 @@ class Schema:
         self._ignored = frozenset(self._with_role("ignored"))
         self._has_optional = any(fields[name].optional for name in self.declared_tracked)
         self._tracked = {name: d.role == "tracked" for name, d in fields.items() if name != WHOLE_RECORD}
-        for name in (*self._key, *(path[0] for path in self.guess.noise if not path[1:])):
+        for name in (*self.key_parts, *(path[0] for path in self.guess.noise if not path[1:])):
             self._tracked.setdefault(name, False)
         self._tracked.pop(WHOLE_RECORD, None)
         self._inner_noise = [path for path in self.guess.noise if path[1:]]
@@ -258,7 +260,7 @@ class Schema:
             self.address_of(values, address, self.guess.fragment)
             if name == ADDRESS and self.uses_address
             else as_text(self._by_name(name, values.get(name)))
-            for name in self._key
+            for name in self.key_parts
         ]
         return join_key(parts) if all(parts) else None
 

@@ -69,6 +69,10 @@ def rebuild(context: Context, args: Namespace) -> None:
     context.output.result(done)
     for each in done:
         context.output.say(f"Rebuilt {each.dataset}: {each.items} current items, {each.versions} versions.")
+        if each.new_key:
+            context.output.say(
+                f"Its key is now {each.new_key}, and the events of the old keys are retracted."
+            )
         if each.redeclared:
             context.output.say(f"All its snapshots now have schema {each.schema}: {cell(each.fields)}.")
     if not done:

@@ -47,7 +47,7 @@ class Suggestion:
 
 def suggest(dataset: str, declared: Schema, work: Guesswork, samples: Sequence[Sample]) -> list[Suggestion]:
     """`samples` are of the latest runs, oldest first. `work` has a key if the declared one won't do."""
-    key = work.key or Key(declared.key_fields or (WHOLE_RECORD,) * declared.whole_record or (ADDRESS,))
+    key = work.key or Key(declared.key_parts)
     tables = [Table(sample, declared, work.guess) for sample in samples]
     rows_for_key = work.key is not None or declared.guesses_key
     if rows_for_key and _has_failed(key, tables):

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from scrapy_history.rules.fields import WHOLE_RECORD, Schema
+from scrapy_history.rules.guessing.candidates import Key
 from scrapy_history.store.datasets import load_schemas
 from scrapy_history.store.snapshots import load_snapshots
 from scrapy_history.store.store import Store
@@ -16,6 +17,7 @@ class Declared(NamedTuple):
     in_use: tuple[Schema, ...] = ()
     spider: str | None = None
     item_class: str | None = None
+    key: Key = Key()  # that its history has, declared or found
 
 
 def declared(store: Store, name: str) -> Declared:
@@ -28,6 +30,7 @@ def declared(store: Store, name: str) -> Declared:
             return Declared()
         schemas, latest = load_schemas(tx, found[0]), snapshots[-1].schema
         in_use = {s.schema for s in snapshots if not s.pruned}
+        applied = schemas[next((s.schema for s in reversed(snapshots) if s.applied), latest)]
         sql = "SELECT item_class FROM schemas WHERE dataset = ? AND item_class IS NOT NULL"
         return Declared(
             latest=_as_declared(schemas[latest], given_up=bool(found[1])),
@@ -35,6 +38,7 @@ def declared(store: Store, name: str) -> Declared:
             in_use=tuple(schemas[number].declared for number in in_use),
             spider=next((s.spider for s in reversed(snapshots) if s.kind == "crawl"), None),
             item_class=tx.value(f"{sql} ORDER BY id = ? DESC, id DESC LIMIT 1", found[0], latest),
+            key=Key(applied.key_parts, applied.guess.fragment),
         )
 
 
