@@ -95,6 +95,8 @@ def test_a_page_object_that_raises_removes_nothing_in_a_crawl_or_in_a_backfill(p
 
     assert (news(project), verdicts(project)) == ([], ["complete", "partial"])
     assert list(problems(project)) == ["partial"]
+    assert "--pages failed" in problems(project)["partial"].fix
+    assert project.command("runs", "2", "--pages", "failed", "--json").stdout.count("page object") == 3
 
     project.edit(PAGES_FILE, ".was::", "#price::")
     result = project.command("backfill", "books")

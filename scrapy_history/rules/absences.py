@@ -84,10 +84,14 @@ class Answer(NamedTuple):
         return plain and self.status in (200, *OUT_OF_RANGE) and not self.gave
 
     @property
+    def was_refused(self) -> bool:
+        """The answer came, and didn't get past the downloader middlewares."""
+        return self.outcome == Outcome.IGNORED and self.status is not None
+
+    @property
     def was_withheld(self) -> bool:
-        """Silent through a failure: that of an inline download, or an answer that a middleware refused."""
-        refused = self.outcome == Outcome.IGNORED and self.status is not None
-        return refused or bool(self.flags & Flag.INLINE_FAILED)
+        """Silent through a failure, its own or that of an inline download."""
+        return self.was_refused or bool(self.flags & Flag.INLINE_FAILED)
 
     @property
     def is_silent(self) -> bool:
@@ -100,6 +104,8 @@ def is_failure(status: int | None) -> bool:
 
 
 def why_failed(now: Answer, was_listing: bool, gave_anything: bool, was_gone: bool) -> str | None:
+    if now.was_refused and gave_anything:
+        return "a middleware or a page object refused its answer, or raised an exception"
     if now.outcome != Outcome.ANSWERED:
         return _OUTCOMES.get(Outcome(now.outcome))
     believed = was_gone and now.lists_nothing and (now.parent is not None or now.doubt == Doubt.END)
