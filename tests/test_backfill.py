@@ -350,6 +350,54 @@ def test_rules_cb_kwargs_redirects_failures_tokens_and_inline_downloads_are_repl
     assert_sound(project)
 
 
+SHELVES = """
+import scrapy
+
+
+class Shelves(scrapy.Spider):
+    name = "shelves"
+
+    async def start(self):
+        yield scrapy.Request(self.settings["URL"] + "sale")
+        yield scrapy.Request(self.settings["URL"] + "shoes")
+
+    def parse(self, response):
+        shelf = response.url.rpartition("/")[2]
+        if shelf not in self.settings.getlist("SKIPPED"):
+            yield from response.follow_all(css="a", callback=self.item, cb_kwargs={"shelf": shelf})
+
+    def item(self, response, shelf):
+        yield {"name": response.text, "shelf": shelf}
+"""
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("link", ["/p/1", "/old/1"])
+def test_a_page_on_two_listings_gets_the_data_of_the_one_that_led_to_it_then(project, site, link):
+    project.spider(SHELVES)
+    project.settings |= {"URL": site.url("/"), "HISTORY_FIELDS": {"name": "key"}}
+    site.update({"/p/1": "boot", "/old/1": redirect("/p/1")})
+    listings = {"/sale": f'<a href="{link}">.</a>', "/shoes": '<a href="/p/1">.</a>'}
+
+    def late(request):
+        wait_until(lambda: site.statuses("/p/1"), "the other listing's link")
+        return listings[request.path]
+
+    for slow in listings:
+        site.take_requests()
+        site.update(listings | {slow: late})
+        project.crawl("shelves")
+    before = story(project)
+    assert [version[3] for version in before[0]] == [{"shelf": "shoes"}, {"shelf": "sale"}]
+
+    backfill(project, "--force", spider="shelves")
+    assert story(project) == before
+
+    project.settings["SKIPPED"] = ["sale"]
+    backfill(project, "--force", spider="shelves")
+    assert [version[3] for version in story(project)[0]] == [{"shelf": "shoes"}]
+
+
 def test_a_media_pipeline_downloads_nothing_and_its_results_are_kept(project, shop, site, tmp_path):
     site["/manual.pdf"] = "a manual"
     project.edit(

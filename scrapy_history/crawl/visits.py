@@ -183,6 +183,11 @@ class Visits:
         return Fetch(page, visit, now, outcome=Outcome.ANSWERED, flags=Flag.INLINE, input=None)
 
 
+def parent_of(request: Request) -> bytes | None:
+    """The identity of the page that led to it."""
+    return bytes.fromhex(str(request.meta.get(TAG, START)).partition(" ")[0]) or None
+
+
 def waiting_caller() -> Visit | None:
     caller = calling.get()
     return caller if caller is not None and caller.is_running else None

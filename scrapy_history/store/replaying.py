@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from scrapy_history.rules import codec
@@ -126,6 +127,24 @@ class Manifest:
                 run,
             ):
                 self._redirected[method, address].add(identity)
+
+    @cached_property
+    def _parents(self) -> dict[bytes, tuple[bytes | None, ...]]:
+        parents: dict[bytes, tuple[bytes | None, ...]] = {}
+        with self._store.db.read() as tx:
+            for page, parent in tx.rows(
+                "SELECT DISTINCT p.identity, e.identity FROM fetches f JOIN pages p ON p.id = f.page "
+                "LEFT JOIN pages e ON e.id = f.parent WHERE f.run = ?",
+                self._run,
+            ):
+                parents[page] = (*parents.get(page, ()), parent)
+        return parents
+
+    def came_another_way(self, page: Page, parent: bytes | None) -> bool:
+        """Whether the run got this page, but by a link on another page or by a redirect."""
+        if page.identity in self._parents:
+            return parent not in self._parents[page.identity]
+        return (page.method or "", address_number(page.url)) in self._redirected
 
     def find(self, pages: Collection[Page]) -> dict[Page, Found]:
         with self._store.db.read() as tx:

@@ -14,6 +14,7 @@ from scrapy.http import Headers, Response
 from scrapy.utils.asyncio import run_in_thread
 from twisted.internet import error as network_errors
 
+from scrapy_history.crawl.backfill.turns import Turns
 from scrapy_history.crawl.code_versions import scraper_version
 from scrapy_history.crawl.extension import HistoryExtension
 from scrapy_history.crawl.inputs import callback_input
@@ -124,6 +125,7 @@ class ReplayMiddleware(ManifestMiddleware):
         self._used: defaultdict[bytes, set[int]] = defaultdict(set)
         self._taken_by: dict[bytes, tuple[bytes, str]] = {}
         self._asked: Counter[tuple[bytes, bytes | None]] = Counter()
+        self._turns = Turns(self._session, self._replay.manifest)
         self._crawler = crawler
         self._tracebacks = TRACEBACKS
         crawler.signals.connect(self._watch_the_others, signals.spider_opened)
