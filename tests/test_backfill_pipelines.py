@@ -140,6 +140,8 @@ def test_what_only_computes_runs_however_roundabout(project, shop):
         "logging.info('tidying')",
         "logging.warning('tidied', stack_info=True)",
         "item['title'] = re.sub('Product ', '', item['title'])",
+        "from scrapy import Selector",
+        "item['title'] = Selector(text=f'<b>{item[\"title\"]}</b>').css('::text').get()",
     )
     crawl_wrongly(project, converting, tidying)
     result = project.command("backfill", "shop", "-s", "LOG_LEVEL=INFO")

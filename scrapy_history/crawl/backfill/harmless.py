@@ -12,9 +12,9 @@ from scrapy_history.crawl.project_code import is_installed
 
 # The libraries whose Python code may run. What that code calls is checked like the pipeline's own.
 _LIBRARIES = frozenset(
-    """annotated_types attr attrs babel bs4 cssselect dateparser dateparser_data dateutil ftfy html_text
-    idna itemadapter itemloaders jmespath jsonschema lxml lxml_html_clean parsel price_parser pydantic
-    pydantic_core pytz referencing regex rfc3339_validator rfc3987 scrapy scrapy_history six slugify
+    """annotated_types attr attrs babel bs4 cssselect dateparser dateparser_data dateutil frostwork ftfy
+    html_text idna itemadapter itemloaders jmespath jsonschema lxml lxml_html_clean parsel price_parser
+    pydantic pydantic_core pytz referencing regex rfc3339_validator rfc3987 scrapy scrapy_history six slugify
     soupsieve text_unidecode typing_extensions typing_inspection tzlocal unidecode w3lib yaml
     zyte_common_items""".split()  # noqa: SIM905
 )
@@ -24,10 +24,10 @@ _UNSEEN = frozenset(
 )
 # The built-in modules in which nothing has an effect outside the process.
 _COMPUTING = frozenset(
-    """abc ast binascii bisect blake2 builtins cmath codecs collections contextvars datetime decimal functools
-    hashlib heapq imp itertools json locale marshal math md5 multibytecodec operator pydantic_core random re
-    regex rpds sha1 sha2 sha256 sha3 sha512 sre stat statistics string struct sys time tokenize types typing
-    unicodedata uuid warnings weakref zlib zoneinfo""".split()  # noqa: SIM905
+    """abc ast binascii bisect blake2 builtins cmath codecs collections contextvars datetime decimal frostwork
+    functools hashlib heapq imp itertools json locale marshal math md5 multibytecodec operator pydantic_core
+    random re regex rpds sha1 sha2 sha256 sha3 sha512 sre stat statistics string struct sys time tokenize
+    types typing unicodedata uuid warnings weakref zlib zoneinfo""".split()  # noqa: SIM905
 )
 # Of the others, what only reads. Opening a file is for the audit hook to judge.
 _READING = frozenset(
