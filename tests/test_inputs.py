@@ -92,7 +92,7 @@ def test_each_country_gets_its_own_page(project, proxies, scoped, set_by):
     assert news(project) == []
 
 
-@pytest.mark.parametrize("told_by", ["arguments", "scope"])
+@pytest.mark.parametrize("told_by", ["arguments", "scope", "a setting"])
 @pytest.mark.parametrize("option", ["cookies", "headers"])
 def test_each_job_gets_the_pages_of_its_own_cookies_and_headers(project, site, option, told_by):
     project.spider(f"""
@@ -113,11 +113,10 @@ def test_each_job_gets_the_pages_of_its_own_cookies_and_headers(project, site, o
     """)
     site["/"] = "<p>Welcome</p>"
     site["/item"] = lambda request: {"price": (request.headers["Cookie"] or request.headers["Currency"])[-3:]}
-    for currency in ("EUR", "USD", "USD"):
-        settings = RESTFUL | {"CURRENCY": currency, "HISTORY_SCOPE": currency if told_by == "scope" else None}
-        crawl = project.crawl(
-            "prices", settings=settings, args={"currency": currency} if told_by == "arguments" else {}
-        )
+    words = {"arguments": "-acurrency=", "scope": "-sHISTORY_SCOPE=", "a setting": "-sCURRENCY="}
+    for night, currency in enumerate(("EUR", "USD", "USD")):
+        argv = [words[told_by] + currency, f"-sMEMUSAGE_WARNING_MB={9000 + night}"]
+        crawl = project.crawl("prices", settings=RESTFUL | {"CURRENCY": currency}, argv=argv)
         assert crawl.items == [{"price": currency}]
     assert site.statuses("/item") == [200, 200]
 

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from urllib.request import getproxies
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -12,14 +11,14 @@ from scrapy_history.crawl.carrying import Carrier
 from scrapy_history.crawl.component import Component
 from scrapy_history.crawl.headers import lowered
 from scrapy_history.crawl.host_stats import HostStats
-from scrapy_history.crawl.inputs import may_depend_on_job
+from scrapy_history.crawl.inputs import job_hash, may_depend_on_job
 from scrapy_history.crawl.lookups import Lookups
 from scrapy_history.crawl.renderers import is_rendered
 from scrapy_history.crawl.replay import NOT_MODIFIED, OWN_CONDITIONS, stored_response
+from scrapy_history.crawl.settings import typed_settings
 from scrapy_history.crawl.stored import Question, Stored, load_stored
 from scrapy_history.crawl.visits import Visit, note_redirect
 from scrapy_history.rules.asking import Why
-from scrapy_history.rules.codec import input_hash
 from scrapy_history.rules.terms import Flag
 from scrapy_history.rules.urls import host_of
 from scrapy_history.rules.validators import replay_headers
@@ -45,9 +44,9 @@ class ConditionalMiddleware(Component):
             # The other half keeps the network busy meanwhile.
             enough=lambda: len(crawler.engine.downloader.active) / 2 if crawler.engine else 1,
         )
-        job = {"arguments": self._session.plain_arguments, "scope": self._session.config.scope}
-        job["proxies"] = {scheme: url for scheme, url in getproxies().items() if scheme in ("http", "https")}
-        self._job = input_hash({name: part for name, part in job.items() if part}) or 0
+        self._job = job_hash(
+            self._session.plain_arguments, self._session.config.scope, typed_settings(settings)
+        )
         self._carrier = Carrier(self._session, self._scheduling)
         self._host_stats = HostStats(crawler.stats)
 

@@ -8,8 +8,10 @@ import json
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
+from urllib.request import getproxies
 
 from scrapy import Request
+from scrapy.settings import default_settings
 
 from scrapy_history.rules.codec import input_hash
 
@@ -122,6 +124,23 @@ def answer_hash(sha256: bytes | None) -> int | None:
 def with_answers(known: int | None, answers: int | None) -> int | None:
     """The answers to inline requests are input too. Their hashes add up, as they may come in any order."""
     return None if known is None or answers is None else (known + answers + 2**62) % 2**63 - 2**62
+
+
+def job_hash(arguments: Mapping[str, Any], scope: str | None, typed: Mapping[str, Any]) -> int:
+    """Of all by which a job may choose its proxy, cookies and headers. `typed` are its -s settings."""
+    parts = {
+        "arguments": arguments,
+        "scope": scope,
+        "proxies": {scheme: url for scheme, url in getproxies().items() if scheme in ("http", "https")},
+        "settings": {name: _as_asked(value) for name, value in typed.items() if _may_choose(name)},
+    }
+    return input_hash({name: part for name, part in parts.items() if part}) or 0
+
+
+def _may_choose(setting: str) -> bool:
+    """Scrapy's own name logs and feeds, which scrapyd makes new for each job."""
+    is_known = hasattr(default_settings, setting) or setting.startswith(("HISTORY_", "FEED_"))
+    return setting == "DEFAULT_REQUEST_HEADERS" or not (is_known or is_secret_name(setting))
 
 
 def may_depend_on_job(request: Request) -> bool:

@@ -180,6 +180,12 @@ def _expected_gap(read: Reader) -> int | None:
     return read.duration_or_never("HISTORY_EXPECTED_GAP") or UNSCHEDULED
 
 
+def typed_settings(settings: BaseSettings) -> dict[str, Any]:
+    """Those given with -s."""
+    typed = SETTINGS_PRIORITIES["cmdline"]
+    return {str(name): settings[name] for name in settings if (settings.getpriority(name) or 0) >= typed}
+
+
 def _refuse_misspellings(settings: BaseSettings) -> None:
     """Other HISTORY_* names may be the project's own."""
     for name in settings:

@@ -16,11 +16,11 @@ from scrapy_history.crawl.backfill.guard import sparing_files
 from scrapy_history.crawl.backfill.offline import numbered
 from scrapy_history.crawl.backfill.pipelines import Pipelines
 from scrapy_history.crawl.backfill.replay import Replayed
-from scrapy_history.crawl.backfill.worker import Job, replay_apart, typed_settings
+from scrapy_history.crawl.backfill.worker import Job, replay_apart
 from scrapy_history.crawl.code_versions import extractor_of, pipeline_version
 from scrapy_history.crawl.declarations import check_item_classes, dataset_for, schema_for
 from scrapy_history.crawl.extension import HistoryExtension
-from scrapy_history.crawl.settings import read_config
+from scrapy_history.crawl.settings import read_config, typed_settings
 from scrapy_history.crawl.watching import path_of
 from scrapy_history.errors import HistoryError, StoreError, UsageError
 from scrapy_history.rules.fields import Schema

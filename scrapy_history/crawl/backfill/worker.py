@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from scrapy import Spider
 from scrapy.addons import AddonManager
 from scrapy.crawler import AsyncCrawlerProcess, Crawler, CrawlerProcess
-from scrapy.settings import SETTINGS_PRIORITIES, Settings
+from scrapy.settings import Settings
 from scrapy.utils.project import get_project_settings
 
 from scrapy_history.crawl.backfill.offline import FORCED, go_offline, uses_redis, without_redis
@@ -40,11 +40,6 @@ class Job:
     silenced: Collection[str]
     overrides: dict[str, Any]
     scratch: str | None
-
-
-def typed_settings(settings: Settings) -> dict[str, Any]:
-    typed = SETTINGS_PRIORITIES["cmdline"]
-    return {str(name): settings[name] for name in settings if (settings.getpriority(name) or 0) >= typed}
 
 
 def replay_apart(job: Job, advance: Callable[[int], None]) -> Replayed:
