@@ -350,6 +350,49 @@ def test_rules_cb_kwargs_redirects_failures_tokens_and_inline_downloads_are_repl
     assert_sound(project)
 
 
+NOTICES = """
+import scrapy
+
+
+class Notices(scrapy.Spider):
+    name = "notices"
+
+    async def start(self):
+        yield scrapy.Request(self.settings["URL"])
+
+    def parse(self, response):
+        for row in response.json():
+            yield {"id": row["id"], "title": row["title"], "host": self.settings["HOST"]}
+"""
+
+
+@pytest.fixture
+def notices(project, site):
+    project.spider(NOTICES)
+    project.settings |= {"URL": site.url(), "HOST": "ash"}
+    site["/"] = [{"id": 10 + 3 * n, "title": f"Notice {n}"} for n in range(12)]
+    project.crawl("notices")
+
+
+def test_noise_that_stands_still_in_a_backfill_stays_noise(project, notices):
+    project.crawl("notices", settings={"HOST": "birch"})
+    backfill(project, "--force", spider="notices")
+    project.crawl("notices", settings={"HOST": "cedar"})
+    assert news(project) == []
+
+
+def test_a_found_key_is_chosen_again_when_its_field_is_renamed(project, notices):
+    project.edit("bot/spiders/spider.py", '{"id":', '{"notice_id":')
+    project.crawl("notices")
+    assert verdicts(project) == ["complete", "held"]
+    assert "no key" in backfill(project, spider="notices", exit_codes=[1])[0]["note"]
+
+    backfill(project, "--force", spider="notices")
+    project.crawl("notices")
+    assert (verdicts(project), set(current(project))) == (["complete"] * 3, set(map(str, range(10, 46, 3))))
+    assert_sound(project)
+
+
 SHELVES = """
 import scrapy
 

@@ -167,6 +167,28 @@ def test_a_title_gives_way_to_a_field_that_outlasts_an_edit(nights):
     assert nights.news() == [("changed", "birch road")]
 
 
+@pytest.mark.parametrize(("name", "key"), [("sku", "sku"), ("seller_id", "url")])
+def test_an_address_that_changes_with_a_title_gives_way_to_the_items_own_identifier(nights, name, key):
+    items = rows(url=lambda n: f"http://shop.test/{WORDS[n]}", title=title, price=price)
+    items = [item | {name: f"X{n * 7}"} for n, item in enumerate(items)]
+    nights.listed(items, edited(items, 1, title="Renamed", url="http://shop.test/renamed"))
+    assert nights.key() == [key]
+    assert [kind for kind, _ in nights.news()] == ["changed" if key == "sku" else "new"]
+
+
+def test_an_id_of_something_else_is_given_up_when_all_its_values_are_new(nights):
+    for night in (1, 2, 3):
+        nights.listed(
+            rows(
+                name=title,
+                latest_episode_id=lambda n, at=night: 500 * at + 3 * n,
+                episode=lambda n, at=night: f"{WORDS[n]} and {WORDS[at]}",
+                plays=lambda n, at=night: 1000 * at + n * n,
+            )
+        )
+    assert (nights.key(), {kind for kind, _ in nights.news()}) == (["name"], {"changed"})
+
+
 def test_a_random_id_is_given_up_though_all_values_move(nights):
     for night in (1, 2, 3):
         nights.listed(

@@ -41,6 +41,7 @@ class Difference(NamedTuple):
     added: int
     altered: int
     lost: int
+    keyless: bool
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,8 @@ def _compare(store: Store, name: str, old: int | None, new: int) -> Difference:
         items, before = tx.value(count, new), tx.value(count, old or 0)
         kept = tx.value(f"{count} AND {there.format('')}", new, old or 0)
         different = tx.value(f"{count} AND NOT {equal}", new, old or 0)
-    return Difference(name, items, items - kept, different - (items - kept), before - kept)
+        keyless = tx.value("SELECT 1 FROM observations WHERE snapshot = ? AND item = ? LIMIT 1", new, KEYLESS)
+    return Difference(name, items, items - kept, different - (items - kept), before - kept, bool(keyless))
 
 
 def swap(store: Store, past: PastRun, run: int) -> None:

@@ -34,6 +34,11 @@ from scrapy_history.store.runs import FINISHED, bury_dead_legs
 from scrapy_history.store.settling.settle import settle
 from scrapy_history.store.store import Store
 
+_KEYLESS = (
+    "today's spider gives its items no key. If you renamed or dropped that field, declare the new key, "
+    "or give --force to have an undeclared one chosen again"
+)
+
 
 @dataclass(frozen=True)
 class Backfilled:
@@ -168,7 +173,7 @@ class Backfill:
             items_altered=sum(each.altered for each in merged.differences),
             items_lost=sum(each.lost for each in merged.differences),
         )
-        if refusal := self._why_refuse(row, past):
+        if refusal := self._why_refuse(row, past, any(each.keyless for each in merged.differences)):
             return replace(row, result="refused", note=refusal)
         superseding.swap(store, past, replayed.run)
         stopped = None if replayed.reason == FINISHED else f"the spider stopped early ({replayed.reason})"
@@ -190,12 +195,14 @@ class Backfill:
             else:
                 self.silenced[path] = why
 
-    def _why_refuse(self, row: Backfilled, past: PastRun) -> str | None:
+    def _why_refuse(self, row: Backfilled, past: PastRun, keyless: bool) -> str | None:
         if past.fetches and not row.pages_replayed:
             if row.pages_raised:
                 return "today's spider raised an exception on its start pages"
             return "none of today's start requests has a stored page. If it had arguments, give them with -a"
         if row.items_lost and not row.items and not self._force:
+            if keyless:
+                return _KEYLESS
             return "today's spider finds none of its items. If that is right, give --force"
         return None
 

@@ -31,6 +31,12 @@ class Key(NamedTuple):
         """Whether it is made to identify, so that a new value means a new item."""
         return all(name == ADDRESS or shapes.identifier_rank(name) for name in self.fields)
 
+    @property
+    def is_own_identifier(self) -> bool:
+        """As `id` and `sku` are, while `seller_id` may be that of something else."""
+        rank = shapes.identifier_rank(self.fields[0])
+        return len(self.fields) == 1 and rank is not None and not rank[0]
+
 
 class Fit(NamedTuple):
     """`clashes` are records that share their key with a different one, and `on_one_page` if any did there."""

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from scrapy_history.rules.guessing.candidates import Key, Table
 from scrapy_history.rules.guessing.guess import ADDRESS, WHOLE_RECORD
+from scrapy_history.rules.guessing.noise import NEARLY_ALL
+from scrapy_history.rules.verdicts import ENOUGH
 
 _RIVALS = 12
 
@@ -53,19 +55,34 @@ def better_key(
     # No selector broke where an imported file has no addresses.
     unaddressed = ADDRESS in key.fields and not any(now.column(ADDRESS))
     if not (fit.is_tolerable or unaddressed) and fit.keyless > fit.clashes:
-        return None
+        if any(table.fit(key).is_tolerable for table in earlier()):
+            return None
+        return Choice(first_key(now).key, f"no run has {show_key(key)} any more")
     is_counter = not now.counters.isdisjoint(before.counters.intersection(key.fields))
     # A new value of an identifier or a link is a new item, unless that happens to most.
     lenient = (key.is_identifier or now.are_links(key)) and not is_counter
     size = min(fit.total - fit.keyless, before.fit(key).total)
     settled = not is_counter and (2 * matched if lenient else matched) >= size
     fails = fit.clashes or unaddressed
-    if not fails and (settled or now.sample.extractor != before.sample.extractor):
+    if not fails and now.sample.extractor != before.sample.extractor:
         return None
+    moved = f"the same items came with other values of {show_key(key)}"
+    if not fails and settled:
+        if matched == size or not now.are_links(key):
+            return None
+        own = [each for each in islice(now.candidates(), _RIVALS) if _finds_moved(now, before, key, each)]
+        usable = _usable([each for each in own if each not in refuted], key, earlier)
+        return next((Choice(rival, moved, refuted=True) for rival in usable), None)
     rivals = sorted(dict.fromkeys(islice(now.candidates(), _RIVALS)), key=refuted.__contains__)
     # Random ids that are all new say less than any field whose values came again.
     made_up = not matched and now.are_tokens(key)
-    scores = {each: _agreement(now, before, each, made_up) for each in (key, *rivals)}
+    # So does an id of something else, such as a latest episode, beside a field that finds nearly all again.
+    foreign = not (matched or key.is_own_identifier or now.are_links(key)) and size >= ENOUGH
+
+    def is_trusted(each: Key) -> bool:
+        return made_up or (foreign and len(now.matches(before, each)) >= NEARLY_ALL * size)
+
+    scores = {each: _agreement(now, before, each, is_trusted(each)) for each in (key, *rivals)}
     best = max(scores.values())
     for rival in _usable(rivals, key, earlier):
         if fails:
@@ -76,8 +93,17 @@ def better_key(
         elif rival in refuted or not scores[rival] == best > scores[key]:
             continue
         elif 2 * scores[key] < best or (not lenient and _finds_renamed(now, before, key, rival)):
-            return Choice(rival, f"the same items came with other values of {show_key(key)}", refuted=True)
+            return Choice(rival, moved, refuted=True)
     return None
+
+
+def _finds_moved(now: Table, before: Table, key: Key, rival: Key) -> bool:
+    """Whether it knows all that the address does, and an item that has a new one, as after a new title."""
+    if not rival.is_own_identifier or rival.fields[0] in now.counters | before.counters:
+        return False
+    kept, found = set(now.matches(before, key)), set(now.matches(before, rival))
+    others = now.varying - {*key.fields, *rival.fields}
+    return kept < found and any(others - now.differing(before, *pair) for pair in found - kept)
 
 
 def _finds_renamed(now: Table, before: Table, key: Key, rival: Key) -> bool:

@@ -113,6 +113,8 @@ class Comparison:
 
     def holds_still(self, path: Path, kind: Noise) -> bool:
         """Whether what was taken for noise has kept most of its values, as a real field does."""
+        if any(sample.backfilled for sample in self._samples):
+            return False  # a replay has one clock, and no latency or server of its own
         steps = self._steps.get(path, [])
         if kind is Noise.ITSELF:
             return len(steps) >= FEW and _nearly_all((not step.differs for step in steps), len(steps))

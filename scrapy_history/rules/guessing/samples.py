@@ -57,6 +57,7 @@ class Sample:
     started_at: int
     duration: int
     extractor: str
+    backfilled: bool = False
 
     @cached_property
     def fields(self) -> list[str]:

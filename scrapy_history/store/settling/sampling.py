@@ -47,7 +47,8 @@ def load_sample(tx: Tx, snapshot: Snapshot) -> Sample:
     ]
     last = snapshot.ended_at or max((row[3] for row in rows), default=snapshot.started_at)
     duration = DAY if snapshot.kind == "import" else last - snapshot.started_at
-    return Sample(snapshot.run, records, snapshot.started_at, duration, snapshot.extractor)
+    backfilled = snapshot.manifest != snapshot.run
+    return Sample(snapshot.run, records, snapshot.started_at, duration, snapshot.extractor, backfilled)
 
 
 def _clashing(tx: Tx, snapshot: Snapshot) -> list[int]:
