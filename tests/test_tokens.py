@@ -94,6 +94,12 @@ def test_a_request_that_finds_other_items_is_another_job(project, night):
     assert (set(verdicts(project)), news(project), problems(project)) == ({"complete"}, [], {})
 
 
+def test_status_asks_for_a_scope_where_two_such_jobs_take_turns(project, night):
+    for numbers in (range(20), range(20, 40), range(20), range(20, 40), range(3)):
+        night(rows(numbers), "name")
+    assert "unscoped" in problems(project)
+
+
 def test_status_asks_for_a_scope_where_the_start_requests_cannot_be_matched(project, night):
     for _ in range(3):
         night(rows(range(20)), "name")

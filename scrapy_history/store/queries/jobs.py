@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import takewhile
 from typing import Literal
 
 from scrapy_history.rules.absences import RETIRED_AFTER
@@ -19,6 +20,7 @@ from scrapy_history.store.store import Store
 
 # A job has stopped when it lags its dataset's latest crawl by this, and by two of its own intervals.
 _RECENT = 7 * DAY
+_COMPARED = 8
 
 Neglect = Literal["unknown", "unlinked", "uncovered", "imported"]
 
@@ -84,18 +86,12 @@ class Jobs:
         return {name for snapshot in self._settled for name in snapshot.tally.filled}
 
     def restless(self) -> list[Snapshot]:
-        """Each spider's latest, if it is a job of its own though it finds what the one before it found."""
+        """Each spider's latest, if its runs are jobs of their own though they find the same items."""
         crawls: dict[str | None, list[Snapshot]] = defaultdict(list)
         for snapshot in (s for s in self._settled if s.kind == "crawl" and s.applied and not s.pruned):
             crawls[snapshot.spider].append(snapshot)
-        pairs = [own[-2:] for own in crawls.values() if len(own) > 2]
         with self._store.db.read() as tx:
-            return [
-                last
-                for before, last in pairs
-                if all(s.tally.first and s.scope is None and s.policy.remove_after for s in (before, last))
-                and 2 * _count_shared(tx, before, last) > max(before.tally.items, last.tally.items)
-            ]
+            return [own[-1] for own in crawls.values() if len(own) > 2 and _repeat_one_another(tx, own)]
 
     def neglected_items(self) -> Iterator[NeglectedItem]:
         live = self._live_jobs()
@@ -169,6 +165,21 @@ class Jobs:
         for key, last_seen, snapshot in paged(self._store, sql, [self._dataset.id, latest.started_at], ("",)):
             why: Neglect = "imported" if snapshot in imports else "uncovered"
             yield NeglectedItem(self._dataset.name, show_key(key), why, to_datetime(last_seen), None)
+
+
+def _repeat_one_another(tx: Tx, crawls: Sequence[Snapshot]) -> bool:
+    """The latest, or two of the latest: a spider may have several jobs, and a run may be low."""
+
+    def is_alone(s: Snapshot) -> bool:
+        return bool(s.tally.first and s.scope is None and s.policy.remove_after)
+
+    def repeats(one: Snapshot, other: Snapshot) -> bool:
+        smaller, larger = sorted((one.tally.items, other.tally.items))
+        return 2 * smaller > larger and 2 * _count_shared(tx, one, other) > larger
+
+    latest = list(takewhile(is_alone, reversed(crawls[-_COMPARED:])))
+    found = [any(repeats(s, earlier) for earlier in latest[n + 1 :]) for n, s in enumerate(latest)]
+    return any(found[:1]) or sum(found) > 1
 
 
 def _count_shared(tx: Tx, one: Snapshot, other: Snapshot) -> int:
