@@ -66,6 +66,112 @@ def test_walls_at_every_product_do_not_vouch_for_each_other(project, tea):
     assert (verdicts(project)[1:], news(project)) == (["partial"] * 4, [])
 
 
+@pytest.mark.parametrize("linked", [False, True])
+def test_many_redirects_to_one_login_remove_nothing(project, tea, linked):
+    """The dupefilter lets only the first request for it through."""
+    tea.update({f"/tee/{sku}": redirect("/anmelden") for sku in teas(range(5))})
+    if linked:
+        tea["/"] = listing(teas(range(20)), "/anmelden")
+        tea["/anmelden"] = tea["/anmelden"].replace("</form>", '</form><a class="list" href="/">Zurück</a>')
+    a_week(project)
+    assert verdicts(project)[1:] == ["partial"] * 4
+    assert [event for event in news(project) if event[1] != "anmelden"] == []
+
+
+def test_a_product_that_redirects_to_where_the_spider_finds_no_key_is_removed(project, site):
+    storefront.install(project, site, CREDULOUS=True)
+    project.edit("bot/spiders/spider.py", '"sku": response', '"sku": price and response')
+    storefront.stock(site, 20)
+    project.crawl("tea", 1)
+    site["/tee/T1"], site["/sorten"] = redirect("/sorten", 301), listing(teas(range(2, 9)))
+    a_week(project)
+    assert news(project) == [("removed", "T1", 2)]
+
+
+STOCK = """
+import scrapy
+
+class Stock(scrapy.Spider):
+    name = "stock"
+
+    async def start(self):
+        for n in range(5):
+            yield scrapy.Request(f"{self.settings['URL']}stock/{n}", cb_kwargs={"sku": f"T{n}"})
+
+    def parse(self, response, sku):
+        yield {"sku": sku, "in_stock": '"available": true' in response.text}
+"""
+
+
+@pytest.mark.parametrize(
+    "wall", [{"error": "slow down"}, WALLS["error object"], WALLS["script wall"]], ids=str
+)
+def test_a_stand_in_is_known_where_the_page_never_spelled_out_the_items_values(project, site, wall):
+    project.spider(STOCK)
+    project.settings |= {"URL": site.url(), "HISTORY_FIELDS": {"sku": "key"}}
+    site.update({f"/stock/{n}": {"available": True, "depot": "Nord"} for n in range(5)})
+    for answer in (site["/stock/0"], wall, wall, {"available": False, "depot": "Nord"}):
+        site["/stock/1"] = answer
+        project.crawl("stock")
+    assert news(project) == [("changed", "T1", 4)]
+
+
+SALE = """
+import scrapy
+
+class Sale(scrapy.Spider):
+    name = "sale"
+
+    async def start(self):
+        for path in ("tee", "kannen"):
+            yield scrapy.Request(self.settings["URL"] + path)
+
+    def parse(self, response):
+        for tile in response.css("li.reduziert[data-sku]"):
+            yield {"sku": tile.attrib["data-sku"], "name": tile.css("::text").get()}
+"""
+
+
+def offers(numbers):
+    tiles = "".join(f'<li class="kachel reduziert" data-sku="T{n}">Tee T{n}</li>' for n in numbers)
+    return framed("Angebote", f"<ul>{tiles}</ul>")
+
+
+@pytest.fixture
+def sale(project, site):
+    project.spider(SALE)
+    project.settings |= {"URL": site.url(), "HISTORY_FIELDS": {"sku": "key"}}
+    site.update({"/tee": offers(range(4, 24)), "/kannen": offers(range(4))})
+    project.crawl("sale", 1)
+    return site
+
+
+def test_a_sale_that_has_ended_on_a_whole_page_gets_through_late(project, sale):
+    ended = sale["/kannen"].replace(" reduziert", "")
+    for day, word in ((2, "Montag"), (3, "Dienstag"), (6, "Freitag"), (7, "Samstag")):
+        sale["/kannen"] = ended.replace("</ul></main>", f"</ul>{word}</main>")
+        project.crawl("sale", day)
+    assert verdicts(project) == ["complete", "partial", "partial", "complete", "complete"]
+    assert news(project) == [("removed", sku, 6) for sku in teas(range(4))]
+
+
+@pytest.mark.parametrize("cause", ["class", "attribute", "deploy"])
+def test_a_whole_page_that_a_selector_may_no_longer_read_waits_for_accept(project, sale, cause):
+    old, new = {"class": ("reduziert", "billig"), "attribute": ("data-sku", "data-id")}.get(
+        cause, ("Steuer", "Zoll")
+    )
+    sale["/kannen"] = sale["/kannen"].replace(old, new)
+    if cause == "deploy":
+        project.edit("bot/spiders/spider.py", '[data-sku]"):', '[data-sku]") * ("tee" in response.url):')
+    for day in (2, 3, 6, 60):
+        project.crawl("sale", day)
+    assert (verdicts(project)[1:], news(project)) == (["partial"] * 4, [])
+
+    assert project.command("accept", 5).exit_code == 0
+    project.crawl("sale")
+    assert news(project) == [("removed", sku, 60) for sku in teas(range(4))]
+
+
 def test_a_wall_on_a_pages_first_visit_is_known_by_its_hosts_other_pages(project, tea):
     tea["/"], tea["/tee/T20"] = listing(teas(range(21))), WALLS["captcha"]
     project.crawl("tea")

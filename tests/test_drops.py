@@ -90,6 +90,14 @@ class Signing:
 """
 
 
+def test_an_exception_that_stops_the_probes_is_named(project, tea):
+    project.module(
+        "middlewares", MIDDLEWARE.replace('"yes"', 'str(request.url.endswith("/") or request.meta["depth"])')
+    )
+    result = project.crawl("tea", settings={"DOWNLOADER_MIDDLEWARES": {"bot.middlewares.Signing": 500}})
+    assert (result.log.count("and got KeyError"), verdicts(project)[-1]) == (1, "partial")
+
+
 def test_probes_pass_the_projects_middlewares_and_robots_txt_and_use_up_no_limit(project, site):
     storefront.install(project, site, TOKEN=True, ROBOTSTXT_OBEY=True)
     storefront.stock(site, 25)
@@ -214,13 +222,14 @@ class Api(scrapy.Spider):
 
 
 @pytest.mark.parametrize("broken", [True, False], ids=["broken pagination", "real drop"])
-@pytest.mark.parametrize("kind", ["newest first", "post", "expiring cursors", "clamped"])
+@pytest.mark.parametrize("kind", ["newest first", "post", "expiring cursors", "clamped", "renumbered"])
 def test_a_list_that_goes_on_is_told_from_one_that_got_shorter(project, site, kind, broken):
     def answer(request):
         number, _, night = (request.query | request.form)["page"].partition("-")
         if night not in ("", str(project.day)) or (kind != "post" and request.query["api_key"] != "hunter2"):
             return Page("No", 400)
         number = min(int(number), len(skus) // 10) if kind == "clamped" else int(number)
+        number = 1 if kind == "renumbered" and name != "next" else number
         cursor = f"{number + 1}-{project.day}" if kind == "expiring cursors" else number + 1
         shown = [{"sku": sku, "price": 1} for sku in skus[10 * number - 10 : 10 * number]]
         return {"rows": shown, name: cursor if skus[10 * number :] else None}

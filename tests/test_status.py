@@ -163,6 +163,18 @@ def test_a_name_in_history_fields_that_the_item_class_lacks(project, shop):
     assert "Did you mean 'title'?" in problems(project)["field"].message
 
 
+def test_a_link_that_robots_txt_always_barred_draws_no_nightly_warning(project, site, tea):
+    site["/"], site["/robots.txt"] = (
+        listing(teas(range(12)), "/korb"),
+        "User-agent: *\nDisallow: /korb",
+    )
+    project.settings["ROBOTSTXT_OBEY"] = True
+    project.crawl("tea")
+    assert "page failed" not in project.crawl("tea").log
+    site["/robots.txt"] += "\nDisallow: /tee/T7"
+    assert "2 pages failed" in project.crawl("tea").log
+
+
 def test_a_run_dated_in_the_future_is_a_problem_until_it_is_rejected(project, tea):
     for day, price in ((1, "1,00 €"), (900, "2,00 €"), (3, "3,00 €")):
         tea["/tee/T1"] = storefront.product("T1", price)

@@ -32,6 +32,10 @@ _ROUTE = frozenset(
     http_auth_domain impersonate playwright playwright_context zyte_api zyte_api_automap""".split()  # noqa: SIM905
 )
 _OWN_HEADERS = (b"Content-Type", b"Content-Length", *OWN_CONDITIONS)
+_RAISED = (
+    "History asked the site for {}, and got {}. If a downloader middleware of yours raised that, "
+    "let it pass requests that lack the spider's own meta."
+)
 
 
 class Prober:
@@ -145,7 +149,10 @@ class Prober:
             # A redirect may lead where the project doesn't go. A longer chain may be a loop.
             moved = len(statuses) == 1 and statuses[0] in MOVED_FOR_GOOD
             return Answered(session.now(), url, statuses[0] if moved else None)
-        except Exception:
+        except Exception as error:
+            # Its text is left out: it may quote a proxy with its password.
+            kind = type(error).__name__
+            session.warn_once(f"probe {kind}", _RAISED.format(url, kind))
             return Answered(session.now(), url)
         content_type = (response.headers.get(b"Content-Type") or b"").decode("latin-1")
         return Answered(session.now(), response.url, response.status, response.body, content_type)

@@ -18,6 +18,8 @@ MOVED_FOR_GOOD = (301, 308)
 REFRESH = "meta refresh"  # as Scrapy names that reason for a redirect
 # These blame the request, as some APIs do past a list's last page. They say nothing of load or access.
 OUT_OF_RANGE = (400, 416, 422)
+# Once one of these is believed, its list has ended there.
+MAY_BE_EMPTY = (Doubt.EMPTIED, Doubt.BARREN)
 _OUTCOMES = {
     Outcome.UNFINISHED: "it never finished",
     Outcome.DOWNLOAD_ERROR: "download error",
@@ -32,7 +34,8 @@ _DOUBTS = {
     Doubt.TWIN: "several pages have lost their own content at once; that is believed after three days",
     Doubt.ODD: "it is unlike what was expected there; that is believed after three days",
     Doubt.RELOADED: "a waiting room reloaded it, which turned its POST into a GET",
-    Doubt.EMPTIED: "it was a listing, and what it listed has gone; that is believed after three days",
+    Doubt.BARREN: "it still has its content, and the spider now takes nothing from it",
+    Doubt.EMPTIED: "it was a listing, and has nothing left for the spider; that is believed after three days",
     Doubt.LONE: "it is unlike the page that it was and its host's others; that is believed after 45 days",
 }
 _NO_WORD = Flag.CARRIED | Flag.CACHED | Flag.INLINE_FAILED
@@ -75,7 +78,7 @@ class Answer(NamedTuple):
 
     @property
     def seemed_empty(self) -> bool:
-        return self.lists_nothing or self.doubt == Doubt.EMPTIED
+        return self.lists_nothing or self.doubt in MAY_BE_EMPTY
 
     @property
     def is_bare(self) -> bool:
@@ -145,7 +148,10 @@ def cover_on_path(now: Answer, then: Answer, own: bool, was_gone: bool) -> Cover
 
 
 def cover_on_own_page(now: Answer, then: Answer, gave_keyless: bool, other_extractor: bool) -> Cover:
-    if gave_keyless or now.flags & (Flag.LOSSY | Flag.UNTRACKED):
+    # Where a product now redirects to its category, the spider finds no key there.
+    if (gave_keyless and now.redirects in (None, then.redirects)) or now.flags & (
+        Flag.LOSSY | Flag.UNTRACKED
+    ):
         return Cover.SILENCE
     unchanged = now.body is not None and (now.body, now.input) == (then.body, then.input)
     return Cover.EXTRACTOR if other_extractor and unchanged else Cover.NONE

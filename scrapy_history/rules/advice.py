@@ -143,7 +143,7 @@ def _guesses(s: Situation) -> Iterator[str]:
 
 def _pages_and_items(s: Situation) -> Iterator[str]:
     tally = s.tally
-    if tally.failed_pages:
+    if tally.failed_pages > tally.barred_pages or (tally.failed_pages and (tally.unknown or tally.first)):
         failed = count_of(tally.failed_pages, "page")
         yield f"{failed} failed, and the items behind them are unknown. {s.pages('failed')}"
     if tally.empty:

@@ -9,7 +9,7 @@ from scrapy_history.rules import likeness
 from scrapy_history.rules.absences import SEVERAL
 from scrapy_history.rules.challenges import email_fields, is_empty_list
 from scrapy_history.rules.drops import is_much
-from scrapy_history.rules.likeness import MENU, keeps_frame, read_from, stands_in, texts_of
+from scrapy_history.rules.likeness import MENU, keeps_frame, read_from, stands_in
 from scrapy_history.rules.outlines import Outline, masked, tokens
 from scrapy_history.rules.terms import Doubt
 from scrapy_history.rules.times import DAY
@@ -40,6 +40,7 @@ class Look:
     tracked: Mapping[int, Values]
     items: int
     leads: int
+    extractor: str
     moved_for_good: bool = False
 
     @cached_property
@@ -133,7 +134,8 @@ def doubt_of(now: Look, then: Look, others: Sequence[Outline] = ()) -> Doubt | N
         return None
     if not (likeness.resembles(new, old) or any(likeness.is_of_same_site(new, each) for each in others)):
         return _stranger(now, then, walled)
-    return _in_its_envelope(now, then) if new.form == "json" else _in_its_frame(now, then, walled, others)
+    doubt = _in_its_envelope(now, then) if new.form == "json" else _in_its_frame(now, then, walled, others)
+    return doubt or _barren(now, then)
 
 
 def _may_only_end_differently(now: Look, then: Look) -> bool:
@@ -148,6 +150,11 @@ def _is_walled(new: Outline, old: Outline) -> bool:
     gained = new.barriers - old.barriers
     has_form = email_fields(new.body) > email_fields(old.body) and not any(b"password" in n for n in gained)
     return bool(gained) and not has_form
+
+
+def is_gate(new: Outline, old: Outline) -> bool:
+    """Whether it is a login or a captcha, and no home page or catalogue that has one in a corner."""
+    return _is_walled(new, old) and len(new.links - old.links) < MENU
 
 
 def _in_its_envelope(now: Look, then: Look) -> Doubt | None:
@@ -186,6 +193,19 @@ def _is_emptied(now: Look, then: Look) -> bool:
     return is_empty_list(new.body) if new.form == "json" else 2 * len(old.links - new.links) > then.leads
 
 
+def _barren(now: Look, then: Look) -> Doubt | None:
+    """A listing that keeps its content gives nothing if its sale has ended, or if a selector has broken."""
+    new, old = now.outline, then.outline
+    if now.gave or (then.items or then.leads) < SEVERAL:
+        return None
+    if not then.items:
+        return Doubt.BARREN if 2 * len(old.links - new.links) <= then.leads else None
+    if 2 * sum(stands_in(text, new) for text in then.read) < len(then.read):
+        return None
+    is_readable = now.extractor == then.extractor and likeness.keeps_layout(new, old, SEVERAL)
+    return Doubt.EMPTIED if is_readable else Doubt.BARREN
+
+
 def doubt_of_newcomer(now: Look, parent: Look | None, peer: Look | None) -> Doubt | None:
     """For a page that has given nothing so far. `peer` is one of its host that gave items."""
     new, others = now.outline, [each for each in (parent, peer) if each is not None]
@@ -208,7 +228,7 @@ def _stranger(now: Look, then: Look, walled: bool) -> Doubt | None:
     if _has_grown(now, then):
         return None
     lost = not then.fields <= now.fields
-    if walled and has_lost(now, then):
+    if walled and (has_lost(now, then) or now.outline.form == "json"):
         return Doubt.WALL
     if not lost and now.outline.holders(now.read) & then.outline.holders(then.read):
         return None  # the spider reads its values in the places that the site made for them
@@ -238,7 +258,7 @@ def _share_read_again(now: Look, then: Look) -> float:
     if old:
         return len(old & new) / len(old)
     # Its values are spelled in ways of the spider's own, so only their staying the same can tell.
-    return float(set(texts_of(now.records.values())) == set(texts_of(then.records.values())))
+    return float(now.tracked == then.tracked)
 
 
 def _is_hollow(now: Look, then: Look) -> bool:

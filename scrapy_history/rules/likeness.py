@@ -40,6 +40,15 @@ def resembles(now: Outline, then: Outline) -> bool:
     )
 
 
+def keeps_layout(now: Outline, then: Outline, times: int) -> bool:
+    """Of what stands so many `times` in it: whether no tag has gone, and no name has replaced another."""
+    new, old = now.parts + now.attributes, then.parts + then.attributes
+    lost = {part for part, count in old.items() if count >= times and 2 * new[part] < count}
+    gained = any(count >= times and part not in old for part, count in new.items())
+    is_tag = now.form == "json" or any(part.endswith(".") for part in lost)
+    return not (lost and (gained or is_tag))
+
+
 def is_cut(now: Outline, then: Outline) -> bool:
     """HTML may leave its last end tags out, so there the page must have lost its last words too."""
     if now.form != then.form or now.is_closed:

@@ -113,6 +113,11 @@ class Outline:
         return parts
 
     @cached_property
+    def attributes(self) -> Counter[str]:
+        elements = self._tree.iter(etree.Element) if self.form == "markup" else ()
+        return Counter(f"{each.tag}[{name}]" for each in elements for name in each.attrib)
+
+    @cached_property
     def shape(self) -> set[str]:
         return set(self.parts)
 

@@ -62,14 +62,17 @@ def whereabouts(reply: Reply, sought: Sought, list_ends: Collection[int]) -> Whe
     return Whereabouts.GONE if reply.redirected or is_empty_list(new.body) else Whereabouts.NOT_SHOWN
 
 
+def is_as_full(new: Outline, old: Outline, items: int) -> bool:
+    return all(2 * new.parts[part] >= count for part, count in old.parts.items() if count >= items)
+
+
 def holds_other_items(new: Outline, old: Outline, items: int, crawled: Sequence[Outline]) -> bool:
-    """Whether a list's page is as full as it was with its `items`, and of what no `crawled` page had.
+    """Whether a list's page that had so many `items` is now filled with what no `crawled` page had.
 
     A page past a list's end is bare, or repeats its first or its last page.
     """
     seen = set().union(*(page.tokens for page in crawled))
-    keeps_markup = all(2 * new.parts[part] >= count for part, count in old.parts.items() if count >= items)
-    return keeps_markup and 2 * len(new.tokens - seen) >= max(items, len(old.tokens - seen))
+    return 2 * len(new.tokens - seen) >= max(items, len(old.tokens - seen))
 
 
 def points_on(page: Outline, ends: Sequence[Outline]) -> bool:

@@ -64,6 +64,7 @@ class Doubt(IntEnum):
     EMPTIED = 7
     LONE = 8
     RELOADED = 9
+    BARREN = 10
 
 
 class Whereabouts(IntEnum):

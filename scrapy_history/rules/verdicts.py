@@ -41,6 +41,7 @@ class Tally:
     pages: int = 0
     failed_pages: int = 0
     doubted_pages: int = 0  # failed pages that `accept` would take for the real ones
+    barred_pages: int = 0  # failed pages that are only links which robots.txt has always kept it from
     filled: Mapping[str, int] = field(default_factory=dict)
     unreadable: Mapping[str, int] = field(default_factory=dict)
     types: Mapping[str, Sequence[str]] = field(default_factory=dict)

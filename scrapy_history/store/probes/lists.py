@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from functools import cache
 
 from scrapy_history.rules.outlines import Outline, masked
-from scrapy_history.rules.probing import holds_other_items, points_on
+from scrapy_history.rules.probing import holds_other_items, is_as_full, points_on
 from scrapy_history.rules.url_forms import path_of
 from scrapy_history.store.bodies import BodyStore, BodyUnavailable
 from scrapy_history.store.database import Tx
@@ -54,7 +54,10 @@ class Lists:
         )
         try:
             crawled = [self._outline(n.sha256) for n in (*above, *now[:1], *now[-_PAGES_COMPARED:])]
-            return old is not None and holds_other_items(page, self._outline(old.sha256), old.items, crawled)
+            if old is None or not is_as_full(page, was := self._outline(old.sha256), old.items):
+                return False
+            # A page that repeats another lies past the list's end, or the list has new addresses.
+            return holds_other_items(page, was, old.items, crawled) or self.ends_early(probe)
         except BodyUnavailable:
             return True
 

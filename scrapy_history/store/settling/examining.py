@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from scrapy_history.rules import doubts
-from scrapy_history.rules.absences import GONE, SEVERAL
+from scrapy_history.rules.absences import GONE, MAY_BE_EMPTY, SEVERAL
 from scrapy_history.rules.likeness import says_the_same
 from scrapy_history.rules.terms import Doubt, Flag
 from scrapy_history.rules.times import EARLIEST
@@ -156,12 +156,19 @@ class _Examination:
 
     def _decide(self, case: Case, looks: Looks, target: Line | None, ends: Sequence[Line]) -> None:
         line, good = case.line, case.good
+        if line.is_stranded and target is not None:
+            case.shown = line._replace(sha256=target.sha256, size=target.size, headers=target.headers)
         if line.was_reloaded:
             case.doubt = Doubt.RELOADED
         elif ends and _is_an_end(line, ends, looks):
             case.doubt = Doubt.END
-        elif line.status >= 400 or not (line.is_sound or line.items) or (target is not None and target.gave):
+        elif line.status >= 400 or not (line.is_sound or line.items):
             return
+        elif target is not None and target.gave and not (target.redirects and line.is_stranded):
+            # The run came there by a link too, so it is one of the site's pages.
+            diverted = good is not None and good.gave and good.sha256 and not line.moved_for_good
+            if good and diverted and doubts.is_gate(looks.outline(target), looks.outline(good)):
+                case.doubt = Doubt.WALL
         elif line.is_stranded and target is None:
             lost = good is not None and good.gave and line.redirects and not line.moved_for_good
             case.doubt = Doubt.ODD if lost else None
@@ -170,9 +177,9 @@ class _Examination:
                 self._open.append(case)
             return
         elif good.sha256 is not None:
-            if line.is_stranded and target is not None:
-                case.shown = line._replace(sha256=target.sha256, size=target.size, headers=target.headers)
             self._compare(case, good, looks)
+            if case.doubt is None and good.has_ended and good.status == line.status and may_end_a_list(line):
+                case.doubt = Doubt.END  # though the rest of the page has changed since
         if case.doubt is not None:
             self._open.append(case)
 
@@ -196,7 +203,7 @@ class _Examination:
         streak = doubts.carry_on(case.doubt, line.at, None if case.doubt is Doubt.END else case.streak)
         lifted = line.conclusion.lifted if line.conclusion else 0
         expired = doubts.has_expired(streak, self._snapshot.ended_at or line.at)
-        kind = Doubt.END if streak.doubt is Doubt.EMPTIED and (expired or lifted) else streak.doubt
+        kind = Doubt.END if streak.doubt in MAY_BE_EMPTY and (expired or lifted) else streak.doubt
         if kind is Doubt.END or not expired:
             then = (good.snapshot.id, good.page) if good else (None, None)
             self._concluded[line.key] = Conclusion(

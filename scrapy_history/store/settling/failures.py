@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from scrapy_history.rules.absences import Answer, why_failed
-from scrapy_history.rules.terms import Doubt, Flag
+from scrapy_history.rules.terms import Doubt, Flag, Outcome
 from scrapy_history.store.database import Tx, batches
 from scrapy_history.store.doubts import is_doubted
 from scrapy_history.store.runs import count_pages
@@ -57,6 +57,7 @@ class Failures:
         self.bare: set[int] = set()
         self.total = count_pages(tx, snapshot.manifest)
         self.doubted = 0  # those that the user may take for the real pages
+        self.barred = 0
         suspects = tx.column(
             "SELECT DISTINCT page FROM fetches f WHERE run = ? AND (outcome > 0 OR status >= 400 "
             f"OR (flags & ?) > 0 OR items = 0 AND leads = 0 OR {is_doubted('f')})",
@@ -89,6 +90,7 @@ class Failures:
             gave_or_failed = gave or bool(was and was.failed_as is not None)
             if reason := why_failed(now, listing, gave_or_failed, bool(was and was.answer.seemed_empty)):
                 self.doubted += now.doubt not in (None, Doubt.END, Doubt.CUT)
+                self.barred += now.outcome == Outcome.ROBOTS and now.parent is not None and not gave
                 place = self.places(tx, self.recent[0]).place(page) if page in fresh and self.recent else None
                 self.pages[page] = Failure(
                     reason, now.parent, listing, gave, page in fresh, was and was.name, place

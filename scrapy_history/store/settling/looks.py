@@ -12,7 +12,7 @@ from scrapy_history.rules.doubts import Look, Values
 from scrapy_history.rules.known_page import hops
 from scrapy_history.rules.normal_form import is_empty
 from scrapy_history.rules.outlines import Outline
-from scrapy_history.rules.terms import Flag, Outcome
+from scrapy_history.rules.terms import Doubt, Flag, Outcome
 from scrapy_history.rules.url_forms import is_sequel
 from scrapy_history.store.bodies import BodyStore, BodyUnavailable
 from scrapy_history.store.database import Tx
@@ -67,6 +67,10 @@ class Line(NamedTuple):
     @property
     def gave(self) -> bool:
         return bool(self.items or self.leads)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.conclusion is not None and self.conclusion.kind == Doubt.END
 
     @property
     def is_sequel(self) -> bool:
@@ -154,6 +158,5 @@ class Looks:
             values = records[item] = codec.decode(record.data)
             chosen = self._ledger.schemas[record.schema].tracked_values(values)
             tracked[item] = {name: value for name, value in chosen.items() if not is_empty(value)}
-        return Look(
-            partial(self.outline, line), records, tracked, line.items, line.leads, line.moved_for_good
-        )
+        outline, extractor = partial(self.outline, line), line.snapshot.extractor
+        return Look(outline, records, tracked, line.items, line.leads, extractor, line.moved_for_good)

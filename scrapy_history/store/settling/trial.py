@@ -92,6 +92,7 @@ class Trial:
             pages=self.failures.total,
             failed_pages=len(self.failures.pages),
             doubted_pages=self.failures.doubted,
+            barred_pages=self.failures.barred,
             unknown=own.unknown + counts["unknown"],
             missing=counts["missing"],
             unlinked=counts["unlinked"],
