@@ -1,5 +1,6 @@
 """Runs `scrapy` commands in processes forked from one that has already paid for the imports."""
 
+import atexit
 import contextlib
 import functools
 import gc
@@ -14,10 +15,12 @@ import subprocess
 import sys
 import threading
 import traceback
+from importlib.metadata import entry_points
 
 LIBRARIES = """
     filelock protego psycopg rich.console rich.progress rich.table scrapy.cmdline
-    scrapy.core.scheduler scrapy.linkextractors scrapy.loader scrapy.pipelines scrapy.pqueues
+    scrapy.core.scheduler scrapy.dupefilters scrapy.linkextractors scrapy.loader scrapy.logformatter
+    scrapy.pipelines scrapy.pqueues
     scrapy.spiderloader scrapy.squeues sqlalchemy sqlalchemy.dialects.postgresql
     sqlalchemy.dialects.sqlite sqlite3 twisted.internet.asyncioreactor zstandard
     scrapy_history.cli.registry scrapy_history.crawl.addon scrapy_history.history scrapy_history.store.tables
@@ -72,6 +75,8 @@ def _preload():
     names = [
         *LIBRARIES,
         *(f"scrapy.commands.{found.name}" for found in pkgutil.iter_modules(commands.__path__)),
+        # Scrapy imports every installed plugin's commands, and scrapy-poet's bring all of pytest.
+        *(command.module for command in entry_points(group="scrapy.commands")),
     ]
     for setting, value in vars(default_settings).items():
         if setting.endswith("_BASE") and isinstance(value, dict):
@@ -85,7 +90,7 @@ def _preload():
 
 
 def _next_job():
-    """Returns only in a forked process, which then ends as any interpreter does."""
+    """Returns only in a forked process."""
     requests = socket.socket(fileno=0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while descriptors := socket.recv_fds(requests, 1, 3)[1]:
@@ -143,6 +148,25 @@ def _run(job):
     execute()
 
 
-if __name__ == "__main__":
+def _end_quickly(codes):
+    """Threads and the other exit handlers have ended. Taking the modules apart costs a third of a crawl."""
+    if codes and isinstance(codes[0], int):
+        with contextlib.suppress(OSError, ValueError):  # the interpreter then reports it as ever
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(codes[0])
+
+
+def _main():
+    codes = []
+    atexit.register(_end_quickly, codes)  # first, so that it runs last
     _preload()
-    _run(_next_job())
+    try:
+        _run(_next_job())
+    except SystemExit as ending:
+        codes.append(ending.code)
+        raise
+
+
+if __name__ == "__main__":
+    _main()
