@@ -116,6 +116,33 @@ def test_a_stand_in_is_known_where_the_page_never_spelled_out_the_items_values(p
     assert news(project) == [("changed", "T1", 4)]
 
 
+DETAILS = """
+import scrapy
+
+class Api(scrapy.Spider):
+    name = "api"
+
+    async def start(self):
+        for n in range(30):
+            yield scrapy.Request(f"{self.settings['URL']}tee/{n}")
+
+    def parse(self, response):
+        if tea := response.json().get("tea"):
+            yield tea
+"""
+
+
+@pytest.mark.parametrize("blank", [{}, {"tea": None}], ids=str)
+def test_an_apis_blank_answers_for_several_items_are_believed_late(project, site, blank):
+    project.spider(DETAILS)
+    project.settings |= {"URL": site.url(), "HISTORY_FIELDS": {"sku": "key"}}
+    whole = {f"/tee/{n}": {"tea": {"sku": f"T{n}", "price": "7.50"}} for n in range(30)}
+    for day, blanks in ((1, 0), (2, 4), (3, 4), (4, 0), (5, 4), (6, 4), (8, 4), (9, 4)):
+        site.update(whole | {f"/tee/{n}": blank for n in range(blanks)})
+        project.crawl("api", day)
+    assert news(project) == [("removed", sku, 8) for sku in teas(range(4))]
+
+
 SALE = """
 import scrapy
 

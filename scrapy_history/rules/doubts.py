@@ -163,7 +163,10 @@ def _in_its_envelope(now: Look, then: Look) -> Doubt | None:
         return Doubt.STRANGE  # what the spider gave are its defaults
     if then.gave and not now.gave and new.remarks - old.remarks:
         return Doubt.ODD
-    return Doubt.EMPTIED if _is_emptied(now, then) else None
+    if _is_emptied(now, then):
+        return Doubt.EMPTIED
+    is_blank = not (now.gave or is_empty_list(new.body)) and _is_hollow(now, then)
+    return Doubt.HOLLOW if is_blank else None
 
 
 def _in_its_frame(now: Look, then: Look, walled: bool, others: Sequence[Outline]) -> Doubt | None:
