@@ -247,6 +247,50 @@ def test_a_list_that_goes_on_is_told_from_one_that_got_shorter(project, site, ki
     assert not broken or "no longer linked" in reasons(project)
 
 
+NUMBERED = """
+import scrapy
+
+class Api(scrapy.Spider):
+    name = "api"
+
+    async def start(self):
+        for kind in "AB":
+            for page in range(1, 2 if self.settings["FOLLOW"] else 5):
+                yield self.ask(kind, page)
+
+    def ask(self, kind, page):
+        return scrapy.Request(f"{self.settings['URL']}?page={page}&kind={kind}", cb_kwargs={"kind": kind})
+
+    def parse(self, response, kind):
+        yield from response.json()["rows"]
+        if self.settings["FOLLOW"] and (page := response.json()["next"]):
+            yield self.ask(kind, page)
+"""
+
+
+@pytest.mark.parametrize("follow", [True, False], ids=["follows next", "counts pages"])
+@pytest.mark.parametrize("left", [40, 20, 11], ids=["page ignored", "two pages left", "a page and one left"])
+def test_a_site_that_ignores_the_page_number_is_told_from_one_that_repeats_past_its_end(
+    project, site, follow, left
+):
+    def answer(request):
+        asked = int(request.query["page"])
+        skus = [request.query["kind"] + sku for sku in teas(range(count))]
+        number = 1 if ignored or not skus[10 * asked - 10 :] else asked
+        shown = [{"sku": sku, "price": 1} for sku in skus[10 * number - 10 : 10 * number]]
+        return {"asked": asked, "rows": shown, "next": number + 1 if skus[10 * number :] else None}
+
+    count, ignored, site["/"] = 40, False, answer
+    project.spider(NUMBERED)
+    project.settings |= {"URL": site.url(), "FOLLOW": follow, "HISTORY_FIELDS": {"sku": "key"}}
+    project.crawl("api", 1)
+    count, ignored = left, left == 40
+    for day in (2, 4, 6, 8):
+        project.crawl("api", day)
+    assert removed(project) == {kind + sku for kind in "AB" for sku in teas(range(left, 40))}
+    assert verdicts(project)[-1] == ("partial" if ignored else "complete")
+
+
 ONE_FILE = """
 import scrapy
 

@@ -75,6 +75,11 @@ def holds_other_items(new: Outline, old: Outline, items: int, crawled: Sequence[
     return 2 * len(new.tokens - seen) >= max(items, len(old.tokens - seen))
 
 
+def repeats(page: Outline, other: Outline, items: int) -> bool:
+    """Whether they have the same so many `items`, though each may name its own number or the time."""
+    return 2 * len(page.tokens - other.tokens) < items
+
+
 def points_on(page: Outline, ends: Sequence[Outline]) -> bool:
     """Whether it has a part, such as a cursor or a button, that none of the list's last pages had."""
 

@@ -157,7 +157,10 @@ def _weigh_drop(drop: Drop, evidence: Evidence, lull: Lull, wait: int | None) ->
     if drop is Drop.GONE:
         return True, ", but the drop is real, as the missing items' pages are gone"
     if drop is Drop.UNLINKED and not evidence.probed[Whereabouts.THERE]:
-        return False, ", and the missing items' list goes on, but its later pages are no longer linked"
+        return (
+            False,
+            ", and the missing items' list goes on, but its later pages are no longer linked or served",
+        )
     if drop is Drop.UNLINKED:
         there = f"{evidence.probed[Whereabouts.THERE]} of the {asked} that were asked for"
         return False, f", and the missing items are on the site but no longer linked ({there})"

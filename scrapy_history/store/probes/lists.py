@@ -1,10 +1,10 @@
 """Whether a list goes on past the page where a run stopped reading it."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from functools import cache
 
 from scrapy_history.rules.outlines import Outline, masked
-from scrapy_history.rules.probing import holds_other_items, is_as_full, points_on
+from scrapy_history.rules.probing import holds_other_items, is_as_full, points_on, repeats
 from scrapy_history.rules.url_forms import path_of
 from scrapy_history.store.bodies import BodyStore, BodyUnavailable
 from scrapy_history.store.database import Tx
@@ -21,6 +21,7 @@ class Lists:
         self._bodies, self._tx = bodies, tx
         self._by_kind = cache(self._load)
         self._outline = cache(self._read)
+        self._stuck: dict[Hashable, bool] = {}
         self.ends_early, self.is_still_filled = cache(self._ends_early), cache(self._is_still_filled)
 
     def _load(self, snapshot: Snapshot) -> dict[Hashable, list[Line]]:
@@ -32,9 +33,21 @@ class Lists:
     def _read(self, sha256: bytes | None) -> Outline:
         return read_outline(self._bodies, sha256, None)
 
+    def _pages(self, probe: Probe) -> Iterator[list[Line]]:
+        """Those of its list in the run, and in the one that last had the items."""
+        return (self._by_kind(s).get(_kind(probe.url), []) for s in (probe.snapshot, probe.trail))
+
     def _ends_early(self, probe: Probe) -> bool:
+        now, then = self._pages(probe)
+        if all(line.page != probe.page for line in now) and self._stops_short(now, then):
+            return True
+        which = probe.snapshot.id, probe.trail.id, _kind(probe.url)
+        if which not in self._stuck:
+            self._stuck[which] = self._is_stuck(probe, now, then)
+        return self._stuck[which]
+
+    def _stops_short(self, now: list[Line], then: list[Line]) -> bool:
         """Whether the run stopped at a full page that doesn't look as the list's last one did."""
-        now, then = (self._by_kind(s).get(_kind(probe.url), []) for s in (probe.snapshot, probe.trail))
         full = min((line.items for line in then if line.leads), default=None)
         stops = [line for line in now if not line.leads and full is not None and line.items >= full]
         try:
@@ -43,15 +56,35 @@ class Lists:
         except BodyUnavailable:
             return bool(stops)
 
+    def _is_stuck(self, probe: Probe, now: list[Line], then: list[Line]) -> bool:
+        """Whether the site ignores which page is asked for, so that each is full and repeats another."""
+        full = max((line.items for line in then), default=0)
+        pages = {line.page: line for line in (*self._above(probe), *now) if line.items == full}
+        if len(pages) < 2:
+            return False
+        # In this order each has its like beside it, so one more than are compared will do.
+        lines = sorted(pages.values(), key=lambda line: (masked(line.url), line.url))[: _PAGES_COMPARED + 1]
+        try:
+            outlines = [self._outline(line.sha256) for line in lines]
+        except BodyUnavailable:
+            return False
+        for n, page in enumerate(outlines[:_PAGES_COMPARED]):
+            if not any(repeats(page, other, full) for other in outlines[:n] + outlines[n + 1 :]):
+                return False
+        short = load_lines(self._tx, probe.snapshot, "f.items > 0 AND f.items < ?", full)
+        return {masked(line.url) for line in lines}.isdisjoint(masked(line.url) for line in short)
+
+    def _above(self, probe: Probe) -> list[Line]:
+        """The run's listings on the way to the page. A first page often has an address of another form."""
+        path = [answer.page for answer in Answers().path(self._tx, probe.trail, probe.page)]
+        where = "f.items > 1 AND f.page IN ?"
+        return load_lines(self._tx, probe.snapshot, where, [0, *path[-_PAGES_COMPARED:]])
+
     def _is_still_filled(self, probe: Probe, page: Outline) -> bool:
         """For a page that has lost the items which it had: they may have been pushed further on."""
-        now, then = (self._by_kind(s).get(_kind(probe.url), []) for s in (probe.snapshot, probe.trail))
+        now, then = self._pages(probe)
         old = next((line for line in then if line.page == probe.page), None)
-        # A first page often has an address of another form.
-        path = [answer.page for answer in Answers().path(self._tx, probe.trail, probe.page)]
-        above = load_lines(
-            self._tx, probe.snapshot, "f.items > 1 AND f.page IN ?", [0, *path[-_PAGES_COMPARED:]]
-        )
+        above = self._above(probe)
         try:
             crawled = [self._outline(n.sha256) for n in (*above, *now[:1], *now[-_PAGES_COMPARED:])]
             if old is None or not is_as_full(page, was := self._outline(old.sha256), old.items):

@@ -14,12 +14,12 @@ from scrapy_history.store.snapshots import Snapshot
 
 
 class Located(NamedTuple):
-    """`out_of_reach` says that the page is one of a list, and could be neither fetched nor asked for."""
+    """`by_its_list` says that the page is one of a list, whose other pages alone can tell more."""
 
     where: Whereabouts
     page: int | None = None
     probed: bool = False
-    out_of_reach: bool = False
+    by_its_list: bool = False
 
 
 class Locator:
@@ -52,13 +52,15 @@ class Locator:
         then = self._answers.of(tx, trail, page)
         if now := self._answers.of(tx, self._snapshot, page) or self._under_another_name(tx, page):
             moved = now.redirects is not None and now.redirects != (then and then.redirects)
-            return Located(Whereabouts.GONE if now.lists_nothing or moved else Whereabouts.NOT_SHOWN, page)
+            if now.lists_nothing or moved:
+                return Located(Whereabouts.GONE, page)
+            return Located(Whereabouts.NOT_SHOWN, page, by_its_list=now.items > 1)
         method, url = self._answers.address(tx, page)
         if then is None or then.flags & Flag.UNTRACKED:
             return Located(Whereabouts.NOT_SHOWN, page)
         if method == "GET" and url.startswith(("http://", "https://")):
             return Located(Whereabouts.UNASKED, page)
-        return Located(Whereabouts.NOT_SHOWN, page, out_of_reach=bool(method) and then.items > 1)
+        return Located(Whereabouts.NOT_SHOWN, page, by_its_list=bool(method) and then.items > 1)
 
     def _under_another_name(self, tx: Tx, page: int) -> Answer | None:
         """With another token, that is."""

@@ -141,7 +141,7 @@ class Trial:
         released = lost.released or self._snapshot.overrule == "accept"
         watched = lost.unlinked and confirm is not False and not released
         needed = watched or bool(confirm and lost.removal is not None and not released)
-        if self._ask and (where is Whereabouts.UNASKED or located.out_of_reach) and (needed or recent):
+        if self._ask and (where is Whereabouts.UNASKED or located.by_its_list) and (needed or recent):
             self._ask(lost, located, needed)
         if not (watched or (confirm and not released)):
             self._still_there += [lost] * (where in _THERE and not released)
