@@ -115,7 +115,7 @@ def test_odd_values_survive_in_text_formats(tmp_path):
 
 @pytest.mark.parametrize("type", ["text", "number"])
 def test_a_csv_holds_no_live_formula(tmp_path, type):
-    live = ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t=1", "\r=1", "  =1", "＝1", "-1\n=2", "'=1"]
+    live = ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\ta", "\ra", "  =1", "＝1", "-1\n2", "'=1"]
     harmless = [-5, -1.5e-9, Decimal("-0.50"), "-12.5", "a=b", "'quoted'"]
     write_table(tmp_path / "t.csv", [Column("=A1", type)], [[value] for value in live + harmless])
     assert [cell for [cell] in read_csv(tmp_path / "t.csv")] == [
@@ -123,6 +123,26 @@ def test_a_csv_holds_no_live_formula(tmp_path, type):
         *("'" + text for text in live),
         *map(str, harmless),
     ]
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_a_csv_holds_no_formula_whatever_it_is_split_on(tmp_path, separator):
+    starts = ["=1+1", "+A1", "-A1", "@SUM(A1)", " =1", '"=1+1"', '" =1', "\t=1", "'=1"]
+    texts = [f"x{gap}{start}{gap}" for gap in (";", "\t", "\n", "\r\n", '";', ";;") for start in starts]
+    rows = [["a", text, [text]] for text in texts] + [["-1", "2+SUM(A1)", None]]
+    write_table(tmp_path / "t.csv", [Column("k"), Column("v;=A1"), Column("j", "json")], rows)
+
+    with open(tmp_path / "t.csv", newline="", encoding="utf-8") as file:
+        cells = [cell.lstrip() for row in csv.reader(file, delimiter=separator) for cell in row]
+    assert [cell for cell in cells if cell.startswith(("=", "+", "-", "@"))] == []
+    for text, (_, cell, members) in zip(texts, read_csv(tmp_path / "t.csv")[1:], strict=False):
+        assert cell.replace("'", "") == json.loads(members)[0].replace("'", "") == text.replace("'", "")
+
+
+def test_a_csv_leaves_other_text_with_semicolons_and_lines_as_it_is(tmp_path):
+    row = ["-5", "a; b=c;\td - e\n\nf;", "-0.5"]
+    write_table(tmp_path / "t.csv", [Column(name) for name in "abc"], [row])
+    assert read_csv(tmp_path / "t.csv")[1] == row
 
 
 @pytest.mark.parametrize("format", FORMATS)
