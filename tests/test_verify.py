@@ -1,12 +1,14 @@
 """`verify` passes a sound store, names each kind of damage, and never takes work in progress for damage."""
 
 import json
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
 from scrapy_history import History
 from scrapy_history.cli.main import main
+from scrapy_history.errors import StoreError
+from scrapy_history.operations.retention import Ages, prune
 from scrapy_history.operations.verify import verify
 from scrapy_history.rules.times import LATEST
 from scrapy_history.store.bodies import open_cold_store
@@ -14,6 +16,7 @@ from scrapy_history.store.overrules import rebuild
 from scrapy_history.store.settling.settle import lease
 from scrapy_history.store.store import Store
 from tests.support.recording import Past, Run, details, schema
+from tests.support.s3 import refuse
 
 SETTLED = "settling again changes nothing"
 
@@ -128,6 +131,55 @@ def test_a_cold_store_out_of_reach_is_unchecked(past, tmp_path):
         assert results(store) == {}
     (tmp_path / "cold").rename(tmp_path / "unmounted")
     assert results(past.store) == {"bodies match their hashes": "unchecked"}
+
+
+@pytest.mark.parametrize("kind", ["directory", "s3"])
+def test_a_pack_that_is_gone_cut_short_or_replaced_fails(past, tmp_path, request, kind):
+    s3 = request.getfixturevalue("s3") if kind == "s3" else None
+    cold = open_cold_store(s3.url, s3.settings) if s3 else open_cold_store(str(tmp_path / "cold"), {})
+    with closing(Store(past.store.folder, cold=cold)) as store:
+        store.bodies.move_to_cold(LATEST)
+        with store.bodies_db.read() as tx:
+            name, size = tx.row("SELECT name, size FROM body_packs")
+        data = cold.read(name, 0, size)
+        for spoilt, words in [
+            (None, "is missing from"),
+            (b"", "has 0 bytes"),
+            (data[:-1], f"has {size - 1} bytes"),
+            (bytes(size), "is some other file"),
+            (data[:22] + bytes(size - 22), "is damaged"),
+        ]:
+            cold.delete(name)
+            if spoilt is not None:
+                cold.write(name, spoilt)
+            (check,) = not_passed(store).values()
+            assert (check.result, words in check.details[0]) == ("failed", True), check
+        cold.delete(name)
+        cold.write(name, data)
+        assert results(store) == {}
+
+
+@pytest.mark.parametrize("cause", ["Glacier", "403"])
+def test_bodies_that_cannot_be_read_are_unchecked_and_keep_the_snapshots(past, s3, cause):
+    cold = open_cold_store(s3.url, s3.settings)
+    with closing(Store(past.store.folder, cold=cold)) as store:
+        store.bodies.move_to_cold(LATEST)
+        (name,) = s3.names()
+        if cause == "Glacier":
+            source = f"{s3.name}/{name}"
+            s3.client.copy_object(Bucket=s3.name, Key=name, CopySource=source, StorageClass="GLACIER")
+        else:
+            refuse(cold, "HeadObject", code="403")
+            refuse(cold, "GetObject")
+        assert results(store) == {"bodies match their hashes": "unchecked"}
+
+        datasets = [(past.dataset, "shop")]
+        (planned,) = prune(store, Ages(snapshots=0), datasets, LATEST, dry_run=True)
+        with pytest.raises(StoreError, match=f"Nothing was pruned.*{cause}"):
+            prune(store, Ages(snapshots=0), datasets, LATEST)
+        with suppress(StoreError):  # A role that may not look at the pack can't delete it either.
+            store.bodies.prune(LATEST)
+        assert prune(store, Ages(snapshots=0), datasets, LATEST)[0].count == planned.count > 0
 
 
 def test_work_in_progress_is_unchecked(past):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from scrapy_history.errors import StoreError
-from scrapy_history.operations.verify import verify
+from scrapy_history.operations.verify import SOUND_BODIES, verify
 from scrapy_history.store.retention import notes, space
 from scrapy_history.store.retention.checkpoint import Cut, choose_cut, mark_pruned
 from scrapy_history.store.retention.manifests import thin_manifests
@@ -138,6 +138,12 @@ def _insist_on_soundness(store: Store) -> None:
             raise StoreError(
                 f"Nothing was pruned, because the store fails `verify` ({check.name}: {check.details[0]}). "
                 "Its snapshots are what `rebuild` mends it from."
+            )
+        if check.result == "unchecked" and check.name == SOUND_BODIES:
+            raise StoreError(
+                f"Nothing was pruned, because `verify` can't check every body: "
+                f"{'. '.join(check.details[:2])} "
+                "Make them readable, or give them up with `prune --bodies` alone, and run this again."
             )
 
 

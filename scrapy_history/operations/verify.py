@@ -11,6 +11,7 @@ from scrapy_history.store.database import batches
 from scrapy_history.store.settling.settle import BusyError, lease
 from scrapy_history.store.store import Store
 
+SOUND_BODIES = "bodies match their hashes"
 _DETAILS = 20
 # What deriving trips over in rows that were damaged by hand or by the disk.
 _DAMAGE = (LookupError, ValueError, TypeError)
@@ -40,21 +41,22 @@ def verify(store: Store) -> Iterator[Check]:
         "versions last": lambda: checks.item_faults(db, checks.VERSIONS_LAST),
         "settling again changes nothing": lambda: _settled(store),
         "cited bodies are kept": lambda: _cited_bodies(store),
-        "bodies match their hashes": lambda: _sound_bodies(store),
+        SOUND_BODIES: lambda: _sound_bodies(store),
     }
     for name, step in steps.items():
         yield _run(name, step)
 
 
 def _run(name: str, step: Callable[[], Iterable[str]]) -> Check:
-    details: list[str] = []
-    faults = notes = 0
+    faults: list[str] = []
+    notes: list[str] = []
+    count = 0
     for finding in _guarded(step):
-        notes += isinstance(finding, _Unchecked)
-        faults += not isinstance(finding, _Unchecked)
-        if len(details) < _DETAILS:
-            details.append(str.__str__(finding))
-    if more := faults + notes - len(details):
+        count += 1
+        if len(kind := notes if isinstance(finding, _Unchecked) else faults) < _DETAILS:
+            kind.append(str.__str__(finding))
+    details = [*faults, *notes][:_DETAILS]
+    if more := count - len(details):
         details.append(f"and at least {more} more")
     return Check(name, "failed" if faults else "unchecked" if notes else "passed", tuple(details))
 
@@ -111,9 +113,12 @@ def _sound_bodies(store: Store) -> Iterator[str]:
             if state == "damaged":
                 yield sha256
 
+    troubles = dict.fromkeys(store.bodies.survey_packs())
+    yield from (trouble.sentence for trouble in troubles if trouble.is_fault)
     yield from _harmed(store, damaged(), "is damaged")
     if out_of_reach:
-        yield _Unchecked(f"{out_of_reach} bodies are in a cold store that can't be reached")
+        yield _Unchecked(f"{out_of_reach} bodies are in a cold store that can't be reached or read")
+    yield from (_Unchecked(trouble.sentence) for trouble in troubles if not trouble.is_fault)
 
 
 def _harmed(store: Store, shas: Iterable[bytes], fault: str) -> Iterator[str]:

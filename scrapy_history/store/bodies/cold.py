@@ -12,6 +12,12 @@ from urllib.request import url2pathname
 
 from scrapy_history.errors import StoreError, UsageError
 
+_MAY_DELETE = "Allow s3:DeleteObject and s3:DeleteObjectVersion, and lift any object lock or legal hold."
+
+
+class OutOfReach(StoreError):
+    """The place itself isn't there or doesn't answer, so nothing is known of what it holds."""
+
 
 class ColdStore(ABC):
     """`address` and `endpoint` are remembered with each pack, so they hold no credentials."""
@@ -32,8 +38,16 @@ class ColdStore(ABC):
         """Short where the pack is."""
 
     @abstractmethod
-    def delete(self, name: str) -> None:
-        """A pack that isn't there is no error."""
+    def size(self, name: str) -> int | None:
+        """None only where the place was reached, and has no such pack."""
+
+    @abstractmethod
+    def delete(self, name: str) -> bool:
+        """On return no version of it is left. False if there was none."""
+
+    def hidden_packs(self) -> list[str]:
+        """Those that look deleted, but can still be read as old versions."""
+        return []
 
     def beside(self, address: str, endpoint: str | None) -> "ColdStore":
         """Another cold store, opened with this one's credentials where they may apply."""
@@ -44,10 +58,13 @@ class ColdStore(ABC):
         try:
             yield
         except errors as error:
-            raise StoreError(
-                f"The cold store {self.address} failed: {str(error).rstrip('.')}. "
-                "Check HISTORY_COLD_STORE and your access to it."
-            ) from None
+            raise self._explain(error) from None
+
+    @abstractmethod
+    def _explain(self, error: Exception) -> StoreError: ...
+
+    def _failure(self, cause: object, advice: str = "Check HISTORY_COLD_STORE and your access to it.") -> str:
+        return f"The cold store {self.address} failed: {str(cause).rstrip('.')}. {advice}"
 
 
 class _Directory(ColdStore):
@@ -73,11 +90,23 @@ class _Directory(ColdStore):
             file.seek(start)
             return file.read(length)
 
-    def delete(self, name: str) -> None:
-        # Syncing fails where the directory is gone: an unmounted disk still holds the pack.
+    def size(self, name: str) -> int | None:
+        with self._failing(OSError):
+            try:
+                return (self._path / name).stat().st_size
+            except FileNotFoundError:
+                self._path.stat()  # An unmounted disk still holds the pack.
+                return None
+
+    def delete(self, name: str) -> bool:
+        found = self.size(name) is not None
         with self._failing(OSError):
             (self._path / name).unlink(missing_ok=True)
             _sync(self._path)
+        return found
+
+    def _explain(self, error: Exception) -> StoreError:
+        return (StoreError if os.path.isdir(self._path) else OutOfReach)(self._failure(error))
 
 
 def _sync(directory: Path) -> None:
@@ -114,24 +143,83 @@ class _S3(ColdStore):
     def read(self, name: str, start: int, length: int) -> bytes:
         with self._connected() as client:
             span = f"bytes={start}-{start + length - 1}"
-            answer = client.get_object(Bucket=self._bucket, Key=self._prefix + name, Range=span)
+            try:
+                answer = client.get_object(Bucket=self._bucket, Key=self._prefix + name, Range=span)
+            except client.exceptions.ClientError as error:
+                if _code(error) == "InvalidRange":
+                    return b""
+                raise
             return bytes(answer["Body"].read())
 
-    def delete(self, name: str) -> None:
+    def size(self, name: str) -> int | None:
+        with self._connected() as client:
+            size: int | None = self._head(client, self._prefix + name).get("ContentLength")
+        return size
+
+    def delete(self, name: str) -> bool:
         """In a bucket that keeps versions, a plain delete only hides the pack, so each version is named."""
         key = self._prefix + name
+        deleted: set[str | None] = set()
         with self._connected() as client:
-            while True:
-                try:
-                    version = client.head_object(Bucket=self._bucket, Key=key).get("VersionId")
-                except client.exceptions.ClientError as error:
-                    if error.response["Error"]["Code"] in ("404", "NoSuchKey"):
-                        return
-                    raise
-                if version in (None, "null"):
-                    client.delete_object(Bucket=self._bucket, Key=key)
-                    return
-                client.delete_object(Bucket=self._bucket, Key=key, VersionId=version)
+            while versions := self._next_to_delete(client, key, "null" if deleted else None):
+                if not deleted.isdisjoint(versions):
+                    raise StoreError(self._failure(f"it still has {name} after deleting it", _MAY_DELETE))
+                for version in versions:
+                    named = {"VersionId": version} if version else {}
+                    try:
+                        client.delete_object(Bucket=self._bucket, Key=key, **named)
+                    except client.exceptions.ClientError as error:
+                        raise StoreError(self._failure(f"it kept {name}: {error}", _MAY_DELETE)) from None
+                deleted.update(versions)
+        return bool(deleted)
+
+    def _next_to_delete(self, client: Any, key: str, unnamed: str | None) -> list[str | None]:
+        """Version ids. An object from a time without versioning may show none, and is then `unnamed`.
+
+        That is None at first, for a plain delete, which takes fewer rights. Its real id is "null".
+        """
+        head = self._head(client, key)
+        if "ContentLength" in head:
+            return [head.get("VersionId", unnamed)]
+        if (listed := self._versions(client, key)) is not None:
+            return [entry["VersionId"] for entry in listed if entry["Key"] == key]
+        # Without a list, taking each delete marker away shows what lies under it.
+        headers = head["ResponseMetadata"]["HTTPHeaders"]
+        return [headers.get("x-amz-version-id")] if headers.get("x-amz-delete-marker") == "true" else []
+
+    def hidden_packs(self) -> list[str]:
+        with self._connected() as client:
+            listed = self._versions(client, self._prefix) or []
+        versions = [entry for entry in listed if "Size" in entry and entry["Key"].endswith(".pack")]
+        hidden = {entry["Key"] for entry in versions} - {v["Key"] for v in versions if v["IsLatest"]}
+        return sorted(key.removeprefix(self._prefix) for key in hidden)
+
+    def _head(self, client: Any, key: str) -> Any:
+        """S3's answer, also where it says that there is no such object."""
+        try:
+            return client.head_object(Bucket=self._bucket, Key=key)
+        except client.exceptions.ClientError as error:
+            if _code(error) in ("404", "NoSuchKey", "NoSuchBucket"):
+                return error.response
+            raise
+
+    def _versions(self, client: Any, prefix: str) -> list[Any] | None:
+        """Versions, then delete markers. None where the role may not list them, or the service can't."""
+        listing = client.get_paginator("list_object_versions")
+        try:
+            pages = list(listing.paginate(Bucket=self._bucket, Prefix=prefix, Delimiter="/"))
+        except client.exceptions.ClientError as error:
+            if error.response["ResponseMetadata"]["HTTPStatusCode"] in (403, 405, 501):
+                return None
+            raise
+        return [
+            entry for kind in ("Versions", "DeleteMarkers") for page in pages for entry in page.get(kind, ())
+        ]
+
+    def _explain(self, error: Exception) -> StoreError:
+        if _code(error) == "InvalidObjectState":
+            return StoreError(self._failure("a pack is in Glacier or another archive", "Restore it first."))
+        return (OutOfReach if _code(error) in (None, "NoSuchBucket") else StoreError)(self._failure(error))
 
     def beside(self, address: str, endpoint: str | None) -> ColdStore:
         if endpoint == self.endpoint:
@@ -166,6 +254,12 @@ class _S3(ColdStore):
             verify=_switch(setting("AWS_VERIFY")),
             config=Config(connect_timeout=10, retries={"mode": "standard"}),
         )
+
+
+def _code(error: Exception) -> str | None:
+    """None where S3 gave no answer."""
+    code: str | None = (getattr(error, "response", None) or {}).get("Error", {}).get("Code")
+    return code
 
 
 def _switch(value: Any) -> Any:

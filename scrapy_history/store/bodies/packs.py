@@ -1,13 +1,13 @@
 """Immutable packs of frames in the cold store. Each holds every base that its frames need."""
 
 import secrets
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 from scrapy_history.errors import StoreError
 from scrapy_history.store.bodies.chains import NO_BASE, Chains, Decoded, Link
 from scrapy_history.store.bodies.codec import MIB, Cache
-from scrapy_history.store.bodies.cold import ColdStore, open_cold_store
+from scrapy_history.store.bodies.cold import ColdStore, OutOfReach, open_cold_store
 from scrapy_history.store.bodies.model import State
 from scrapy_history.store.database import Database, Row, Tx
 
@@ -16,6 +16,14 @@ T = TypeVar("T")
 MAGIC = b"scrapy_history pack 1\n"
 # Reading across a gap this small is cheaper than another request.
 MAX_GAP = MIB // 4
+_RESTORE = "restore it, or point HISTORY_COLD_STORE at where it went"
+
+
+class Trouble(NamedTuple):
+    """Without `is_fault`, the pack could only not be looked at."""
+
+    sentence: str
+    is_fault: bool
 
 
 class Pack(NamedTuple):
@@ -140,32 +148,106 @@ class Packs:
             raise StoreError(f"The cold store {place.address} gave back other bytes than were written to it.")
         return pack_id, entries
 
-    def delete_orphans(self) -> None:
-        """Only under the maintenance lock: a pack that is being uploaded looks the same."""
+    def survey(self) -> Iterator[Trouble]:
+        """What keeps the packs that bodies are read from out of use."""
+        with self._db.read() as tx:
+            rows = tx.rows(
+                "SELECT k.id, k.name, k.address, k.endpoint, k.size, n.bodies FROM body_packs k JOIN "
+                "(SELECT pack_id, COUNT(*) AS bodies FROM body_hashes WHERE state = ? GROUP BY pack_id) n "
+                "ON n.pack_id = k.id ORDER BY k.id",
+                State.COLD.value,
+            )
+        for *row, size, bodies in rows:
+            pack = Pack(*row)
+            if (trouble := self._look_at(pack, size, bodies)) and self.is_live(pack):
+                yield trouble
+
+    def _look_at(self, pack: Pack, size: int, bodies: int) -> Trouble | None:
+        places, failures = self._places(pack), []
+        named = f"the pack {pack.name}, with {bodies} bodies,"
+        for place in places:
+            try:
+                if (found := place.size(pack.name)) is None:
+                    continue
+                if found != size:
+                    return Trouble(
+                        f"{named} has {found} bytes in {place.address} and not {size}; {_RESTORE}", True
+                    )
+                if place.read(pack.name, 0, len(MAGIC)) != MAGIC:
+                    return Trouble(f"{named} is some other file in {place.address}; {_RESTORE}", True)
+                return None
+            except StoreError as error:
+                failures.append(str(error))
+        if failures:
+            return Trouble(" ".join(failures), False)
+        where = " and ".join(place.address for place in places)
+        return Trouble(f"{named} is missing from {where}; {_RESTORE}", True)
+
+    def is_live(self, pack: Pack) -> bool:
+        """A prune or a forget may have replaced it since it was looked up."""
+        with self._db.read() as tx:
+            return bool(tx.value("SELECT live FROM body_packs WHERE name = ?", pack.name))
+
+    def delete_orphans(self) -> list[str]:
+        """Only under the maintenance lock: a pack that is being uploaded looks the same.
+
+        Returns sentences on where copies may be left. A pack that can't be deleted holds up no other.
+        """
         with self._db.read() as tx:
             rows = tx.rows("SELECT id, name, address, endpoint FROM body_packs WHERE live = 0")
+        doubts: list[str] = []
+        failures: list[StoreError] = []
         for pack in map(Pack._make, rows):
-            self._delete(pack)
+            try:
+                doubts += self._delete(pack)
+            except OutOfReach:
+                raise  # Each further try would wait as long.
+            except StoreError as error:
+                failures.append(error)
+                continue
             with self._db.write() as tx:
                 tx.run("DELETE FROM body_packs WHERE id = ?", pack.id)
+        if failures:
+            raise failures[0]
+        return doubts
 
-    def _delete(self, pack: Pack) -> None:
-        *configured, written = self._places(pack)
-        moved = bool(configured) and self._holds(configured[0], pack)
-        try:
-            written.delete(pack.name)
-        except StoreError:
-            if not moved:
-                raise
-        if moved:
-            configured[0].delete(pack.name)
+    def _delete(self, pack: Pack) -> list[str]:
+        """From every place. One may be out of reach if another has the pack, as after a move."""
+        places = self._places(pack)
+        written, found, unreached = places[-1], False, {}
+        for place in reversed(places):
+            try:
+                found |= place.delete(pack.name)
+            except OutOfReach as error:
+                unreached[place] = error
+        if written in unreached and not found:
+            raise unreached[written]
+        if not (found or unreached):
+            return [f"The pack {pack.name} was not in {written.address}. If it was moved, delete it there."]
+        return [
+            f"{place.address} couldn't be reached. If it has a copy of {pack.name}, delete that."
+            for place in unreached
+        ]
 
-    @staticmethod
-    def _holds(place: ColdStore, pack: Pack) -> bool:
-        try:
-            return bool(place.read(pack.name, 0, 1))
-        except StoreError:
-            return False
+    def hidden(self) -> list[str]:
+        """Sentences on packs that a plain delete only hid. They may be another store's, so they stay."""
+        with self._db.read() as tx:
+            rows = tx.rows("SELECT id, name, address, endpoint FROM body_packs")
+        places = [self.cold] if self.cold else []
+        places += [self._places(Pack(*row))[0] for row in {row[2:]: row for row in rows}.values()]
+        sentences = []
+        for place in dict.fromkeys(places):
+            try:
+                names = place.hidden_packs()
+            except StoreError as error:
+                sentences.append(f"Old versions of deleted packs couldn't be looked for. {error}")
+                continue
+            if names:
+                sentences.append(
+                    f"{place.address} keeps old versions of {len(names)} deleted packs, such as {names[0]}, "
+                    "which may hold its pages. Delete those versions."
+                )
+        return sentences
 
 
 def publish(tx: Tx, pack_id: int, entries: list[Row]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from scrapy_history.errors import UsageError
+from scrapy_history.errors import StoreError, UsageError
 from scrapy_history.store.bodies import damage, locks, space
 from scrapy_history.store.bodies.chains import Chains, Decoded, Link, dependants, within_budget
 from scrapy_history.store.bodies.codec import MIB
@@ -73,10 +73,21 @@ class Retention:
             for id in self._holding_forgotten("id", "body_frames"):
                 self._erase_frame(id)
             total += Tally(remains=space.scrub(self._db))
-            for pack_id in self._holding_forgotten("pack_id", "body_packed"):
-                self._repack(pack_id)
-            self._packs.delete_orphans()
+            total += Tally(remains=self._erase_from_packs())
         return total
+
+    def _erase_from_packs(self) -> tuple[str, ...]:
+        try:
+            try:
+                for pack_id in self._holding_forgotten("pack_id", "body_packed"):
+                    self._repack(pack_id)
+            finally:
+                doubts = self._packs.delete_orphans()
+        except StoreError as error:
+            raise StoreError(
+                f"The cold store may still hold the item's pages. {error} Then run `forget` again."
+            ) from None
+        return (*doubts, *self._packs.hidden())
 
     def move_to_cold(self, met_before: int, dry_run: bool) -> Tally:
         if self._packs.cold is None:

@@ -9,7 +9,7 @@ from scrapy_history.store.bodies.chains import Chains, Decoded, within_budget
 from scrapy_history.store.bodies.codec import MIB
 from scrapy_history.store.bodies.cold import ColdStore
 from scrapy_history.store.bodies.model import KEPT, LOCAL, BodyUnavailable, NewBody, State, Tally, Usage
-from scrapy_history.store.bodies.packs import Packs, locate
+from scrapy_history.store.bodies.packs import Packs, Trouble, locate
 from scrapy_history.store.bodies.retention import Retention
 from scrapy_history.store.bodies.writer import Writer
 from scrapy_history.store.database import Database, Row
@@ -55,6 +55,10 @@ class BodyStore:
             after = rows[-1][0]
             for sha256, answer in self._read({row[1] for row in rows}, cold=True):
                 yield sha256, answer.reason if isinstance(answer, BodyUnavailable) else "ok"
+
+    def survey_packs(self) -> Iterator[Trouble]:
+        """Tells a pack that is gone from one that is out of reach, which to `check` look the same."""
+        return self._packs.survey()
 
     def usage(self) -> Usage:
         with self.db.read() as tx:
@@ -104,7 +108,7 @@ class BodyStore:
             try:
                 chains = self._packs.fetch(pack, entries)
             except StoreError as error:
-                if retry and self._retired(pack.name):
+                if retry and not self._packs.is_live(pack):
                     yield from self._read(set(wanted.values()), cold, retry=False)
                 else:
                     yield from ((sha, BodyUnavailable(sha, "cold", str(error))) for sha in wanted.values())
@@ -124,10 +128,6 @@ class BodyStore:
                 doubted.update(link.id for link in chains.chain(id) if link.id in chains.faulty)
         damage.review(self.db, self._decoded, doubted)
         return answers
-
-    def _retired(self, name: str) -> bool:
-        with self.db.read() as tx:
-            return not tx.value("SELECT live FROM body_packs WHERE name = ?", name)
 
 
 def _answer(sha256: bytes, data: bytes | None) -> Answer:
