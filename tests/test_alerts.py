@@ -146,6 +146,20 @@ def test_a_receiver_that_was_down_gets_all_in_order(past, receiver):
 
 
 @sqlite_only
+@pytest.mark.parametrize("refusal", [Page(status=413), Page(status=500), Page(status=500, drop=True)])
+def test_digests_that_a_receiver_never_takes_block_no_later_one(past, receiver, refusal):
+    receiver.site[receiver.path] = lambda r: refusal if b"poison" in r.body else receiver._take(r)
+    past.turn_on(HISTORY_ALERT_TIMEOUT="0.2s")
+    for day, prices in enumerate([{"a": "poison"}, {"a": 1}, {"a": 1, "b": 2}, {"a": 1, "b": 3}], 2):
+        past.day(day, **prices)
+        past.deliver()
+    assert [digest["run"] for digest in receiver.digests] == [4, 5]
+    assert past.deliver(dry_run=True) == ["pending", "pending"]
+    receiver.site[receiver.path] = receiver._take
+    assert past.deliver() == ["sent", "sent"]
+
+
+@sqlite_only
 def test_a_redirect_is_no_delivery_and_a_digest_can_be_given_up(past, receiver):
     receiver.site["/login"], receiver.answer = "Sign in", redirect("/login")
     past.turn_on(HISTORY_ALERT_WEBHOOK=receiver.url.replace("//", "//me:p%40ss@"))
@@ -254,6 +268,23 @@ def test_apprise_fails_and_recovers_apart_from_the_webhook(past, receiver, make_
         ("shop, run 2: changed (1)", "changed a: price 20 → ‹b›5‹/b›")
     ]
     assert SECRET not in caplog.text
+
+
+@sqlite_only
+@pytest.mark.core
+def test_a_digest_is_fitted_to_its_service_and_says_what_it_leaves_out(past, make_site):
+    site = make_site()
+    site["/api/v1/accounts/verify_credentials"] = site["/api/v1/statuses"] = '{"id": "1", "username": "me"}'
+    past.turn_on(HISTORY_ALERT_WEBHOOK=None, HISTORY_ALERT_TIMEOUT="60s")
+    past.turn_on(
+        HISTORY_ALERT_APPRISE=site.url("/").replace("http://", "mastodon://token@") + "?visibility=public"
+    )
+    past.day(2, **{f"new{n}": n for n in range(60)})
+    assert past.deliver() == ["sent"]
+    (status,) = (json.loads(request.body)["status"] for request in site.requests if request.body)
+    title, *lines, rest = status.splitlines()
+    assert (title, 400 < len(status) <= 500) == ("shop, run 2: new (60)", True)
+    assert rest == f"And {60 - len(lines)} more: scrapy history changes --after 12"
 
 
 def test_a_crawl_outlives_a_silent_receiver_and_keeps_its_address_secret(project, shop, receiver):

@@ -3,17 +3,39 @@
 import json
 import sys
 from contextlib import redirect_stdout
+from typing import Any
+
+# For what Apprise puts around a title.
+_SLACK = 20
 
 
-def _works(url: str, message: dict[str, str]) -> bool:
+def _works(url: str, message: dict[str, Any]) -> bool:
     import apprise
 
     notifier = apprise.Apprise()
     if not notifier.add(url):
         return False
+    if not message:
+        return True
+    service: Any = notifier[0]
+    title, body = message["title"], message["bodies"][0]
+    # Unless the address chooses, one message goes out: Apprise pauses for seconds between the parts of a
+    # split one, and each part of an SMS is paid for.
+    if "overflow=" not in url.lower() and service.overflow_mode == apprise.OverflowMode.UPSTREAM:
+        service.overflow_mode = apprise.OverflowMode.TRUNCATE
+        body = next(
+            (body for body in message["bodies"] if _fits(service, title, body)), message["bodies"][-1]
+        )
     # Told that it is text, Apprise escapes it for the services that take HTML.
-    text = apprise.NotifyFormat.TEXT
-    return not message or bool(notifier.notify(message["body"], message["title"], body_format=text))
+    return bool(notifier.notify(body, title, body_format=apprise.NotifyFormat.TEXT))
+
+
+def _fits(service: Any, title: str, body: str) -> bool:
+    """Apprise cuts off the end of what doesn't, and that is the line which says what is left out."""
+    shares_room = service.title_maxlen <= 0 or getattr(service, "overflow_amalgamate_title", False)
+    lines = [*([title] if shares_room else []), *body.splitlines()]
+    most_lines = service.body_max_line_count or len(lines)
+    return len("\r\n".join(lines)) + _SLACK <= service.body_maxlen and len(lines) <= most_lines
 
 
 if __name__ == "__main__":

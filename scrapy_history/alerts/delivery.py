@@ -75,25 +75,45 @@ class _Courier:
                 yield from (
                     self._report(due, "pending", None, "another job is sending") for due in outbox.due()
                 )
-            while had and (queue := outbox.due()):
-                for due in queue:
-                    delivery = self._handle(due, mode)
-                    if delivery:
-                        yield delivery
-                    if delivery and delivery.state == "pending":
-                        return
+            elif mode == "skip":
+                yield from self._skip()
+            else:
+                yield from self._send_all()
 
-    def _handle(self, due: Due, mode: Mode) -> Delivery | None:
-        digest = self._digest(due)
-        if digest and mode == "send":
-            if self._budget <= 0:
-                self._outbox.note_delay(due)
-                return self._report(due, "pending", digest, "older digests took up the time")
-            self._outbox.note_attempt(due)
-            if failure := self._send(digest):
-                return self._report(due, "pending", digest, failure.why)
-        self._outbox.note_delivery(due)
-        return self._report(due, "sent" if mode == "send" else "skipped", digest) if digest else None
+    def _skip(self) -> Iterator[Delivery]:
+        for due in self._outbox.due():
+            digest = self._digest(due)
+            self._outbox.note_delivery(due)
+            if digest:
+                yield self._report(due, "skipped", digest)
+
+    def _send_all(self) -> Iterator[Delivery]:
+        """Whether a receiver is down or can't take one digest shows only in what it does with another.
+
+        So one digest may be passed over, and a second failure ends the round. The least tried go next, or
+        two bad ones in a row would block the rest.
+        """
+        passed_over = None
+        while queue := [due for due in self._outbox.due() if due.run != passed_over]:
+            while queue:
+                due = queue[0] if passed_over is None else min(queue, key=lambda due: due.tries)
+                queue.remove(due)
+                if not (digest := self._digest(due)):
+                    self._outbox.note_delivery(due)
+                    continue
+                if self._budget <= 0:
+                    self._outbox.note_delay(due)
+                    yield self._report(due, "pending", digest, "older digests took up the time")
+                    return
+                self._outbox.note_attempt(due)
+                if not (failure := self._send(digest)):
+                    self._outbox.note_delivery(due)
+                    yield self._report(due, "sent", digest)
+                    continue
+                yield self._report(due, "pending", digest, failure.why)
+                if passed_over is not None or (failure.passing and not due.tries):
+                    return
+                passed_over = due.run
 
     def _digest(self, due: Due) -> Digest | None:
         runs, alerts = list(list_runs(self._store, ids=[due.run])), self._alerts
@@ -111,7 +131,8 @@ class _Courier:
                 break
             time.sleep(pause)
             failure = self._receiver.send(digest, left)
-        self._budget -= time.monotonic() - begun
+        if not failure:
+            self._budget -= time.monotonic() - begun
         return failure
 
     def _report(self, due: Due, state: str, digest: Digest | None, problem: str | None = None) -> Delivery:

@@ -66,7 +66,8 @@ def make_digest(
         "omitted": total - len(events),
         "after": due.after,
     }
-    return digest | {"title": _title(digest), "text": _text(digest)}
+    digest["title"] = _title(digest)
+    return digest | {"text": _text(digest)}
 
 
 def _verdict(run: Run) -> str | None:
@@ -115,20 +116,28 @@ def _title(digest: Digest) -> str:
 
 
 def _text(digest: Digest) -> str:
-    lines = [_title(digest)]
+    return "\n".join(filter(None, [digest["title"], bodies(digest)[0]]))
+
+
+def bodies(digest: Digest) -> list[str]:
+    """The text below the title, longest first, with ever fewer lines. Each says what it leaves out."""
+    verdicts = []
     for each in digest["datasets"][:3]:
         if each["verdict"] not in ("complete", None):
             name, why = each["dataset"] or digest["spider"], "; ".join(each["reasons"])
-            lines.append(_words(f"{name} is {each['verdict']}{why and ': '}{why}", 300))
-    shown = 0
+            verdicts.append(_words(f"{name} is {each['verdict']}{why and ': '}{why}", 300))
+    lines: list[str] = []
     for line in map(_line, digest["events"]):
-        if len("\n".join([*lines, line])) > _LONGEST_TEXT - 100:
+        if len("\n".join([digest["title"], *verdicts, *lines, line])) > _LONGEST_TEXT - 100:
             break
         lines.append(line)
-        shown += 1
-    if more := len(digest["events"]) + digest["omitted"] - shown:
-        lines.append(f"And {more:,} more: scrapy history changes --after {digest['after']}")
-    return "\n".join(lines)
+
+    def body(verdicts: list[str], shown: int) -> str:
+        more = len(digest["events"]) + digest["omitted"] - shown
+        rest = [f"And {more:,} more: scrapy history changes --after {digest['after']}"] if more else []
+        return "\n".join([*verdicts, *lines[:shown], *rest])
+
+    return [*(body(verdicts, shown) for shown in range(len(lines), -1, -1)), body([], 0)]
 
 
 def _line(event: dict[str, Any]) -> str:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 from urllib import request
 from urllib.parse import unquote_to_bytes, urlsplit
 
-from scrapy_history.alerts.digest import Digest
+from scrapy_history.alerts.digest import Digest, bodies
 from scrapy_history.errors import UsageError
 
 _APPRISE_SCRIPT = Path(__file__).with_name("apprise_process.py")
@@ -94,9 +94,9 @@ class Apprise:
     url: str = field(repr=False)
 
     def send(self, digest: Digest, timeout: float) -> Failure | None:
-        body = digest["text"].partition("\n")[2] or digest["title"]
+        texts = [body or digest["title"] for body in bodies(digest)]
         try:
-            failed = _run_apprise([self.url], timeout + _APPRISE_START, title=digest["title"], body=body)
+            failed = _run_apprise([self.url], timeout + _APPRISE_START, title=digest["title"], bodies=texts)
         except subprocess.TimeoutExpired:
             return Failure("it didn't answer in time")
         except (OSError, ValueError):

@@ -13,7 +13,7 @@ _ADDED_IN_2 = {
     "legs": "pipelines",
     "fetches": "landing",
     "findings": "trail",
-    "deliveries": "pending",
+    "deliveries": "pending tries",
 }
 
 
@@ -35,6 +35,12 @@ def _to_format_2(tx: Tx, bodies_db: Database) -> None:
         "AND p.landing IS NOT NULL"
     )
     tx.run("UPDATE deliveries SET pending = 1 WHERE mark = '' OR tried > cursor")
+    # A spider's last crawl may have emitted what its store never got.
+    tx.run(
+        "UPDATE legs SET undelivered = 2 WHERE (COALESCE(reason, 'killed') = 'killed' OR problem LIKE ?) "
+        "AND run IN (SELECT MAX(id) FROM runs WHERE kind = 'crawl' GROUP BY spider)",
+        "%its store failed%",
+    )
 
 
 # STEPS[n] turns format n into n + 1, in the transaction that also stores the new number. A step that

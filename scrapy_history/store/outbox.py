@@ -46,6 +46,7 @@ class Due:
     after: int
     until: int
     offered: tuple[int, int]
+    tries: int
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class Outbox:
                 return []
             start, floor = subscription
             top, marks = next_cursor(tx) - 1, self._settled_runs(tx)
-            sql = "SELECT run, tried, cursor, mark FROM deliveries WHERE receiver = ?"
+            sql = "SELECT run, tried, cursor, mark, tries FROM deliveries WHERE receiver = ?"
             told = {row[0]: row[1:] for row in tx.rows(sql, self.receiver)}
             spans = self._untold_events(tx, floor)
         lowest = min([top, *(after for after, _ in spans.values())])
@@ -131,10 +132,10 @@ class Outbox:
                 tx.run(sql, lowest, self.receiver, self.spider, lowest)
         due = []
         for run, mark in marks.items():
-            tried, cursor, old_mark = told.get(run, (0, 0, ""))
+            tried, cursor, old_mark, tries = told.get(run, (0, 0, "", 0))
             if mark != old_mark or run in spans:
                 after, until = spans.get(run, (cursor, cursor))
-                due.append(Due(run, mark, mark != old_mark, after, until, (start, tried)))
+                due.append(Due(run, mark, mark != old_mark, after, until, (start, tried), tries))
         return due
 
     def news(self, due: Due) -> Iterator[News]:
@@ -151,13 +152,13 @@ class Outbox:
 
     def note_attempt(self, due: Due) -> None:
         """Before sending: a receiver may get a digest and fail to say so."""
-        self._note(due, tried=due.until, pending=1)
+        self._note(due, tried=due.until, pending=1, tries=due.tries + 1)
 
     def note_delay(self, due: Due) -> None:
         self._note(due, pending=1)
 
     def note_delivery(self, due: Due) -> None:
-        self._note(due, tried=due.until, cursor=due.until, mark=due.mark, pending=0)
+        self._note(due, tried=due.until, cursor=due.until, mark=due.mark, pending=0, tries=0)
 
     def _note(self, due: Due, **changes: int | str) -> None:
         row = {"receiver": self.receiver, "run": due.run, "tried": 0, "cursor": 0, "mark": "", **changes}

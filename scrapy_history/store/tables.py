@@ -111,7 +111,7 @@ _table(
     "name:text requests=0 conditional=0 not_modified=0 bytes_received=0 bytes_saved=0 trust:text?",
 )
 _table("subscriptions", "receiver spider", "receiver:text spider:text start cursor")
-_table("deliveries", "receiver run", "receiver:text run tried cursor mark:text pending=0")
+_table("deliveries", "receiver run", "receiver:text run tried cursor mark:text pending=0 tries=0")
 _table("doubts", "run page visit snapshot", "run page visit snapshot kind since runs good? good_page? lifted")
 _table("probes", "run item", "run item page asked at status? body? answer")
 
