@@ -1,127 +1,12 @@
-"""HISTORY_EMIT = "changed" and `skip_unchanged`."""
-
-import sqlite3
-from contextlib import closing
-from pathlib import Path
+"""`skip_unchanged`."""
 
 import pytest
 from scrapy.http import HtmlResponse
 
 from scrapy_history import HistoryError, skip_unchanged
 from scrapy_history.crawl.skipping.parts import Part
-from tests.support.scheduling import RESTFUL
-from tests.support.story import current, verdicts
-from tests.support.waiting import wait_until
-
-
-def skus(result):
-    return sorted(item["sku"] for item in result.items)
-
-
-def query(project, sql):
-    with closing(sqlite3.connect(Path(project.store, "history.sqlite"))) as db:
-        return db.execute(sql).fetchall()
-
-
-def test_only_new_changed_and_reappeared_items_are_emitted(project, shop, store_address):
-    project.settings |= {"HISTORY_EMIT": "changed", "HISTORY_REMOVE_AFTER": 1}
-    assert len(project.crawl("shop").items) == 12
-    shop["A1"].price, shop["A2"].price, shop["A3"].title, shop["B6"].listed = "18.00", "20.0", "New", False
-    shop.add("A7")
-    second = project.crawl("shop")
-    assert (skus(second), second.stats["history/items_unchanged"]) == (["A1", "A7"], 10)
-    assert "Dropped" not in second.log
-    assert current(project)["A3"].values["title"] == "New"
-    shop["B6"].listed = True
-    assert skus(project.crawl("shop")) == ["B6"]
-    assert verdicts(project) == ["complete"] * 3
-
-
-def test_an_archived_item_is_emitted_only_when_it_changes(project, shop):
-    project.settings |= {"HISTORY_EMIT": "changed", "HISTORY_ARCHIVE_OLDER_THAN": "0"}
-    assert project.crawl("shop").stats["history/archived"] == 12
-    shop["A1"].price = "18.00"
-    assert skus(project.crawl("shop")) == ["A1"]
-
-
-def test_backfilled_items_that_are_not_due_are_emitted_once(project, shop, store_address):
-    project.settings |= RESTFUL | {"HISTORY_EMIT": "changed"}
-    project.edit("bot/spiders/shop.py", ".price::", ".list_price::")
-    project.crawl("shop")
-    project.crawl("shop")
-    project.edit("bot/spiders/shop.py", ".list_price::", ".price::")
-    project.history("backfill", "shop")
-    assert [item["price"] for item in project.crawl("shop").items] == ["20.00"] * 12
-    again = project.crawl("shop")
-    assert (again.items, again.stats["history/not_due"]) == ([], 12)
-
-
-def test_a_killed_run_loses_no_change(project, shop, site):
-    project.crawl("shop")
-    project.settings["HISTORY_EMIT"] = "changed"
-    shop["A1"].price = "18.00"
-    gate = site.hold("/product/B6")
-    running = project.start("shop")
-    gate.wait(running)
-    wait_until(lambda: query(project, "SELECT 1 FROM records WHERE data LIKE '%18.00%'"), "the change")
-    running.kill()
-    gate.release()
-    assert skus(project.crawl("shop", args={"category": "toys"})) == []
-    assert current(project)["A1"].values["price"] == "18.00"
-    assert skus(project.crawl("shop")) == ["A1"]
-    assert skus(project.crawl("shop")) == []
-
-
-def test_what_a_held_run_emitted_is_put_right(project, shop):
-    project.settings["HISTORY_EMIT"] = "changed"
-    project.crawl("shop")
-    for product in shop.values():
-        product.price = ""
-    project.crawl("shop", errors=True)
-    assert verdicts(project)[-1] == "held"
-    for product in shop.values():
-        product.price = "20.00"
-    assert len(project.crawl("shop").items) == 12
-    assert project.crawl("shop").items == []
-
-
-LATER = """
-class Later:
-    def process_item(self, item):
-        assert not __import__("os").path.exists("down")
-        return item
-"""
-
-
-@pytest.mark.parametrize("failing", ["pipeline", "feed"])
-def test_a_change_that_did_not_get_through_is_emitted_again(project, shop, failing):
-    project.module("later", LATER)
-    order = {"scrapy_history.HistoryPipeline": 500, "bot.later.Later": 600}
-    project.settings |= {"HISTORY_EMIT": "changed", "ITEM_PIPELINES": order}
-    project.crawl("shop")
-    shop["A1"].price = "18.00"
-    down = project.write("down" if failing == "pipeline" else "bot/nothing.txt", "")
-    project.module(
-        "storage",
-        """
-        from scrapy.extensions.feedexport import BlockingFeedStorage
-
-        class Broken(BlockingFeedStorage):
-            def __init__(self, *args, **kwargs): pass
-            def _store_in_thread(self, file): raise OSError("no room")
-        """,
-    )
-    feed = {"FEED_STORAGES": {"broken": "bot.storage.Broken"}, "FEEDS": {"broken://x": {"format": "json"}}}
-    result = project.crawl("shop", errors=True, settings=feed if failing == "feed" else {})
-    assert "emit this one's changes again" in result.log
-    down.unlink()
-    assert skus(project.crawl("shop")) == ["A1"]
-
-
-def test_a_wrong_emit_setting_stops_the_crawl(project, shop, site):
-    result = project.crawl("shop", errors=True, settings={"HISTORY_EMIT": "new"})
-    assert 'Set it to "all" or "changed"' in result.log and site.requests == []
-
+from tests.support.sql import ask
+from tests.support.story import current
 
 COSTLY = '''
 import dataclasses, datetime, decimal, enum
@@ -290,7 +175,7 @@ def test_what_cannot_be_stored_runs_every_time_and_says_why(costly, site, projec
     assert "'viewers': 3" in again.stdout
     for why in ("a range, which can't be stored", "ignored field 'viewers'", "may hold a secret"):
         assert why in again.log
-    assert query(project, "SELECT * FROM callback_outputs") == []
+    assert ask(project.store, "SELECT * FROM callback_outputs") == []
 
 
 def test_it_does_nothing_without_the_addon_and_contracts_pass(costly, project):

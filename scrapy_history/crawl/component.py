@@ -19,6 +19,7 @@ class Component:
             raise NotConfigured
         self._session = extension._session
         self._items = extension._items
+        self._emitter = extension._emitter
         self._scheduling = extension._scheduling
 
     @classmethod

@@ -1,80 +1,115 @@
-"""HISTORY_EMIT = "changed": telling the items that later pipelines and feeds already have."""
+"""HISTORY_EMIT = "changed": telling the items that later pipelines and feeds already have.
+
+Every crawl keeps its receipt, so that the setting can be turned on at any time.
+"""
 
 import logging
+from contextlib import suppress
+from functools import partial
 
 from scrapy import signals
 from scrapy.exceptions import DropItem
 from scrapy.utils.asyncio import run_in_thread
+from scrapy.utils.defer import deferred_from_coro
 
+from scrapy_history.crawl.consumers import Consumers
 from scrapy_history.crawl.items import Binding
 from scrapy_history.crawl.lookups import Lookups
 from scrapy_history.crawl.session import Session
+from scrapy_history.errors import StoreError
 from scrapy_history.rules.terms import State
-from scrapy_history.store.delivery import Compared, Scraped, compare, note_delivery
+from scrapy_history.store.delivery import Scraped, compare
+from scrapy_history.store.receipts import Receipt, note_receipt, note_unrecorded_crawl, withdraw_receipts
 
 _WHOLE = (State.SEEN, State.CARRIED, State.CACHED)
-
-
-class Unchanged(DropItem):
-    def __init__(self) -> None:
-        super().__init__('unchanged, and HISTORY_EMIT is "changed"', log_level="DEBUG")
 
 
 class Emitter:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._lookups = Lookups(self._load, session.fail)
+        self._only_changes = session.config.emit_changed
+        self._lookups = Lookups(partial(compare, session.store), session.fail)
+        self._consumers = Consumers(session.crawler)
         self._emitted: set[int] = set()
-        self._pending = False
-        self._passed: set[int] = set()
-        self._lost = False
-        connect = session.crawler.signals.connect
-        connect(self._item_error, signals.item_error)
-        connect(self._item_done, signals.item_scraped)
-        connect(self._item_done, signals.item_dropped)
-        connect(self._engine_stopped, signals.engine_stopped)
+        self._left_a_trace = False
+        self._stopping = False
+        self._all_recorded = True
+        self._receipt = Receipt.UNRECORDED
+        session.crawler.signals.connect(self._engine_stopped, signals.engine_stopped)
 
-    def _load(self, scraped: list[Scraped]) -> dict[Scraped, Compared]:
-        if not self._pending:
-            note_delivery(self._session.store, self._session.leg.id, delivered=False)
-            self._pending = True
-        return compare(self._session.store, scraped)
+    def begin(self, leg: int) -> None:
+        """Blocks. From here on, a crawl that dies or loses its store is known to have done so."""
+        session = self._session
+        if session.spider.name in withdraw_receipts(session.store) and self._only_changes:
+            message = "An earlier crawl was killed or lost its store, so this one emits unchanged items too."
+            session.log(logging.INFO, message)
+        note_receipt(session.store, leg, Receipt.UNRECORDED)
+        self._left_a_trace = True
 
-    async def is_unchanged(self, binding: Binding) -> bool:
-        found = None
-        if binding.target is not None and binding.data is not None and binding.state in _WHOLE:
-            page = binding.fetch.page
-            scraped = Scraped(binding.target, binding.data, page.url if page.method else None)
-            found = await self._lookups.get(scraped)
+    def go_unrecorded(self) -> None:
+        """Blocks. In place of `begin`, and again at the end, for crawls that began meanwhile."""
+        with suppress(OSError, StoreError):
+            note_unrecorded_crawl(self._session.store, self._session.spider.name)
+            self._left_a_trace = True
+
+    def attach(self) -> None:
+        self._consumers.attach()
+
+    async def sift(self, binding: Binding | None) -> None:
+        """Raises DropItem unless the item is to be emitted. One that wasn't recorded has no binding."""
+        if self._only_changes:
+            if not self._left_a_trace:
+                self._stop_the_crawl()
+                raise DropItem("history can't note that it went out", log_level="DEBUG")
+            if binding is not None and await self._is_unchanged(binding):
+                self._session.count("items_unchanged")
+                raise DropItem('unchanged, and HISTORY_EMIT is "changed"', log_level="DEBUG")
+        self._all_recorded &= binding is not None
+        self._consumers.hand_over()
+
+    def _stop_the_crawl(self) -> None:
+        if not self._stopping:
+            self._stopping, engine = True, self._session.crawler.engine
+            self._session.log(
+                logging.ERROR,
+                "The store can't even note that this crawl ran, so a later one couldn't tell what the "
+                'feeds hold. As HISTORY_EMIT is "changed", it stops without emitting. '
+                "Mend the store and crawl again.",
+            )
+            assert engine is not None
+            deferred_from_coro(engine.close_spider_async(reason="history_store_failed"))
+
+    async def _is_unchanged(self, binding: Binding) -> bool:
+        if binding.target is None or binding.data is None or binding.state not in _WHOLE:
+            return False
+        page = binding.fetch.page
+        found = await self._lookups.get(
+            Scraped(binding.target, binding.data, page.url if page.method else None)
+        )
         # Once other values of an item have gone out, the settled ones are news again.
-        if found is not None and found.unchanged and found.item not in self._emitted:
-            self._session.count("items_unchanged")
-            return True
-        if found is not None:
+        if found is not None and (not found.unchanged or not self._session.recording):
             self._emitted.add(found.item)
-        self._passed.add(id(binding.item))
-        return False
+        return found is not None and found.item not in self._emitted
 
-    def _item_done(self, item: object) -> None:
-        self._passed.discard(id(item))
-
-    def _item_error(self, item: object) -> None:
-        self._lost |= id(item) in self._passed
+    def end(self) -> None:
+        """Blocks. When the last batch has been written, and before the leg ends."""
+        session = self._session
+        if self._all_recorded and not session.failed:
+            note_receipt(session.store, session.leg.id, Receipt.UNPROVEN)
+            self._receipt = Receipt.UNPROVEN
 
     async def _engine_stopped(self) -> None:
         """Feeds are stored after the spider has closed, and a kill until then must count as one."""
-        session, stats = self._session, self._session.crawler.stats
-        if not self._pending:
+        session = self._session
+        if self._receipt is Receipt.UNRECORDED:
             return
-        if self._lost or any(name.startswith("feedexport/failed_count") for name in stats.get_stats()):
-            message = (
-                "A feed or a later pipeline failed, so the next crawl will emit this one's changes again."
-            )
-            session.log(logging.WARNING, message)
+        if fault := self._consumers.fault():
+            if self._only_changes:
+                session.log(logging.WARNING, "The next crawl will emit this one's changes again: %s.", fault)
             return
         try:
-            await run_in_thread(note_delivery, session.store, session.leg.id, True)
+            await run_in_thread(note_receipt, session.store, session.leg.id, Receipt.DELIVERED)
         except Exception as error:
-            session.log_failure("The next crawl will emit this one's changes again.", error)
+            session.log_failure("History couldn't note that this crawl's items were delivered.", error)
         finally:
             await run_in_thread(session.store.close)

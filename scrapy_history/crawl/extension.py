@@ -13,6 +13,7 @@ from scrapy_history.crawl.alert_settings import read_alerts
 from scrapy_history.crawl.announcing import Announcer
 from scrapy_history.crawl.code_versions import extractor_of, scraper_version
 from scrapy_history.crawl.declarations import check_item_classes
+from scrapy_history.crawl.emitting import Emitter
 from scrapy_history.crawl.interim import Interim
 from scrapy_history.crawl.items import Items
 from scrapy_history.crawl.jobdir import JobDir
@@ -50,6 +51,7 @@ class HistoryExtension:
             runs.check_joinable(store, crawler.spider.name, config.run_id)
         self._session = Session(crawler, config, store)
         self._items = Items(self._session)
+        self._emitter = Emitter(self._session)
         self._watch = PipelineWatch(self._session)
         self._interim = Interim(self._session)
         self._prober = Prober(self._session, self._items)
@@ -80,6 +82,7 @@ class HistoryExtension:
             self._interim.start()
             self._prober.attach()
             self._watch.attach()
+            self._emitter.attach()
 
     def _begin_or_leave_a_note(self) -> runs.Leg:
         session = self._session
@@ -87,8 +90,13 @@ class HistoryExtension:
         crawl = MissedRun(session.spider.name, session.config.scope, arguments, session.now())
         try:
             leg = self._begin_leg()
-        except StoreError as error:
-            note_missed_run(session.store, crawl._replace(cause=str(error)))
+            self._emitter.begin(leg.id)
+        except Exception as error:
+            self._emitter.go_unrecorded()
+            note_missed_run(
+                session.store,
+                crawl._replace(cause=str(error) if isinstance(error, StoreError) else type(error).__name__),
+            )
             raise
         clear_missed_run(session.store, crawl)
         return leg
@@ -140,6 +148,8 @@ class HistoryExtension:
         try:
             if session.begun:
                 await self._close(str(reason))
+            else:
+                await run_in_thread(self._emitter.go_unrecorded)
         except Exception as error:
             session.log_failure("History couldn't settle this run; the next crawl will.", error)
         finally:
@@ -168,6 +178,7 @@ class HistoryExtension:
     def _end_leg(self, reason: str) -> None:
         session = self._session
         session.stop_writing()
+        self._emitter.end()
         problem = "; ".join(session.problems) or None
         runs.end_leg(session.store, session.leg, session.now(), reason, problem, session.stored_arguments())
 

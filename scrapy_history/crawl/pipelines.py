@@ -5,7 +5,6 @@ from typing import Any
 from scrapy.crawler import Crawler
 
 from scrapy_history.crawl.component import Component
-from scrapy_history.crawl.emitting import Emitter, Unchanged
 
 
 class _Pipeline(Component):
@@ -39,23 +38,18 @@ class FingerprintPipeline(_Pipeline):
 
 
 class HistoryPipeline(_Pipeline):
-    """Adds the observation to the run's snapshot."""
-
-    def __init__(self, crawler: Crawler) -> None:
-        super().__init__(crawler)
-        self._emitter = Emitter(self._session) if self._session.config.emit_changed else None
+    """Adds the observation to the run's snapshot, and applies HISTORY_EMIT."""
 
     async def process_item(self, item: Any) -> Any:
-        session, unchanged = self._session, False
+        session, recorded = self._session, None
         if session.recording:
             with session.minding(None):
                 binding = self._items.current(item)
                 if binding.data is None:
                     self._items.encode(binding, item)
                 self._items.record(binding)
+                recorded = binding
                 if session.writer.is_behind:
                     await session.wait_for_writer()
-                unchanged = self._emitter is not None and await self._emitter.is_unchanged(binding)
-        if unchanged:
-            raise Unchanged
+        await self._emitter.sift(recorded)
         return item

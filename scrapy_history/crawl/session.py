@@ -63,6 +63,7 @@ class Session:
         self.models: dict[str, Request] = {}
         self.begun = False
         self.recording = False
+        self.failed = False
         self.knows_pages = False
         self.guesses: dict[str, Guess] = {}
         self.problems: list[str] = []
@@ -105,7 +106,7 @@ class Session:
     def fail(self, error: Exception) -> None:
         """Any thread may call this."""
         if self.recording or not self.begun:
-            self.recording = False
+            self.recording, self.failed = False, True
             self.problems.append("its store failed")
             self.log_failure(
                 "History has stopped recording this crawl. Items and feeds are not affected.", error

@@ -1,7 +1,7 @@
 """Whether an item's values are the settled ones, and have reached the user's feeds.
 
-A leg *delivered* if it was a crawl that closed by itself with its feeds stored. Such a leg emitted each
-item that it saw, or knew that an earlier one had.
+A leg *delivered* if it was a crawl and has that receipt. Such a leg emitted each item that it saw, or knew
+that an earlier one had.
 """
 
 from collections import defaultdict
@@ -9,7 +9,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from scrapy_history.rules import codec
-from scrapy_history.rules.terms import State
+from scrapy_history.rules.terms import State, Verdict
 from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import as_guessed
 from scrapy_history.store.recorder import Target
@@ -36,13 +36,7 @@ class _Anchor(NamedTuple):
     """When the feeds were last known to hold the settled values."""
 
     at: int
-    snapshot: int | None
     fingerprint: bytes
-
-
-def note_delivery(store: Store, leg: int, delivered: bool) -> None:
-    with store.db.write() as tx:
-        tx.run("UPDATE legs SET undelivered = ? WHERE id = ?", int(not delivered), leg)
 
 
 def compare(store: Store, scraped: Collection[Scraped]) -> dict[Scraped, Compared]:
@@ -86,7 +80,7 @@ def _compare(tx: Tx, target: Target, scraped: list[Scraped]) -> dict[Scraped, Co
 
 def _anchors(tx: Tx, schema: int, items: set[int]) -> dict[int, _Anchor]:
     rows = tx.among(
-        "SELECT i.id, r.fingerprint, i.leg, i.last_seen, i.snapshot, v.leg, v.fetched_at, v.snapshot "
+        "SELECT i.id, r.fingerprint, i.leg, i.last_seen, v.leg, v.fetched_at "
         "FROM items i JOIN records r ON r.id = i.record "
         "JOIN versions v ON v.item = i.id AND v.number = i.version "
         "WHERE i.removed_at IS NULL AND r.schema = ? AND i.id IN ?",
@@ -97,16 +91,16 @@ def _anchors(tx: Tx, schema: int, items: set[int]) -> dict[int, _Anchor]:
         for row in tx.among(
             "SELECT l.id FROM legs l JOIN runs r ON r.id = l.run WHERE r.kind = 'crawl' "
             "AND r.ended_at IS NOT NULL AND l.reason <> ? AND l.undelivered = 0 AND l.id IN ?",
-            *(KILLED, {leg for row in rows for leg in (row[2], row[5])}),
+            *(KILLED, {leg for row in rows for leg in (row[2], row[4])}),
         )
     }
     anchors = {}
     for item, fingerprint, *sightings in rows:
-        for leg, at, snapshot in (sightings[:3], sightings[3:]):
+        for leg, at in (sightings[:2], sightings[2:]):
             if leg in delivered:
-                anchors[item] = _Anchor(at, snapshot, fingerprint)
+                anchors[item] = _Anchor(at, fingerprint)
                 break
-    waiting = {row[0]: _Anchor(row[3], None, row[1]) for row in rows if row[0] not in anchors}
+    waiting = {row[0]: _Anchor(row[3], row[1]) for row in rows if row[0] not in anchors}
     return anchors | _carried_anchors(tx, schema, waiting)
 
 
@@ -115,7 +109,7 @@ def _carried_anchors(tx: Tx, schema: int, settled: dict[int, _Anchor]) -> dict[i
     latest = settled and tx.row(
         "SELECT s.id, r.started_at FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.manifest = s.run "
         "AND s.schema = ? AND r.kind = 'crawl' AND r.ended_at IS NOT NULL AND NOT EXISTS (SELECT 1 "
-        "FROM legs l WHERE l.run = r.id AND (l.reason = ? OR l.undelivered = 1)) ORDER BY s.id DESC LIMIT 1",
+        "FROM legs l WHERE l.run = r.id AND (l.reason = ? OR l.undelivered > 0)) ORDER BY s.id DESC LIMIT 1",
         *(schema, KILLED),
     )
     if not latest:
@@ -123,27 +117,29 @@ def _carried_anchors(tx: Tx, schema: int, settled: dict[int, _Anchor]) -> dict[i
     snapshot, started_at = latest
     sql = "SELECT item FROM observations WHERE snapshot = ? AND state = ? AND item IN ?"
     carried = {row[0] for row in tx.among(sql, snapshot, State.CARRIED.value, set(settled))}
-    # With no snapshot named, `_drop_contradicted` compares this one's values too.
     return {i: settled[i]._replace(at=started_at) for i in carried if settled[i].at < started_at}
 
 
 def _drop_contradicted(tx: Tx, dataset: int, anchors: dict[int, _Anchor]) -> None:
-    """A held, rejected or unsettled run may have emitted other values since, which history never took."""
+    """Values that history never took may have gone out since: a held run's, or one side of a conflict."""
     if not anchors:
         return
     latest = tx.rows(
-        "SELECT s.id, r.ended_at FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.dataset = ? "
-        "AND s.manifest = s.run AND r.kind = 'crawl' AND (r.ended_at IS NULL OR r.ended_at >= ?) "
-        "ORDER BY s.id DESC LIMIT ?",
-        *(dataset, min(anchor.at for anchor in anchors.values()), _RUNS_BACK + 1),
+        "SELECT s.id, r.ended_at, s.pruned = 1 AND s.verdict <> ? FROM snapshots s "
+        "JOIN runs r ON r.id = s.run WHERE s.dataset = ? AND s.manifest = s.run AND r.kind = 'crawl' "
+        "AND (r.ended_at IS NULL OR r.ended_at >= ?) ORDER BY s.id DESC LIMIT ?",
+        *(Verdict.COMPLETE.value, dataset, min(anchor.at for anchor in anchors.values()), _RUNS_BACK + 1),
     )
     sql = (
         "SELECT o.item, r.fingerprint FROM observations o LEFT JOIN records r ON r.id = o.record "
-        "WHERE o.snapshot = ? AND o.item IN ?"
+        "WHERE o.snapshot = ? AND o.state <> ? AND o.item IN ?"
     )
-    for number, (snapshot, ended_at) in enumerate(latest):
-        items = [i for i, a in anchors.items() if a.snapshot != snapshot and (ended_at or a.at) >= a.at]
-        seen = tx.among(sql, snapshot, items) if number < _RUNS_BACK else [(item, None) for item in items]
+    for number, (snapshot, ended_at, is_gone) in enumerate(latest):
+        items = [item for item, anchor in anchors.items() if (ended_at or anchor.at) >= anchor.at]
+        if is_gone or number == _RUNS_BACK:
+            seen = [(item, None) for item in items]
+        else:
+            seen = list(tx.among(sql, snapshot, State.DROPPED.value, items))
         for item, fingerprint in seen:
             if item in anchors and anchors[item].fingerprint != fingerprint:
                 del anchors[item]

@@ -1,4 +1,4 @@
-"""Notes of crawls that couldn't begin their run. They need no lock, since a lock is the usual cause."""
+"""Notes of crawls that couldn't begin their run."""
 
 import json
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from scrapy_history.errors import StoreError
 from scrapy_history.rules.overdue import Crawl
 from scrapy_history.store.interning import digest
+from scrapy_history.store.memos import leave_memo, read_memos, remove_memo
 from scrapy_history.store.store import Store
 
 _PREFIX = "missed-"
@@ -38,33 +39,15 @@ def is_made_up_for(missed: MissedRun, jobs: Sequence[Sequence[Crawl]]) -> bool:
 
 def note_missed_run(store: Store, missed: MissedRun) -> None:
     """If this fails too, the crawl's log has the first error, and in time the job is overdue."""
-    name, text = missed.name, json.dumps(missed)
     with suppress(OSError, StoreError):
-        if store.folder is not None:
-            (draft := store.folder / f".{name}").write_text(text)
-            draft.replace(store.folder / name)
-            return
-        with store.db.session() as tx:
-            tx.run(
-                "INSERT INTO meta VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = ?", name, text, text
-            )
+        leave_memo(store, missed.name, json.dumps(missed))
 
 
 def clear_missed_run(store: Store, begun: MissedRun) -> None:
     with suppress(OSError, StoreError):
-        if store.folder is not None:
-            (store.folder / begun.name).unlink(missing_ok=True)
-            return
-        with store.db.session() as tx:
-            tx.run("DELETE FROM meta WHERE name = ?", begun.name)
+        remove_memo(store, begun.name)
 
 
 def missed_runs(store: Store) -> list[MissedRun]:
-    texts = []
-    if store.folder is None:
-        with store.db.read() as tx:
-            texts = tx.column("SELECT value FROM meta WHERE name LIKE ?", f"{_PREFIX}%")
-    for file in store.folder.glob(f"{_PREFIX}*") if store.folder else ():
-        with suppress(FileNotFoundError):
-            texts.append(file.read_text())
+    texts = read_memos(store, _PREFIX).values()
     return sorted((MissedRun(*json.loads(text)) for text in texts), key=lambda missed: missed.at)
