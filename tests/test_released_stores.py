@@ -17,28 +17,13 @@ import pytest
 from scrapy_history import History
 from scrapy_history.store.migrations import FORMAT
 from tests.support.project import Project
+from tests.support.released import DUMP, STORES, story, unpack_store
 from tests.support.servers import Postgres, program
 from tests.support.shop import Shop
 from tests.support.site import Page, Site
 from tests.support.story import news, verdicts
 
-STORES = Path(__file__).with_name("stores")
 RELEASED = [1]
-DUMP = "dump.sql"
-
-
-def story(store):
-    with History.open(store) as history:
-        found = {
-            "runs": [(run.id, run.verdict, run.items) for run in history.runs()],
-            "current": [(i.key, i.values, i.first_seen, i.last_seen) for i in history.current()],
-            "changes": [(change.cursor, change.key, change.kind, change.at) for change in history.changes()],
-            "versions": [
-                (v.key, v.kind, v.values, v.valid_from, v.valid_to, history.raw(v.body_sha256).decode())
-                for v in history.log()
-            ],
-        }
-    return json.loads(json.dumps(found, default=str))
 
 
 def layout(store):
@@ -66,18 +51,7 @@ def layout(store):
 
 @pytest.fixture
 def unpack(tmp_path, store_address):
-    """Puts a released store at `store_address`, and gives the story that its release told."""
-
-    def unpack(name):
-        on_postgres = "://" in store_address
-        folder = tmp_path / "dump" if on_postgres else Path(store_address)
-        shutil.unpack_archive(STORES / f"{name}{'-postgresql' * on_postgres}.zip", folder)
-        if on_postgres:
-            restore = [program("psql", "postgresql"), "-q", "-v", "ON_ERROR_STOP=1", "-f", folder / DUMP]
-            subprocess.run([*restore, store_address], check=True, stdout=subprocess.DEVNULL)
-        return json.loads((folder / "story.json").read_text())
-
-    return unpack
+    return lambda name: unpack_store(name, store_address, tmp_path / "dump")
 
 
 @pytest.mark.parametrize("number", RELEASED)

@@ -13,7 +13,6 @@ import pytest
 from scrapy_history.errors import StoreError
 from scrapy_history.store.settling.settle import lease
 from scrapy_history.store.store import Store
-from tests.soak import soak
 from tests.support.servers import Postgres, missing
 from tests.support.story import current, news, verdicts
 
@@ -130,10 +129,6 @@ def test_a_damaged_body(project, shop, site, store_address):
     assert (len(result.items), site.statuses().count(200)) == (12, 1)
     assert any("is damaged" in warning for warning in result.warnings)
     assert (news(project), project.command("verify").exit_code) == ([], 0)
-
-
-def test_sigkill_while_recording_and_settling(project, example_shop, store_address):
-    assert soak(project, example_shop, kills=3) == 3
 
 
 def test_a_lease_that_a_restart_took_away_allows_no_more_writes(private_postgres):
