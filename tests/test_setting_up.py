@@ -1,16 +1,19 @@
 """Installing the add-on, placing its components, and being told what is wrong."""
 
+import os
 import shutil
 import sqlite3
 import subprocess
 import sys
 import sysconfig
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from scrapy_history import History, HistoryError
+from scrapy_history.errors import UsageError
 from scrapy_history.store import migrations
 from tests.support.story import current, verdicts
 
@@ -28,6 +31,8 @@ ROOT = Path(__file__).resolve().parents[1]
         ("HISTORY_RUN_ID", "night", "HISTORY_SCOPE"),
         ("HISTORY_REMOVE_AFTR", 3, "HISTORY_REMOVE_AFTER"),
         ("HISTORY_STORE", "mysql://user:hush@127.0.0.1/db", "postgresql://"),
+        ("HISTORY_STORE", "user:hush@127.0.0.1/db", "postgresql://"),
+        ("HISTORY_COLD_STORE", "s3:/key:hush@bucket", "mistyped"),
         ("HISTORY_STORE", "scrapy.cfg", "directory"),
     ],
 )
@@ -44,6 +49,27 @@ def test_so_does_a_wrong_declaration(project, shop, site):
     project.edit("bot/items.py", 'tracked("price"', 'tracked("money"')
     result = project.crawl("shop", errors=True)
     assert (result.exit_code, site.requests, "money" in result.log) == (1, [], True)
+
+
+def test_a_mistyped_address_makes_no_directory_and_is_not_repeated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    mistyped = [
+        *(f"{start}user:hush@127.0.0.1/db" for start in ("", "//", "postgresql:", "postgres//", "mysql:/")),
+        *(kind("postgresql+psycopg://user:hush@127.0.0.1/db") for kind in (Path, tmp_path.joinpath)),
+        *(" 'postgresql:/user:hu/sh@127.0.0.1'", "postgresql:/hush", "postgresql//hush", "sqlite:/hush"),
+        *("host=127.0.0.1 password = hush", "user=me dbname=hush", "Server=127.0.0.1;Pwd=hush"),
+        *("postgresql://127.0.0.1/db password=hush", "postgresql://user:a@127.0.0.1?hush@127.0.0.1/db"),
+    ]
+    with History.open("store", create=True) as history:
+        for address in mistyped:
+            for use in (partial(History.open, create=True), history.backup, history.copy):
+                with pytest.raises(UsageError) as refusal:
+                    use(os.fspath(address))
+                assert "hush" not in str(refusal.value)
+    assert os.listdir() == ["store"]
+    for name in ("postgresql/shop", "me@home", "2025-03-01T06:00", "site=shop", "./06:00@home"):
+        History.open(name, create=True).close()
+        assert Path(name, "history.sqlite").exists()
 
 
 def set_format(project, number):

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from difflib import get_close_matches
@@ -22,6 +23,7 @@ from scrapy_history.rules.fields import Declaration
 from scrapy_history.rules.overdue import UNSCHEDULED
 from scrapy_history.rules.times import is_never, parse_duration, parse_duration_or_never, to_micros
 from scrapy_history.rules.verdicts import Policy
+from scrapy_history.store.addresses import is_url
 from scrapy_history.store.bodies import open_cold_store
 from scrapy_history.store.store import Store
 
@@ -228,8 +230,9 @@ def _from_project(settings: BaseSettings, name: str) -> str:
     """A relative path in settings.py means the same place from every directory of the project."""
     address = str(settings[name])
     typed = settings.getpriority(name) == SETTINGS_PRIORITIES["cmdline"]
-    if "://" in address or typed or not (config := closest_scrapy_cfg()):
-        return address
+    with _naming(name):
+        if is_url(address) or typed or not (config := closest_scrapy_cfg()):
+            return address
     return str(Path(config).parent / Path(address).expanduser())
 
 
@@ -246,7 +249,19 @@ def open_store(settings: BaseSettings, create: bool = False) -> Store:
         aws = {name: settings[name] for name in settings if str(name).startswith("AWS_")}
         cold = open_cold_store(_from_project(settings, "HISTORY_COLD_STORE"), aws)
     timeout = Reader(settings).duration("HISTORY_LOCK_TIMEOUT") / 1e6
+    address = store_address(settings)
+    with _naming("HISTORY_STORE"), ExitStack() as unless_fit:
+        store = Store(address, create=create, timeout=timeout, cold=cold)
+        unless_fit.callback(store.close)
+        if create:
+            store.insist_on_writing()
+        unless_fit.pop_all()
+    return store
+
+
+@contextmanager
+def _naming(setting: str) -> Iterator[None]:
     try:
-        return Store(store_address(settings), create=create, timeout=timeout, cold=cold)
+        yield
     except UsageError as error:
-        raise UsageError(f"HISTORY_STORE: {error}") from None
+        raise UsageError(f"{setting}: {error}") from None

@@ -12,6 +12,7 @@ from scrapy_history.store.queries.jobs import Jobs, NeglectedItem
 from scrapy_history.store.queries.runs import Run, list_runs
 from scrapy_history.store.queries.schedule import ScheduleSavings, schedule_savings
 from scrapy_history.store.queries.status import Savings
+from scrapy_history.store.store import BODIES_CURE
 
 # By which the clocks of a store's machines may differ.
 _SKEW = HOUR
@@ -55,6 +56,8 @@ class Overview(Area):
             crawls = [job for job in crawls if not jobs[dataset].runs.isdisjoint(c.run for c in job)]
             spiders = {job[-1].spider for job in crawls}
         attention += about_spiders(store, crawls, spiders, now)
+        if store.bodies_fault:
+            attention.append(Attention("bodies", True, None, None, store.bodies_fault, BODIES_CURE))
         rows = []
         for each in chosen:
             last = next(list_runs(store, each.id, [jobs[each.name].last_run or 0]), None)

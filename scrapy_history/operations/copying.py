@@ -7,6 +7,7 @@ from pathlib import Path
 from scrapy_history.errors import UsageError
 from scrapy_history.operations.retention import exclusively
 from scrapy_history.operations.verify import Check, verify
+from scrapy_history.store.addresses import is_url
 from scrapy_history.store.retention import notes
 from scrapy_history.store.retention.copying import copy_to_directory, copy_to_postgresql
 from scrapy_history.store.runs import bury_dead_legs
@@ -27,7 +28,7 @@ class Copied:
 
 
 def backup(store: Store, folder: str) -> Copied:
-    if "://" in folder or "password=" in folder or not folder.strip():
+    if is_url(folder) or not folder.strip():
         raise UsageError("A backup goes to a new or an empty directory. For PostgreSQL, use `copy`.")
     path = Path(folder).expanduser().absolute()
     with exclusively(store):
@@ -35,7 +36,7 @@ def backup(store: Store, folder: str) -> Copied:
 
 
 def copy(store: Store, url: str) -> Copied:
-    if "://" not in url:
+    if not is_url(url):
         raise UsageError("Give a URL like postgresql://user@host/database. For a directory, use `backup`.")
     with exclusively(store):
         return _take_up(store, url, copy_to_postgresql(store, url))

@@ -13,7 +13,7 @@ from scrapy_history.store.retention.manifests import thin_manifests
 from scrapy_history.store.retention.observations import thin_snapshots
 from scrapy_history.store.retention.sweeping import sweep_records, sweep_texts
 from scrapy_history.store.runs import bury_dead_legs
-from scrapy_history.store.settling.settle import LEASE_WAIT, work_off_chores
+from scrapy_history.store.settling.settle import lease, work_off_chores
 from scrapy_history.store.store import Store
 
 LOCK = "retention"
@@ -64,9 +64,7 @@ def exclusively(store: Store) -> Iterator[None]:
 @contextmanager
 def settled(store: Store, dataset: int) -> Iterator[None]:
     """The dataset's lease. Crawls that end meanwhile count on its holder to settle them."""
-    with store.locks.hold(f"dataset-{dataset}", LEASE_WAIT) as had:
-        if not had:
-            raise StoreError("Another job is still settling this dataset. Run this again after it.")
+    with lease(store, dataset, busy="Another job is still settling this dataset. Run this again after it."):
         work_off_chores(store, dataset)
         yield
         work_off_chores(store, dataset)

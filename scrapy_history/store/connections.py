@@ -1,34 +1,18 @@
-"""Pools of driver connections. SQLAlchemy is imported for PostgreSQL only: it doubles a crawl's start-up."""
+"""What a pool of driver connections does, and SQLite's."""
 
 import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
+
+from filelock import FileLock, Timeout
 
 from scrapy_history.errors import StoreError
 
-if TYPE_CHECKING:
-    from sqlalchemy import URL
-
 SCHEMA = "scrapy_history"
-# A server that has vanished from the network is given up on, rather than left to stall the crawl.
-_PATIENCE = {
-    "connect_timeout": 10,
-    "keepalives_idle": 10,
-    "keepalives_interval": 5,
-    "tcp_user_timeout": 30_000,
-}
-# Work goes in chunks by key. A plan that scans a table is cheap for one chunk, and quadratic for them all.
-_PLANNER = {
-    "jit": "off",
-    "enable_seqscan": "off",
-    "enable_bitmapscan": "off",
-    "random_page_cost": 1,
-    "max_parallel_workers_per_gather": 0,
-    "default_statistics_target": 10,
-}
 _OLDEST_SQLITE = (3, 35)
+_POLL = 0.005
 
 
 class Pool(Protocol):
@@ -36,6 +20,9 @@ class Pool(Protocol):
 
     def lend(self) -> AbstractContextManager[Any]:
         """A connection in autocommit mode. One that raised a database error is never lent again."""
+
+    def sole_writer(self, wait: float) -> AbstractContextManager[None]:
+        """Held around every write and checkpoint."""
 
     def close(self) -> None: ...
 
@@ -71,54 +58,45 @@ class SqlitePool:
             else:
                 connection.close()
 
+    @contextmanager
+    def sole_writer(self, wait: float) -> Iterator[None]:
+        """Before 3.51.3, SQLite can lose a commit that resets the log just as another connection starts a
+        checkpoint (its WAL-reset bug). COMMIT checkpoints after it has let go of SQLite's own lock.
+
+        Mended versions take this lock too, since they may share the file with one that isn't.
+        """
+        lock = FileLock(f"{self._path}-writer.lock", thread_local=False)
+        try:
+            lock.acquire(timeout=wait, poll_interval=_POLL)
+        except Timeout:
+            raise sqlite3.OperationalError("database is locked") from None
+        except OSError as error:
+            raise sqlite3.OperationalError(str(error)) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
     def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(
-            self._path,
+        connection = self._open()
+        connection.execute("PRAGMA synchronous = FULL")
+        # On macOS a plain fsync leaves the data in the drive's cache.
+        connection.execute("PRAGMA fullfsync = ON")
+        connection.execute("PRAGMA cache_size = -16000")
+        connection.execute("PRAGMA journal_size_limit = 16777216")
+        return connection
+
+    def _open(self, options: str = "") -> sqlite3.Connection:
+        return sqlite3.connect(
+            f"{self._path.absolute().as_uri()}?{options}" if options else self._path,
+            uri=bool(options),
             timeout=self._timeout,
             isolation_level=None,
             check_same_thread=False,
             cached_statements=48,
         )
-        connection.execute("PRAGMA synchronous = FULL")
-        connection.execute("PRAGMA cache_size = -16000")
-        connection.execute("PRAGMA journal_size_limit = 16777216")
-        return connection
 
     def close(self) -> None:
         idle, self._idle = self._idle, []
         for connection in idle:
             connection.close()
-
-
-class PostgresPool:
-    def __init__(self, url: "URL", timeout: float) -> None:
-        from sqlalchemy import create_engine
-        from sqlalchemy.exc import SQLAlchemyError
-
-        settings = {"search_path": SCHEMA, "lock_timeout": round(timeout * 1000), **_PLANNER}
-        options = " -c ".join([str(url.query.get("options", "")), *(f"{k}={v}" for k, v in settings.items())])
-        self._engine = create_engine(
-            url.set(drivername="postgresql+psycopg"),
-            connect_args={**_PATIENCE, **url.query, "options": options},
-            isolation_level="AUTOCOMMIT",
-            pool_pre_ping=True,
-            pool_reset_on_return=None,
-            pool_size=2,
-            max_overflow=-1,
-            pool_use_lifo=True,
-        )
-        self.errors: tuple[type[Exception], ...] = (self._engine.dialect.loaded_dbapi.Error, SQLAlchemyError)
-
-    @contextmanager
-    def lend(self) -> Iterator[Any]:
-        pooled = self._engine.raw_connection()
-        try:
-            yield pooled.driver_connection
-        except self.errors:
-            pooled.invalidate()
-            raise
-        finally:
-            pooled.close()
-
-    def close(self) -> None:
-        self._engine.dispose()

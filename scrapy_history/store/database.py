@@ -8,14 +8,15 @@ fills `IN ?`.
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from scrapy_history.errors import StoreError
 from scrapy_history.store.connections import SCHEMA as SCHEMA
-from scrapy_history.store.connections import Pool, PostgresPool, SqlitePool
+from scrapy_history.store.connections import Pool, SqlitePool
+from scrapy_history.store.read_only import ReadOnlyPool
 
 if TYPE_CHECKING:
     from sqlalchemy import URL, Column, Table
@@ -143,7 +144,7 @@ class Tx:
         marks = f"({','.join('?' * len(rows[0]))})"
         for batch in batches(rows, _ROWS_AT_ONCE):
             sql = f"{head}VALUES {','.join([marks] * len(batch))}{tail}"
-            self.connection.execute(sql, list(chain.from_iterable(batch)))
+            self._execute(sql, list(chain.from_iterable(batch)))
 
     def next_id(self, table: str) -> int:
         """Writers take turns on both databases, so no sequence is needed and ids follow commit order."""
@@ -170,6 +171,11 @@ class Tx:
             # With room for its next version on its own page, a row is updated without touching the indexes.
             self.run(f"ALTER TABLE {table.name} SET (fillfactor = 30)")
 
+    def create_schema(self) -> None:
+        """IF NOT EXISTS would need the right to create it even where it exists."""
+        if not self.value("SELECT 1 FROM pg_namespace WHERE nspname = ?", SCHEMA):
+            self.run(f"CREATE SCHEMA {SCHEMA}")
+
     def has_table(self, name: str) -> bool:
         if self.postgres:
             sql = "SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = ?"
@@ -194,35 +200,51 @@ class Tx:
 class Database:
     """A pool of connections, safe to share between threads. Every failure is a StoreError."""
 
-    def __init__(self, pool: Pool, name: str, shown: str, timeout: float) -> None:
-        self.postgres = isinstance(pool, PostgresPool)
+    def __init__(self, pool: Pool, name: str, shown: str, timeout: float, postgres: bool = False) -> None:
+        self.postgres = postgres
+        self.read_only = isinstance(pool, ReadOnlyPool)
         self.shown = shown
         self.timeout = timeout
         self.write_lock = f"{WRITE_LOCKS}, {lock_number(name)}"
         # Asked when a transaction can't begin: waits out known long work, and says whether there was any.
         self.outwait: Callable[[], bool] = lambda: False
-        self._lease = threading.local()
+        self._leases = threading.local()
         self.errors = pool.errors
         self._pool = pool
 
     @classmethod
-    def sqlite(cls, path: Path, timeout: float = DEFAULT_TIMEOUT) -> "Database":
-        return cls(SqlitePool(path, timeout), path.name, str(path), timeout)
+    def sqlite(cls, path: Path, timeout: float = DEFAULT_TIMEOUT, read_only: bool = False) -> "Database":
+        return cls((ReadOnlyPool if read_only else SqlitePool)(path, timeout), path.name, str(path), timeout)
 
     @classmethod
     def postgresql(cls, url: "URL", name: str, timeout: float = DEFAULT_TIMEOUT) -> "Database":
         """Writers that give the same `name` take turns."""
+        from scrapy_history.store.postgres import PostgresPool
+
         shown = url.set(query={}).render_as_string(hide_password=True)
-        return cls(PostgresPool(url, timeout), name, shown, timeout)
+        return cls(PostgresPool(url, timeout), name, shown, timeout, postgres=True)
+
+    def beside(self, name: str) -> "Database":
+        """The same connections and leases, for writers that take turns apart from these."""
+        other = Database(self._pool, name, self.shown, self.timeout, self.postgres)
+        other._leases = self._leases
+        return other
 
     @contextmanager
     def session(self) -> Iterator[Tx]:
-        """A connection outside any transaction, for pragmas, VACUUM and session locks."""
+        """A connection outside any transaction, for pragmas and session locks."""
         try:
             with self._pool.lend() as connection:
                 yield Tx(connection, self.postgres)
         except self.errors as error:
-            raise StoreError(self._explain(error)) from None
+            raise self.failure(error) from None
+
+    @contextmanager
+    def maintenance(self) -> Iterator[Tx]:
+        """A session that writes outside any transaction: for VACUUM and checkpoints."""
+        with self.session() as tx, self._pool.sole_writer(self.timeout):
+            self._confirm_leases()
+            yield tx
 
     def read(self) -> AbstractContextManager[Tx]:
         return self._transaction("BEGIN ISOLATION LEVEL REPEATABLE READ" if self.postgres else "BEGIN")
@@ -232,17 +254,21 @@ class Database:
         if self.postgres:
             turn = f"SELECT pg_advisory_xact_lock({self.write_lock})"
             return self._transaction(f"BEGIN; {turn}", writes=True)
-        return self._transaction("BEGIN IMMEDIATE")
+        return self._transaction("BEGIN IMMEDIATE", writes=True)
 
     @contextmanager
-    def leased_through(self, session: Tx) -> Iterator[None]:
-        """Meanwhile this thread commits only while `session` lives: a restart takes its lock away unseen."""
-        outer = getattr(self._lease, "session", None)
-        self._lease.session = session
+    def leased(self, confirm: Callable[[], None]) -> Iterator[None]:
+        """Meanwhile this thread commits only if `confirm` passes: a restart takes a lock away unseen."""
+        leases = vars(self._leases).setdefault("held", [])
+        leases.append(confirm)
         try:
             yield
         finally:
-            self._lease.session = outer
+            leases.remove(confirm)
+
+    def _confirm_leases(self) -> None:
+        for confirm in tuple(getattr(self._leases, "held", ())):
+            confirm()
 
     def analyse(self, *tables: str) -> None:
         """PostgreSQL takes a run that it hasn't sampled for empty, and plans to read it for each row."""
@@ -255,34 +281,36 @@ class Database:
 
     @contextmanager
     def _transaction(self, begin: str, writes: bool = False) -> Iterator[Tx]:
-        with self.session() as tx:
-            self._begin(tx, begin)
+        with self.session() as tx, self._begin(tx, begin, writes):
             try:
                 yield tx
-                if writes and (lease := getattr(self._lease, "session", None)):
-                    lease.value("SELECT 1")
+                if writes:
+                    self._confirm_leases()
             except BaseException:
                 with suppress(*self.errors):
                     tx.run("ROLLBACK")
                 raise
             tx.run("COMMIT")
 
-    def _begin(self, tx: Tx, begin: str) -> None:
+    def _begin(self, tx: Tx, begin: str, writes: bool) -> ExitStack:
         while True:
             try:
-                tx.run(begin)
-                return
+                with ExitStack() as turn:
+                    if writes:
+                        turn.enter_context(self._pool.sole_writer(self.timeout))
+                    tx.run(begin)
+                    return turn.pop_all()
             except self.errors as error:
                 if not (_is_lock_timeout(str(error)) and self.outwait()):
                     raise
             if self.postgres:
                 tx.run("ROLLBACK")
 
-    def _explain(self, error: Exception) -> str:
+    def failure(self, error: Exception, preface: str = "") -> StoreError:
         cause = " ".join(str(getattr(error, "orig", None) or error).split())
         if _is_lock_timeout(cause):
             cause = (
                 f"another program has held its lock for over {self.timeout:g} s. "
                 "End that program's transaction, or raise HISTORY_LOCK_TIMEOUT"
             )
-        return f"The store {self.shown} failed: {cause.rstrip('.')}."
+        return StoreError(f"The store {self.shown} failed: {preface}{cause.rstrip('.')}.")

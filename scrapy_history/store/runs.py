@@ -80,7 +80,7 @@ def begin_leg(store: Store, plan: RunPlan) -> Leg:
                 [(leg, run, now, now, plan.extractor, plan.scraper, plan.job_id, plan.problem)],
             )
             # Taken before the row shows, or another job could find the leg dead.
-            alive.enter_context(store.locks.hold(f"leg-{leg}", store.db.timeout))
+            alive.enter_context(store.locks.hold(f"leg-{leg}", store.db.timeout, lease=False))
         return Leg(leg, run, number, plan, alive.pop_all())
 
 

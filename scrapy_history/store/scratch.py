@@ -27,8 +27,7 @@ def scratch_copy(store: Store) -> Iterator[Store]:
 
 def _copy_file(store: Store, copy: Store, folder: Path) -> None:
     copy.close()
-    with store.db.session() as tx, closing(sqlite3.connect(folder / ROWS_FILE)) as target:
-        tx.connection.backup(target)
+    store.copy_rows_file(folder / ROWS_FILE)
 
 
 def _copy_tables(store: Store, copy: Store, folder: Path) -> None:

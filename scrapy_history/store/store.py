@@ -1,23 +1,30 @@
 """Opening a store from its address."""
 
+import logging
 import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from tempfile import TemporaryDirectory
 
 from scrapy_history.errors import StoreError, UsageError
-from scrapy_history.store import migrations
+from scrapy_history.store import migrations, remains
+from scrapy_history.store.addresses import FORMS, is_url, postgresql_url
 from scrapy_history.store.bodies import BodyStore, ColdStore
 from scrapy_history.store.bodies.locks import wait_for_release
-from scrapy_history.store.database import DEFAULT_TIMEOUT, ROWS_REWRITE, Database
+from scrapy_history.store.database import DEFAULT_TIMEOUT, ROWS_REWRITE, SCHEMA, Database
 from scrapy_history.store.locks import Locks
+from scrapy_history.store.misplaced import misplaced_schema, move_into_schema
+from scrapy_history.store.read_only import READ_ONLY, ReadOnlyPool, is_read_only
+from scrapy_history.store.roles import why_unwritable
 
-if TYPE_CHECKING:
-    from sqlalchemy import URL
+logger = logging.getLogger("scrapy_history")
 
 ROWS_FILE = "history.sqlite"
 BODIES_FILE = "bodies.sqlite"
-_FORMS = "Give a directory (for SQLite) or a URL like postgresql://user@host/database."
+BODIES_CURE = "Put it back from a backup, or the next crawl goes on without those bodies."
 _UPGRADE_WAIT = 3600
 
 
@@ -31,38 +38,112 @@ class Store:
         cold: ColdStore | None = None,
     ) -> None:
         text = os.fspath(address)
-        self.folder = None if "://" in text else _folder(text, create)
+        self.folder = None if is_url(text) else _folder(text, create)
         if self.folder is None:
-            url = postgresql_url(text)
-            self.db = Database.postgresql(url, "rows", timeout)
-            self.bodies_db = Database.postgresql(url, "bodies", timeout)
+            self.db = Database.postgresql(postgresql_url(text), "rows", timeout)
+            self.bodies_db = self.db.beside("bodies")
         else:
-            self.db = Database.sqlite(self.folder / ROWS_FILE, timeout)
-            self.bodies_db = Database.sqlite(self.folder / BODIES_FILE, timeout)
+            files = self.folder / ROWS_FILE, self.folder / BODIES_FILE
+            read_only = is_read_only(self.folder, *files)
+            self.db, self.bodies_db = (Database.sqlite(file, timeout, read_only) for file in files)
         self.db.outwait = partial(wait_for_release, self.db, ROWS_REWRITE)
         self.cold = cold
         self.shown = str(self.folder or self.db.shown)
-        self.locks = Locks(self.db, self.folder and self.folder / "locks")
+        self.locks = Locks(self.db)
+        self.bodies_fault: str | None = None
+        self._temporary = ExitStack()
         try:
             self._upgrade(create)
+            if self.folder is not None:
+                self._match_bodies(heal=create and not self.db.read_only)
         except BaseException:
             self.close()
             raise
         self.bodies = BodyStore(self.bodies_db, cold)
 
+    def insist_on_writing(self) -> None:
+        """So that a job stops before its first request, rather than run and record nothing."""
+        if cause := why_unwritable(self.db) if self.db.postgres else self.db.read_only and READ_ONLY:
+            raise StoreError(f"Nothing can be recorded in the store {self.shown}: {cause}.")
+
     def _upgrade(self, create: bool) -> None:
+        if self.db.read_only and not os.path.exists(self.db.shown):
+            self.insist_on_writing()
         found = migrations.stored_format(self.db)
-        if found is None and not create:
+        elsewhere = misplaced_schema(self.db) if self.db.postgres and (create or not found) else None
+        if found and elsewhere:
+            message = "The schema %s holds a second history, which isn't used: this one is in %s."
+            logger.warning(message, elsewhere, SCHEMA)
+        if found is None and not (create or elsewhere):
             raise UsageError(_no_store(self.shown))
-        if found != migrations.FORMAT:
-            with self.locks.hold("format", _UPGRADE_WAIT) as had:
-                if not had:
-                    raise StoreError(f"Another job is still upgrading {self.shown}. Try again after it.")
-                migrations.upgrade(self.db, self.bodies_db)
+        if found == migrations.FORMAT:
+            return
+        if self.db.read_only:
+            self._read_an_upgraded_copy()
+            return
+        with self._sole_upgrader():
+            if migrations.stored_format(self.db) is None:
+                if elsewhere:
+                    move_into_schema(self.db, elsewhere)
+                else:
+                    remains.warn_of_remains(self.db, self.bodies_db, self.folder)
+            migrations.upgrade(self.db, self.bodies_db)
+
+    @contextmanager
+    def _sole_upgrader(self) -> Iterator[None]:
+        with self.locks.hold("format", _UPGRADE_WAIT) as had:
+            if not had:
+                raise StoreError(f"Another job is still upgrading {self.shown}. Try again after it.")
+            yield
+
+    def _read_an_upgraded_copy(self) -> None:
+        timeout = self.db.timeout
+        try:
+            file = Path(
+                self._temporary.enter_context(TemporaryDirectory(prefix="scrapy-history-")), ROWS_FILE
+            )
+            self.copy_rows_file(file)
+            with closing(Database.sqlite(file, timeout)) as copy:
+                migrations.upgrade(copy, self.bodies_db)
+        except (StoreError, sqlite3.Error, OSError) as error:
+            raise StoreError(
+                f"The store {self.shown} is read-only and of an older format, so it is read from an upgraded "
+                f"copy of its rows, which couldn't be made ({error}). Set TMPDIR to a directory with room."
+            ) from None
+        self.db = Database(ReadOnlyPool(file, timeout), ROWS_FILE, self.db.shown, timeout)
+
+    def copy_rows_file(self, file: Path) -> None:
+        with self.db.session() as tx, closing(sqlite3.connect(file)) as target:
+            tx.connection.backup(target)
+
+    def _match_bodies(self, heal: bool) -> None:
+        """Only a job that records heals: the user may be about to put the right file back."""
+        db, bodies_db = self.db, self.bodies_db
+        absent = not remains.has_bodies_tables(bodies_db)
+        if not absent and not remains.lacks_bodies(db, bodies_db):
+            return
+        fault = f"{bodies_db.shown} is {'missing or empty' if absent else f'older than {ROWS_FILE}'}"
+        if heal:
+            with self._sole_upgrader():
+                remains.create_bodies(bodies_db)
+                lost = remains.write_off_lacking_bodies(db, bodies_db)
+            logger.warning(
+                "%s, so %s stored pages are lost. Items keep their history, and pages are fetched in "
+                "full and stored again. Put the file back from a backup, or `verify` names the lost ones "
+                "until `prune --bodies` drops them.",
+                *(fault, f"{lost:,}"),
+            )
+            return
+        self.bodies_fault = f"{fault}."
+        logger.warning("%s %s", self.bodies_fault, BODIES_CURE)
+        if absent:
+            bodies_db.close()
+            self.bodies_db = Database(remains.AbsentPool(), BODIES_FILE, bodies_db.shown, db.timeout)
 
     def close(self) -> None:
         self.db.close()
         self.bodies_db.close()
+        self._temporary.close()
 
 
 def _no_store(shown: object) -> str:
@@ -70,39 +151,22 @@ def _no_store(shown: object) -> str:
 
 
 def _folder(text: str, create: bool) -> Path:
-    if not text.strip() or "password=" in text:
-        raise UsageError(f"The store's address is neither a directory nor a URL. {_FORMS}")
+    if not text.strip():
+        raise UsageError(f"The store's address is neither a directory nor a URL. {FORMS}")
     folder = Path(text).expanduser().absolute()
     try:
         if folder.is_file():
-            raise UsageError(f"The store's address {folder} is a file. {_FORMS}")
+            raise UsageError(f"The store's address {folder} is a file. {FORMS}")
+        for name in (ROWS_FILE, BODIES_FILE):
+            remains.refuse_if_displaced(folder / name)
         if create:
             folder.mkdir(parents=True, exist_ok=True)
         elif not (folder / ROWS_FILE).exists():
-            raise UsageError(_no_store(folder))
+            left = f" {BODIES_FILE} is there, but {ROWS_FILE} is missing: restore it if you have a backup."
+            raise UsageError(_no_store(folder) + left * (folder / BODIES_FILE).exists())
     except (OSError, ValueError) as error:
         raise UsageError(
             f"The store's directory {folder} can't be used ({error}). "
             "Set HISTORY_STORE to a directory that this user may write to."
         ) from None
     return folder
-
-
-def postgresql_url(text: str) -> "URL":
-    """No message here repeats the address, which may hold a password."""
-    from sqlalchemy import make_url
-    from sqlalchemy.exc import ArgumentError
-
-    try:
-        url = make_url(text)
-    except (ArgumentError, ValueError):
-        raise UsageError(f"The store's address can't be read as a URL. {_FORMS}") from None
-    if url.get_backend_name() not in ("postgresql", "postgres"):
-        raise UsageError(f"A store can't be a {url.get_backend_name()}:// URL. {_FORMS}")
-    if "@" in f"{url.host}{url.database}":
-        raise UsageError("The store's URL has an @ in its password. Write it as %40.")
-    try:
-        import psycopg  # noqa: F401
-    except ImportError:
-        raise UsageError('A PostgreSQL store needs psycopg: pip install "psycopg[binary]".') from None
-    return url

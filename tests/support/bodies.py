@@ -5,6 +5,7 @@ import itertools
 import multiprocessing
 import os
 import random
+import shutil
 import signal
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,9 +27,8 @@ def connect(address, timeout=30):
 def create(address):
     """Empties it, if it exists."""
     if "://" not in address:
-        Path(address).mkdir(exist_ok=True)
-        for file in Path(address).iterdir():
-            file.unlink()
+        shutil.rmtree(address, ignore_errors=True)
+        Path(address).mkdir()
     db = connect(address)
     with db.session() as tx:
         if db.postgres:
@@ -99,7 +99,7 @@ def stored_bytes(db, *directories):
 
 
 def read_files(directory):
-    return b"".join(file.read_bytes() for file in sorted(Path(directory).glob("*")))
+    return b"".join(file.read_bytes() for file in sorted(Path(directory).glob("*")) if file.is_file())
 
 
 def processes():

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -123,6 +124,25 @@ class Postgres(Server):
         with psycopg.connect(self.url(), autocommit=True) as connection:
             connection.execute(statement)
 
+    @contextmanager
+    def frozen(self, pids=None):
+        """All its processes, or these, stand still. The kernel goes on accepting connections and bytes."""
+        if pids is None:
+            self.process.send_signal(signal.SIGSTOP)
+            children = subprocess.check_output(["pgrep", "-P", str(self.process.pid)])
+            pids = [*map(int, children.split()), self.process.pid]
+
+        def send(number):
+            for pid in pids:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
+
+        send(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            send(signal.SIGCONT)
+
     def create_database(self):
         name = f"test_{uuid.uuid4().hex}"
         # Most real databases don't sort text by code point, as SQLite does: tests should meet the difference.
@@ -131,6 +151,28 @@ class Postgres(Server):
 
     def drop_database(self, url):
         self.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+
+class PgBouncer(Server):
+    """In front of all of a server's databases, and in session mode unless `settings` say otherwise."""
+
+    unprivileged = True
+    stop_signal = signal.SIGKILL  # what the others do depends on its version
+
+    def __init__(self, postgres, **settings):
+        super().__init__()
+        self.postgres = postgres
+        self.settings = {"listen_addr": "127.0.0.1", "listen_port": self.port, "unix_socket_dir": ""}
+        self.settings |= {"auth_type": "any", **settings}
+
+    def command(self):
+        lines = ["[databases]", f"* = host=127.0.0.1 port={self.postgres.port} user=postgres", "[pgbouncer]"]
+        lines += [f"{name} = {value}" for name, value in self.settings.items()]
+        (self.directory / "pgbouncer.ini").write_text("\n".join(lines))
+        return [program("pgbouncer"), "pgbouncer.ini"]
+
+    def url(self, direct):
+        return direct.replace(f":{self.postgres.port}/", f":{self.port}/")
 
 
 class Redis(Server):

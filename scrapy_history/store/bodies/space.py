@@ -44,7 +44,7 @@ def reclaim(db: Database) -> None:
             # The pragma frees one page a step, and the driver may take only one step.
             for _ in range(min(tx.value("PRAGMA freelist_count"), 2000)):
                 tx.rows("PRAGMA incremental_vacuum(1)")
-    with db.session() as tx:
+    with db.maintenance() as tx:
         tx.rows("PRAGMA wal_checkpoint(PASSIVE)")
 
 
@@ -67,7 +67,7 @@ def scrub(db: Database) -> tuple[str, ...]:
 
     Even with secure_delete, SQLite can leave old copies of rows that it moved between pages.
     """
-    with locks.hold(db, locks.REWRITE), db.session() as tx:
+    with locks.hold(db, locks.REWRITE), db.maintenance() as tx:
         if db.postgres:
             return (POSTGRESQL_REMAINS, *_rewrite_tables(tx))
         tx.run("VACUUM")

@@ -9,10 +9,12 @@ from pathlib import Path
 from sqlalchemy import Table
 
 from scrapy_history.errors import StoreError, UsageError
+from scrapy_history.store.addresses import postgresql_url
 from scrapy_history.store.bodies import tables as bodies
-from scrapy_history.store.database import SCHEMA, Database, Row, Tx
+from scrapy_history.store.database import Database, Row, Tx
 from scrapy_history.store.locks import Locks
-from scrapy_history.store.store import BODIES_FILE, ROWS_FILE, Store, postgresql_url
+from scrapy_history.store.misplaced import misplaced_schema
+from scrapy_history.store.store import BODIES_FILE, ROWS_FILE, Store
 from scrapy_history.store.tables import metadata
 
 _UNFINISHED = "unfinished"
@@ -60,9 +62,13 @@ def _clear(folder: Path, work: Path) -> None:
 def copy_to_postgresql(source: Store, address: str) -> int:
     """Returns the number of rows. It is one transaction, tables and all, so a killed copy leaves nothing."""
     with closing(Database.postgresql(postgresql_url(address), "rows")) as db:
-        with Locks(db, None).hold("format", db.timeout) as had:
+        with Locks(db).hold("format", db.timeout) as had:
             if not had:
                 raise StoreError(f"Another job is creating a store in {db.shown}. Give an empty database.")
+            if schema := misplaced_schema(db):
+                raise UsageError(
+                    f"{db.shown} holds a history in the schema {schema}. Give an empty database."
+                )
             with db.write() as tx:
                 _prepare(tx, db.shown)
                 count = _copy(source, tx, tx)
@@ -79,8 +85,7 @@ def _prepare(tx: Tx, shown: str) -> None:
         if any(tx.value(f"SELECT 1 FROM {table.name} LIMIT 1") for table in tables):
             raise UsageError(f"{shown} already holds a history. Give an empty database.")
         return
-    if not tx.value("SELECT 1 FROM pg_namespace WHERE nspname = ?", SCHEMA):
-        tx.run(f"CREATE SCHEMA {SCHEMA}")
+    tx.create_schema()
     bodies.create_tables(tx)
     for table in metadata.tables.values():
         tx.create(table)

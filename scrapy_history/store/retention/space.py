@@ -36,14 +36,20 @@ def empty_log(db: Database, patience: float = 1.0) -> bool:
     if db.postgres:
         return True
     deadline = time.monotonic() + patience
-    with db.session() as tx:
+    while not _try_to_empty_log(db):
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.2)
+    return True
+
+
+def _try_to_empty_log(db: Database) -> bool:
+    with db.maintenance() as tx:
         tx.rows("PRAGMA busy_timeout = 100")
         try:
-            while (busy := tx.value("PRAGMA wal_checkpoint(TRUNCATE)")) and time.monotonic() < deadline:
-                time.sleep(0.2)
+            return not tx.value("PRAGMA wal_checkpoint(TRUNCATE)")
         finally:
             tx.rows(f"PRAGMA busy_timeout = {round(db.timeout * 1000)}")
-    return not busy
 
 
 @contextmanager
@@ -56,9 +62,9 @@ def long_write(db: Database) -> Iterator[Tx]:
 def scrub(db: Database) -> list[str]:
     """Rewrites the files, and says what that leaves."""
     if db.postgres:
-        with db.session() as tx, locks.hold(db, ROWS_REWRITE), _writers_turn(db, tx):
+        with db.maintenance() as tx, locks.hold(db, ROWS_REWRITE), _writers_turn(db, tx):
             return [_POSTGRESQL_REMAINS, *_rewrite_tables(tx)]
-    with locks.hold(db, ROWS_REWRITE), db.session() as tx:
+    with locks.hold(db, ROWS_REWRITE), db.maintenance() as tx:
         tx.run("VACUUM")
     if not empty_log(db, db.timeout):
         raise StoreError(

@@ -30,6 +30,7 @@ from scrapy_history.store.views import keep_views_fresh
 
 # Whoever holds the lease works off chores that come in meanwhile, so giving up the wait loses nothing.
 LEASE_WAIT = 300.0
+_BUSY = "Another job is settling this dataset, and will settle this run too. See `runs`."
 # After these, items may have lost all their observations, and only a look at each one finds those.
 _REREADING = {Cause.REBUILD, Cause.GUESS}
 _NEW_RECORDS = (Cause.CRAWL, Cause.IMPORT, Cause.BACKFILL)
@@ -49,11 +50,11 @@ class BusyError(StoreError):
 
 
 @contextmanager
-def lease(store: Store, dataset: int, wait: float = LEASE_WAIT) -> Iterator[None]:
+def lease(store: Store, dataset: int, wait: float = LEASE_WAIT, busy: str = _BUSY) -> Iterator[None]:
     """Needed to change anything that is derived, or to delete anything that it is derived from."""
-    with store.locks.hold(f"dataset-{dataset}", wait, lease=True) as had:
+    with store.locks.hold(f"dataset-{dataset}", wait) as had:
         if not had:
-            raise BusyError("Another job is settling this dataset, and will settle this run too. See `runs`.")
+            raise BusyError(busy)
         yield
 
 

@@ -60,6 +60,15 @@ def refresh_views(db: Database) -> list[DatasetViews]:
     return made
 
 
+def view_names(db: Database, tx: Tx) -> list[str]:
+    return [*store_views(_dialect(db)), *(layout.view(kind) for layout in _layouts(tx) for kind in VIEWS)]
+
+
+def _layouts(tx: Tx) -> list[Layout]:
+    noted = tx.column("SELECT value FROM meta WHERE name LIKE ?", "views of dataset %")
+    return list(map(Layout.from_json, noted))
+
+
 def _dialect(db: Database) -> Dialect:
     return PostgreSQL() if db.postgres else SQLite()
 
@@ -113,8 +122,7 @@ def _first_layout(tx: Tx, dataset: int) -> Layout:
         names = set(tx.column(sql, SCHEMA))
     else:
         names = set(tx.column("SELECT lower(name) FROM sqlite_master"))
-    for noted in tx.column("SELECT value FROM meta WHERE name LIKE ?", "views of dataset %"):
-        names.add(Layout.from_json(noted).view(VIEWS[0]))
+    names.update(layout.view(VIEWS[0]) for layout in _layouts(tx))
     name = tx.value("SELECT name FROM datasets WHERE id = ?", dataset)
     return new_layout(name, lambda layout: not names.isdisjoint(map(layout.view, VIEWS)))
 

@@ -1,0 +1,137 @@
+"""The pool of PostgreSQL connections. Imported only for them: SQLAlchemy doubles a crawl's start-up."""
+
+import math
+import weakref
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import psycopg
+from sqlalchemy import URL, create_engine, event
+from sqlalchemy.exc import SQLAlchemyError
+
+from scrapy_history.store.connections import SCHEMA
+from scrapy_history.store.watchdog import SHORTEST, Connection, Watchdog
+
+_KEEPALIVES = {"keepalives_idle": 10, "keepalives_interval": 5}
+# Work goes in chunks by key. A plan that scans a table is cheap for one chunk, and quadratic for them all.
+_PLANNER = {
+    "jit": "off",
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "random_page_cost": 1,
+    "max_parallel_workers_per_gather": 0,
+    "default_statistics_target": 10,
+}
+# A lock's session is idle for as long as its job lives, and a large store needs long statements.
+_NO_LIMITS = dict.fromkeys(
+    (
+        "idle_session_timeout",
+        "idle_in_transaction_session_timeout",
+        "statement_timeout",
+        "transaction_timeout",
+    ),
+    0,
+)
+# Not startup options, which PgBouncer refuses or drops. Older servers lack some of the names.
+_SET = (
+    "SELECT set_config(name, value, false) FROM unnest(%s::text[], %s::text[]) AS wanted (name, value) "
+    "WHERE current_setting(name, true) IS NOT NULL"
+)
+_SHARED_SESSIONS = (
+    "it is behind a pooler in transaction mode, where no lock holds. "
+    "Connect directly, or set pool_mode = session for this database"
+)
+_MOST_MILLISECONDS = 2**31 - 1
+
+
+class PostgresPool:
+    errors: tuple[type[Exception], ...] = (psycopg.Error, SQLAlchemyError)
+
+    def __init__(self, url: URL, timeout: float) -> None:
+        self._engine = create_engine(
+            url.set(drivername="postgresql+psycopg"),
+            isolation_level="AUTOCOMMIT",
+            pool_pre_ping=True,
+            pool_reset_on_return=None,
+            pool_size=3,
+            max_overflow=-1,
+            pool_use_lifo=True,
+        )
+        _, parameters = self._engine.dialect.create_connect_args(self._engine.url)
+        sessions = _Sessions(dict(parameters), timeout)
+        event.listen(self._engine, "do_connect", lambda *_: sessions.open())
+        self._watchdog = sessions.watchdog
+        weakref.finalize(self, self._watchdog.close)
+
+    @contextmanager
+    def lend(self) -> Iterator[Any]:
+        pooled = self._engine.raw_connection()
+        try:
+            yield pooled.driver_connection
+        except self.errors:
+            pooled.invalidate()
+            raise
+        finally:
+            pooled.close()
+
+    def sole_writer(self, wait: float) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def close(self) -> None:
+        self._engine.dispose()
+        self._watchdog.close()
+
+
+class _Sessions:
+    def __init__(self, parameters: dict[str, Any], timeout: float) -> None:
+        timeout = min(timeout, _MOST_MILLISECONDS // 1000)
+        self._connect = partial(_connect, parameters, timeout)
+        self.watchdog = Watchdog(timeout, partial(_connect, parameters, timeout / 2))
+        # To PostgreSQL, 0 is for ever.
+        lock_timeout = max(round(timeout * 1000), 1)
+        self._settings = {"search_path": SCHEMA, "lock_timeout": lock_timeout, **_PLANNER, **_NO_LIMITS}
+        self._keeps_sessions = False
+
+    def open(self) -> Connection:
+        connection = self._watched()
+        try:
+            connection.backend = _backend(connection)
+            # A pooler makes up the number that it gives at the start.
+            if not self._keeps_sessions and connection.backend != connection.info.backend_pid:
+                self._refuse_shared_sessions(connection)
+            self._keeps_sessions = True
+            connection.execute(_SET, [list(self._settings), list(map(str, self._settings.values()))])
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _watched(self) -> Connection:
+        if outage := self.watchdog.outage:
+            raise psycopg.OperationalError(outage)
+        try:
+            connection = self._connect()
+        except psycopg.errors.ConnectionTimeout:
+            self.watchdog.note_outage()
+            raise psycopg.OperationalError(self.watchdog.cause) from None
+        self.watchdog.watch(connection)
+        return connection
+
+    def _refuse_shared_sessions(self, connection: Connection) -> None:
+        """Before anything is set, which would stay behind for the pooler's other clients."""
+        with closing(self._watched()) as other:
+            theirs = {_backend(other) for _ in range(3)}
+        if len(theirs) > 1 or connection.backend in theirs or _backend(connection) != connection.backend:
+            raise psycopg.OperationalError(_SHARED_SESSIONS)
+
+
+def _connect(parameters: dict[str, Any], timeout: float) -> Connection:
+    options = {"connect_timeout": math.ceil(max(timeout, SHORTEST)), **_KEEPALIVES, **parameters}
+    options["autocommit"] = True
+    return Connection.connect(**options)
+
+
+def _backend(connection: Connection) -> int:
+    return int(connection.execute("SELECT pg_backend_pid()").fetchall()[0][0])
