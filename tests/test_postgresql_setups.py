@@ -38,7 +38,7 @@ def test_pgbouncer_in_session_mode(project, shop, postgres, postgres_url, cleanu
         "complete",
         [("changed", "A1")],
     )
-    assert sql.ask(postgres_url, "SELECT COUNT(*) FROM product__current") == [(11,)]
+    assert sql.ask(postgres_url, "SELECT COUNT(*) FROM shop_product__current") == [(11,)]
     assert sql.ask(postgres_url, IN_PUBLIC) == []
 
 
@@ -61,7 +61,7 @@ def test_a_store_that_the_release_put_in_public_is_moved(postgres_url, tmp_path,
         postgres_url,
         "DROP SCHEMA public; ALTER SCHEMA scrapy_history RENAME TO public; CREATE SCHEMA scrapy_history; "
         "CREATE TABLE public.probes (mine int); "
-        "CREATE VIEW public.mine AS SELECT * FROM public.product__current",
+        "CREATE VIEW public.mine AS SELECT * FROM public.shop_product__current",
     )
     [(count,)] = sql.ask(postgres_url, "SELECT COUNT(*) FROM public.mine")
 
