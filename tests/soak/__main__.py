@@ -23,7 +23,7 @@ def season_of(kills, seed, postgres):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         project = stack.enter_context(closing(Project(folder)))
-        shop = stack.enter_context(Shop(turnover=0.02, seed=chance.randrange(1000)))
+        shop = stack.enter_context(Shop(change_rate=0.25, turnover=0.02, seed=chance.randrange(1000)))
         if postgres:
             project.store = postgres.create_database()
             stack.callback(postgres.drop_database, project.store)
