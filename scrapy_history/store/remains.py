@@ -68,8 +68,11 @@ def warn_of_remains(db: Database, bodies_db: Database, folder: Path | None) -> N
     )
 
 
-def lacks_bodies(db: Database, bodies_db: Database) -> bool:
-    """A body is stored before any row cites it, so only an older file, or another's, lacks the newest."""
+def lacks_bodies(db: Database, bodies_db: Database, unused_too: bool) -> bool:
+    """A body is stored before any row cites it, so only an older file, or another's, lacks the newest.
+
+    Without `unused_too`, a file that has never held a body is left to `verify` and the next crawl.
+    """
     if not _unknown(bodies_db, _cited(db, f"ORDER BY id DESC LIMIT {_SAMPLE}")):
         return False
     with bodies_db.read() as tx:
@@ -83,7 +86,7 @@ def lacks_bodies(db: Database, bodies_db: Database) -> bool:
             f"{bodies_db.shown} belongs to another store than {db.shown}. Put the right file back. "
             "To go on without it, move this one away, and the next crawl starts a new one."
         )
-    return True
+    return bool(oldest) or unused_too
 
 
 def create_bodies(bodies_db: Database) -> None:

@@ -120,7 +120,7 @@ class Store:
         """Only a job that records heals: the user may be about to put the right file back."""
         db, bodies_db = self.db, self.bodies_db
         absent = not remains.has_bodies_tables(bodies_db)
-        if not absent and not remains.lacks_bodies(db, bodies_db):
+        if not absent and not remains.lacks_bodies(db, bodies_db, unused_too=heal):
             return
         fault = f"{bodies_db.shown} is {'missing or empty' if absent else f'older than {ROWS_FILE}'}"
         if heal:
