@@ -30,6 +30,7 @@ from scrapy_history.rules.codec import input_hash
 from scrapy_history.store import runs
 from scrapy_history.store.datasets import load_guesses
 from scrapy_history.store.extractors import carry_name_over, extractor_name
+from scrapy_history.store.inherited_addresses import load_inherited
 from scrapy_history.store.missed_runs import MissedRun, clear_missed_run, note_missed_run
 from scrapy_history.store.pages import has_pages
 from scrapy_history.store.settling.settle import LEASE_WAIT, BusyError, settle, unsettled_datasets
@@ -107,6 +108,7 @@ class HistoryExtension:
         runs.bury_dead_legs(store)
         with store.db.read() as tx:
             session.knows_pages = has_pages(tx, spider.name)
+            session.identities.inherited = load_inherited(tx, spider.name)
             session.guesses = load_guesses(tx)
         job_id = getattr(spider, "_job", None) or os.environ.get("SCRAPY_JOB")
         plan = runs.RunPlan(

@@ -9,6 +9,7 @@ from w3lib.url import canonicalize_url
 from scrapy_history.crawl.renderers import zyte_defaults, zyte_parameters
 from scrapy_history.rules.codec import input_hash
 from scrapy_history.rules.urls import host_of, redact_url
+from scrapy_history.store.inherited_addresses import Inherited
 from scrapy_history.store.interning import Page, digest
 
 
@@ -17,6 +18,7 @@ class Identities:
 
     def __init__(self, spider: Spider, settings: BaseSettings, scope: str | None) -> None:
         self._scope = scope
+        self.inherited = Inherited()
         self.zyte_defaults = zyte_defaults(settings)
         self._spider = spider.name
         self._jar_sends_cookies = settings.getbool("COOKIES_ENABLED")
@@ -47,7 +49,10 @@ class Identities:
             *(self._spider, request.method, _canonical(url), request.body, meta.get("cookiejar"), cookies),
             *(request.headers.get(b"Cookie") if own_header else None, *self.speaker(request), via),
         )
-        shown = f"{url.partition(':')[0]}://{host_of(url)}/" if meta.get("dont_history") else redact_url(url)
+        if meta.get("dont_history"):
+            shown = f"{url.partition(':')[0]}://{host_of(url)}/"
+        else:
+            shown = self.inherited.spelling(url) or redact_url(url)
         return Page(digest(repr(parts)), shown, request.method)
 
     def start_page(self, arguments: dict[str, Any]) -> Page:

@@ -5,7 +5,6 @@ had when the spider yielded it. The stamp is text, which survives JOBDIR and scr
 """
 
 import json
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.request import getproxies
@@ -14,9 +13,9 @@ from scrapy import Request
 from scrapy.settings import default_settings
 
 from scrapy_history.rules.codec import input_hash
+from scrapy_history.rules.secrets import is_secret
 
 STAMP = "_history_given"
-_SECRET = re.compile("pass|pwd|secret|token|auth|key$|cookie|session|bearer|jwt", re.IGNORECASE)
 # Meta keys that Scrapy and this add-on document. They steer the download, and tell nothing of the item.
 _STEERING = frozenset(
     """allow_offsite autothrottle_dont_adjust_delay bindaddress cache_timestamp cached_response cookiejar
@@ -46,10 +45,6 @@ class Given(NamedTuple):
 _NOTHING = Given()
 
 
-def is_secret_name(name: str) -> bool:
-    return _SECRET.search(name) is not None
-
-
 def _is_route(name: str) -> bool:
     return name in _ROUTE or name.startswith(_ROUTE_OPTIONS)
 
@@ -57,7 +52,8 @@ def _is_route(name: str) -> bool:
 def own_headers(request: Request) -> dict[str, list[bytes]]:
     """Those that may choose a page, as `X-Currency` does. Tokens rotate, so they don't count."""
     names = (name.decode("latin-1") for name in request.headers if name.lower() not in _USUAL_HEADERS)
-    return {name: request.headers.getlist(name) for name in names if not is_secret_name(name)}
+    headers = ((name, request.headers.getlist(name)) for name in names)
+    return {name: values for name, values in headers if not any(is_secret(name, each) for each in values)}
 
 
 def stamp(request: Request, parent: Given = _NOTHING, foreign: Mapping[Any, Any] | None = None) -> None:
@@ -132,15 +128,15 @@ def job_hash(arguments: Mapping[str, Any], scope: str | None, typed: Mapping[str
         "arguments": arguments,
         "scope": scope,
         "proxies": {scheme: url for scheme, url in getproxies().items() if scheme in ("http", "https")},
-        "settings": {name: _as_asked(value) for name, value in typed.items() if _may_choose(name)},
+        "settings": {name: _as_asked(value) for name, value in typed.items() if _may_choose(name, value)},
     }
     return input_hash({name: part for name, part in parts.items() if part}) or 0
 
 
-def _may_choose(setting: str) -> bool:
+def _may_choose(setting: str, value: object) -> bool:
     """Scrapy's own name logs and feeds, which scrapyd makes new for each job."""
     is_known = hasattr(default_settings, setting) or setting.startswith(("HISTORY_", "FEED_"))
-    return setting == "DEFAULT_REQUEST_HEADERS" or not (is_known or is_secret_name(setting))
+    return setting == "DEFAULT_REQUEST_HEADERS" or not (is_known or is_secret(setting, value))
 
 
 def may_depend_on_job(request: Request) -> bool:

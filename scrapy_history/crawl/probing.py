@@ -17,7 +17,7 @@ from scrapy_history.crawl.session import Session
 from scrapy_history.rules.absences import MOVED_FOR_GOOD
 from scrapy_history.rules.advice import count_of
 from scrapy_history.rules.drops import MOST_PROBES
-from scrapy_history.rules.urls import origin_of, with_secrets_of
+from scrapy_history.rules.urls import redact_url, site_of, with_secrets_of
 from scrapy_history.store.database import batches
 from scrapy_history.store.probes.choosing import Probe, choose_probes
 from scrapy_history.store.probes.reading import Answered, keep_answers
@@ -127,7 +127,7 @@ class Prober:
 
     async def _all_lead_to(self, url: str) -> str | None:
         """Where a page that gave the crawl items redirects now, as all do once a session has ended."""
-        origin = origin_of(url)
+        origin = site_of(url)
         model = self._session.models.get(origin)
         if origin not in self._controls and model is not None and model.method == "GET":
             landing = (await self._download(model.url, [])).url
@@ -136,7 +136,7 @@ class Prober:
 
     async def _download(self, url: str, statuses: list[int]) -> Answered:
         session = self._session
-        model = session.models.get(origin_of(url))
+        model = session.models.get(site_of(url))
         if (unredacted := with_secrets_of(url, model.url if model else "")) is None:
             return Answered(session.now(), url)
         session.count("probes")
@@ -152,7 +152,7 @@ class Prober:
         except Exception as error:
             # Its text is left out: it may quote a proxy with its password.
             kind = type(error).__name__
-            session.warn_once(f"probe {kind}", _RAISED.format(url, kind))
+            session.warn_once(f"probe {kind}", _RAISED.format(redact_url(url), kind))
             return Answered(session.now(), url)
         content_type = (response.headers.get(b"Content-Type") or b"").decode("latin-1")
         return Answered(session.now(), response.url, response.status, response.body, content_type)

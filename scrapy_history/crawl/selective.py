@@ -16,9 +16,10 @@ from scrapy_history.rules.decision import Decision
 from scrapy_history.rules.known_page import Ending, KnownPage
 from scrapy_history.rules.schedule import within_budget
 from scrapy_history.rules.times import maybe_datetime
-from scrapy_history.rules.urls import REDACTED
+from scrapy_history.rules.urls import with_secrets_of
 from scrapy_history.store import crawls, known_pages
 
+_LEFT_OUT = "due_urls leaves out addresses stored without a secret, such as {}. Only a full crawl gets those."
 _Address = tuple[str, int, int | None]  # in full, as a number, and the page that led to it
 
 
@@ -80,7 +81,11 @@ def _due(session: Session, plan: Plan) -> list[tuple[str, int, bytes | None]]:
 def _decisions(session: Session, plan: Plan, always: list[_Address]) -> Iterator[tuple[_Address, Decision]]:
     now = session.now()
     for page in _item_pages(session, plan):
-        key = (page.url, page.address, None if page.source == page.id else page.source)
+        key = (
+            with_secrets_of(page.url, "") or page.url,
+            page.address,
+            None if page.source == page.id else page.source,
+        )
         doubted = page.rests_on_a_lie(plan.hosts[page.copy_host].validators)
         if (
             doubted
@@ -102,6 +107,9 @@ def _item_pages(session: Session, plan: Plan) -> Iterator[KnownPage]:
             coverage.mark_missed(tx, pages)
             plan.load_hosts(tx, {host for page in pages for host in (page.host, page.copy_host)})
         for page in pages:
-            reachable = page.method == "GET" and REDACTED not in page.url and page.ending != Ending.GONE
+            reachable = page.method == "GET" and page.ending != Ending.GONE
             if reachable and not page.missed and page.check is not None and page.check.schedulable:
-                yield page
+                if with_secrets_of(page.url, ""):
+                    yield page
+                else:
+                    session.warn_once("due secrets", _LEFT_OUT.format(page.url))

@@ -13,13 +13,13 @@ from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import run_in_thread
 
 from scrapy_history.crawl.identity import Identities
-from scrapy_history.crawl.inputs import is_secret_name
 from scrapy_history.crawl.settings import Config
 from scrapy_history.crawl.visits import Visit, Visits
 from scrapy_history.errors import HistoryError
 from scrapy_history.rules.guessing.guess import Guess
+from scrapy_history.rules.secrets import is_secret
 from scrapy_history.rules.terms import Flag, State
-from scrapy_history.rules.urls import origin_of, redact_url
+from scrapy_history.rules.urls import redact_url, site_of
 from scrapy_history.store.pages import Copy
 from scrapy_history.store.recorder import Fetch, Recorder, Target
 from scrapy_history.store.runs import Leg
@@ -58,7 +58,7 @@ class Session:
             for name, value in vars(self.spider).items()
             if isinstance(value, str) and not name.startswith("_")
         }
-        self.plain_arguments = {name: v for name, v in self.arguments.items() if not is_secret_name(name)}
+        self.plain_arguments = {name: v for name, v in self.arguments.items() if not is_secret(name, v)}
         # By origin, a request that the spider made there, on which probes are modelled.
         self.models: dict[str, Request] = {}
         self.begun = False
@@ -99,7 +99,7 @@ class Session:
             self.problems.append(_LOST_REQUEST)
         # The error's text is left out: it may quote an address with its secrets.
         place = traceback.extract_tb(error.__traceback__)[-1]
-        page = "a request or an item" if fetch is None else fetch.page.url
+        page = "a request or an item" if fetch is None else redact_url(fetch.page.url)
         message = f"{type(error).__name__} in {place.name}, {place.filename}:{place.lineno}"
         self.warn_once(message, f"History couldn't record {page} ({message}). The rest of the run goes on.")
 
@@ -131,7 +131,7 @@ class Session:
             self._public_arguments.update(name for name, value in self.arguments.items() if value in url)
 
     def note_model(self, request: Request, gave_items: bool) -> None:
-        origin = origin_of(request.url)
+        origin = site_of(request.url)
         if gave_items if origin in self.models else len(self.models) < _MOST_MODELS:
             self.models[origin] = request
 

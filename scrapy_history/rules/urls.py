@@ -2,67 +2,114 @@
 
 import re
 from functools import lru_cache
-from urllib.parse import unquote_plus, urlsplit
+from hashlib import sha256
+from urllib.parse import quote, unquote, unquote_plus, urlsplit
 
 from w3lib.url import canonicalize_url
 
 from scrapy_history.rules.codec import storable
-
-REDACTED = "REDACTED"
+from scrapy_history.rules.secrets import SHAPE, Kind, is_opaque, kind_in_address
+from scrapy_history.rules.url_keys import REDACTED as REDACTED
+from scrapy_history.rules.url_keys import blanked, stripped
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "ftp": 21}
-# Names are matched in lower case. Bare "token", "key" and "sid" often name a page or a product, so they stay.
-_SECRET = re.compile(
-    r"(?:x[-_])?(?:api[-_]?(?:key|token|secret)|app[-_]?(?:key|secret)|access[-_]?(?:token|key)"
-    r"|(?:auth|oauth|refresh|id|private|bearer|session|security)[-_]?token|(?:client|consumer)[-_]?secret"
-    r"|secret(?:[-_]?key)?|(?:auth|private|subscription|consumer)[-_]?key|pass(?:word|wd)|pwd|authorization|jwt"
-    r"|(?:oauth_)?signature|sig|awsaccesskeyid|(?:amz|goog)-(?:signature|credential|security-token))"
-)
-# Under those bare names: Google's, GitHub's, Slack's and Stripe's keys, and JSON Web Tokens.
-_SECRET_VALUE = re.compile(
-    r"AIza[\w-]{35}|gh[pousr]_\w{30,}|xox[a-z]-[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}|eyJ[\w-]+\.eyJ[\w-]+\.[\w-]+"
-)
-_NOISE = re.compile(
-    r"utm_\w+|(?:g|d|fb|ms|y|tt|tw)clid|msclkid|gclsrc|[gw]braid|gad_(?:source|campaignid)|srsltid|igshid"
-    r"|mc_[ce]id|_ga|_gl|_hsenc|_hsmi|mkt_tok|(?:pk|mtm)_(?:campaign|source|medium|kwd|keyword|content)"
-    r"|phpsessid|jsessionid|aspsessionid\w*|session_?id|sessid|oscsid|zenid|cfid|cftoken"
-)
-_PASSWORD = re.compile(r"^(\s*(?:[A-Za-z][A-Za-z0-9+.-]*:)?//[^/?#:]*):[^/?#]*@")
-_PARAMETER = re.compile(r"(?<=[?&;#])([^=?&;#]+)=([^&#?;]*)")
-_PATH_SESSION = re.compile(r";(?:jsessionid|phpsessid)=[^/;?#]*", re.IGNORECASE)
+_USER = re.compile(r"(?:(?<=://)|(?<=^//))([^/?#]*)@")
+_SCHEME = re.compile(r"\s*[\w+.-]*:?//")
+_STARTS_AS_QUERY = re.compile(r"[^/?#;=]*=")
+_IN_PATH = re.compile("([/;])")
+# A password may hold ? or ;, so those end a value only where a name follows.
+_IN_QUERY = re.compile(r"(^\?|[&#]|[?;](?=[^=&#?;]+=))")
+_MEMBER = re.compile(r'("([\w.-]+)": ?")([^"]*)')
+_STAND_IN = re.compile(f"{REDACTED}-[0-9a-f]{{12}}")
+_BLANK_PARAMETER = re.compile(f"([?&;])([^=?&;#/]+)={REDACTED}(&?)")
+# Of addresses within addresses. What lies deeper is replaced unread.
+_DEEPEST = 30
 _AUTHORITY = re.compile(r"^([a-z][a-z0-9+.-]*)://([^/?#]*)")
 _ALREADY_NORMAL = re.compile(
     r"https?://[a-z0-9-]{1,63}(?:\.[a-z0-9-]{1,63})*(?::(?!80/|443/)\d+)?/[\w/~-]*", re.A
 )
 
 
-def _name(parameter: str) -> str:
-    return unquote_plus(parameter.partition("=")[0]).lower()
-
-
-def _redact(match: re.Match[str]) -> str:
-    name = _name(match[1])
-    secret = _SECRET.fullmatch(name) or (name in ("key", "token") and _SECRET_VALUE.fullmatch(match[2]))
-    return f"{match[1]}={REDACTED}" if match[2] and secret else match[0]
-
-
 def redact_url(url: str) -> str:
-    if "@" in url:
-        url = _PASSWORD.sub(r"\1@", url)
-    if "=" in url:
-        url = _PARAMETER.sub(_redact, url)
-    return storable(url)
+    """Also takes any other text that may hold addresses. What is no secret keeps its spelling."""
+    return _redact(storable(url), 0)
+
+
+def _redact(text: str, depth: int) -> str:
+    if depth > _DEEPEST:
+        return _stand_in(text)
+    if "@" in text:
+        text = _USER.sub(lambda found: _redact_user(found, depth), text)
+    if '":' in text:
+        text = _MEMBER.sub(lambda found: found[1] + _redact_value(found[2], found[3], depth), text)
+    if "=" in text or "%" in text:
+        text = "".join(_redact_piece(piece, depth) for piece in _pieces(text))
+    return SHAPE.sub(lambda found: _stand_in(found[0]), text)
+
+
+def _pieces(text: str) -> list[str]:
+    """The segments of the path and the parameters, and what stands between them."""
+    path = "" if _STARTS_AS_QUERY.match(text) else re.split("[?#]", text, maxsplit=1)[0]
+    return _IN_PATH.split(path) + _IN_QUERY.split(text[len(path) :])
+
+
+def _redact_user(found: re.Match[str], depth: int) -> str:
+    """An API takes its key as the user's name, mostly with an empty password."""
+    user, colon, password = found[1].partition(":")
+    if (colon and password.lower() in ("", "x")) or is_opaque(user) or SHAPE.search(user):
+        return f"{REDACTED}@"
+    # Within another address, a mark shows that something must be filled in.
+    is_inner = depth or not _SCHEME.fullmatch(found.string, 0, found.start())
+    return f"{user}:{REDACTED}@" if colon and is_inner else f"{user}@"
+
+
+def _redact_piece(piece: str, depth: int) -> str:
+    name, equals, value = piece.partition("=")
+    if not equals:
+        return _redact_within(piece, depth)
+    return f"{_redact_within(name, depth)}={_redact_value(name, value, depth)}"
+
+
+def _redact_value(name: str, value: str, depth: int) -> str:
+    # Redacting twice must change nothing, and a stand-in looks like a secret.
+    if kind := kind_in_address(unquote_plus(name), _STAND_IN.sub("", unquote(value))):
+        return _stand_in(unquote(value)) if kind is Kind.POSSIBLE else REDACTED
+    return _redact(value, depth + 1) if "=" in value else _redact_within(value, depth)
+
+
+def _redact_within(text: str, depth: int) -> str:
+    if "%" not in text or (plain := unquote(text, errors="surrogateescape")) == text:
+        return text
+    redacted = _redact(plain, depth + 1)
+    return text if redacted == plain else quote(storable(redacted), safe="")
+
+
+def _stand_in(value: str) -> str:
+    """For what may name its page, so that two pages stay two."""
+    return f"{REDACTED}-{sha256(storable(value).encode()).hexdigest()[:12]}"
+
+
+def has_stand_in(text: str) -> bool:
+    return _STAND_IN.search(text) is not None
 
 
 def with_secrets_of(url: str, other: str) -> str | None:
     """Fills a redacted address in from another of its site. None if that lacks a secret which it needs."""
-    given = dict(_PARAMETER.findall(other))
+    if "@" in origin_of(url) and site_of(url) == site_of(other):
+        url = origin_of(other) + url[len(origin_of(url)) :]
+    if REDACTED not in url:
+        return url
+    given = {redact_url(piece): piece for piece in _pieces(other)}
+    filled = "".join(given.get(piece, piece) if REDACTED in piece else piece for piece in _pieces(url))
+    filled = _BLANK_PARAMETER.sub(_without_session, filled)
+    return None if REDACTED in filled else filled
 
-    def fill(match: re.Match[str]) -> str:
-        return f"{match[1]}={given.get(match[1], REDACTED)}" if match[2] == REDACTED else match[0]
 
-    filled = _PARAMETER.sub(fill, url)
-    return None if f"={REDACTED}" in filled else filled
+def _without_session(found: re.Match[str]) -> str:
+    before, name, after = found.groups()
+    if kind_in_address(name, REDACTED) is not Kind.SESSION:
+        return found[0]
+    return after if before == ";" else before if after else ""
 
 
 def _without_default_port(match: re.Match[str]) -> str:
@@ -72,17 +119,9 @@ def _without_default_port(match: re.Match[str]) -> str:
 def normalise_url(url: str, keep_fragment: bool = False) -> str:
     if _ALREADY_NORMAL.fullmatch(url):
         return url
-    if keep_fragment and (fragment := redact_url(url.strip()).partition("#")[2]):
+    if keep_fragment and (fragment := blanked(url.strip()).partition("#")[2]):
         return f"{normalise_url(url)}#{fragment}"
-    path, _, query = redact_url(url.strip()).partition("#")[0].partition("?")
-    url = _PATH_SESSION.sub("", path)
-    kept = [
-        parameter
-        for parameter in query.split("&")
-        if parameter and not _NOISE.fullmatch(name := _name(parameter)) and not _SECRET.fullmatch(name)
-    ]
-    if kept:
-        url += "?" + "&".join(kept)
+    url = stripped(url.strip())
     try:
         return _AUTHORITY.sub(_without_default_port, canonicalize_url(url))
     except ValueError:
@@ -91,6 +130,16 @@ def normalise_url(url: str, keep_fragment: bool = False) -> str:
 
 def origin_of(url: str) -> str:
     return "/".join(url.split("/", 3)[:3])
+
+
+def without_user(url: str) -> str:
+    origin = origin_of(url)
+    return _USER.sub("", origin) + url[len(origin) :] if "@" in origin else url
+
+
+def site_of(url: str) -> str:
+    """The same before and after redaction, as an origin isn't."""
+    return without_user(origin_of(url))
 
 
 def host_of(url: str) -> str:

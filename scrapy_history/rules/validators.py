@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple
 
+from scrapy_history.rules.secrets import SHAPE, is_secret, kind_in_address
 from scrapy_history.rules.urls import redact_url
 
 Headers = Mapping[bytes, Sequence[bytes]]
@@ -16,19 +17,16 @@ Headers = Mapping[bytes, Sequence[bytes]]
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
 # These describe a 304 itself, not the body that it confirms.
 _OF_THE_MESSAGE = {b"content-length", b"content-encoding", b"content-type", b"content-range", *_HOP_BY_HOP}
-# Secrets, and what differs in every answer and would be stale when replayed.
-_NOT_KEPT = re.compile(
-    rb"cookie|auth|token|secret|session|csrf|xsrf|api-?key|password|signature|nonce|^proxy-|security-policy"
-    rb"|^(date|age|expires|via|nel|report-to|server-timing|x-varnish)$"
-    rb"|request-?id|trace|ray$|cache|timer$|runtime|-time$|ratelimit|rate-limit|^x-amz-cf|^x-served-by|-id$"
+# What differs in every answer, and would be stale when replayed.
+_FLEETING = re.compile(
+    rb"^(?:date|age|expires|via|nel|report-to|reporting-endpoints|expect-ct|server-timing|x-varnish|x-served-by)$"
+    rb"|-ray$|^proxy-|^x-amz-(?:cf|id)|nonce|security-policy|cache|trace|rate-?limit|timer$|runtime"
+    rb"|(?:req|request|correlation|transaction|trans|tx|span|ray|trip|debug|activity|execution|vercel)-?id$"
+    rb"|(?:response|request|process|processing|service|render|execution|elapsed|generation|server)-time$"
 )
-# Of those, the ones that a spider takes along to its next request.
-_PASSED_ON = re.compile(
-    rb"^set-cookie$|token|session|csrf|xsrf|authorization|(?:next|scroll|cursor|page|min|max|last|search)-id$",
-    re.MULTILINE,
-)
-_WITH_ADDRESSES = (b"link", b"location", b"content-location", b"refresh")
-_ADDRESS = re.compile(r"[^\s<>]+")
+# Besides secrets, what a spider takes along to its next request, and what may expire.
+_PASSED_ON = re.compile(rb"token|session|(?:next|scroll|cursor|page|min|max|last|search)-id$")
+_ADDRESS = re.compile(r"""(?<![^\s<>])[^\s<>]*[^\s<>'",;]""")
 _NEVER = "*"
 _CODING_SUFFIX = re.compile(rb'-(?:gzip|br|zstd|deflate)("?)$')
 
@@ -108,26 +106,43 @@ def _last_modified(headers: Headers) -> bytes | None:
 
 
 def hands_on_state(headers: Headers) -> bool:
-    """Whether later requests may need a header that isn't kept, and that a 304 needn't repeat."""
-    return _PASSED_ON.search(b"\n".join(headers)) is not None
+    """Whether later requests may need a header that isn't kept or expires, and a 304 needn't repeat."""
+    return any(_is_state(name, value) for name, values in headers.items() for value in values)
+
+
+@lru_cache(maxsize=1024)
+def _is_state(name: bytes, value: bytes) -> bool:
+    """Not what is only left out in doubt, as X-OAuth-Scopes is: that would cost a site all its 304s."""
+    text = value.decode("latin-1")
+    return bool(_PASSED_ON.search(name) or kind_in_address(name.decode("latin-1"), text) or SHAPE.match(text))
 
 
 def has_secret_address(headers: Headers) -> bool:
-    values = ((name, value) for name in _WITH_ADDRESSES for value in headers.get(name, ()))
-    return any(_kept_value(name, value) != value.decode("latin-1") for name, value in values)
+    """Whether a header is kept, but not as it came."""
+    return any(
+        _redacted(value) != value.decode("latin-1") for _, values in _kept(headers) for value in values
+    )
 
 
-def _kept_value(name: bytes, value: bytes) -> str:
+@lru_cache(maxsize=1024)
+def _redacted(value: bytes) -> str:
     text = value.decode("latin-1")
-    return _ADDRESS.sub(lambda found: redact_url(found[0]), text) if name in _WITH_ADDRESSES else text
+    return _ADDRESS.sub(lambda found: redact_url(found[0]), text)
+
+
+def _kept(headers: Headers) -> Iterator[tuple[bytes, Sequence[bytes]]]:
+    for name, values in sorted(headers.items()):
+        if all(_is_kept(name, value) for value in values):
+            yield name, values
+
+
+@lru_cache(maxsize=1024)
+def _is_kept(name: bytes, value: bytes) -> bool:
+    return not (name in _HOP_BY_HOP or _FLEETING.search(name) or is_secret(name.decode("latin-1"), value))
 
 
 def keep_headers(headers: Headers) -> str:
-    kept = {
-        name.decode("latin-1"): [_kept_value(name, value) for value in values]
-        for name, values in sorted(headers.items())
-        if name not in _HOP_BY_HOP and not _NOT_KEPT.search(name)
-    }
+    kept = {name.decode("latin-1"): list(map(_redacted, values)) for name, values in _kept(headers)}
     return json.dumps(kept, separators=(",", ":"))
 
 

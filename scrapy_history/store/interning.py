@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import TypeVar
 
-from scrapy_history.rules.urls import host_of, normalise_url
+from scrapy_history.rules.urls import host_of, normalise_url, redact_url, without_user
 from scrapy_history.store.database import Row, Tx
 
 K = TypeVar("K", bound=Hashable)
@@ -17,7 +17,7 @@ def digest(text: str) -> bytes:
 
 def address_number(url: str) -> int:
     """What pages are looked up by: URLs are too long for PostgreSQL's indexes."""
-    return int.from_bytes(digest(normalise_url(url))[:8], signed=True)
+    return int.from_bytes(digest(normalise_url(redact_url(without_user(url))))[:8], signed=True)
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,7 @@ _ADDED_IN_2 = {
 
 def _to_format_2(tx: Tx, bodies_db: Database) -> None:
     """It only adds, so verdicts and versions stay as they are until something derives them again."""
+    from scrapy_history.store.inherited_addresses import note_inherited
     from scrapy_history.store.tables import metadata
 
     for table, columns in _ADDED_IN_2.items():
@@ -29,6 +30,7 @@ def _to_format_2(tx: Tx, bodies_db: Database) -> None:
     # These runs took a lasting low count for real without asking the site, and a rebuild must do so too.
     tx.run("UPDATE runs SET confirm_removals = 0 WHERE accept_low_after IS NOT NULL")
     tx.run("UPDATE datasets SET inherited = (SELECT MAX(id) FROM snapshots WHERE dataset = datasets.id)")
+    note_inherited(tx)
     # A landing now belongs to the page that holds the copy, which after a redirect is another.
     tx.run(
         "UPDATE pages SET landing = p.landing FROM pages p WHERE p.last_final = pages.id "

@@ -26,12 +26,13 @@ from scrapy_history.crawl.session import logger
 from scrapy_history.crawl.visits import Visit, calling
 from scrapy_history.errors import StoreError
 from scrapy_history.rules.known_page import hops
-from scrapy_history.rules.terms import Flag, Outcome
-from scrapy_history.rules.urls import host_of, redact_url
+from scrapy_history.rules.terms import Flag, Outcome, State
+from scrapy_history.rules.urls import has_stand_in, host_of, redact_url, with_secrets_of
 from scrapy_history.rules.validators import replay_headers
 from scrapy_history.store import runs
 from scrapy_history.store.datasets import load_guesses
 from scrapy_history.store.interning import Page
+from scrapy_history.store.recorder import Fetch, Target
 from scrapy_history.store.replaying import Found, Manifest, Recorded
 from scrapy_history.store.store import Store
 from scrapy_history.store.superseding import first_visit
@@ -129,6 +130,12 @@ class ReplayMiddleware(ManifestMiddleware):
         self._crawler = crawler
         self._tracebacks = TRACEBACKS
         crawler.signals.connect(self._watch_the_others, signals.spider_opened)
+        self._session.observers.append(self._doubt_redacted)
+
+    def _doubt_redacted(self, target: Target, fetch: Fetch, data: str, state: State) -> None:
+        """The run's callback had the real address or header, so what that one made of it stands."""
+        if has_stand_in(data):
+            self._replay.result.doubted.add(fetch.page.identity)
 
     def _watch_the_others(self) -> None:
         """No middleware hears of it when another raises on a response, as a broken page object does."""
@@ -157,7 +164,9 @@ class ReplayMiddleware(ManifestMiddleware):
             fetch.outcome, fetch.detail = Outcome.EXCEPTION, type(error).__name__
             self._tracebacks -= 1
             if self._tracebacks >= 0:
-                logger.error("A page object or a middleware raised on %s", fetch.page.url, exc_info=error)
+                logger.error(
+                    "A page object or a middleware raised on %s", redact_url(fetch.page.url), exc_info=error
+                )
         self._session.visits.fail(adopted[0])
         self._session.write_fetch(fetch)
 
@@ -301,7 +310,7 @@ def _response(request: Request, recorded: Recorded, body: bytes, is_target: bool
             request.meta["redirect_reasons"] = [int(why) if why.isdigit() else why for why, _ in chain]
             request.meta["redirect_times"] = len(chain)
         # Not a copy: middlewares get this request, and scrapy-poet reads its address and fills it in.
-        request._set_url(final.url)
+        request._set_url(with_secrets_of(final.url, request.url) or final.url)
         request.method = final.method or request.method
     headers = Headers(replay_headers(recorded.headers or "{}"))
     flags = [name for flag, name in _RESPONSE_FLAGS if recorded.flags & flag]

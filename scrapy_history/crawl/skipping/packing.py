@@ -3,7 +3,6 @@
 Every tuple in the data is (kind, ...content). Unpacking imports nothing, and builds only items and requests.
 """
 
-import re
 import sys
 from collections.abc import Callable, Collection
 from datetime import date, datetime, time, timedelta, timezone
@@ -18,13 +17,11 @@ from scrapy import Request, Spider
 
 from scrapy_history.rules.codec import MAX_DEPTH
 from scrapy_history.rules.objects import attributes_of, fields_of
+from scrapy_history.rules.secrets import is_secret
 from scrapy_history.rules.urls import redact_url
 
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes, Decimal, date, timedelta, UUID})
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
-_SECRET = re.compile(
-    r"token|secret|pass(?:word|wd|$)|pwd|[-_]key|apikey|auth(?!or)|authoriz|cookie|proxy|sess|csrf"
-)
 _REQUEST_OPTIONS = ("url", "encoding", "priority", "dont_filter", "flags", "cb_kwargs")
 
 
@@ -91,10 +88,12 @@ class Packer:
 
     def _has_secret(self, value: Any) -> bool:
         if isinstance(value, dict):
-            named = any(_SECRET.search(str(name).lower()) for name in value)
+            # A proxy's address may hold a password in any spelling.
+            named = any("proxy" in str(name).lower() or is_secret(str(name), v) for name, v in value.items())
             return named or self._has_secret(list(value.values()))
         if isinstance(value, list | tuple):
             return any(map(self._has_secret, value))
+        value = value.decode("latin-1") if isinstance(value, bytes) else value
         return isinstance(value, str) and (
             redact_url(value) != value or any(s in value for s in self._secrets)
         )

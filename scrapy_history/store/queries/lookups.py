@@ -8,7 +8,7 @@ from scrapy_history.errors import NotFoundError
 from scrapy_history.rules.codec import storable
 from scrapy_history.rules.fields import Schema
 from scrapy_history.rules.keys import key_text
-from scrapy_history.rules.urls import normalise_url
+from scrapy_history.rules.urls import normalise_url, redact_url
 from scrapy_history.store.database import Tx
 from scrapy_history.store.store import Store
 
@@ -58,7 +58,10 @@ def find_item(store: Store, dataset: Dataset, key: GivenKey) -> int:
             if isinstance(parts := json.loads(key), list):
                 spellings.append(key_text(parts))
         if "://" in key:
-            spellings += [key_text(normalise_url(key, keep_fragment)) for keep_fragment in (True, False)]
+            urls = key, redact_url(key)
+            spellings += [
+                key_text(normalise_url(url, fragment)) for url in urls for fragment in (True, False)
+            ]
     with store.db.read() as tx:
         sql = "SELECT key, id FROM items WHERE dataset = ? AND key IN ?"
         found = dict(tx.rows(sql, dataset.id, spellings))

@@ -1,0 +1,60 @@
+"""Addresses that format 1 stored with something in them that is now redacted.
+
+Keys and records' digests may be made of them, so they keep their spelling: otherwise their items would be
+removed, and come back as new. That stores no secret which the store didn't hold.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+
+from scrapy_history.rules.url_keys import blanked
+from scrapy_history.rules.urls import normalise_url, origin_of, redact_url
+from scrapy_history.store.database import Row, Tx, batches
+from scrapy_history.store.interning import address_number, digest
+from scrapy_history.store.retention import notes
+
+# By spider, the id of the last such page.
+_NOTE = "inherited_addresses"
+_PAGE = 5000
+
+
+class Inherited:
+    def __init__(self, urls: Iterable[str] = ()) -> None:
+        self._known: set[bytes] = set()
+        for url in urls:
+            self._known.add(digest(url))
+            if (normal := normalise_url(url)) != normalise_url(redact_url(url)):
+                self._known.add(digest(normal))
+
+    def spelling(self, url: str) -> str | None:
+        """Under a new session id it is another address, but must still give the same key."""
+        if not self._known:
+            return None
+        return next(
+            (form for spell in (blanked, normalise_url) if digest(form := spell(url)) in self._known), None
+        )
+
+
+def _affected(tx: Tx, only: str = "", *params: object) -> Iterator[Row]:
+    sql = f"SELECT id, spider, url FROM pages WHERE id > ? AND method IS NOT NULL {only} ORDER BY id LIMIT ?"
+    after = 0
+    while rows := tx.rows(sql, after, *params, _PAGE):
+        after = rows[-1][0]
+        # Whether a user's name is a key may have shown only in the password, which is gone.
+        yield from (row for row in rows if redact_url(row[2]) != row[2] or "@" in origin_of(row[2]))
+
+
+def note_inherited(tx: Tx) -> None:
+    """Part of the step to format 2. Pages are looked up by their address as it is redacted now."""
+    last: dict[str, int] = {}
+    for rows in batches(_affected(tx), _PAGE):
+        tx.update("pages", "address", "id", [(address_number(url), page) for page, _, url in rows])
+        last.update((spider, page) for page, spider, _ in rows)
+    if last:
+        notes.write(tx, _NOTE, json.dumps(last))
+
+
+def load_inherited(tx: Tx, spider: str) -> Inherited:
+    if (last := json.loads(notes.read(tx, _NOTE) or "{}").get(spider)) is None:
+        return Inherited()
+    return Inherited(row[2] for row in _affected(tx, "AND spider = ? AND id <= ?", spider, last))

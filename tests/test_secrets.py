@@ -1,0 +1,162 @@
+"""Secrets stay out of the store and the log, and what only looks like one keeps working."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from scrapy_history.rules.secrets import is_secret
+from scrapy_history.rules.urls import redact_url, with_secrets_of
+from scrapy_history.rules.validators import hands_on_state, has_secret_address, keep_headers
+from tests.support.site import Page, redirect
+
+JWT = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.hush"
+OPAQUE = "hush0f3a9c7e51b2d846"
+H = "https://h.example"
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://hush:@h.example/",
+        f"https://{OPAQUE}@h.example/",
+        f"https://{OPAQUE}:x-oauth-basic@h.example/",
+        "https://me:hu@hush@h.example/",
+        f"{H}/a;jsessionid=hush/b",
+        f"{H}/a;JSESSIONID=hush?b=1",
+        *(f"{H}/?{name}=hush" for name in ("PHPSESSID", "ASPSESSIONIDQA", "session_id", "pass", "apiKey")),
+        *(
+            f"{H}/?{name}=hush"
+            for name in ("SHOPAPIKEY", "user%5Bpassword%5D", "password2", "X-Jwt", "_csrf")
+        ),
+        *(f"{H}/?{name}={OPAQUE}" for name in ("key", "token", "sid", "auth", "session", "hf_token", "hmac")),
+        f"{H}/?key=0f3a9c7e-hush-4d84-a6b2-51b2d8460f3a",
+        f"{H}/?password=a;hush&b=1",
+        f"{H}/#/route?accessToken=hush",
+        f"{H}/?t={JWT}",
+        f"{H}/files/{JWT}/a.pdf",
+        f"{H}/?h=Bearer%20{OPAQUE}",
+        f"{H}/?next=https%3A%2F%2Fi.example%2F%3Fapi_key%3Dhush%26page%3D2",
+        f"{H}/?a=%2F%3Fb%3D%252F%253Fc%253D%25252F%25253Fsecret%25253Dhush",
+        f"{H}/?url=https://me:hush@i.example/",
+        f"{H}/?url=https%3A%2F%2Fme%3Ahush%40i.example%2F",
+        f"{H}/proxy/https%3A%2F%2Fi.example%2F%3Fapi_key%3Dhush",
+        f"{H}/?variables=%7B%22apiKey%22%3A%22hush%22%7D",
+        f"{H}/?{'a=' * 5000}api_key=hush",
+    ],
+    ids=lambda url: url[8:70],
+)
+def test_an_address_loses_its_secret(url):
+    redacted = redact_url(url)
+    assert "hush" not in redacted
+    assert redact_url(redacted) == redacted
+    assert with_secrets_of(redacted, url) == url
+
+
+def test_an_address_keeps_what_names_its_page():
+    names = "author keyword monkey passenger token_type secret_santa time_signature sortKey key session sid"
+    queries = [f"{name}={value}" for name in names.split() for value in ("blue", "2024", "B07XJ8C8F5")]
+    queries += [f"{name}={OPAQUE}" for name in ("id", "pageToken", "next_token", "cursor", "productKey")]
+    queries += ["session_id=118", "top_secret=true", "key=blue-widget-2024", "q=caf%E9+%2f", "a=%2Fb%3Fc%3D1"]
+    urls = [f"{H}/?{query}" for query in queries] + [f"{H}/@me/{OPAQUE};v=2", "ftp://anonymous@h.example/"]
+    assert [redact_url(url) for url in urls] == urls
+
+
+@pytest.mark.parametrize(
+    "form", ["/?key=0f3a9c7e51b2d84{}", "/eyJhIjox.eyJiIjoy.c{}", "/a;jsessionid=s/{}", "/?u=%2F{}%3Fsig%3Ds"]
+)
+def test_two_pages_stay_two(form):
+    assert redact_url(H + form.format(1)) != redact_url(H + form.format(2))
+
+
+def test_an_address_is_asked_for_again_without_its_session_but_not_without_its_key():
+    for asked, again in {
+        "/a;jsessionid=s?b=1": "/a?b=1",
+        "/?PHPSESSID=s&b=1": "/?b=1",
+        "/?sessid=s": "/",
+    }.items():
+        assert with_secrets_of(redact_url(H + asked), "") == H + again
+    assert with_secrets_of(redact_url(f"{H}/?key={OPAQUE}"), f"{H}/?key={OPAQUE}1") is None
+
+
+def test_arguments_and_settings_go_by_the_same_rule():
+    secret = {"password": "a", "token": "1", "ZYTE_API_KEY": "k", "http_pass": "p", "key": OPAQUE, "who": JWT}
+    plain = {"author": "Le Guin", "key": "A-1", "session": "2024", "passengers": "2", "page_token": OPAQUE}
+    assert [name for name, value in secret.items() if not is_secret(name, value)] == []
+    assert [name for name, value in plain.items() if is_secret(name, value)] == []
+
+
+def test_a_header_costs_a_page_its_304_only_if_a_spider_may_need_it():
+    usual = {
+        b"access-control-allow-credentials": [b"true"],
+        b"x-oauth-scopes": [b"repo, user"],
+        b"reporting-endpoints": [f"nel={H}/?sid={OPAQUE}".encode()],
+    }
+    assert not hands_on_state(usual) and not has_secret_address(usual)
+    assert hands_on_state({b"x-jwt": [b"a"]}) and hands_on_state({b"x-who": [JWT.encode()]})
+    refresh = {b"refresh": [b"0; url='/a?api_key=hush'"]}
+    assert has_secret_address(refresh)
+    assert json.loads(keep_headers(refresh)) == {"refresh": ["0; url='/a?api_key=REDACTED'"]}
+
+
+SPIDER = """
+import scrapy
+
+class S(scrapy.Spider):
+    name = "s"
+
+    async def start(self):
+        for path in self.settings["PATHS"]:
+            yield scrapy.Request(self.settings["URL"] + path)
+
+    def parse(self, response):
+        item = {name: response.headers[name].decode() for name in self.settings.getlist("READ")}
+        item["text"] = response.text
+        yield item | ({"at": response.url} if self.settings["AT"] else {})
+"""
+OWN = {
+    "X-Total-Count": "7",
+    "X-WP-TotalPages": "2",
+    "X-Next-Page-Token": "CgwI0f3a9c7e51b2d846",
+    "X-Author": "Le Guin",
+    "X-Category-Id": "12",
+    "X-Sort-Key": "price:asc",
+    "Link": '</a?page=2&key=blue>; rel="next"',
+}
+
+
+def install(project, site, paths, **settings):
+    project.spider(SPIDER)
+    project.settings |= {"URL": site.url(""), "PATHS": paths, **settings}
+
+
+def test_no_secret_reaches_the_store_and_a_replay_has_the_sites_own_headers(project, site):
+    hidden = {
+        "X-Jwt": "hush",
+        "X-Who": JWT,
+        "X-Upstream": f"Bearer {OPAQUE}",
+        "X-Shop-Key": OPAQUE,
+        "X-Session": "hush-1",
+    }
+    addresses = dict.fromkeys(("Content-Location", "X-Next"), "/b?next=%2F%3Fapi_key%3Dhush")
+    paths = ["/a;jsessionid=hush", f"/moved?token={OPAQUE}"]
+    site[paths[0]] = site["/a"] = Page("a", headers=OWN | hidden)
+    site["/moved"], site["/b"] = redirect("/b?PHPSESSID=hush"), Page("b", headers=OWN | addresses)
+    install(project, site, paths, READ=list(OWN), HISTORY_FIELDS={"text": "key"})
+
+    crawls = [project.crawl("s", args={"who": JWT, "feed": f"{H}/?apikey=hush"}) for _ in range(2)]
+    assert 304 in site.statuses()
+    assert crawls[0].sorted_items == crawls[1].sorted_items == [{"text": text, **OWN} for text in "ab"]
+    project.history("backfill", "s", "--force", "-a", "who=x", "-a", "feed=x")
+    assert [version["kind"] for version in project.history("log")] == ["new", "new"]
+    assert project.command("raw", site.url(paths[1])).stdout == "b"
+    assert not any(b"hush" in file.read_bytes() for file in Path(project.store).glob("*.sqlite*"))
+    assert not any("hush" in crawl.log for crawl in crawls)
+
+
+def test_a_backfill_puts_no_stand_in_into_an_item(project, site):
+    site["/moved"], site["/b"] = redirect(f"/b?key={OPAQUE}"), "b"
+    install(project, site, ["/moved"], AT=True, HISTORY_FIELDS={"text": "key"})
+    project.crawl("s")
+    project.command("backfill", "s", "--force")
+    assert [version["values"]["at"] for version in project.history("log")] == [site.url(f"/b?key={OPAQUE}")]
