@@ -1,8 +1,11 @@
 """A job stays one job, and a failure shields what stood behind it, though requests differ every night."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
-from tests.support.site import Page
+from tests.support.site import Page, redirect
 from tests.support.story import current, news, problems, verdicts
 
 SPIDER = """
@@ -60,6 +63,17 @@ def test_a_new_token_with_no_key_declared(project, night):
         night({"rows": [{"url": f"https://shop.example/{n}", "price": 1} for n in range(count)]}, "query")
     assert news(project) == [("removed", "https://shop.example/19", 2)]
     assert [project.command(name).exit_code for name in ("verify", "rebuild", "verify")] == [0] * 3
+
+
+def test_verify_checks_the_records_of_a_renewed_request_that_was_redirected(project, site, night):
+    del project.settings["HISTORY_FIELDS"]
+    for price in (1, 2):
+        site["/all"] = {"rows": [{"url": f"https://shop.example/{n}", "price": price} for n in range(5)]}
+        night(redirect("/all"), "query")
+    assert project.command("verify").exit_code == 0
+    with closing(sqlite3.connect(f"{project.store}/history.sqlite")) as db, db:
+        db.execute("UPDATE records SET digest = x'00' WHERE id = (SELECT MAX(id) FROM records)")
+    assert "doesn't match its digest" in project.command("verify").stdout
 
 
 def test_a_small_start_request_that_swaps_its_items_is_renewed_with_the_others(project, site, night):

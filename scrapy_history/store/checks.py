@@ -1,12 +1,16 @@
 """What `verify` looks for in the rows. Each check yields a sentence for each fault, in flat memory."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from functools import lru_cache, partial
 from hashlib import sha256
 
 from scrapy_history.rules import codec
 from scrapy_history.rules.fields import Schema, load_normal
+from scrapy_history.rules.renewals import Start
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.times import EARLIEST
+from scrapy_history.rules.urls import host_of
 from scrapy_history.store.database import Database, Row
 from scrapy_history.store.records import record_digests
 from scrapy_history.store.settling.deriving import Deriver
@@ -14,6 +18,10 @@ from scrapy_history.store.settling.ledger import Ledger
 
 _PAGE = 2000
 _SHOWN = 1000
+# Addresses for one record. With more, its digest goes unchecked.
+_MOST_TRIED = 1000
+
+_Forms = dict[Hashable, list[str]]
 
 # Each is a condition on the item `i` that says what is wrong with it.
 _VERSIONS = "SELECT 1 FROM versions v WHERE v.item = i.id"
@@ -146,6 +154,7 @@ def address_digest_faults(db: Database) -> Iterator[str]:
         guessed = [number for number, schema in schemas.items() if schema.uses_address]
         snapshots = tx.rows("SELECT id, manifest FROM snapshots WHERE schema IN ? ORDER BY id", guessed)
     reported: set[int] = set()
+    by_form = lru_cache(16)(partial(_addresses_by_form, db))
     for snapshot, manifest in snapshots:
         for rows in _pages(
             db,
@@ -160,22 +169,35 @@ def address_digest_faults(db: Database) -> Iterator[str]:
                     continue
                 if record_digests(schema, schemas[schema], [(data, url)]) == [digest]:
                     continue
-                # A renewed start request was sent to another address, which a redirect leaves unknown.
-                sent, redirects = _sent_to(db, manifest, page, visit)
-                if not redirects and record_digests(schema, schemas[schema], [(data, sent or url)]) != [
-                    digest
-                ]:
+                others = _sent_to(db, manifest, page, visit, url, by_form)
+                if len(others) <= _MOST_TRIED and digest not in record_digests(
+                    schema, schemas[schema], [(data, other) for other in others]
+                ):
                     reported.add(number)
                     yield f"record {number}, from {url}, doesn't match its digest"
 
 
-def _sent_to(db: Database, run: int, page: int, visit: int) -> Row:
+def _sent_to(
+    db: Database, run: int, page: int, visit: int, url: str | None, by_form: Callable[[str], _Forms]
+) -> list[str]:
+    """Where a renewed start request may have gone. After a redirect, only its address's form is known."""
     with db.read() as tx:
         sql = (
             "SELECT (SELECT url FROM pages WHERE id = final), redirects FROM fetches "
             "WHERE run = ? AND page = ? AND visit = ? AND parent IS NULL"
         )
-        return tx.row(sql, run, page, visit) or (None, None)
+        final, redirects = tx.row(sql, run, page, visit) or (None, None)
+    if redirects and url:
+        return by_form(host_of(url)).get(Start("", url).form, [])
+    return [final] if final else []
+
+
+def _addresses_by_form(db: Database, host: str) -> _Forms:
+    found: _Forms = defaultdict(list)
+    with db.read() as tx:
+        for url in tx.column("SELECT DISTINCT url FROM pages WHERE host = ?", host):
+            found[Start("", url).form].append(url)
+    return found
 
 
 def datasets(db: Database) -> list[Row]:
