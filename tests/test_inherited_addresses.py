@@ -4,8 +4,9 @@ Run as a module on that release's code, this makes its stores.
 """
 
 from scrapy_history import History
+from tests.support.released import story, unpack_store
 from tests.support.servers import Postgres
-from tests.test_released_stores import add_store, story, unpack  # noqa: F401
+from tests.test_released_stores import add_store
 
 NAME = "format-1-secrets"
 TOKEN = "0f3a9c7e51b2d846aa"
@@ -47,8 +48,8 @@ def night(project, day, *more):
     return project.crawl("pages", day, settings=settings)
 
 
-def test_an_upgrade_changes_no_key_and_a_new_secret_stays_out(unpack, project, store_address):  # noqa: F811
-    before = unpack(NAME)
+def test_an_upgrade_changes_no_key_and_a_new_secret_stays_out(project, store_address, tmp_path):
+    before = unpack_store(NAME, store_address, tmp_path / "dump")
     assert f"http://shop.invalid/a?token={TOKEN}" in [item[0] for item in before["current"]]
     night(project, 3)
     after = story(store_address)
