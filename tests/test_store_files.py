@@ -88,6 +88,16 @@ def test_files_that_may_yet_be_put_right_are_refused_untouched(tmp_path):
         log.unlink()
 
 
+def test_a_bodies_file_that_is_no_database_stops_a_crawl_but_no_reader(tmp_path):
+    (record(tmp_path, 1) / "bodies.sqlite").write_text("rubbish" * 1000)
+    with pytest.raises(StoreError, match=r"not a database.*move it away"):
+        Store(tmp_path, create=True)
+    with History.open(tmp_path) as history:
+        assert [item.key for item in history.current()] == ["a"]
+        assert "bodies" in [matter.kind for matter in history.status().attention]
+        assert "not a database" in str(faults(history))
+
+
 @pytest.mark.parametrize(("gone", "left"), [("history.sqlite", "its bodies"), ("*.sqlite", "its locks")])
 def test_a_store_made_anew_beside_remains_says_so(tmp_path, caplog, gone, left):
     record(tmp_path, 1)

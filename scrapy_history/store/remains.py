@@ -12,8 +12,13 @@ from scrapy_history.store.read_only import stamp
 
 logger = logging.getLogger("scrapy_history")
 
+REPLACE = "Put the right file back. To go on without it, move it away, and the next crawl starts a new one."
 _SAMPLE = 100
 _AT_ONCE = 5000
+
+
+class ForeignBodiesError(StoreError):
+    pass
 
 
 class AbsentPool:
@@ -82,10 +87,7 @@ def lacks_bodies(db: Database, bodies_db: Database, unused_too: bool) -> bool:
         ours = tx.value("SELECT COUNT(*) FROM bodies WHERE sha256 IN ?", oldest)
     # Two stores of one site have some bodies in common, and a kill leaves some that nothing cites.
     if oldest and 2 * ours <= len(oldest):
-        raise StoreError(
-            f"{bodies_db.shown} belongs to another store than {db.shown}. Put the right file back. "
-            "To go on without it, move this one away, and the next crawl starts a new one."
-        )
+        raise ForeignBodiesError(f"{bodies_db.shown} belongs to another store than {db.shown}. {REPLACE}")
     return bool(oldest) or unused_too
 
 

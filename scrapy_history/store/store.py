@@ -24,7 +24,7 @@ logger = logging.getLogger("scrapy_history")
 
 ROWS_FILE = "history.sqlite"
 BODIES_FILE = "bodies.sqlite"
-BODIES_CURE = "Put it back from a backup, or the next crawl goes on without those bodies."
+BODIES_CURE = "Put it back from a backup. Without a bodies file, the next crawl starts a new one."
 _UPGRADE_WAIT = 3600
 
 
@@ -119,8 +119,18 @@ class Store:
     def _match_bodies(self, heal: bool) -> None:
         """Only a job that records heals: the user may be about to put the right file back."""
         db, bodies_db = self.db, self.bodies_db
-        absent = not remains.has_bodies_tables(bodies_db)
-        if not absent and not remains.lacks_bodies(db, bodies_db, unused_too=heal):
+        try:
+            absent = not remains.has_bodies_tables(bodies_db)
+            if not absent and not remains.lacks_bodies(db, bodies_db, unused_too=heal):
+                return
+        except remains.ForeignBodiesError:
+            raise
+        except StoreError as error:
+            if heal:
+                raise StoreError(
+                    f"{error} {remains.REPLACE}" if BODIES_FILE in str(error) else error
+                ) from None
+            self._note_fault(str(error))  # what is sound can still be read, and `verify` must run
             return
         fault = f"{bodies_db.shown} is {'missing or empty' if absent else f'older than {ROWS_FILE}'}"
         if heal:
@@ -134,11 +144,14 @@ class Store:
                 *(fault, f"{lost:,}"),
             )
             return
-        self.bodies_fault = f"{fault}."
-        logger.warning("%s %s", self.bodies_fault, BODIES_CURE)
+        self._note_fault(f"{fault}.")
         if absent:
             bodies_db.close()
             self.bodies_db = Database(remains.AbsentPool(), BODIES_FILE, bodies_db.shown, db.timeout)
+
+    def _note_fault(self, fault: str) -> None:
+        self.bodies_fault = fault
+        logger.warning("%s %s", fault, BODIES_CURE)
 
     def close(self) -> None:
         self.db.close()

@@ -193,7 +193,7 @@ class Packs:
 
         Returns sentences on where copies may be left. A pack that can't be deleted holds up no other.
         """
-        with self._db.read() as tx:
+        with self._db.write() as tx:  # which, unlike a read, confirms that the lock is still held
             rows = tx.rows("SELECT id, name, address, endpoint FROM body_packs WHERE live = 0")
         doubts: list[str] = []
         failures: list[StoreError] = []
