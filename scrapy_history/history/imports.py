@@ -66,6 +66,7 @@ class Imports(Area):
         delimiter: str | None = None,
         decimal_mark: str | None = None,
         day_first: bool | None = None,
+        records: str | None = None,
         settings: "BaseSettings | None" = None,
         progress: "Progress | None" = None,
     ) -> "ImportReport":
@@ -80,7 +81,9 @@ class Imports(Area):
         name = dataset if dataset is not None else project.named or self._only_dataset(project.guess)
         if not name.strip() or not is_storable(name):
             raise UsageError(f"--dataset is {name!r}, which is not a name. Give one, like products.")
-        options = ExportOptions((), {}, time_field, format, encoding, delimiter, decimal_mark, day_first)
+        options = ExportOptions(
+            (), {}, time_field, format, encoding, delimiter, decimal_mark, day_first, records
+        )
         plan = ImportPlan(
             name,
             _schema(fields) if fields else project.schema(name, name not in self.datasets()),

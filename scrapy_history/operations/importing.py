@@ -1,7 +1,9 @@
 """Importing old exports. Each file is read to its end before any of it is written, and all settle at once."""
 
+import codecs
 import json
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,13 +12,17 @@ from pathlib import Path
 
 from scrapy_history.errors import HistoryError, InputError, StoreError, UsageError
 from scrapy_history.formats.exports import Export, ExportOptions, open_export, time_from_name
+from scrapy_history.formats.exports.fitting import check_fields
 from scrapy_history.rules import codec
 from scrapy_history.rules.fields import WHOLE_RECORD, Schema
+from scrapy_history.rules.origins import IMPORTED, TABLES
 from scrapy_history.rules.terms import WHOLE_DATASET, Outcome, State
 from scrapy_history.rules.times import iso, to_datetime
 from scrapy_history.rules.verdicts import Policy
 from scrapy_history.store import imports
 from scrapy_history.store.interning import Page, digest
+from scrapy_history.store.overrules import overrule
+from scrapy_history.store.queries.reports import warnings_of_runs
 from scrapy_history.store.recorder import Batch, Fetch, Recorder, Target
 from scrapy_history.store.runs import RunPlan, begin_leg, end_leg
 from scrapy_history.store.settling.settle import LEASE_WAIT, BusyError, settle
@@ -66,7 +72,7 @@ class ImportPlan:
 def import_files(
     store: Store, paths: Sequence[str | os.PathLike[str]], plan: ImportPlan, progress: Progress | None = None
 ) -> ImportReport:
-    """Stops at the first damaged file. Those before it stay imported."""
+    """Stops at the first damaged file. Those before it stay imported, and their warnings are its notes."""
     files = _dated(list(map(Path, paths)), plan)
     with store.locks.hold(f"import-{digest(plan.dataset).hex()}", LEASE_WAIT) as had:
         if not had:
@@ -79,8 +85,9 @@ def import_files(
         try:
             for path, at, _ in files:
                 importer.add(path, at)
-        except (InputError, UsageError):
-            importer.finish()
+        except (InputError, UsageError) as error:
+            for warning in importer.finish().warnings if importer.has_runs else ():
+                error.add_note(warning)
             raise
         return importer.finish()
 
@@ -116,7 +123,13 @@ class _Importer:
             )
         self._options = self._options_for(self._schema)
         self._runs: list[ImportedRun] = []
+        self._fields = dict.fromkeys(self._before.fields)
+        self._remarks: list[str] = []
         self._progress, self._done, self._total = progress, 0, 2 * size
+
+    @property
+    def has_runs(self) -> bool:
+        return bool(self._runs)
 
     def _options_for(self, schema: Schema) -> ExportOptions:
         declared = [name for name in schema.fields if name != WHOLE_RECORD]
@@ -136,18 +149,24 @@ class _Importer:
         export = open_export(path, self._options)
         if at is None or not self._is_repeated(export, at):
             with spool() as records:
-                self._read(export, at, records)
-                self._check_key(export, records)
-                self._write_runs(export, at, records)
+                columns = self._read(export, at, records)
+                if records.counts:
+                    check_fields(export, self._schema, self._fields)
+                self._write_runs(export, at, records, columns)
             self._options = self._options.knowing(export.fields)
+            self._fields.update(dict.fromkeys(export.fields))
         self._done += 2 * export.size
         self._tell(0)
 
     def _is_repeated(self, export: Export, at: int) -> bool:
-        run = imports.imported_run(self._store, self._plan.dataset, _run_name(export, at))
-        if run is not None:
-            self._note(run, export, at, None)
-        return run is not None
+        earlier = self._earlier(export, at)
+        if earlier is None or _is_read_otherwise(earlier, self._options):
+            return False
+        self._note(earlier.run, export, at, None)
+        return True
+
+    def _earlier(self, export: Export, at: int) -> imports.Imported | None:
+        return imports.imported_run(self._store, self._plan.dataset, _run_name(export, at))
 
     def _note(self, run: int, export: Export, at: int, records: int | None) -> None:
         file = codec.storable(str(export.path))
@@ -159,10 +178,14 @@ class _Importer:
         if self._progress is not None:
             self._progress(self._done + done_in_file, self._total)
 
-    def _read(self, export: Export, at: int | None, records: Spool) -> None:
+    def _read(self, export: Export, at: int | None, records: Spool) -> set[str] | None:
+        """Returns, for a table, the columns that all its records have."""
         period, encode = self._plan.period or 1, self._schema.encode
+        is_table, columns = export.format in TABLES, None
         timed = export.timed_records() if at is None else ((n, at, record) for n, record in export.records())
         for count, (line, time, record) in enumerate(timed, 1):
+            if is_table and (columns is None or not columns <= record.keys()):
+                columns = set(record) if columns is None else columns & record.keys()
             try:
                 records.add(time - time % period, encode(record))
             except codec.TooLarge as error:
@@ -172,17 +195,9 @@ class _Importer:
                 _refuse_many_times(export, records)
         records.flush()
         _refuse_many_times(export, records)
+        return columns
 
-    def _check_key(self, export: Export, records: Spool) -> None:
-        if not records.counts:
-            return
-        if absent := [name for name in self._schema.key_fields if name not in export.fields]:
-            raise InputError(
-                f"{export.path} has no field {absent[0]!r}, which is declared as a key. Its fields are "
-                f"{', '.join(map(repr, export.fields[:30]))}. Declare the right one with --field NAME=key."
-            )
-
-    def _write_runs(self, export: Export, at: int | None, records: Spool) -> None:
+    def _write_runs(self, export: Export, at: int | None, records: Spool, columns: set[str] | None) -> None:
         times = sorted(records.counts) if at is None else [at]
         if times:
             self.refuse_if_pruned(export.path, times[0])
@@ -196,17 +211,28 @@ class _Importer:
                 self._tell(export.size + export.size * written // total)
 
         for time in times:
-            if not self._is_repeated(export, time):
-                run = self._write_run(export, time, records.counts[time], batches(time))
-                self._note(run, export, time, records.counts[time])
+            if self._is_repeated(export, time):
+                continue
+            self._remarks += [remark for remark in export.remarks if remark not in self._remarks]
+            if (earlier := self._earlier(export, time)) and not earlier.rejected:
+                overrule(self._store, earlier.run, "reject")
+                self._remarks.append(f"Run {earlier.run} read {export.path} otherwise, and is now rejected.")
+            run = self._write_run(export, time, records.counts[time], batches(time), columns)
+            self._note(run, export, time, records.counts[time])
 
-    def _write_run(self, export: Export, at: int, count: int, batches: Iterator[list[str]]) -> int:
+    def _write_run(
+        self, export: Export, at: int, count: int, batches: Iterator[list[str]], columns: set[str] | None
+    ) -> int:
         store, name = self._store, _run_name(export, at)
-        plan = RunPlan("import", None, at, f"import:{export.format}", self._plan.policy, WHOLE_DATASET, name)
+        plan = RunPlan("import", None, at, IMPORTED + export.format, self._plan.policy, WHOLE_DATASET, name)
         page = Page(digest(f"file {export.sha256}"), codec.storable(export.path.name))
-        target = Target(self._plan.dataset, self._schema)
+        target = Target(
+            self._plan.dataset, self._schema, origin="json" if export.format == "jsonl" else export.format
+        )
         leg = begin_leg(store, plan)
         try:
+            if columns is not None:
+                imports.note_columns(store, leg.run, columns)
             recorder = Recorder(store, leg)
             fetch = Fetch(page, recorder.next_visit(), at, outcome=Outcome.ANSWERED, items=count)
             for records in batches if count else [[]]:
@@ -219,11 +245,11 @@ class _Importer:
                 end_leg(store, leg, at, "failed")
                 imports.discard_broken_imports(store)
             raise
-        end_leg(store, leg, at)
+        end_leg(store, leg, at, arguments=_reading(export.encoding, self._options.records))
         return leg.run
 
     def finish(self) -> ImportReport:
-        store, name, warnings = self._store, self._plan.dataset, []
+        store, name, warnings = self._store, self._plan.dataset, list(self._remarks)
         dataset = imports.load_destination(store, name).id
         if dataset is None:
             return ImportReport((), ("The files hold no records.",))
@@ -232,13 +258,48 @@ class _Importer:
         except BusyError as error:
             warnings.append(str(error))
         new = {run.run for run in self._runs if not run.repeated}
-        warnings += [remark.text for remark in imports.remarks(store, dataset) if remark.run in new]
+        by_run = warnings_of_runs(store, dataset, new)
+        for remark in imports.remarks(store, dataset):
+            if remark.run in by_run and remark.text not in by_run[remark.run]:
+                by_run[remark.run].append(remark.text)
+        warnings += _told_once(by_run)
         verdicts = imports.verdicts(store, dataset)
         runs = []
         for run in self._runs:
             verdict, reasons = verdicts.get(run.run, (None, None))
             runs.append(replace(run, verdict=verdict, reasons=tuple(json.loads(reasons or "[]"))))
         return ImportReport(tuple(runs), tuple(warnings))
+
+
+def _told_once(by_run: dict[int, list[str]]) -> list[str]:
+    """Each warning, with the runs that it is about if there are several."""
+    runs_of = defaultdict(list)
+    for run, warnings in by_run.items():
+        for warning in warnings:
+            runs_of[warning].append(str(run))
+    return [
+        f"Run{'s' * (len(runs) > 1)} {', '.join(runs)}: {text}"
+        if len(by_run) > 1 and not text.startswith("Run ")
+        else text
+        for text, runs in runs_of.items()
+    ]
+
+
+def _reading(encoding: str | None, records: str | None) -> dict[str, str | None]:
+    """The options that mend a file which was read without an error, but wrongly."""
+    return {"encoding": encoding and codecs.lookup(encoding).name, "records": records}
+
+
+def _is_read_otherwise(earlier: imports.Imported, options: ExportOptions) -> bool:
+    given = _reading(options.encoding, options.records)
+    if earlier.reading is None:
+        return earlier.rejected and any(given.values())
+    # A file that proved to be Unicode, or ASCII, needs no second reading.
+    encodings = {given["encoding"], earlier.reading["encoding"]}
+    return (None not in encodings and len(encodings) > 1) or given["records"] not in (
+        None,
+        earlier.reading["records"],
+    )
 
 
 def _run_name(export: Export, at: int) -> str:

@@ -8,6 +8,7 @@ from scrapy_history.rules.cures import Trouble, command
 from scrapy_history.rules.drops import FEW
 from scrapy_history.rules.fields import Schema
 from scrapy_history.rules.guessing.guesswork import Remark
+from scrapy_history.rules.lacking import name_lacking
 from scrapy_history.rules.terms import Verdict
 from scrapy_history.rules.verdicts import ENOUGH, Policy, Tally
 
@@ -54,6 +55,8 @@ class Situation:
     remarks: Sequence[Remark] = ()
     changing_fields: Sequence[Mapping[str, float]] = ()  # each field's share of changes, in the latest runs
     unstable: Sequence[str] = ()
+    columns: Sequence[str] | None = None  # of an imported table
+    lacking: Sequence[str] = ()  # the fields that earlier runs knew, and those columns don't include
 
     def command(self, verb: str, *options: str) -> str:
         return f"`{command(verb, self.run, *options, dataset=self.dataset)}`"
@@ -69,7 +72,7 @@ def count_of(number: int, noun: str) -> str:
 def warnings_for(s: Situation) -> list[str]:
     if s.verdict == Verdict.REJECTED:
         return []
-    rules = (_verdict, _slide, _spike, _types, _new_key, _pages_and_items, _unreadable)
+    rules = (_verdict, _slide, _spike, _types, _new_key, _lacking, _pages_and_items, _unreadable)
     return [warning for rule in rules for warning in rule(s)]
 
 
@@ -137,6 +140,19 @@ def _new_key(s: Situation) -> Iterator[str]:
     return (remark.text for remark in s.remarks if remark.is_warning)
 
 
+def _lacking(s: Situation) -> Iterator[str]:
+    if s.spider is not None or not s.tally.extracted:
+        return
+    has = s.tally.filled if s.columns is None else s.columns
+    declared = [n for n in s.schema.declared_tracked if s.columns or s.schema.fields[n].is_expected]
+    if names := [n for n in sorted({*declared, *s.lacking}) if n not in has and s.schema.is_tracked(n)]:
+        lacking = name_lacking(names, [name for name in has if name not in s.schema.fields])
+        if s.columns is None:
+            yield f"No record of the file has a value for {lacking}, so that counts as empty."
+        else:
+            yield f"The file has no column for {lacking}, which is unknown there: earlier values stand."
+
+
 def _guesses(s: Situation) -> Iterator[str]:
     return (remark.text for remark in s.remarks if not remark.is_warning)
 
@@ -154,6 +170,11 @@ def _pages_and_items(s: Situation) -> Iterator[str]:
     if tally.conflicts:
         conflicts = count_of(tally.conflicts, "conflict")
         yield f"{conflicts}: one key came with differing values. {s.pages('conflicts')}"
+    if tally.conflicts and s.spider is None:
+        yield (
+            "Of a key's records in one file, the later wins. If `-o` appended to the file, it holds several "
+            "crawls: to keep the earlier values too, split it, or name a column of times with --time-field."
+        )
 
 
 def _unreadable(s: Situation) -> Iterator[str]:

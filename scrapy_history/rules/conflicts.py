@@ -12,6 +12,7 @@ class Candidate(NamedTuple, Generic[T]):
     url: str
     at: int
     visit: int
+    place: int  # in an imported file, where a later record is a later word; otherwise 0
     filled: int
     fingerprint: bytes
     data: str
@@ -26,8 +27,8 @@ class Choice(NamedTuple, Generic[T]):
     outvoted: int
 
 
-def _rank(candidate: Candidate[T]) -> tuple[int, str, bytes, str]:
-    return -candidate.filled, candidate.url, candidate.fingerprint, candidate.data
+def _rank(candidate: Candidate[T]) -> tuple[int, int, str, bytes, str]:
+    return -candidate.place, -candidate.filled, candidate.url, candidate.fingerprint, candidate.data
 
 
 def choose(candidates: Sequence[Candidate[T]]) -> Choice[T]:

@@ -10,12 +10,14 @@ from typing import Any, Literal, get_args
 from scrapy_history.errors import UsageError
 from scrapy_history.rules import codec
 from scrapy_history.rules.callables import identify
+from scrapy_history.rules.exported import Value, alike
 from scrapy_history.rules.guessing.guess import ADDRESS, Guess, without
 from scrapy_history.rules.guessing.guess import WHOLE_RECORD as WHOLE_RECORD
 from scrapy_history.rules.keys import digest, join_key
 from scrapy_history.rules.normal_form import TYPE_NAMES, is_empty, normal_json, object_json
 from scrapy_history.rules.normal_form import load_normal as load_normal
 from scrapy_history.rules.normalisers import NAMED, Normaliser, apply, as_text, guarded
+from scrapy_history.rules.origins import load_origin
 from scrapy_history.rules.urls import normalise_url
 
 Role = Literal["key", "tracked", "overwritten", "ignored"]
@@ -310,19 +312,31 @@ class Schema:
         old_normal: Mapping[str, Any] | str,
         new_values: Mapping[str, Any],
         new_normal: Mapping[str, Any] | str,
+        origins: tuple[str | None, str | None] = (None, None),
     ) -> list[str]:
-        """The old side may have been read under another schema: a new declaration alone changes nothing."""
+        """The old side may have been read under another schema: a new declaration alone changes nothing.
+
+        Nor does a column that an imported table lacks, or the way in which a file spells a value.
+        """
+        was, now = map(load_origin, origins)
         before = load_normal(old_normal) if isinstance(old_normal, str) else old_normal
         after = load_normal(new_normal) if isinstance(new_normal, str) else new_normal
         old_values, new_values = map(self._without_inner_noise, (old_values, new_values))
 
         def same(name: str) -> bool:
+            old, new = old_values.get(name), new_values.get(name)
+            if type(old) is str and old == new:
+                return True
             if name in before and name in after and normal_json(before[name]) == normal_json(after[name]):
                 return True
-            old, new = old_values.get(name), new_values.get(name)
-            return normal_json(old) == normal_json(new) or (
-                normal_json(self._by_name(name, old)) == normal_json(self._by_name(name, new))
-            )
+            if not (was.knows(name, old_values) and now.knows(name, new_values)):
+                return True
+            return alike(
+                Value(old, was.format_of(name)),
+                Value(new, now.format_of(name)),
+                unordered=self._named.get(name) is NAMED["unordered"],
+                clean=lambda value: self._without_inner_noise({name: value})[name],
+            ) or normal_json(self._by_name(name, old)) == normal_json(self._by_name(name, new))
 
         return [
             name for name in sorted({*old_values, *new_values}) if self.is_tracked(name) and not same(name)

@@ -62,7 +62,10 @@ class Version:
     valid_to: int | None = None
     removal_at: int | None = None  # the start of the run that decided on its removal
     # The time of each correction, with the evidence that it replaced.
+    # Evidence also gives way to the first that knows a column which an imported table lacked.
     corrections: tuple[tuple[int, Evidence], ...] = ()
+    # The fields that changed, where an import keeps the two versions' records from showing it.
+    changed: tuple[str, ...] | None = None
 
     def as_it_stood(self, at: int) -> "Version":
         """Open again, and without the corrections that came after `at`."""
@@ -83,6 +86,12 @@ class Event(NamedTuple):
 
 class Reader(Protocol):
     def same_values(self, old_record: int, new_record: int) -> bool: ...
+
+    def reveals(self, old_record: int, new_record: int) -> bool:
+        """Whether the new record fills a tracked field that is unknown in the old."""
+
+    def changed_beside_import(self, shown: Evidence, old: Sighting, new: Sighting) -> tuple[str, ...] | None:
+        """The fields that changed, if the version `shown` or the new sighting is an import's."""
 
     def same_extractor(self, old: Sighting, new: Sighting) -> bool: ...
 
@@ -123,30 +132,40 @@ class Timeline:
         last, self.last = self.last, now
         if last is None:
             self.first_seen = now.at
-            self._open(Kind.NEW, now, None, reader.confirmed_before(now.snapshot))
+            self._open(Kind.NEW, now, None, reader.confirmed_before(now.snapshot), reader)
             return
         current = self.versions[-1]
         if current.removal_at is not None:
             confirmed = max(current.removal_at, reader.confirmed_before(now.snapshot) or current.removal_at)
-            self._open(Kind.REAPPEARED, now, last, confirmed)
+            self._open(Kind.REAPPEARED, now, last, confirmed, reader)
         elif reader.same_values(last.record, now.record):
-            return
+            if reader.reveals(last.record, now.record):
+                self._replace_evidence(now)
         elif reader.same_extractor(last, now):
-            self._succeed(Kind.CHANGED, now, last)
+            self._succeed(Kind.CHANGED, now, last, reader)
         elif same_input(last, now):
-            corrections = (*current.corrections, (now.at, current.evidence))
-            self.versions[-1] = replace(current, evidence=now.evidence, corrections=corrections)
+            self._replace_evidence(now)
             self.events.append(Event(Kind.CORRECTED, now.at, now.at, now.snapshot, last.record, now.record))
         else:
-            self._succeed(Kind.UNCERTAIN, now, last)
+            self._succeed(Kind.UNCERTAIN, now, last, reader)
 
-    def _succeed(self, kind: Kind, now: Sighting, last: Sighting) -> None:
+    def _replace_evidence(self, now: Sighting) -> None:
+        current = self.versions[-1]
+        corrections = (*current.corrections, (now.at, current.evidence))
+        self.versions[-1] = replace(current, evidence=now.evidence, corrections=corrections)
+
+    def _succeed(self, kind: Kind, now: Sighting, last: Sighting, reader: Reader) -> None:
         self.versions[-1] = replace(self.versions[-1], valid_to=now.at)
-        self._open(kind, now, last, last.at)
+        self._open(kind, now, last, last.at, reader)
 
-    def _open(self, kind: Kind, now: Sighting, last: Sighting | None, window_from: int | None) -> None:
+    def _open(
+        self, kind: Kind, now: Sighting, last: Sighting | None, window_from: int | None, reader: Reader
+    ) -> None:
         number = self.versions[-1].number + 1 if self.versions else 1
-        self.versions.append(Version(number, kind, now.at, window_from, now.snapshot, now.evidence))
+        changed = reader.changed_beside_import(self.versions[-1].evidence, last, now) if last else None
+        self.versions.append(
+            Version(number, kind, now.at, window_from, now.snapshot, now.evidence, changed=changed)
+        )
         old_record = last.record if last else None
         self.events.append(Event(kind, now.at, now.at, now.snapshot, old_record, now.record))
 

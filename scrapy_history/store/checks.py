@@ -116,7 +116,7 @@ def record_faults(db: Database) -> Iterator[str]:
     schemas: dict[int, Schema] = {}
     for rows in _pages(
         db,
-        "SELECT r.id, r.schema, s.declarations, i.key, r.digest, r.fingerprint, r.normal, r.data "
+        "SELECT r.id, r.schema, s.declarations, i.key, r.digest, r.fingerprint, r.normal, r.data, r.origin "
         "FROM records r JOIN schemas s ON s.id = r.schema "
         "LEFT JOIN items i ON i.id = r.item WHERE r.id > ? ORDER BY r.id",
     ):
@@ -132,12 +132,19 @@ def record_faults(db: Database) -> Iterator[str]:
 
 
 def _record_fault(
-    number: int, schema: Schema, key: str | None, digest: bytes, fingerprint: bytes, normal: str, data: str
+    number: int,
+    schema: Schema,
+    key: str | None,
+    digest: bytes,
+    fingerprint: bytes,
+    normal: str,
+    data: str,
+    origin: str | None,
 ) -> str | None:
     if sha256(normal.encode()).digest() != fingerprint:
         return "doesn't match its fingerprint"
     # Under a guessed key the digest covers an address too, which only the observations know.
-    if not schema.uses_address and record_digests(number, schema, [(data, None)]) != [digest]:
+    if not schema.uses_address and record_digests(number, schema, [(data, None)], origin) != [digest]:
         return "doesn't match its digest"
     reading = schema.read(codec.decode(data), None, None if schema.available else load_normal(normal))
     if schema.available and reading.normal != normal:
@@ -159,15 +166,15 @@ def address_digest_faults(db: Database) -> Iterator[str]:
         for rows in _pages(
             db,
             "SELECT o.item, r.id, r.schema, r.digest, r.data, CASE WHEN p.method IS NOT NULL THEN p.url END, "
-            "o.page, o.visit "
+            "o.page, o.visit, r.origin "
             "FROM observations o CROSS JOIN records r CROSS JOIN pages p "
             "WHERE r.id = o.record AND p.id = o.page "
             f"AND o.snapshot = {snapshot} AND o.item > ? ORDER BY o.item",
         ):
-            for _, number, schema, digest, data, url, page, visit in rows:
+            for _, number, schema, digest, data, url, page, visit, origin in rows:
                 if schema not in guessed or number in reported or len(reported) >= _SHOWN:
                     continue
-                if record_digests(schema, schemas[schema], [(data, url)]) == [digest]:
+                if record_digests(schema, schemas[schema], [(data, url)], origin) == [digest]:
                     continue
                 others = _sent_to(db, manifest, page, visit, url, by_form)
                 if len(others) <= _MOST_TRIED and digest not in record_digests(

@@ -1,6 +1,9 @@
 """What an import asks of the store, beyond recording its runs."""
 
+import json
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from scrapy_history.rules.fields import Schema
 from scrapy_history.rules.guessing.guesswork import Remark
@@ -38,14 +41,29 @@ def _snapshots(tx: Tx, dataset: int) -> list[Snapshot]:
     return [snapshot for snapshot in load_snapshots(tx, dataset) if not snapshot.superseded]
 
 
-def imported_run(store: Store, dataset: str, name: str) -> int | None:
+class Imported(NamedTuple):
+    """`reading` has the options that its file was read with. Format 1 didn't keep them."""
+
+    run: int
+    reading: Mapping[str, str | None] | None
+    rejected: bool
+
+
+def imported_run(store: Store, dataset: str, name: str) -> Imported | None:
+    """The latest of that name."""
     with store.db.read() as tx:
-        found: int | None = tx.value(
-            "SELECT r.id FROM runs r JOIN snapshots s ON s.run = r.id JOIN datasets d ON d.id = s.dataset "
-            "WHERE r.name = ? AND r.kind = 'import' AND s.superseded = 0 AND d.name = ?",
+        row = tx.row(
+            "SELECT r.id, r.arguments, s.overrule FROM runs r JOIN snapshots s ON s.run = r.id "
+            "JOIN datasets d ON d.id = s.dataset WHERE r.name = ? AND r.kind = 'import' "
+            "AND s.superseded = 0 AND d.name = ? ORDER BY r.id DESC LIMIT 1",
             *(name, dataset),
         )
-    return found
+    return Imported(row[0], row[1] and json.loads(row[1]), row[2] == "reject") if row else None
+
+
+def note_columns(store: Store, run: int, columns: Collection[str]) -> None:
+    with store.db.write() as tx:
+        tx.run("UPDATE runs SET column_names = ? WHERE id = ?", json.dumps(sorted(columns)), run)
 
 
 def remarks(store: Store, dataset: int) -> tuple[Remark, ...]:

@@ -8,7 +8,9 @@ from scrapy_history.store.database import SCHEMA, Database, Tx
 FORMAT = 2
 
 _ADDED_IN_2 = {
-    "runs": "confirm_removals expected_gap retired fruitless plain_arguments",
+    "runs": "confirm_removals expected_gap retired fruitless plain_arguments column_names",
+    "records": "origin",
+    "versions": "changed",
     "datasets": "guesswork inherited",
     "legs": "pipelines",
     "fetches": "landing",

@@ -142,13 +142,13 @@ class Outbox:
         """An event that was retracted before it was ever offered is left out, and so is its retraction."""
         schemas = Schemas(self._store)
         for row in paged(self._store, _EVENTS, [due.run, *due.offered, due.until], (due.after,)):
-            change = to_change(schemas, row[:15])
+            change = to_change(schemas, row)
             old, new = (load_normal(normal or "{}") for normal in (row[11], row[14]))
             differences = {
                 name: ((pair.old, old.get(name, pair.old)), (pair.new, new.get(name, pair.new)))
                 for name, pair in change.fields.items()
             }
-            yield News(row[15], change, row[16], codec.decode(row[13] or row[10] or "{}"), differences)
+            yield News(row[-2], change, row[-1], codec.decode(row[13] or row[10] or "{}"), differences)
 
     def note_attempt(self, due: Due) -> None:
         """Before sending: a receiver may get a digest and fail to say so."""

@@ -58,11 +58,12 @@ class Fetch:
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """Where items of one type go."""
+    """Where items of one type go. Imported ones have an `origin`."""
 
     dataset: str
     schema: Schema
     item_class: str | None = None
+    origin: str | None = None
 
 
 # The fetch that it came from, its encoded values, and what it is worth.
@@ -87,7 +88,7 @@ class Recorder:
         self.store = store
         self.leg = leg
         self._visits = count(leg.number << 32)
-        self._keyless = count(1)
+        self._places = count(1)
         self._snapshots: dict[Target, tuple[int, StoredSchema]] = {}
 
     def next_visit(self) -> int:
@@ -107,7 +108,7 @@ class Recorder:
                 # A guess may change while the run is open.
                 if target not in snapshots or target.schema.leaves_open:
                     snapshots[target] = self._open_snapshot(tx, target)
-                self._write_observations(tx, *snapshots[target], observations, pages)
+                self._write_observations(tx, *snapshots[target], observations, pages, target.origin)
             keep_outputs(tx, self.leg.plan.spider, batch.outputs)
             add_traffic(tx, batch.traffic)
             tx.run(
@@ -169,17 +170,18 @@ class Recorder:
         stored: StoredSchema,
         observations: Sequence[Observation],
         pages: dict[bytes, int],
+        origin: str | None,
     ) -> None:
         entries = [(data, fetch.page.url if fetch.page.method else None) for fetch, data, _ in observations]
         rows = [
             (
                 *(snapshot, item, pages[fetch.page.identity], fetch.visit, record),
                 int(state) or empty,
-                # Equal keyless items would otherwise be counted as one.
-                next(self._keyless) if item == KEYLESS else 0,
+                # Equal keyless items would otherwise be counted as one, and a file's order decides conflicts.
+                next(self._places) if item == KEYLESS or origin else 0,
             )
             for (fetch, _, state), (record, item, empty) in zip(
-                observations, place_records(tx, stored, entries), strict=True
+                observations, place_records(tx, stored, entries, origin=origin), strict=True
             )
         ]
         tx.insert("observations", "snapshot, item, page, visit, record, state, n", rows, "DO NOTHING")

@@ -25,6 +25,7 @@ class Record(NamedTuple):
     filled: int
     normal: str
     data: str
+    origin: str | None
 
 
 def load_records(tx: Tx, ids: Collection[int]) -> dict[int, Record]:
@@ -34,12 +35,15 @@ def load_records(tx: Tx, ids: Collection[int]) -> dict[int, Record]:
 
 def changed_fields(schema: Schema, old: Record, new: Record) -> list[str]:
     """`schema` is the new record's."""
-    return schema.changed_fields(codec.decode(old.data), old.normal, codec.decode(new.data), new.normal)
+    before, after = codec.decode(old.data), codec.decode(new.data)
+    return schema.changed_fields(before, old.normal, after, new.normal, (old.origin, new.origin))
 
 
-def record_digests(number: int, schema: Schema, entries: Sequence[tuple[str, str | None]]) -> list[bytes]:
+def record_digests(
+    number: int, schema: Schema, entries: Sequence[tuple[str, str | None]], origin: str | None = None
+) -> list[bytes]:
     """What tells records apart. Where the key is guessed, it may come from the address."""
-    prefix = f"{number} "
+    prefix = f"{number}:{origin} " if origin else f"{number} "
     if schema.uses_address:
         return [sha256(f"{prefix}{url} {data}".encode()).digest()[:16] for data, url in entries]
     return [sha256((prefix + data).encode()).digest()[:16] for data, _ in entries]
@@ -50,13 +54,14 @@ def place_records(
     stored: StoredSchema,
     entries: Sequence[tuple[str, str | None]],
     known: Mapping[str, dict[str, Any]] | None = None,
+    origin: str | None = None,
 ) -> list[Placed]:
     """Find or add the record and the item of each (encoded values, address).
 
     Most records were met before, and those are never decoded or normalised again. `known` has the normal
     values that each had under an earlier schema, for normalisers that this process can't call.
     """
-    digests = record_digests(stored.id, stored.schema, entries)
+    digests = record_digests(stored.id, stored.schema, entries, origin)
     rows = tx.among("SELECT digest, id, item, empty FROM records WHERE digest IN ?", sorted(digests))
     placed: dict[bytes, Placed] = {row[0]: row[1:] for row in rows}
     new = {key: entry for key, entry in zip(digests, entries, strict=True) if key not in placed}
@@ -65,11 +70,13 @@ def place_records(
             key: (data, stored.schema.read(codec.decode(data), url, known[data] if known else None))
             for key, (data, url) in new.items()
         }
-        placed.update(_add(tx, stored, readings))
+        placed.update(_add(tx, stored, readings, origin))
     return [placed[key] for key in digests]
 
 
-def _add(tx: Tx, stored: StoredSchema, readings: dict[bytes, tuple[str, Reading]]) -> dict[bytes, Placed]:
+def _add(
+    tx: Tx, stored: StoredSchema, readings: dict[bytes, tuple[str, Reading]], origin: str | None
+) -> dict[bytes, Placed]:
     keys = dict.fromkeys(reading.key for _, reading in readings.values() if reading.key is not None)
     items = _item_ids(tx, stored.dataset, keys)
     shapes = text_ids(tx, {_shape(reading.types, reading.unreadable) for _, reading in readings.values()})
@@ -85,10 +92,12 @@ def _add(tx: Tx, stored: StoredSchema, readings: dict[bytes, tuple[str, Reading]
             shapes[_shape(reading.types, reading.unreadable)],
             reading.normal,
             data,
+            origin,
         )
         for number, (key, (data, reading)) in enumerate(readings.items(), tx.next_id("records"))
     ]
-    tx.insert("records", "id, item, empty, digest, schema, fingerprint, filled, shape, normal, data", rows)
+    columns = "id, item, empty, digest, schema, fingerprint, filled, shape, normal, data, origin"
+    tx.insert("records", columns, rows)
     return {row[3]: row[:3] for row in rows}
 
 

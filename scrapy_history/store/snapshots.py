@@ -38,6 +38,7 @@ class Snapshot:
     job: str | None
     problems_json: str | None
     extractor: str
+    columns_json: str | None
     policy: Policy
     covers_everything: bool
     rank: int
@@ -45,6 +46,11 @@ class Snapshot:
     @cached_property
     def tally(self) -> Tally:
         return Tally.from_json(self.tally_json)
+
+    @cached_property
+    def columns(self) -> list[str] | None:
+        """Of an imported table, those that all its records have."""
+        return None if self.columns_json is None else list(json.loads(self.columns_json))
 
     @property
     def problems(self) -> list[str]:
@@ -75,7 +81,7 @@ def load_snapshots(tx: Tx, dataset: int) -> list[Snapshot]:
         "SELECT s.id, s.dataset, s.run, s.manifest, s.schema, s.overrule, s.superseded, s.pruned, s.reread, "
         "s.judged, s.applied, s.settled, s.verdict, s.tally, r.kind, r.spider, r.started_at, r.ended_at, "
         "r.scope, r.job, r.problems, "
-        "(SELECT extractor FROM legs WHERE run = s.manifest ORDER BY id DESC LIMIT 1), "
+        "(SELECT extractor FROM legs WHERE run = s.manifest ORDER BY id DESC LIMIT 1), r.column_names, "
         "r.remove_after, r.min_count_ratio, r.accept_low_after, r.confirm_removals "
         "FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.dataset = ? "
         "ORDER BY r.started_at, COALESCE(r.ended_at, ?), "

@@ -58,7 +58,7 @@ _table(
     """id kind:text spider:text? name:text? shared=0 started_at ended_at? scope? job:text? arguments:text?
     remove_after? min_count_ratio:real accept_low_after? problems:text?
     arguments_hash? schedule:text? selective=0 newer_than? learned_to?
-    confirm_removals? expected_gap? retired=0 fruitless:text? plain_arguments?""",
+    confirm_removals? expected_gap? retired=0 fruitless:text? plain_arguments? column_names:text?""",
     Index("runs_name", "name"),
 )
 _table(
@@ -97,7 +97,7 @@ _table(
 _table(
     "records",
     "id",
-    "id item schema digest:blob fingerprint:blob empty filled shape normal:text data:text",
+    "id item schema digest:blob fingerprint:blob empty filled shape normal:text data:text origin:text?",
     Index("records_digest", "digest", unique=True),
 )
 _table(
@@ -133,7 +133,7 @@ _table(
     "versions",
     "item number",
     """item number kind:text valid_from valid_to? window_from? removal_at? snapshot
-    record leg page body? status? fetched_at corrections:text?""",
+    record leg page body? status? fetched_at corrections:text? changed:text?""",
 )
 _table(
     "events",

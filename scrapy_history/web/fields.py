@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from scrapy_history.store.queries.versions import Version
+from scrapy_history.store.queries.versions import ComparedVersion, Version
 from scrapy_history.web.differences import Differ, Piece, shorten
 from scrapy_history.web.words import number_in, percent, text_of
 
@@ -30,9 +30,12 @@ def fields_of_version(
     """The changed first. Values that were compared as equal are no change, however they were spelled."""
     if before is None:
         return compare(differ, None, version.values)
+    changed = version.changed if isinstance(version, ComparedVersion) else None
     fields = []
     for name in {**version.values, **before.values}:
         old, new = before.normalised.get(name), version.normalised.get(name)
+        if changed is not None and name not in changed:
+            old = new
         was = (version if repr(old) == repr(new) else before).values.get(name)
         fields.append(
             field(differ, name, was, version.values.get(name), most)._replace(movement=_movement(old, new))

@@ -8,18 +8,22 @@ from contextlib import contextmanager
 from scrapy_history.cli.context import Context, pairs
 from scrapy_history.cli.interaction import progress
 from scrapy_history.cli.registry import Registry
+from scrapy_history.errors import HistoryError
 
 
 def register(registry: Registry) -> None:
     parser = registry.add("import", import_files, "import old exports, a run for each file")
     add = parser.add_argument
-    add("files", metavar="FILE", nargs="+", help="JSON Lines, JSON, CSV or Scrapy's XML, gzipped or not")
+    add("files", metavar="FILE", nargs="+", help="JSON Lines, JSON, CSV or XML, gzipped or not; .xlsx")
     add("--at", metavar="T", help="when it was scraped; by default the time in the file's name")
     add("--time-field", metavar="NAME", help="the column with each record's time: a run for each time")
     add("--period", metavar="D", help="round the column's times down to this, like 1d")
     add("--field", metavar="NAME=ROLE", action="append", default=[], help="replace the declarations")
-    add("--format", help="jsonl, json, csv or xml; by default told from the content")
-    add("--encoding", metavar="NAME", help="like cp1251, where it isn't UTF-8, UTF-16 or Windows-1252")
+    add("--format", help="jsonl, json, csv, xml or xlsx; by default told from the content")
+    add(
+        "--records", metavar="PATH", help="the list in a JSON wrapper, like data.items, or a workbook's sheet"
+    )
+    add("--encoding", metavar="NAME", help="like cp1250, where it isn't Unicode and is guessed wrongly")
     add("--delimiter", metavar="CHAR", help="between a CSV file's columns; 'tab' for a tab")
     add("--decimal-mark", metavar="MARK", help="'.' or ',', where a file doesn't show which")
     order = parser.add_mutually_exclusive_group().add_argument
@@ -38,15 +42,27 @@ def _rare_collections() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
+@contextmanager
+def _warning_before_error(context: Context) -> Iterator[None]:
+    """The files before a damaged one stay imported, and may have warnings."""
+    try:
+        yield
+    except HistoryError as error:
+        for warning in getattr(error, "__notes__", ()):
+            context.output.warn(warning)
+        raise
+
+
 def import_files(context: Context, args: Namespace) -> int:
     fields = pairs(args.field, "--field", "NAME=ROLE")
     reading = ("at", "time_field", "period", "format", "encoding", "delimiter", "decimal_mark", "day_first")
-    with progress("Importing") as advance, _rare_collections():
+    with _warning_before_error(context), progress("Importing") as advance, _rare_collections():
         report = context.open_history(create=True).import_files(
             args.files,
             dataset=context.dataset,
             fields=fields,
             settings=context.settings if context.has_settings else None,
+            records=args.records,
             progress=advance,
             **{name: getattr(args, name) for name in reading},
         )

@@ -13,6 +13,7 @@ from scrapy_history.formats.exports.options import ExportOptions
 from scrapy_history.formats.exports.source import Record, Records, Source, shown
 from scrapy_history.formats.exports.spellings import DAY_FIRST, MONTH_FIRST, Spelling
 from scrapy_history.rules.dates import read_datetime
+from scrapy_history.rules.origins import TABLES
 from scrapy_history.rules.times import SECOND, to_micros
 
 _SPELLERS = {
@@ -76,7 +77,7 @@ class TypedColumns:
         if value == "None" and self._format == "xml":
             return None  # Scrapy writes str(None).
         is_date = self._kinds[name] in _DATE_KINDS
-        if is_date and self._format == "csv" and _SPREADSHEET_DATE.fullmatch(value):
+        if is_date and self._format in TABLES and _SPREADSHEET_DATE.fullmatch(value):
             raise self._source.error(
                 line,
                 f"{name} is {shown(value)}, a date with no four-digit year. Save the column's dates like "

@@ -35,6 +35,12 @@ def find_layout(lines: list[str], names: FieldNames, delimiter: str | None, suff
     return max(scored, key=lambda pair: pair[0])[1]
 
 
+def rows_above_header(table: list[list[str]], names: FieldNames) -> int:
+    """For a table that is split into cells already."""
+    rows = [_row(above, cells) for above, cells in enumerate(table)]
+    return _header_index(rows, names) if any(row.filled for row in rows) else 0
+
+
 def _try(lines: list[str], start: int, names: FieldNames, delimiter: str) -> tuple[tuple[float, ...], Layout]:
     rows = _rows(lines, start, delimiter)
     if not any(row.filled for row in rows):
@@ -48,7 +54,7 @@ def _try(lines: list[str], start: int, names: FieldNames, delimiter: str) -> tup
     # Under the wrong delimiter, a table of one column seems to be a title and one row that holds it.
     splits = header.filled > 1 and (len(table) > 1 or index == 0 or not rows[index - 1].filled)
     score = (
-        _known(header, names),
+        count_known(header.cells, names),
         splits,
         regular if splits else len(header.cells) == 1,
         # Decimal commas split rows as evenly as the real delimiter does, but leave the header whole.
@@ -62,13 +68,17 @@ def _rows(lines: list[str], start: int, delimiter: str) -> list[_Row]:
     reader = csv.reader(lines[start:], delimiter=delimiter)
     rows, above = [], start
     for cells in reader:
-        rows.append(_Row(above, cells, sum(bool(cell.strip()) for cell in cells)))
+        rows.append(_row(above, cells))
         above = start + reader.line_num
     return rows
 
 
-def _known(row: _Row, names: FieldNames) -> int:
-    return len({cell for cell in row.cells if len(cell) < 200 and names.knows(cell.strip(' "'))})
+def _row(lines_above: int, cells: list[str]) -> _Row:
+    return _Row(lines_above, cells, sum(bool(cell.strip()) for cell in cells))
+
+
+def count_known(cells: list[str], names: FieldNames) -> int:
+    return len({cell for cell in cells if len(cell) < 200 and names.knows(cell.strip(' "'))})
 
 
 def _header_index(rows: list[_Row], names: FieldNames) -> int:
@@ -79,14 +89,18 @@ def _header_index(rows: list[_Row], names: FieldNames) -> int:
     width = max(width, rows[filled[-1]].filled)
     top = filled[:_MOST_ROWS_ABOVE]
     plain = next((index for index in top if not _is_title(rows, index, width, names)), filled[0])
-    best = max(top, key=lambda index: _known(rows[index], names))
+    best = max(top, key=lambda index: count_known(rows[index].cells, names))
     # One value that happens to be a field's name doesn't make its row the header.
-    return best if _known(rows[best], names) > max(_known(rows[plain], names), 1) else plain
+    return (
+        best
+        if count_known(rows[best].cells, names) > max(count_known(rows[plain].cells, names), 1)
+        else plain
+    )
 
 
 def _is_title(rows: list[_Row], index: int, width: int, names: FieldNames) -> bool:
     row = rows[index]
-    if _known(row, names) == row.filled:
+    if count_known(row.cells, names) == row.filled:
         return False
     first = next(cell for cell in row.cells if cell.strip())
     if first.startswith("# ") and first.strip() != "#":

@@ -1,79 +1,92 @@
-"""Which encoding a file has, decided from its bytes and never from the machine's locale."""
+"""A file's bytes as text. chardet names the encoding, and the machine's locale has no say."""
 
 import codecs
 import re
 
-from scrapy_history.formats.exports.options import is_encoding
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
-_XML_DECLARATION = re.compile(rb"""\s*<\?xml\s[^>]*?encoding\s*=\s*["']([\w.-]+)""")
-_UTF8_PIECE = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
-_HIGH_RUN = re.compile(rb"[\x80-\xff]+")
-# Western text has a few accents among plain letters. Other scripts come out as strings of these.
-_NOT_WESTERN = re.compile(rb"[\x80-\x9f\xa1-\xff]{4}|(?:[\x81-\x83\x88-\x8f][\x40-\xfc]){2}")
+_WESTERN = "cp1252"
+# How UTF-16, UTF-32 and marked UTF-8 begin.
+_SELF_EVIDENT = re.compile(rb"\xef\xbb\xbf|\xff\xfe|\xfe\xff|.{0,3}\0", re.DOTALL)
+_XML_DECLARATION = re.compile(rb"\s*<\?xml\s[^>]*>")
+_BETWEEN_VALUES = re.compile(rb'[\0-\x1a\x1c-\x1f",;<]')
+_BEYOND_ASCII = re.compile(r"[^\0-\x7f]")
+_AROUND = 100
 
 
-def marked_encoding(head: bytes) -> str | None:
-    """The encoding that a byte-order mark, or UTF-16's zero bytes, give away."""
-    for mark, name in _MARKS:
-        if head.startswith(mark):
-            return name
-    if re.match(rb"(?:[^\0]\0){2}", head):
-        return "utf-16-le"
-    if re.match(rb"(?:\0[^\0]){2}", head):
-        return "utf-16-be"
-    return None
+def _detect(sample: bytes) -> tuple[str, str]:
+    """The encoding to use, and chardet's own answer.
+
+    On a few words that answer is little better than chance, so in doubt the commonest encoding is used.
+    """
+    import chardet
+
+    found = chardet.detect(sample, prefer_superset=True, compat_names=False)
+    name = codecs.lookup(found["encoding"] or _WESTERN).name
+    return name if found["confidence"] > chardet.MINIMUM_THRESHOLD else _WESTERN, name
 
 
-def declared_encoding(head: bytes) -> str | None:
-    """A declaration of UTF-8, -16 or -32 counts for nothing: editors leave it when they save in another."""
-    match = _XML_DECLARATION.match(head)
-    name = match[1].decode() if match else ""
-    return name if is_encoding(name) and not codecs.lookup(name).name.startswith("utf") else None
+class Decoder:
+    """ASCII reads alike in every encoding in question, so the choice waits for the first bytes beyond it."""
+
+    def __init__(self, head: bytes, given: str | None) -> None:
+        self.guessed: str | None = None  # only if it isn't Unicode
+        self._runner_up = self._example = ""
+        self._declaration = match[0] if (match := _XML_DECLARATION.match(head)) else b""
+        # A mark outranks the option, which is given once for many files. A short head is too little to go by.
+        evident = _detect(head[: len(head) // 4 * 4 or None] * 4)[0] if _SELF_EVIDENT.match(head) else ""
+        name = evident if evident.startswith("utf") else given
+        self._decoder = codecs.getincrementaldecoder(name)() if name else None
+
+    def decode(self, data: bytes, final: bool = False) -> str:
+        if self._decoder is None and not _is_plain(data):
+            self._choose(data)
+        if self._decoder is None:
+            return data.decode("ascii")
+        text = self._decoder.decode(data, final)
+        if self.guessed and not text.isascii():
+            if len(text) == len(data) and not self._declares(self.guessed):
+                _refuse_utf8_lines(data, self.guessed)
+            self._example = self._example or _first_line_beyond_ascii(text)
+        return text
+
+    def remark(self) -> str | None:
+        """No detector is sure of an encoding that isn't Unicode, so the user gets to see the result."""
+        if not self._example:
+            return None
+        other = self._runner_up if self._runner_up != self.guessed else "cp1250"
+        return (
+            f"it isn't Unicode, and was read as {self.guessed}. One line reads: {self._example} "
+            f"-- if that is wrong, import the file again with the right --encoding, like {other}."
+        )
+
+    def _choose(self, data: bytes) -> None:
+        # Only the values in question: markup that was scraped may name the encoding of its own page.
+        values = (value for value in _BETWEEN_VALUES.split(data) if not _is_plain(value))
+        sample = b"\n".join([self._declaration, *values])
+        name, self._runner_up = _detect(sample if self._declaration else sample.replace(b"\x1b", b""))
+        if name != _WESTERN or not data.isascii():
+            self._decoder = codecs.getincrementaldecoder(name)()
+            self.guessed = None if name.startswith("utf") else name
+
+    def _declares(self, name: str) -> bool:
+        return bool(self._declaration) and name != _WESTERN
 
 
-class GuessingDecoder(codecs.BufferedIncrementalDecoder):
-    """UTF-8 or Windows-1252, whichever the first bytes beyond ASCII are. A mixture is an error."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._is_utf8: bool | None = None
-
-    def _buffer_decode(self, input: bytes, errors: str, final: bool) -> tuple[str, int]:  # type: ignore[override]
-        if self._is_utf8 is not False:
-            try:
-                text, used = codecs.utf_8_decode(input, errors, final)
-            except UnicodeDecodeError as error:
-                if self._is_utf8 or (
-                    error.reason == "unexpected end of data" and error.end - error.start > 1
-                ):
-                    raise
-                if _has_utf8_line(input):
-                    raise
-                self._is_utf8 = False
-            else:
-                if len(text) != used:
-                    self._is_utf8 = True
-                return text, used
-        if odd := _has_utf8_line(input) or _NOT_WESTERN.search(input):
-            raise UnicodeDecodeError("windows-1252", input, odd.start(), odd.end(), "another encoding")
-        return input.decode("windows-1252"), len(input)
+def _is_plain(data: bytes) -> bool:
+    """ISO 2022 has only ASCII's bytes, but begins with an escape."""
+    return data.isascii() and b"\x1b" not in data
 
 
-def _has_utf8_line(data: bytes) -> re.Match[bytes] | None:
-    """One valid pair proves nothing (ß“ is one), so its whole line has to be valid."""
-    position = 0
-    while piece := _UTF8_PIECE.search(data, position):
-        start = max(data.rfind(b"\n", 0, piece.start()), 0)
-        position = data.find(b"\n", piece.end())
-        if position < 0:
-            position = len(data)
-        if not any(_UTF8_PIECE.sub(b"", run) for run in _HIGH_RUN.findall(data, start, position)):
-            return piece
-    return None
+def _refuse_utf8_lines(data: bytes, encoding: str) -> None:
+    """One stray byte, or a line appended by another program, must not garble all the rest."""
+    start = 0
+    for line in data.splitlines(keepends=True):
+        if not line.isascii() and line.decode(errors="ignore").encode() == line:
+            start += next(index for index, byte in enumerate(line) if byte > 127)
+            raise UnicodeDecodeError(encoding, data, start, start + 2, "this line is UTF-8")
+        start += len(line)
+
+
+def _first_line_beyond_ascii(text: str) -> str:
+    at = match.start() if (match := _BEYOND_ASCII.search(text)) else 0
+    before, after = text[max(at - _AROUND, 0) : at], text[at : at + _AROUND]
+    return (re.split("[\r\n]", before)[-1] + re.split("[\r\n]", after)[0]).strip()

@@ -11,9 +11,11 @@ from scrapy_history.errors import UsageError
 from scrapy_history.formats.exports.columns import TypedColumns
 from scrapy_history.formats.exports.csv_records import read_csv
 from scrapy_history.formats.exports.json_records import read_json, read_json_lines
+from scrapy_history.formats.exports.json_wrappers import find_list, read_wrapped
 from scrapy_history.formats.exports.names import FieldNames
 from scrapy_history.formats.exports.options import ExportOptions
 from scrapy_history.formats.exports.source import Record, Records, Source
+from scrapy_history.formats.exports.xlsx_records import is_workbook, read_xlsx
 from scrapy_history.formats.exports.xml_records import read_xml
 
 _SUFFIXES = {
@@ -39,9 +41,39 @@ class Export:
         self._suffix = Path(path.name.lower().removesuffix(".gz")).suffix
         self._source = Source(path, options.encoding)
         self._names = self._field_names()
-        head = _head(Source(path, options.encoding))
-        self.format = options.format or _format(head, self._suffix)
+        if options.format == "xlsx" or is_workbook(self._source):
+            self._syntax = "xlsx"
+        else:
+            head = _head(Source(path, options.encoding))
+            self._syntax = options.format or _format(head, self._suffix)
+        if options.records is not None and self._syntax in ("csv", "xml"):
+            raise UsageError(f"--records is for JSON and workbooks, and {path} is {self._syntax.upper()}.")
         self.size = path.stat().st_size
+
+    @property
+    def format(self) -> str:
+        """A wrapper on one line looks like JSON Lines until it has been read."""
+        return "json" if self._syntax == "jsonl" and self._list is not None else self._syntax
+
+    @cached_property
+    def _list(self) -> str | None:
+        """The path of the records, in JSON that has them in a wrapper."""
+        if self._options.records is not None or self._options.format == "jsonl":
+            return self._options.records
+        source = Source(self.path, self._options.encoding)
+        path = find_list(source, self._field_names(), _SUFFIXES.get(self._suffix) == "jsonl")
+        self._source.adopt_remarks(source)
+        return path
+
+    @property
+    def remarks(self) -> list[str]:
+        """What was decided in doubt, in reading the records so far."""
+        return self._source.remarks
+
+    @property
+    def encoding(self) -> str | None:
+        """Once the records are read: the one that was given, or that was guessed and isn't Unicode."""
+        return self._source.encoding
 
     @property
     def bytes_read(self) -> int:
@@ -85,6 +117,10 @@ class Export:
     def _read(self, source: Source, names: FieldNames) -> Records:
         if self.format == "csv":
             records = read_csv(source, names, self._options.delimiter, self._suffix)
+        elif self.format == "xlsx":
+            records = read_xlsx(source, names, self._options.records)
+        elif self.format == "json" and self._list is not None:
+            records = read_wrapped(source, self._list)
         else:
             records = {"jsonl": read_json_lines, "json": read_json, "xml": read_xml}[self.format](source)
         return names.rename(source, records)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -54,19 +54,23 @@ def read_json_lines(source: Source) -> Records:
 
 
 def _odd_line(source: Source, line: int, text: str) -> Record:
+    _expect_object(source, line, text, 0)
     try:
         record, end = _decode(source, line, text, 0)
     except json.JSONDecodeError as error:
         raise _damaged(source, line, error) from None
     if end < len(text):
         raise source.error(line, f"{shown(text[end:])} follows the record. Put one JSON object on a line.")
-    return record
+    return dict(record)
 
 
-def _decode(source: Source, line: int, text: str, start: int) -> tuple[Record, int]:
+def _expect_object(source: Source, line: int, text: str, start: int) -> None:
     if text[start] != "{":
         found = shown(text[start : start + 80].partition("\n")[0])
         raise source.error(line, f"{found} is not a JSON object. Mend or remove it.")
+
+
+def _decode(source: Source, line: int, text: str, start: int) -> tuple[Any, int]:
     try:
         try:
             record, end = _DECODER.raw_decode(text, start)
@@ -81,11 +85,12 @@ def _decode(source: Source, line: int, text: str, start: int) -> tuple[Record, i
     if end - start > 2 * MAX_DEPTH:
         if is_too_large(written := text[start:end]):
             raise source.too_large(line)
-        _check_depth(source, line, written, record)
+        if isinstance(record, dict | list):
+            _check_depth(source, line, written, record)
     return record, end
 
 
-def _check_depth(source: Source, line: int, text: str, record: Record) -> None:
+def _check_depth(source: Source, line: int, text: str, record: Any) -> None:
     if text.count("[") + text.count("{") <= MAX_DEPTH:
         return
     level: list[Any] = [record]
@@ -108,35 +113,15 @@ def _damaged(source: Source, line: int, error: json.JSONDecodeError) -> InputErr
 
 def read_json(source: Source) -> Records:
     """Arrays of objects, or bare objects, one after another: `-o` appends to a file that exists."""
-    cursor = _Cursor(source)
+    cursor = Cursor(source)
     while mark := cursor.peek():
         if mark == "[":
-            yield from _array(source, cursor)
+            yield from (cursor.record() for _ in cursor.elements())
         else:
             yield cursor.record()
 
 
-def _array(source: Source, cursor: "_Cursor") -> Records:
-    cursor.step()
-    mark = cursor.peek()
-    while mark and mark != "]":
-        yield cursor.record()
-        mark = cursor.peek()
-        if mark == ",":
-            cursor.step()
-            mark = cursor.peek()
-        elif mark and mark != "]":
-            raise source.error(cursor.line, f"the JSON is damaged: {mark!r} stands where ',' or ']' belongs.")
-    if not mark:
-        raise source.error(
-            cursor.line,
-            "the file ends before the array's closing ']': it is cut short, as when a crawl is killed. "
-            "Add the ']' if it holds every item.",
-        )
-    cursor.step()
-
-
-class _Cursor:
+class Cursor:
     """A place in the text, of which little more than the record at hand is kept."""
 
     def __init__(self, source: Source) -> None:
@@ -156,14 +141,50 @@ class _Cursor:
             self._move(match.start())
         return match[0]
 
-    def step(self) -> None:
+    def elements(self, closing: str = "]") -> Iterator[None]:
+        """From an opening bracket to past its closing one. At each stop, the caller reads an element."""
+        self._at += 1
+        mark = self.peek()
+        while mark and mark != closing:
+            yield
+            mark = self.peek()
+            if mark == ",":
+                self._at += 1
+                mark = self.peek()
+            elif mark and mark != closing:
+                raise self._misplaced(mark, f"',' or {closing!r}")
+        if not mark:
+            raise self._source.error(
+                self.line,
+                f"the file ends before the closing {closing!r}: it is cut short, as when a crawl is killed. "
+                f"Add the {closing!r} if it holds every item.",
+            )
         self._at += 1
 
+    def members(self) -> Iterator[str]:
+        """The names in an object. At each, the caller reads its value."""
+        for _ in self.elements("}"):
+            if (mark := self.peek()) != '"':
+                raise self._misplaced(mark, "a name")
+            name = self.value()
+            if (mark := self.peek()) != ":":
+                raise self._misplaced(mark, "':'")
+            self._at += 1
+            yield name
+
+    def _misplaced(self, mark: str, wanted: str) -> InputError:
+        found = repr(mark) if mark else "the file's end"
+        return self._source.error(self.line, f"the JSON is damaged: {found} stands where {wanted} belongs.")
+
     def record(self) -> tuple[int, Record]:
+        _expect_object(self._source, self.line, self._text, self._at)
+        return self.line, self.value()
+
+    def value(self) -> Any:
         line = self.line
         while True:
             try:
-                record, end = _decode(self._source, line, self._text, self._at)
+                value, end = _decode(self._source, line, self._text, self._at)
             except json.JSONDecodeError as error:
                 fault = line + count_lines(self._text[self._at : error.pos])
                 cut = error.pos >= len(self._text) - _LONGEST_TOKEN or error.msg.startswith("Unterminated")
@@ -172,8 +193,10 @@ class _Cursor:
                 if not (cut and self._read_more()):
                     raise _damaged(self._source, fault, error) from None
             else:
-                self._move(end)
-                return line, record
+                # A number may go on in the next chunk.
+                if type(value) is dict or end < len(self._text) - 2 or not self._read_more():
+                    self._move(end)
+                    return value
 
     def _move(self, to: int) -> None:
         self.line += count_lines(self._text[self._at : to])
@@ -188,5 +211,6 @@ class _Cursor:
             wanted -= len(chunk)
             if wanted < 0:
                 break
-        self._text, self._at = "".join(parts), 0
+        if len(parts) > 1:
+            self._text, self._at = "".join(parts), 0
         return len(parts) > 1

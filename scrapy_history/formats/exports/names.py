@@ -15,8 +15,8 @@ def fold(name: str) -> str:
 
 class FieldNames:
     def __init__(self, known: Iterable[str]) -> None:
-        self._known = dict.fromkeys(known)
-        self._folded = {fold(name): name for name in reversed(self._known)}
+        self.known = dict.fromkeys(known)
+        self._folded = {fold(name): name for name in reversed(self.known)}
         self._spellings: dict[str, str] = {}
         self.seen: dict[str, None] = {}
 
@@ -50,6 +50,6 @@ class FieldNames:
         return list(taken)
 
     def _name(self, spelling: str) -> str:
-        if spelling in self._known:
+        if spelling in self.known:
             return spelling
         return self._folded.get(fold(spelling)) or spelling.strip() or spelling

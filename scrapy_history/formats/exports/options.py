@@ -7,7 +7,7 @@ from typing import Self
 
 from scrapy_history.errors import UsageError
 
-FORMATS = ("jsonl", "json", "csv", "xml")
+FORMATS = ("jsonl", "json", "csv", "xml", "xlsx")
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class ExportOptions:
     delimiter: str | None = None
     decimal_mark: str | None = None
     day_first: bool | None = None
+    # Where the records are: the path of a list in a JSON wrapper, or a workbook's sheet.
+    records: str | None = None
 
     def __post_init__(self) -> None:
         if self.delimiter in ("tab", r"\t"):

@@ -1,15 +1,16 @@
 """A file as a stream of text: unzipped, decoded, and with errors that name their line."""
 
-import codecs
 import gzip
 import io
 import zlib
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from scrapy_history.errors import InputError, UsageError
-from scrapy_history.formats.exports.encodings import GuessingDecoder, declared_encoding, marked_encoding
+from scrapy_history.formats.exports.encodings import Decoder
+from scrapy_history.formats.exports.wide_json import wide_encoding, widened
 from scrapy_history.rules.codec import MAX_DEPTH, MAX_RECORD_SIZE
 
 Record = dict[str, Any]
@@ -17,9 +18,11 @@ Records = Iterator[tuple[int, Record]]
 
 CHUNK_SIZE = 128 * 1024
 _HEAD_SIZE = 256
+_MOST_REMARKS = 10
+_REST_OF_LINE = 4096
 _OTHER_FILES = {
-    b"PK\x03\x04": "a zip archive or a workbook",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"PK\x03\x04": "a zip archive, or a workbook that is damaged or no .xlsx",
+    b"\xd0\xcf\x11\xe0": "an .xls workbook, or one with a password",
     b"PAR1\x15": "a Parquet file",
     b"BZh91AY": "compressed with bzip2",
     b"\xfd7zXZ": "compressed with xz",
@@ -52,6 +55,26 @@ class Source:
         self.path = path
         self.bytes_read = 0
         self._encoding = encoding
+        self._decoder: Decoder | None = None
+        self._remarks: list[str] = []
+
+    @property
+    def remarks(self) -> list[str]:
+        """What was decided in doubt, in the reading so far."""
+        encoding = self._decoder and self._decoder.remark()
+        return [f"{self.path}: {encoding}", *self._remarks] if encoding else self._remarks
+
+    @property
+    def encoding(self) -> str | None:
+        """The one that was given, or that was guessed and isn't Unicode."""
+        return self._encoding or (self._decoder.guessed if self._decoder else None)
+
+    def adopt_remarks(self, other: "Source") -> None:
+        self._remarks += other._remarks
+
+    def remark(self, line: int | None, text: str) -> None:
+        if len(self._remarks) < _MOST_REMARKS:
+            self._remarks.append(f"{self.path}, line {line}: {text}" if line else f"{self.path}: {text}")
 
     def error(self, line: int, problem: str) -> InputError:
         return InputError(f"{self.path}, line {line}: {problem}")
@@ -113,27 +136,32 @@ class Source:
             yield [last]
 
     def _decoded(self) -> Iterator[str]:
+        pieces = self._pieces()
+        first = next(pieces, b"")
+        self._refuse_other_files(first)
+        wide = wide_encoding(first)
+        self._decoder = decoder = Decoder(b"" if wide else first[:_HEAD_SIZE], wide or self._encoding)
+        pieces = chain([first], pieces)
+        yield from map(decoder.decode, widened(pieces, wide) if wide else pieces)
+        yield decoder.decode(b"", final=True)
+
+    def _pieces(self) -> Iterator[bytes]:
         with self.open() as file:
             stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-            data = stream.read(_HEAD_SIZE)
-            decoder = self._decoder(data)
-            data += stream.read1(CHUNK_SIZE)
+            data = stream.read(_HEAD_SIZE) + stream.read1(CHUNK_SIZE)
             while data:
+                # The encoding may be told from this piece, and half a character or line would mislead.
+                if not data.isascii():
+                    data += stream.readline(_REST_OF_LINE)
                 self.bytes_read = file.tell()
-                yield decoder.decode(data)
+                yield data
                 data = stream.read1(CHUNK_SIZE)
             self.bytes_read = file.tell()
-            yield decoder.decode(b"", final=True)
 
-    def _decoder(self, head: bytes) -> codecs.IncrementalDecoder:
+    def _refuse_other_files(self, head: bytes) -> None:
         for magic, what in _OTHER_FILES.items():
             if head.startswith(magic):
-                raise InputError(
-                    f"{self.path} is {what}. Save it as JSON Lines, JSON, CSV or XML, plain or gzipped."
-                )
-        # A mark outranks the option, which is given once for many files.
-        name = marked_encoding(head) or self._encoding or declared_encoding(head)
-        return codecs.getincrementaldecoder(name)() if name else GuessingDecoder()
+                raise InputError(f"{self.path} is {what}. Save it as JSON Lines, JSON, CSV, XML or .xlsx.")
 
     def _undecodable(self, line: int, error: UnicodeDecodeError) -> InputError:
         wide = error.encoding.startswith(("utf-16", "utf-32"))

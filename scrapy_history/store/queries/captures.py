@@ -142,13 +142,14 @@ def _sighting(tx: Tx, dataset: int, item: int, first: int, before: int) -> Captu
         f"ORDER BY r.started_at DESC LIMIT {_LOOK_BACK}",
         *(dataset, before),
     )
-    # Matching the fingerprint leaves out the pages that lost a conflict.
+    # Matching the fingerprint leaves out the pages that lost a conflict. An import may spell it otherwise.
     sql = (
         f"SELECT {_SELECT} FROM observations o JOIN records r ON r.id = o.record "
         f"LEFT JOIN fetches f ON f.run = ? AND f.page = o.page AND f.visit = o.visit {_JOINS.format('f')} "
         f"WHERE o.snapshot = ? AND o.item = ? AND o.state = {State.SEEN.value} AND f.at >= ? AND f.at < ? "
-        "AND r.fingerprint = (SELECT w.fingerprint FROM versions v JOIN records w ON w.id = v.record "
-        "WHERE v.item = o.item AND v.valid_from = ?) ORDER BY f.at DESC LIMIT 1"
+        "AND EXISTS (SELECT 1 FROM versions v JOIN records w ON w.id = v.record WHERE v.item = o.item "
+        "AND v.valid_from = ? AND (w.fingerprint = r.fingerprint OR w.origin IS NOT NULL)) "
+        "ORDER BY f.at DESC LIMIT 1"
     )
     rows = (tx.row(sql, manifest, snapshot, item, first, before, first) for snapshot, manifest in snapshots)
     return next((_capture(row) for row in rows if row), None)

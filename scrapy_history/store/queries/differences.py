@@ -43,7 +43,7 @@ def differences(store: Store, old: Snapshot, new: Snapshot) -> Iterator[Differen
             before, after = _records_in(tx, old, items), _records_in(tx, new, items)
             pairs = [(key, before[item], after[item]) for key, item in rows if before[item] != after[item]]
             records = load_records(tx, {number for pair in pairs for number in pair[1:]})
-        sides = {number: Side(r.schema, r.data, r.normal) for number, r in records.items()}
+        sides = {number: Side(r.schema, r.data, r.normal, r.origin) for number, r in records.items()}
         for key, was, now in pairs:
             if _UNKNOWN in (was, now) or (_EMPTY in (was, now) and _ABSENT not in (was, now)):
                 yield Difference(show_key(key), "unknown", {})

@@ -17,7 +17,7 @@ from scrapy_history.store.store import Store
 
 EVENT_COLUMNS = (
     "e.id, i.key, e.kind, e.at, e.decided_at, s.run, e.quiet, e.standing, e.retracts, "
-    "a.schema, a.data, a.normal, b.schema, b.data, b.normal"
+    "a.schema, a.data, a.normal, b.schema, b.data, b.normal, a.origin, b.origin"
 )
 EVENT_JOINS = (
     "JOIN items i ON i.id = e.item LEFT JOIN snapshots s ON s.id = e.snapshot "
@@ -57,6 +57,7 @@ class Side(NamedTuple):
     schema: int
     data: str
     normal: str
+    origin: str | None
 
 
 def list_changes(
@@ -70,7 +71,8 @@ def list_changes(
 
 def to_change(schemas: Schemas, row: Row) -> Change:
     cursor, key, kind, at, decided_at, run, quiet, standing, retracts = row[:9]
-    old, new = (Side(*side) if side[0] is not None else None for side in (row[9:12], row[12:]))
+    sides = Side(row[9], row[10], row[11], row[15]), Side(row[12], row[13], row[14], row[16])
+    old, new = (side if side.schema is not None else None for side in sides)
     return Change(
         *(cursor, show_key(key), kind, to_datetime(at), to_datetime(decided_at), run),
         fields=field_changes(schemas, old, new),
@@ -84,7 +86,9 @@ def field_changes(schemas: Schemas, old: Side | None, new: Side | None) -> dict[
     """The tracked fields that differ, as scraped. Against no record, those are all that are filled."""
     before, after = (codec.decode(side.data) if side else {} for side in (old, new))
     if old and new:
-        names = schemas[new.schema].changed_fields(before, old.normal, after, new.normal)
+        names = schemas[new.schema].changed_fields(
+            before, old.normal, after, new.normal, (old.origin, new.origin)
+        )
     else:
         names = [name for side in (old, new) if side for name in load_normal(side.normal)]
     return {name: FieldChange(before.get(name), after.get(name)) for name in names}

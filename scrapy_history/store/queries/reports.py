@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from scrapy_history.rules import advice
@@ -66,6 +66,14 @@ def run_reports(store: Store, run: int) -> list[Report]:
     return reports or [_bare_report(store, row) for row in list(list_runs(store, ids=[run]))]
 
 
+def warnings_of_runs(store: Store, dataset: int, runs: Collection[int]) -> dict[int, list[str]]:
+    """For many runs, as one import may make thousands."""
+    rows = [row for row in list_runs(store, dataset) if row.id in runs]
+    with store.db.read() as tx:
+        ledger = Ledger(store.db, tx, dataset)
+        return {row.id: _report(tx, ledger, row, False).warnings for row in rows}
+
+
 def _bare_report(store: Store, run: Run) -> Report:
     with store.db.read() as tx:
         pages, failed = count_pages(tx, run.id), count_pages(tx, run.id, GAVE_AN_ERROR)
@@ -109,6 +117,8 @@ def _report(tx: Tx, ledger: Ledger, run: Run, several: bool) -> Report:
         earlier_types=_earlier_types(ledger, snapshot, earlier[:_RUNS_COMPARED]),
         remarks=[each for each in load_guesswork(tx, ledger.dataset).remarks if each.run == run.id],
         changing_fields=_changing_fields(tx, ledger, [snapshot, *earlier], churns),
+        columns=snapshot.columns,
+        lacking=ledger.lacking(snapshot),
         unstable=[
             name.removeprefix(_UNSTABLE)
             for name in sorted(report.stats)
@@ -171,15 +181,16 @@ def _weeks_peak(snapshot: Snapshot, earlier: Sequence[Snapshot]) -> int:
 
 
 def _earlier_types(ledger: Ledger, snapshot: Snapshot, earlier: Sequence[Snapshot]) -> dict[str, list[str]]:
-    """A new normaliser changes a type on purpose, so types from before it don't count."""
+    """A new normaliser changes a type on purpose, and a file's format by the way, so neither counts."""
 
     def normaliser(s: Snapshot, name: str) -> object:
         return getattr(ledger.schemas[s.schema].fields.get(name), "normaliser", None)
 
     types: dict[str, list[str]] = defaultdict(list)
     for s in earlier:
+        comparable = "import" not in (s.kind, snapshot.kind) or s.extractor == snapshot.extractor
         for name, kinds in s.tally.types.items():
-            types[name] += kinds if normaliser(s, name) == normaliser(snapshot, name) else []
+            types[name] += kinds if comparable and normaliser(s, name) == normaliser(snapshot, name) else []
     return dict(types)
 
 

@@ -21,7 +21,8 @@ _SCAN = 50_000
 _SELECT = (
     "SELECT v.number, v.item, i.key, v.kind, v.valid_from, v.valid_to, v.window_from, v.removal_at, s.run, "
     "p.url, v.status, v.fetched_at, b.sha256, l.extractor, l.scraper, r.schema, r.data, r.normal, "
-    "v.corrections FROM versions v JOIN items i ON i.id = v.item JOIN records r ON r.id = v.record "
+    "v.corrections, v.changed FROM versions v JOIN items i ON i.id = v.item "
+    "JOIN records r ON r.id = v.record "
     "LEFT JOIN snapshots s ON s.id = v.snapshot LEFT JOIN pages p ON p.id = v.page "
     "LEFT JOIN bodies b ON b.id = v.body LEFT JOIN legs l ON l.id = v.leg"
 )
@@ -60,6 +61,13 @@ class Version:
     corrections: list[Correction]
 
 
+@dataclass(frozen=True)
+class ComparedVersion(Version):
+    """`changed` names the fields that changed, where an import keeps the values from showing it."""
+
+    changed: list[str] | None
+
+
 def versions_of_item(store: Store, item: int) -> Iterator[Version]:
     schemas = Schemas(store)
     for row in paged(store, f"{_SELECT} WHERE v.item = ? AND v.number > ? ORDER BY v.number", [item], (0,)):
@@ -71,7 +79,10 @@ def versions_between(store: Store, item: int, first: int, last: int) -> list[Ver
     with store.db.read() as tx:
         rows = tx.rows(sql, item, first, last)
     schemas = Schemas(store)
-    return [_version(store, schemas, row) for row in rows]
+    return [
+        ComparedVersion(**vars(_version(store, schemas, row)), changed=row[-1] and list(json.loads(row[-1])))
+        for row in rows
+    ]
 
 
 def versions_of_dataset(store: Store, dataset: int) -> Iterator[Version]:
@@ -93,7 +104,7 @@ def versions_of_dataset(store: Store, dataset: int) -> Iterator[Version]:
 
 def _version(store: Store, schemas: Schemas, row: Row) -> Version:
     number, _, key, kind, valid_from, valid_to, window_from, removal_at, run, url, status = row[:11]
-    fetched_at, sha256, extractor, scraper, schema, data, normal, corrections = row[11:]
+    fetched_at, sha256, extractor, scraper, schema, data, normal, corrections = row[11:-1]
     return Version(
         key=show_key(key),
         version=number,
@@ -117,7 +128,11 @@ def _version(store: Store, schemas: Schemas, row: Row) -> Version:
 
 
 def _corrections(store: Store, schemas: Schemas, text: str) -> list[Correction]:
-    sql = "SELECT schema, data, (SELECT extractor FROM legs WHERE id = ?) FROM records WHERE id = ?"
+    # An imported record is never corrected. It only gives way to one that knows more columns.
+    sql = (
+        "SELECT schema, data, (SELECT extractor FROM legs WHERE id = ?) FROM records "
+        "WHERE id = ? AND origin IS NULL"
+    )
     replaced = [(at, Evidence(*old)) for at, old in json.loads(text)]
     with store.db.read() as tx:
         rows = [(at, *row) for at, old in replaced for row in tx.rows(sql, old.leg, old.record)]

@@ -45,6 +45,8 @@ class Yardsticks:
         if other_job and model.scope is None and snapshot.scope is None:
             shared = covers_sql(snapshot.manifest, None, False, "f.source")
             rates = count_items(ledger, model, shared)[0].fill_rates()
+        if snapshot.columns is not None:
+            rates = {name: rate for name, rate in rates.items() if name in snapshot.columns}
         old, new = ledger.schemas[model.schema], ledger.schemas[snapshot.schema]
         return replace(
             baseline,

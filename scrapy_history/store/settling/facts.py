@@ -3,13 +3,18 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
+from scrapy_history.rules import codec
+from scrapy_history.rules.fields import load_normal
+from scrapy_history.rules.origins import IMPORTED, TABLES, load_origin
 from scrapy_history.rules.terms import Finding, State
 from scrapy_history.rules.times import EARLIEST
-from scrapy_history.rules.versions import Fact, Miss, Presence, Sighting
+from scrapy_history.rules.versions import Evidence, Fact, Miss, Presence, Sighting
 from scrapy_history.store.database import Tx
 from scrapy_history.store.records import Record, changed_fields, load_records
 from scrapy_history.store.settling.ledger import Ledger, choose_among, load_observed, pieces, walk_back
 from scrapy_history.store.snapshots import Snapshot
+
+_JSON_IMPORTS = {f"{IMPORTED}json", f"{IMPORTED}jsonl"}
 
 
 def observed_facts(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Fact]]:
@@ -56,6 +61,15 @@ def facts_before(
     return {item: [fact for fact in facts if fact.at >= floors[item]] for item, facts in found.items()}
 
 
+def precedence(record: Record, rank: int) -> tuple[bytes, int, bytes]:
+    return record.fingerprint, rank, record.data.encode()
+
+
+def _compare_plainly(old: Record, new: Record) -> bool:
+    """Whether fingerprints that differ prove a change."""
+    return old.origin == new.origin and new.origin in (None, "json")
+
+
 class StoreReader:
     """The `Reader` of the version rules, for one chunk."""
 
@@ -64,6 +78,7 @@ class StoreReader:
         self._tx = tx
         self._confirmed = confirmed
         self._records = load_records(tx, records)
+        self._changed: dict[tuple[int, int], tuple[str, ...]] = {}
         self._ranks = {snapshot.id: snapshot.rank for snapshot in ledger.snapshots}
 
     def record(self, number: int) -> Record:
@@ -75,9 +90,35 @@ class StoreReader:
         if old_record == new_record:
             return True
         old, new = self.record(old_record), self.record(new_record)
-        if old.schema == new.schema:
+        if old.schema == new.schema and (old.fingerprint == new.fingerprint or _compare_plainly(old, new)):
             return old.fingerprint == new.fingerprint
-        return not changed_fields(self._ledger.schemas[new.schema], old, new)
+        return not self._changed_fields(old, new)
+
+    def _changed_fields(self, old: Record, new: Record) -> tuple[str, ...]:
+        if (old.id, new.id) not in self._changed:
+            schema = self._ledger.schemas[new.schema]
+            self._changed[old.id, new.id] = tuple(changed_fields(schema, old, new))
+        return self._changed[old.id, new.id]
+
+    def reveals(self, old_record: int, new_record: int) -> bool:
+        if old_record == new_record:
+            return False
+        old, new = self.record(old_record), self.record(new_record)
+        origin = load_origin(old.origin)
+        if origin.format not in TABLES or old.fingerprint == new.fingerprint:
+            return False
+        values = codec.decode(old.data)
+        return not all(origin.knows(name, values) for name in load_normal(new.normal))
+
+    def changed_beside_import(self, shown: Evidence, old: Sighting, new: Sighting) -> tuple[str, ...] | None:
+        # The extractors are at hand, and the version's record would have to be fetched.
+        extractors = {self._ledger.extractor(self._tx, leg) for leg in (shown.leg, new.leg)}
+        if extractors <= _JSON_IMPORTS or not any(name.startswith(IMPORTED) for name in extractors):
+            return None
+        now = self.record(new.record)
+        if now.origin is None and self.record(shown.record).origin is None:
+            return None  # of format 1
+        return self._changed_fields(self.record(old.record), now)
 
     def same_extractor(self, old: Sighting, new: Sighting) -> bool:
         """Other declarations count as other code: a field that was ignored has only now come into view."""
@@ -86,8 +127,7 @@ class StoreReader:
         return len(extractors) == 1 and first == second
 
     def precedence(self, sighting: Sighting) -> tuple[bytes, int, bytes]:
-        record = self.record(sighting.record)
-        return record.fingerprint, self._ranks[sighting.snapshot], record.data.encode()
+        return precedence(self.record(sighting.record), self._ranks[sighting.snapshot])
 
     def confirmed_before(self, snapshot: int) -> int | None:
         return self._confirmed.get(snapshot)

@@ -8,6 +8,7 @@ from scrapy_history.rules.verdicts import Tally, why_broken
 from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.settling.baselines import Yardsticks
 from scrapy_history.store.settling.claims import close_claims, open_claims
+from scrapy_history.store.settling.completing import complete
 from scrapy_history.store.settling.ledger import Ledger
 from scrapy_history.store.settling.trial import Trial, tally_own
 from scrapy_history.store.snapshots import Snapshot
@@ -31,6 +32,7 @@ def judge_snapshot(ledger: Ledger, snapshot: Snapshot) -> None:
                     "removal = excluded.removal, trail = excluded.trail",
                 )
 
+    complete(ledger, snapshot)
     with ledger.db.write() as tx:
         void_judgement(tx, snapshot)
     trial = Trial(ledger, snapshot, keep)

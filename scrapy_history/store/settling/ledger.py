@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from scrapy_history.rules.conflicts import Candidate, Choice, choose
+from scrapy_history.rules.fields import WHOLE_RECORD
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.versions import Sighting
 from scrapy_history.store.database import Database, Tx
@@ -33,6 +34,7 @@ class Observed(NamedTuple):
     input: int | None
     final: int | None
     status: int | None
+    place: int
 
     def sighting(self, snapshot: int) -> Sighting:
         page = self.final or self.page
@@ -56,6 +58,18 @@ class Ledger:
         """The ended snapshots whose values count and that precede it, latest first."""
         earlier = self.snapshots[: snapshot.rank]
         return [s for s in reversed(earlier) if s.applied and s.ended_at is not None and not s.superseded]
+
+    def lacking(self, snapshot: Snapshot) -> list[str]:
+        """The fields that earlier runs knew, and that this imported table has no column for."""
+        if snapshot.columns is None:
+            return []
+        fields = self.schemas[snapshot.schema].fields
+        names: set[str] = set()
+        for earlier in self.snapshots[: snapshot.rank]:
+            if earlier.applied and not earlier.superseded:
+                names.update(earlier.tally.filled, fields if earlier.columns is None else earlier.columns)
+        names -= {WHOLE_RECORD, *snapshot.columns}
+        return sorted(name for name in names if name not in fields or fields[name].role != "ignored")
 
     def is_behind_checkpoint(self, snapshot: Snapshot) -> bool:
         """Whether a run that started after it has been pruned."""
@@ -161,8 +175,8 @@ def each_observed(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> Iterato
 def load_observed(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Observed]]:
     found = defaultdict(list)
     for row in tx.among(
-        "SELECT o.item, o.state, o.page, o.visit, f.at, o.record, f.leg, f.body, f.input, f.final, f.status "
-        f"FROM {WITH_FETCH} WHERE o.snapshot = ? AND o.item IN ?",
+        "SELECT o.item, o.state, o.page, o.visit, f.at, o.record, f.leg, f.body, f.input, f.final, f.status, "
+        f"o.n FROM {WITH_FETCH} WHERE o.snapshot = ? AND o.item IN ?",
         *(snapshot.manifest, snapshot.id, items),
     ):
         found[row[0]].append(Observed._make(row))
@@ -178,7 +192,7 @@ def choose_among(tx: Tx, rivals: dict[int, list[Observed]]) -> dict[int, Choice[
     def candidate(o: Observed) -> Candidate[Observed]:
         record = records[o.record]
         return Candidate(
-            o.page, urls[o.page], o.at, o.visit, record.filled, record.fingerprint, record.data, o
+            o.page, urls[o.page], o.at, o.visit, o.place, record.filled, record.fingerprint, record.data, o
         )
 
     return {item: choose([candidate(observed) for observed in group]) for item, group in rivals.items()}

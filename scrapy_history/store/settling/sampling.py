@@ -30,6 +30,9 @@ def load_sample(tx: Tx, snapshot: Snapshot) -> Sample:
     if len(rows) == SIZE and (items := _clashing(tx, snapshot)):
         sql = f"{_SELECT} AND o.item IN ? ORDER BY o.item, o.page LIMIT ?"
         rows = list(dict.fromkeys([*tx.rows(sql, *given, items, _MOST_CLASHES), *rows]))
+    if snapshot.kind == "import":
+        # A file may have a keyed record twice, which is no clash.
+        rows = list({row if row[1] != KEYLESS else n: row for n, row in enumerate(rows)}.values())
     sql = "SELECT id, url FROM pages WHERE method IS NOT NULL AND id IN ?"
     addresses = dict(tx.among(sql, {row[0] for row in rows}))
     data = _load_data(tx, rows)

@@ -84,6 +84,7 @@ def _changes(sql: Dialect, dataset: int, layout: Layout) -> str:
         f" {sql.differs} ".join(sql.read(record, part, field, "raw") for record in ("o", "n"))
         for part in ("normal", "data")
     )
+    differs += f" AND (v.changed IS NULL OR {sql.has_key('v.changed', field)})"
     columns = {
         "key": "i.key",
         "version": "v.number",

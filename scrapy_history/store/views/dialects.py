@@ -46,6 +46,9 @@ class Dialect(ABC):
     @abstractmethod
     def count(self, document: str, name: str) -> str: ...
 
+    @abstractmethod
+    def has_key(self, document: str, name: str) -> str: ...
+
     def name(self, name: str) -> str:
         return name if isinstance(name, NameIn) else self.literal(name)
 
@@ -84,6 +87,9 @@ class SQLite(Dialect):
 
     def count(self, document: str, name: str) -> str:
         return f"json_extract({document}, '$.{name}')"
+
+    def has_key(self, document: str, name: str) -> str:
+        return f"EXISTS (SELECT 1 FROM json_each({document}) j WHERE j.key = {self.name(name)})"
 
     def read(self, record: str, part: str, name: str, kind: str) -> str:
         if not isinstance(name, NameIn) and re.fullmatch(r"[\w -]+", name):
@@ -152,6 +158,9 @@ class PostgreSQL(Dialect):
 
     def count(self, document: str, name: str) -> str:
         return f"({document}::jsonb ->> '{name}')::bigint"
+
+    def has_key(self, document: str, name: str) -> str:
+        return f"({document}::json -> {self.name(name)}) IS NOT NULL"
 
     def read(self, record: str, part: str, name: str, kind: str) -> str:
         node = f"({record}.{part} -> {self.name(name)})"
