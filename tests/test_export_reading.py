@@ -4,42 +4,28 @@ import hashlib
 import io
 import json
 import re
-from datetime import UTC, datetime
+import sys
+from datetime import UTC, date, datetime
 from decimal import Decimal
+from zipfile import ZipFile
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scrapy.exporters import CsvItemExporter, JsonItemExporter, JsonLinesItemExporter, XmlItemExporter
 
 from scrapy_history.errors import InputError, UsageError
 from scrapy_history.formats.exports import ExportOptions, open_export, source, time_from_name
 from scrapy_history.rules.codec import MAX_DEPTH, MAX_RECORD_SIZE
 from scrapy_history.rules.prices import read_price
 from scrapy_history.rules.times import parse_time
+from tests.support.exports import EXPORTERS, exported, workbook
 
-EXPORTERS = {
-    "jsonl": JsonLinesItemExporter,
-    "json": JsonItemExporter,
-    "csv": CsvItemExporter,
-    "xml": XmlItemExporter,
-}
 ITEMS = [
     {"sku": "042", "title": "Café „Fuß“; <b>", "unit_price": "1234.5", "listed": "2024-05-03"},
     {"sku": "7", "title": 'Pan, 12"\nwide', "unit_price": "19.99", "listed": "2024-05-15"},
 ]
 DECLARED = {"fields": ["sku", "title"], "kinds": {"unit_price": "price", "listed": "date"}}
 fuzz = settings(max_examples=150, derandomize=True, deadline=None, database=None)
-
-
-def exported(format, items, **options):
-    file = io.BytesIO()
-    exporter = EXPORTERS[format](file, **{"encoding": "utf-8", "indent": 0, **options})
-    exporter.start_exporting()
-    for item in items:
-        exporter.export_item(item)
-    exporter.finish_exporting()
-    return file.getvalue()
 
 
 @pytest.fixture(scope="module")
@@ -97,15 +83,54 @@ def test_appended_feeds_with_a_mark_each(read, format, encoding):
     assert read(format, exported(format, ITEMS, encoding=encoding) * 2) == ITEMS * 2
 
 
+@pytest.mark.core
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-8-sig"])
+def test_scrapys_json_feed_in_a_wide_encoding(read, monkeypatch, encoding):
+    monkeypatch.setattr(source, "CHUNK_SIZE", 333)
+    items = [*ITEMS, {"title": "}\u0a2c ],[\u5d0a"}] * 20
+    for indent in (0, 2) if encoding == "utf-16-be" else (None, 0, 2):
+        feeds = [exported("json", each, encoding=encoding, indent=indent) for each in ([], items, [], items)]
+        assert read("json", b"".join(feeds)) == items * 2
+
+
+@pytest.mark.core
 @pytest.mark.parametrize(
-    ("encoding", "title"), [("cp1251", "Чайник"), ("shift_jis", "やかん"), ("gbk", "水壶")]
+    ("encoding", "title", "is_found"),
+    [
+        *(("cp1252", title, True) for title in ("£5", "España", "Città", "Cuillère à café", "m²", "it’s")),
+        ("cp1251", "Чайник большой, ложка столовая, нож кухонный из стали, кастрюля с крышкой", True),
+        ("cp932", "これはとてもおおきいやかんです", True),
+        ("cp1250", "Łyżka", False),
+        ("gbk", "水壶", False),
+    ],
 )
-def test_other_scripts_are_not_taken_for_western(read, encoding, title):
-    data = f"sku,title\n1,{title}\n".encode(encoding)
-    with pytest.raises(InputError, match=r"line 2: .*--encoding"):
-        read("csv", data)
-    assert read("csv", data, encoding=encoding) == [{"sku": "1", "title": title}]
-    assert read("xml", exported("xml", [{"title": title}], encoding=encoding)) == [{"title": title}]
+def test_an_encoding_that_is_not_unicode_is_named_and_shown(save, read, encoding, title, is_found):
+    items = [{"title": "plain"}] * 30_000 + [{"title": title}]
+    data = b"title\n" + b"plain\n" * 30_000 + f'"{title}"\n'.encode(encoding)
+    export = save("csv", data)
+    as_read = list(export.records())[-1][1]["title"]
+    [remark] = export.remarks
+    assert f'read as {export.encoding}. One line reads: "{as_read}"' in remark
+    assert "--encoding" in remark
+    assert as_read == title or not is_found
+    export = save("csv", data, encoding=encoding)
+    assert ([record for _, record in export.records()], export.remarks) == (items, [])
+    assert read("xml", exported("xml", items[-1:], encoding=encoding)) == items[-1:]
+
+
+@pytest.mark.parametrize("text", ["é", "\x1b[0m é", "<meta charset=koi8-r> é", "+AGEAYgBj- ~{ab~}", "\0\1é"])
+def test_utf8_is_read_without_a_word_however_late_and_odd(save, monkeypatch, text):
+    monkeypatch.setattr(source, "CHUNK_SIZE", 1)
+    for gap in (0, 125, 500):
+        export = save("csv", "abcd\n" + "x\n" * gap + text)
+        assert (list(export.records())[-1][1], export.remarks) == ({"abcd": text}, [])
+
+
+def test_a_mark_outranks_the_option_and_a_declaration_is_obeyed(read):
+    for encoding in ("utf-8-sig", "utf-16", "utf-32-be"):
+        assert read("csv", "a\né\n".encode(encoding), encoding="cp1251") == [{"a": "é"}]
+    for encoding, title in [("iso-8859-2", "Świeża"), ("iso2022_jp", "やかん")]:
+        assert read("xml", exported("xml", [{"a": title}], encoding=encoding)) == [{"a": title}]
 
 
 @pytest.mark.parametrize("gap", [0, 100_000])
@@ -160,6 +185,121 @@ def test_values_are_not_taken_for_a_header_or_a_delimiter(read):
     assert read("csv", "a,b\nsku,1\nb,2\n", fields=["sku"]) == [{"a": "sku", "b": "1"}, {"a": "b", "b": "2"}]
 
 
+@pytest.mark.parametrize(
+    ("row", "is_header"),
+    [
+        ("word,kind,see", False),
+        ("kind,,word", False),
+        ("kind,word,", False),
+        ("word,kind,noun", False),
+        ("link,kind,word", True),
+        ("word,kind,link,count", True),
+        ("kind,word", True),
+    ],
+)
+def test_a_row_with_names_of_columns_is_a_header_only_on_evidence_and_never_in_silence(save, row, is_header):
+    export = save("csv", f"word,kind,link\nfig,fruit,date\n{row}\n")
+    assert len(list(export.records())) == 2 - is_header
+    [remark] = export.remarks
+    assert ("line 3: this row was taken for the header" in remark) == is_header
+
+
+def test_an_appended_feed_with_more_columns_does_not_make_a_title_of_the_first(read):
+    rows = read("csv", "sku,title\na,Cup\nsku,title,listed\nb,Jug,\n", **DECLARED)
+    assert [row["sku"] for row in rows] == ["a", "b"]
+
+
+def test_a_name_under_a_number_begins_another_feed(read):
+    assert read("csv", "sku,name,price\na,Cup,5\nsku,name,stock\nb,Jug,7\n")[1:] == [
+        {"sku": "b", "name": "Jug", "stock": "7"}
+    ]
+
+
+TWO = [{"sku": "a", "offers": [{"price": 1}]}, {"sku": "b", "offers": []}]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ({"total": 12345678, "url": "x", "tags": ["x"], "Rows": TWO, "next": None}, {}, TWO),
+        ({"data": {"page": 1.5e10, "rows": TWO}}, {"fields": ["sku", "url"]}, TWO),
+        ({"old": TWO[:1], "a.b": {"rows": TWO}}, {"records": "a.b.rows"}, TWO),
+        ([{"rows": TWO[:1]}, {"rows": TWO[1:]}], {"records": "rows"}, TWO),
+        ({"rows": [], "total": 0}, {"fields": ["sku"]}, []),
+        (TWO[0], {"fields": ["sku", "price"]}, TWO[:1]),
+    ],
+)
+def test_json_in_a_wrapper(read, monkeypatch, content, options, expected, indent):
+    monkeypatch.setattr(source, "CHUNK_SIZE", 3)
+    assert read("json", " " * 250 + json.dumps(content, indent=indent), **options) == expected
+
+
+def test_a_wrapper_may_outgrow_a_record_and_an_item_is_no_wrapper(read):
+    rows = [{"sku": "x" * 2**20}] * 17
+    assert read("json", json.dumps({"rows": rows})) == rows
+    assert read("jsonl", json.dumps(TWO[0])) == TWO[:1]
+    assert read("json", "\n".join(map(json.dumps, TWO))) == TWO
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (json.dumps({"a": TWO, "b": {"c": TWO}}), {}, "several lists: 'a', 'b.c'. Name one with --records"),
+        (json.dumps({"a": TWO}), {"records": "b"}, "no list at 'b'. Give --records one of 'a'"),
+        (json.dumps({"a": TWO})[:-2], {}, "line 1: .*cut short"),
+        ('{"a": [{}, 5]}', {"records": "a"}, "not a JSON object"),
+        (workbook(A=[["a"]], B=[["b"]]), {}, "several sheets: 'A', 'B'. Name one with --records"),
+        (workbook(A=[["a"]]), {"records": "B"}, "no sheet 'B'"),
+        (workbook(A=[["a", "b"], [1, "=A2"]]), {}, "line 2: the cell B2 has a formula but no result"),
+        (workbook(A=[["a"]])[:-50], {}, "damaged"),
+    ],
+    ids=range(8),
+)
+def test_records_that_cannot_be_found(read, data, options, message):
+    with pytest.raises(InputError, match=message):
+        read("json", data, **options)
+
+
+def test_a_formula_is_read_as_its_result_and_a_stated_size_is_not_believed(read):
+    saved = io.BytesIO()
+    data = workbook(A=[["a", "b"], [1, 2], [3, "=A3*2"], [4, 5]])
+    with ZipFile(io.BytesIO(data)) as old, ZipFile(saved, "w") as new:
+        for name in old.namelist():
+            new.writestr(
+                name, re.sub(rb"<v ?/>|<v></v>", b"<v>6</v>", old.read(name)).replace(b"A1:B4", b"A1:A2")
+            )
+    assert [row["b"] for row in read("xlsx", saved.getvalue())] == [2, 6, 5]
+
+
+@pytest.mark.core
+def test_a_workbook(save, read, monkeypatch):
+    def pad(book):
+        book["Items"]["B4"].number_format = "000"
+
+    rows = [
+        ["Prices in May"],
+        [],
+        [None, "SKU", "Unit Price", "listed", "note"],
+        [None, 42, 1234.5, date(2024, 5, 3), True],
+        [],
+        [None, "7", "19,99", datetime.fromisoformat("2024-05-15T08:30")],
+    ]
+    data = workbook(pad, Notes=[["Made by us"]], Items=rows, Blank=[])
+    export = save("bin", data, **DECLARED)
+    assert list(export.records()) == [
+        (4, {"sku": "042", "unit_price": 1234.5, "listed": rows[3][3], "note": True}),
+        (6, {"sku": "7", "unit_price": "19.99", "listed": rows[5][3], "note": ""}),
+    ]
+    assert "only the sheet 'Items' was read, and not 'Notes'" in export.remarks[0]
+    assert read("xlsx", data, records="Blank") == []
+    with pytest.raises(InputError, match=r"line 2: listed is '45415'.*four-digit year"):
+        read("xlsx", workbook(A=[["listed"], [45415]]), **DECLARED)
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(UsageError, match=r"scrapy-item-history\[xlsx\]"):
+        read("xlsx", data)
+
+
 def test_files_of_one_dataset_get_the_same_names(tmp_path):
     (tmp_path / "a.csv").write_text("sku,unit_price\n1,2\n")
     (tmp_path / "b.jl").write_text('{"SKU": 1, "unitPrice": 2}\n{"sku": 1, "SKU": 3}\n{"SKU": 4}\n')
@@ -184,6 +324,7 @@ def test_files_of_one_dataset_get_the_same_names(tmp_path):
         ("decimal", ["1\xa0234,5", "1,5E+3", "n/a", "007"], {}, ["1234.5", "1.5E+3", "n/a", "007"]),
         ("decimal", ["(1,5)", "2,5-"], {}, ["-1.5", "-2.5"]),
         ("price", ["1.299 €", "2,50 €", "$1,299"], {}, ["1299 €", "2,50 €", "$1,299"]),
+        ("price", ["1.2345E+03", "1,5E+03", "1e-05"], {}, ["1234.5", "1500", "0.00001"]),
         ("date", ["03/05/2024", "soon"], {"day_first": False}, ["2024-03-05", "soon"]),
         ("datetime", ["03/05/2024 8:30", "13/05/2024"], {}, ["2024-05-03T08:30:00", "2024-05-13"]),
     ],

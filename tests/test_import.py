@@ -184,6 +184,49 @@ def test_mistakes_name_their_cause(write, tmp_path, capsys, words, status, messa
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "fields", "message"),
+    [
+        ("a.csv", "sku,unit_price\na,1\n", FIELDS, r"tracked fields: 'price' \(is it 'unit_price'\?\)"),
+        ("a.jl", '{"sku": "a", "prize": 1}', FIELDS, r"tracked fields: 'price' \(is it 'prize'\?\)"),
+        ("a.csv", "item_sku,price\na,1\n", FIELDS, r"no field 'sku' \(is it 'item_sku'\?\)"),
+        ("a.csv", "sku\na\n", {"sku": "key"}, "none of the tracked fields: 'price'"),
+    ],
+)
+def test_a_file_without_the_datasets_fields_is_refused(history, write, name, content, fields, message):
+    history.import_files(write("2024-05-01.jl", {"a": 1}), fields=fields)
+    with pytest.raises(InputError, match=message):
+        history.import_files(write(name, content), at="2024-05-02")
+    assert len(list(history.runs())) == 1
+
+
+def test_every_runs_warnings_are_printed_with_json_and_before_an_error(write, tmp_path, capsys):
+    def run(*files):
+        fields = ["--field", "sku=key", "--field", "price=tracked:decimal"]
+        return main(["import", *map(str, files), *fields, "--json", "--store", str(tmp_path / "s")])
+
+    assert run(write("2024-05-01.jl", {"a": 1, "": 2}), write("2024-05-02.jl", {"a": "ask"})) == 0
+    printed = capsys.readouterr()
+    assert [row["run"] for row in json.loads(printed.out)] == [1, 2]
+    assert "Run 1: 1 keyless item" in printed.err
+    assert "Run 2: The field 'price' has 1 unreadable value" in printed.err
+    assert run(write("2024-05-03.jl", {"a": None}), write("2024-05-04.jl", '{"sku": ')) == 1
+    warning, *_, error = capsys.readouterr().err.splitlines()
+    assert "'price'" in warning
+    assert "cut short" in error
+
+
+def test_a_wrong_guess_at_the_encoding_is_mended_by_importing_again(history, tmp_path):
+    file = tmp_path / "2024-05-01.csv"
+    file.write_bytes("sku;name\nżuk;Łyżka\n".encode("cp1250"))
+    [warning] = history.import_files(file, fields={"sku": "key"}).warnings
+    assert "¿uk;£y¿ka" in warning
+    [warning] = history.import_files(file, encoding="windows-1250").warnings
+    assert "now rejected" in warning
+    assert [(item.key, item.values["name"]) for item in history.current()] == [("żuk", "Łyżka")]
+    assert all(history.import_files(file, encoding=name).runs[0].repeated for name in (None, "cp1250"))
+
+
 def test_a_crawl_carries_on_what_was_imported_under_the_projects_declarations(shop, project, write):
     rows = "sku,price,stock,viewers\nA1,20.00,in stock,7\nA2,25.00,in stock,8\n"
     (run,) = project.history("import", write("old.csv", rows), "--at", "2025-01-05")

@@ -42,12 +42,26 @@ def alike(a: Value, b: Value, unordered: bool = False, clean: Callable[[Any], An
         # The XML of {"value": 5} is that of [5].
         if one.format == "xml" and _is_value_mapping(other.content) and isinstance(one.content, list):
             return alike(one, other.of([other.content["value"]]))
+    if any(
+        is_empty(one.content) and isinstance(other.content, dict | list) for one, other in ((a, b), (b, a))
+    ):
+        return all(is_empty(each.content) or may_be_empty(*each) for each in (a, b))
     if isinstance(a.content, dict) and isinstance(b.content, dict):
         first, second = ({_key(k): v for k, v in each.content.items()} for each in (a, b))
         return all(alike(a.of(first.get(key)), b.of(second.get(key))) for key in {*first, *second})
     if isinstance(a.content, _LISTS) and isinstance(b.content, _LISTS):
         return _same_members(a, b, unordered or _is_set(a.content) or _is_set(b.content))
     return False
+
+
+def may_be_empty(content: Any, format: str | None) -> bool:
+    """Whether it is what the exporter writes for an empty value, like "None" or "{}"."""
+    if type(content) is str and content != "None" and not content.endswith(("]", "}", ")")):
+        return False
+    if format == "xml" and isinstance(content, dict | list):
+        members = content.values() if isinstance(content, dict) else content
+        return all(is_empty(member) or may_be_empty(member, format) for member in members)
+    return type(content) is str and alike(Value(content, format), Value(None, None))
 
 
 def _is_set(content: Any) -> bool:

@@ -44,6 +44,7 @@ class Tally:
     barred_pages: int = 0  # failed pages that are only links which robots.txt has always kept it from
     filled: Mapping[str, int] = field(default_factory=dict)
     unreadable: Mapping[str, int] = field(default_factory=dict)
+    blank: Mapping[str, int] = field(default_factory=dict)  # filled with a file's "None" or the like
     types: Mapping[str, Sequence[str]] = field(default_factory=dict)
     unreached: int | None = 0  # known items that failures kept it from; None if it asked for only some
     unlinked: int = 0  # missing items that a probe has found on their pages
@@ -76,6 +77,12 @@ class Tally:
 
     def fill_rates(self) -> dict[str, float]:
         return {name: min(1.0, n / self.extracted) for name, n in self.filled.items() if self.extracted}
+
+    def sure_fill_rates(self) -> dict[str, float]:
+        """Those that a later run is held to."""
+        return {
+            name: rate - self.blank.get(name, 0) / self.extracted for name, rate in self.fill_rates().items()
+        }
 
 
 @dataclass(frozen=True)

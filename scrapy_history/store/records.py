@@ -7,7 +7,9 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from scrapy_history.rules import codec
+from scrapy_history.rules.exported import may_be_empty
 from scrapy_history.rules.fields import Reading, Schema
+from scrapy_history.rules.origins import load_origin
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import StoredSchema
@@ -66,20 +68,21 @@ def place_records(
     placed: dict[bytes, Placed] = {row[0]: row[1:] for row in rows}
     new = {key: entry for key, entry in zip(digests, entries, strict=True) if key not in placed}
     if new:
-        readings = {
-            key: (data, stored.schema.read(codec.decode(data), url, known[data] if known else None))
-            for key, (data, url) in new.items()
-        }
+        readings = {}
+        for key, (data, url) in new.items():
+            values = codec.decode(data)
+            reading = stored.schema.read(values, url, known[data] if known else None)
+            readings[key] = data, reading, _shape(reading.types, reading.unreadable, _blank(values, origin))
         placed.update(_add(tx, stored, readings, origin))
     return [placed[key] for key in digests]
 
 
 def _add(
-    tx: Tx, stored: StoredSchema, readings: dict[bytes, tuple[str, Reading]], origin: str | None
+    tx: Tx, stored: StoredSchema, readings: dict[bytes, tuple[str, Reading, str]], origin: str | None
 ) -> dict[bytes, Placed]:
-    keys = dict.fromkeys(reading.key for _, reading in readings.values() if reading.key is not None)
+    keys = dict.fromkeys(reading.key for _, reading, _ in readings.values() if reading.key is not None)
     items = _item_ids(tx, stored.dataset, keys)
-    shapes = text_ids(tx, {_shape(reading.types, reading.unreadable) for _, reading in readings.values()})
+    shapes = text_ids(tx, {shape for _, _, shape in readings.values()})
     rows = [
         (
             number,
@@ -89,12 +92,12 @@ def _add(
             stored.id,
             reading.fingerprint,
             reading.tracked_filled,
-            shapes[_shape(reading.types, reading.unreadable)],
+            shapes[shape],
             reading.normal,
             data,
             origin,
         )
-        for number, (key, (data, reading)) in enumerate(readings.items(), tx.next_id("records"))
+        for number, (key, (data, reading, shape)) in enumerate(readings.items(), tx.next_id("records"))
     ]
     columns = "id, item, empty, digest, schema, fingerprint, filled, shape, normal, data, origin"
     tx.insert("records", columns, rows)
@@ -108,7 +111,15 @@ def _item_ids(tx: Tx, dataset: int, keys: Collection[str]) -> dict[str, int]:
     return ids | {key: number for number, key in added}
 
 
+def _blank(values: Mapping[str, Any], origin: str | None) -> tuple[str, ...]:
+    """The fields that are filled only with what may be an exporter's word for nothing."""
+    if origin in (None, "json"):
+        return ()
+    format_of = load_origin(origin).format_of
+    return tuple(name for name, value in values.items() if value and may_be_empty(value, format_of(name)))
+
+
 @lru_cache(maxsize=1024)
-def _shape(types: tuple[tuple[str, str], ...], unreadable: tuple[str, ...]) -> str:
+def _shape(types: tuple[tuple[str, str], ...], unreadable: tuple[str, ...], blank: tuple[str, ...]) -> str:
     """Few shapes serve many records, so fill rates are counted without reading any values."""
-    return json.dumps({"types": dict(types), "unreadable": unreadable})
+    return json.dumps({"types": dict(types), "unreadable": unreadable} | ({"blank": blank} if blank else {}))

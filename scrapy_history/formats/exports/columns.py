@@ -50,6 +50,8 @@ class TypedColumns:
                 value = record.get(name)
                 if type(value) is str:
                     record[name] = self._clean(line, name, value)
+                elif self._format == "xlsx" and type(value) in (int, float):
+                    self._refuse_spreadsheet_date(line, name, str(value))
                 elif type(value) is list:
                     record[name] = [self._clean(line, name, member) for member in value]
             yield line, record
@@ -77,12 +79,8 @@ class TypedColumns:
         if value == "None" and self._format == "xml":
             return None  # Scrapy writes str(None).
         is_date = self._kinds[name] in _DATE_KINDS
-        if is_date and self._format in TABLES and _SPREADSHEET_DATE.fullmatch(value):
-            raise self._source.error(
-                line,
-                f"{name} is {shown(value)}, a date with no four-digit year. Save the column's dates like "
-                "2024-05-15, or declare the field as text with --field.",
-            )
+        if is_date and self._format in TABLES:
+            self._refuse_spreadsheet_date(line, name, value)
         spelling = self._spellers[name](value)
         if spelling.readings is None:
             return spelling.clean
@@ -94,6 +92,14 @@ class TypedColumns:
         if spelling.clean is None:
             raise self._ambiguous(line, name, value, spelling)
         return spelling.clean
+
+    def _refuse_spreadsheet_date(self, line: int, name: str, value: str) -> None:
+        if self._kinds[name] in _DATE_KINDS and _SPREADSHEET_DATE.fullmatch(value):
+            raise self._source.error(
+                line,
+                f"{name} is {shown(value)}, a date with no four-digit year. Save the column's dates like "
+                "2024-05-15, or declare the field as text with --field.",
+            )
 
     @cached_property
     def _conventions(self) -> dict[tuple[str, str | None], dict[str, int]]:

@@ -89,6 +89,9 @@ def _header_index(rows: list[_Row], names: FieldNames) -> int:
     width = max(width, rows[filled[-1]].filled)
     top = filled[:_MOST_ROWS_ABOVE]
     plain = next((index for index in top if not _is_title(rows, index, width, names)), filled[0])
+    # The header of a feed that was appended may have more of the names.
+    if 2 * count_known(rows[plain].cells, names) >= rows[plain].filled > 1:
+        return plain
     best = max(top, key=lambda index: count_known(rows[index].cells, names))
     # One value that happens to be a field's name doesn't make its row the header.
     return (

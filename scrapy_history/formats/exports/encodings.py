@@ -10,6 +10,7 @@ _XML_DECLARATION = re.compile(rb"\s*<\?xml\s[^>]*>")
 _BETWEEN_VALUES = re.compile(rb'[\0-\x1a\x1c-\x1f",;<]')
 _BEYOND_ASCII = re.compile(r"[^\0-\x7f]")
 _AROUND = 100
+_NO_CHANCE = 8
 
 
 def _detect(sample: bytes) -> tuple[str, str]:
@@ -43,8 +44,9 @@ class Decoder:
             return data.decode("ascii")
         text = self._decoder.decode(data, final)
         if self.guessed and not text.isascii():
-            if len(text) == len(data) and not self._declares(self.guessed):
-                _refuse_utf8_lines(data, self.guessed)
+            if not self._declaration or self.guessed == _WESTERN:
+                # In an encoding of pairs of bytes, a few may be UTF-8 by chance.
+                _refuse_utf8_lines(data, self.guessed, 1 if len(text) == len(data) else _NO_CHANCE)
             self._example = self._example or _first_line_beyond_ascii(text)
         return text
 
@@ -67,20 +69,18 @@ class Decoder:
             self._decoder = codecs.getincrementaldecoder(name)()
             self.guessed = None if name.startswith("utf") else name
 
-    def _declares(self, name: str) -> bool:
-        return bool(self._declaration) and name != _WESTERN
-
 
 def _is_plain(data: bytes) -> bool:
     """ISO 2022 has only ASCII's bytes, but begins with an escape."""
     return data.isascii() and b"\x1b" not in data
 
 
-def _refuse_utf8_lines(data: bytes, encoding: str) -> None:
+def _refuse_utf8_lines(data: bytes, encoding: str, least: int) -> None:
     """One stray byte, or a line appended by another program, must not garble all the rest."""
     start = 0
     for line in data.splitlines(keepends=True):
-        if not line.isascii() and line.decode(errors="ignore").encode() == line:
+        text = line.decode(errors="ignore")
+        if len(line) - len(text) >= least and text.encode() == line:
             start += next(index for index, byte in enumerate(line) if byte > 127)
             raise UnicodeDecodeError(encoding, data, start, start + 2, "this line is UTF-8")
         start += len(line)

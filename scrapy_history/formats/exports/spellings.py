@@ -13,6 +13,7 @@ DAY_FIRST, MONTH_FIRST = "day", "month"
 _DIGITS = re.compile(r"\d(?:[\d.,'’\s]*\d)?")
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _COMMA_EXPONENT = re.compile(r"-?\d+,\d+[eE][-+]?\d{1,3}")
+_EXPONENT = re.compile(r"-?[0-9](?:[.,][0-9]+)?[eE][-+][0-9]{2}")
 _ACCOUNTING = re.compile(r"\((\d[\d.,\s]*)\)|(\d[\d.,\s]*(?<=\d))-")
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:T|\Z)")
 _CLOCK = re.compile(r"\d:\d\d|\dT\d|\d ?[ap]\.?m", re.IGNORECASE)
@@ -49,6 +50,8 @@ def number_spelling(text: str) -> Spelling:
 
 def price_spelling(text: str) -> Spelling:
     """A price with a currency stays as scraped, unless the normaliser would read it otherwise."""
+    if _EXPONENT.fullmatch(text.strip()):
+        return Spelling(f"{Decimal(text.strip().replace(',', '.')):f}")
     digits = _DIGITS.search(text)
     if digits is None or len(text) > 200:
         return Spelling(text)

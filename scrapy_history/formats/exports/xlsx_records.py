@@ -80,7 +80,9 @@ class _Book:
     def __init__(self, source: Source, stack: ExitStack) -> None:
         self._source, self._stack = source, stack
         self._books: dict[bool, Any] = {}
-        self.sheets: dict[str, bool] = {sheet.title: sheet.sheet_state == "visible" for sheet in self._open(False).worksheets}
+        self.sheets: dict[str, bool] = {
+            sheet.title: sheet.sheet_state == "visible" for sheet in self._open(False).worksheets
+        }
 
     def _open(self, results: bool) -> Any:
         """openpyxl gives either the formulas or their results."""

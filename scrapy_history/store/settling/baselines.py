@@ -40,7 +40,7 @@ class Yardsticks:
         if not related or not count:
             return baseline
         model = next((s for s in related if s.complete), related[0])
-        rates = model.tally.fill_rates()
+        rates = model.tally.sure_fill_rates()
         other_job = model.job != snapshot.job and snapshot.run not in ledger.selective
         if other_job and model.scope is None and snapshot.scope is None:
             shared = covers_sql(snapshot.manifest, None, False, "f.source")

@@ -68,17 +68,26 @@ def _count_repeated(tx: Tx, snapshot: Snapshot, origin: str, span: str, shapes: 
 def _with_fields(tally: Tally, shapes: list[Row]) -> Tally:
     filled: Counter[str] = Counter()
     unreadable: Counter[str] = Counter()
+    blank: Counter[str] = Counter()
     types: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for shape, count in shapes:
         for name, kind in shape["types"].items():
             filled[name] += count
+            if name in shape.get("blank", ()):
+                blank[name] += count
             if name in shape["unreadable"]:
                 unreadable[name] += count
             else:
                 types[name][kind] += count
     # The commonest first: it decides the type of the field's column.
     named = {name: sorted(sorted(n), key=n.__getitem__, reverse=True) for name, n in sorted(types.items())}
-    return replace(tally, filled=dict(sorted(filled.items())), unreadable=dict(unreadable), types=named)
+    return replace(
+        tally,
+        filled=dict(sorted(filled.items())),
+        unreadable=dict(unreadable),
+        blank=dict(blank),
+        types=named,
+    )
 
 
 def count_spoiled(tx: Tx, snapshot: Snapshot) -> int:
