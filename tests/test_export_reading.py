@@ -99,7 +99,7 @@ def test_scrapys_json_feed_in_a_wide_encoding(read, monkeypatch, encoding):
     [
         *(("cp1252", title, True) for title in ("£5", "España", "Città", "Cuillère à café", "m²", "it’s")),
         ("cp1251", "Чайник большой, ложка столовая, нож кухонный из стали, кастрюля с крышкой", True),
-        ("cp932", "これはとてもおおきいやかんです", True),
+        ("cp932", "ステンレス製の大きなやかんと台所用の包丁です", True),
         ("cp1250", "Łyżka", False),
         ("gbk", "水壶", False),
     ],
