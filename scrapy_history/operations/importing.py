@@ -1,9 +1,7 @@
 """Importing old exports. Each file is read to its end before any of it is written, and all settle at once."""
 
-import codecs
 import json
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -22,7 +20,7 @@ from scrapy_history.rules.verdicts import Policy
 from scrapy_history.store import imports
 from scrapy_history.store.interning import Page, digest
 from scrapy_history.store.overrules import overrule
-from scrapy_history.store.queries.reports import warnings_of_runs
+from scrapy_history.store.queries.import_warnings import import_warnings
 from scrapy_history.store.recorder import Batch, Fetch, Recorder, Target
 from scrapy_history.store.runs import RunPlan, begin_leg, end_leg
 from scrapy_history.store.settling.settle import LEASE_WAIT, BusyError, settle
@@ -160,7 +158,7 @@ class _Importer:
 
     def _is_repeated(self, export: Export, at: int) -> bool:
         earlier = self._earlier(export, at)
-        if earlier is None or _is_read_otherwise(earlier, self._options):
+        if earlier is None or earlier.was_read_otherwise(self._options.encoding, self._options.records):
             return False
         self._note(earlier.run, export, at, None)
         return True
@@ -245,7 +243,7 @@ class _Importer:
                 end_leg(store, leg, at, "failed")
                 imports.discard_broken_imports(store)
             raise
-        end_leg(store, leg, at, arguments=_reading(export.encoding, self._options.records))
+        end_leg(store, leg, at, arguments=imports.reading(export.encoding, self._options.records))
         return leg.run
 
     def finish(self) -> ImportReport:
@@ -258,48 +256,13 @@ class _Importer:
         except BusyError as error:
             warnings.append(str(error))
         new = {run.run for run in self._runs if not run.repeated}
-        by_run = warnings_of_runs(store, dataset, new)
-        for remark in imports.remarks(store, dataset):
-            if remark.run in by_run and remark.text not in by_run[remark.run]:
-                by_run[remark.run].append(remark.text)
-        warnings += _told_once(by_run)
+        warnings += import_warnings(store, dataset, new)
         verdicts = imports.verdicts(store, dataset)
         runs = []
         for run in self._runs:
             verdict, reasons = verdicts.get(run.run, (None, None))
             runs.append(replace(run, verdict=verdict, reasons=tuple(json.loads(reasons or "[]"))))
         return ImportReport(tuple(runs), tuple(warnings))
-
-
-def _told_once(by_run: dict[int, list[str]]) -> list[str]:
-    """Each warning, with the runs that it is about if there are several."""
-    runs_of = defaultdict(list)
-    for run, warnings in by_run.items():
-        for warning in warnings:
-            runs_of[warning].append(str(run))
-    return [
-        f"Run{'s' * (len(runs) > 1)} {', '.join(runs)}: {text}"
-        if len(by_run) > 1 and not text.startswith("Run ")
-        else text
-        for text, runs in runs_of.items()
-    ]
-
-
-def _reading(encoding: str | None, records: str | None) -> dict[str, str | None]:
-    """The options that mend a file which was read without an error, but wrongly."""
-    return {"encoding": encoding and codecs.lookup(encoding).name, "records": records}
-
-
-def _is_read_otherwise(earlier: imports.Imported, options: ExportOptions) -> bool:
-    given = _reading(options.encoding, options.records)
-    if earlier.reading is None:
-        return earlier.rejected and any(given.values())
-    # A file that proved to be Unicode, or ASCII, needs no second reading.
-    encodings = {given["encoding"], earlier.reading["encoding"]}
-    return (None not in encodings and len(encodings) > 1) or given["records"] not in (
-        None,
-        earlier.reading["records"],
-    )
 
 
 def _run_name(export: Export, at: int) -> str:

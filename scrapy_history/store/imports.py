@@ -1,5 +1,6 @@
 """What an import asks of the store, beyond recording its runs."""
 
+import codecs
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -47,6 +48,20 @@ class Imported(NamedTuple):
     run: int
     reading: Mapping[str, str | None] | None
     rejected: bool
+
+    def was_read_otherwise(self, encoding: str | None, records: str | None) -> bool:
+        given = reading(encoding, records)
+        if self.reading is None:
+            return self.rejected and any(given.values())
+        # A file that proved to be Unicode, or ASCII, needs no second reading.
+        encodings = {given["encoding"], self.reading["encoding"]}
+        other_encoding = None not in encodings and len(encodings) > 1
+        return other_encoding or records not in (None, self.reading["records"])
+
+
+def reading(encoding: str | None, records: str | None) -> dict[str, str | None]:
+    """The options that mend a file which was read without an error, but wrongly."""
+    return {"encoding": encoding and codecs.lookup(encoding).name, "records": records}
 
 
 def imported_run(store: Store, dataset: str, name: str) -> Imported | None:

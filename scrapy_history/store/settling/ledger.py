@@ -77,7 +77,7 @@ class Ledger:
 
     def extractor(self, tx: Tx, leg: int) -> str:
         if leg not in self._extractors:
-            self._extractors[leg] = tx.value("SELECT extractor FROM legs WHERE id = ?", leg)
+            self._extractors[leg] = tx.value("SELECT extractor FROM legs WHERE id = ?", leg) or ""
         return self._extractors[leg]
 
     def made(self, tx: Tx, snapshot: Snapshot, source: int) -> bool:
