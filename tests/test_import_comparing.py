@@ -17,7 +17,8 @@ KEY = {"sku": "key"}
 ITEM = """{
     "sku": n, "price": 5.5, "stock": 3, "whole": 2.0, "on_sale": True, "note": None, "code": "007",
     "tags": ["red", "dark, blue"], "one": ["x"], "sizes": [1, 2.5, None], "pair": ("a", 1), "none": [],
-    "colours": {"red", "green", "blue"}, "cost": Decimal("18.50"), "day": date(2024, 5, 3), "blank": {"a": None},
+    "colours": {"red", "green", "blue"}, "cost": Decimal("18.50"), "day": date(2024, 5, 3),
+    "blank": {"a": None},
     "opens": time(8, 30), "at": datetime(2024, 5, 3, 8, 30, 1, 5, tzinfo=UTC),
     "amount": {"value": 5},
     "offer": {"net": Decimal("1.5"), "until": date(2024, 6, 1), "free": False, "more": [{"a": None}]},
