@@ -94,8 +94,10 @@ def test_every_call_has_a_deadline_that_is_paid_once(hasty, store, postgres, cle
         return connect(**options)
 
     monkeypatch.setattr(watchdog.Connection, "connect", note_attempt)
-    with pytest.raises(StoreError, match="didn't answer"):
-        store.bodies.usage()
+    for _ in range(2):
+        with pytest.raises(StoreError, match="didn't answer"):
+            store.bodies.usage()
+        store.close()
     assert threading.current_thread() not in attempts
 
 

@@ -109,8 +109,7 @@ class _Sessions:
         return connection
 
     def _watched(self) -> Connection:
-        if outage := self.watchdog.outage:
-            raise psycopg.OperationalError(outage)
+        self.watchdog.refuse_in_outage()
         try:
             connection = self._connect()
         except psycopg.errors.ConnectionTimeout:

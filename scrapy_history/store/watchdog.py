@@ -89,11 +89,17 @@ class Watchdog:
         self.outage = self.cause
         self._start()
 
+    def refuse_in_outage(self) -> None:
+        """An outage outlasts `close`, after which a crawl still has a word to write."""
+        if outage := self.outage:
+            self._start()
+            raise psycopg.OperationalError(outage)
+
     def close(self) -> None:
         with self._lock:
             if self._stop:
                 self._stop.set()
-                self._stop = self.outage = None
+                self._stop = None
 
     def _start(self) -> None:
         with self._lock:
