@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from scrapy_history.errors import StoreError
-from scrapy_history.store.database import SCHEMA, Database, Tx
+from scrapy_history.store.database import Database, Tx
 
 FORMAT = 2
 
@@ -77,27 +77,33 @@ def upgrade(db: Database, bodies_db: Database) -> None:
 
 
 def _create(db: Database, bodies_db: Database) -> None:
-    from scrapy_history.store.bodies import tables as bodies
     from scrapy_history.store.tables import metadata
 
     if db.postgres:
         with db.write() as tx:
-            if not tx.value("SELECT 1 FROM pg_namespace WHERE nspname = ?", SCHEMA):
-                tx.run(f"CREATE SCHEMA {SCHEMA}")
+            tx.create_schema()
     else:
         _prepare_file(db, 4096)
-        _prepare_file(bodies_db, bodies.PAGE_SIZE)
-    with bodies_db.write() as tx:
-        if not tx.has_table(bodies.TABLES[0].name):
-            bodies.create_tables(tx)
+    create_bodies(bodies_db)
     with db.write() as tx:
         for table in metadata.tables.values():
             tx.create(table)
         tx.run("INSERT INTO meta (name, value) VALUES ('format', ?)", str(FORMAT))
 
 
+def create_bodies(bodies_db: Database) -> None:
+    """Leaves any that are there."""
+    from scrapy_history.store.bodies import tables as bodies
+
+    if not bodies_db.postgres:
+        _prepare_file(bodies_db, bodies.PAGE_SIZE)
+    with bodies_db.write() as tx:
+        if not tx.has_table(bodies.TABLES[0].name):
+            bodies.create_tables(tx)
+
+
 def _prepare_file(db: Database, page_size: int) -> None:
-    with db.session() as tx:
+    with db.maintenance() as tx:
         tx.run(f"PRAGMA page_size = {page_size}")
         tx.run("PRAGMA auto_vacuum = INCREMENTAL")
         tx.rows("PRAGMA journal_mode = WAL")

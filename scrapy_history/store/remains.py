@@ -91,16 +91,6 @@ def lacks_bodies(db: Database, bodies_db: Database, unused_too: bool) -> bool:
     return bool(oldest) or unused_too
 
 
-def create_bodies(bodies_db: Database) -> None:
-    from scrapy_history.store.bodies import tables
-    from scrapy_history.store.migrations import _prepare_file
-
-    if not has_bodies_tables(bodies_db):
-        _prepare_file(bodies_db, tables.PAGE_SIZE)
-        with bodies_db.write() as tx:
-            tables.create_tables(tx)
-
-
 def write_off_lacking_bodies(db: Database, bodies_db: Database) -> int:
     """As damaged ones, they are stored again when they are met, named by `verify`, and can be pruned.
 

@@ -135,7 +135,7 @@ class Store:
         fault = f"{bodies_db.shown} is {'missing or empty' if absent else f'older than {ROWS_FILE}'}"
         if heal:
             with self._sole_upgrader():
-                remains.create_bodies(bodies_db)
+                migrations.create_bodies(bodies_db)
                 lost = remains.write_off_lacking_bodies(db, bodies_db)
             logger.warning(
                 "%s, so %s stored pages are lost. Items keep their history, and pages are fetched in "
