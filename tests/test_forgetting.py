@@ -64,6 +64,15 @@ def test_a_marker_from_its_page_is_in_no_file_and_no_body(store_address, project
         assert faults(history) == []
 
 
+def test_an_archived_item_goes_too(past, store_address):
+    past.add(marked(1), marked(2, price=2))
+    with History.open(store_address) as history:
+        history.archive(older_than="1s")
+        assert MARKER in [item.key for item in history.archived()]
+        history.forget(MARKER)
+        assert ([item.key for item in history.archived()], holds_marker(history)) == (list(SHELF), False)
+
+
 def test_a_spider_argument_that_names_it_goes(project, shop):
     shop.add(MARKER)
     project.crawl("shop", args={"category": f"product/{MARKER}"})

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from scrapy_history.rules.secrets import is_secret
-from scrapy_history.rules.urls import redact_url, with_secrets_of
+from scrapy_history.rules.urls import redact_text, redact_url, with_secrets_of
 from scrapy_history.rules.validators import hands_on_state, has_secret_address, keep_headers
 from tests.support.site import Page, redirect
 
@@ -79,6 +79,11 @@ def test_an_address_is_asked_for_again_without_its_session_but_not_without_its_k
     assert with_secrets_of(redact_url(f"{H}/?key={OPAQUE}"), f"{H}/?key={OPAQUE}1") is None
 
 
+def test_a_sentence_loses_the_secret_of_an_address_that_it_quotes():
+    sentence = "Left out (the first: 'ftp://h.example/?api_key={}'). The rest was read."
+    assert redact_text(sentence.format("hush")) == sentence.format("REDACTED")
+
+
 def test_arguments_and_settings_go_by_the_same_rule():
     secret = {"password": "a", "token": "1", "ZYTE_API_KEY": "k", "http_pass": "p", "key": OPAQUE, "who": JWT}
     plain = {"author": "Le Guin", "key": "A-1", "session": "2024", "passengers": "2", "page_token": OPAQUE}
@@ -130,7 +135,21 @@ def install(project, site, paths, **settings):
     project.settings |= {"URL": site.url(""), "PATHS": paths, **settings}
 
 
-def test_no_secret_reaches_the_store_and_a_replay_has_the_sites_own_headers(project, site):
+def test_every_replay_has_the_sites_own_headers(project, site):
+    site["/"] = lambda request: Page(status=304) if request.conditional else Page("a", headers=OWN)
+    install(project, site, ["/"], READ=list(OWN), HISTORY_FIELDS={"text": "key"})
+    due_in_a_month = {"HISTORY_SCHEDULE": "freshness", "HISTORY_MIN_INTERVAL": "30d"}
+    due_in_a_month["HISTORY_MAX_INTERVAL"] = "60d"
+    crawls = [project.crawl("s", settings=settings) for settings in ({}, {}, due_in_a_month)]
+    assert site.statuses() == [200, 304]
+    assert [crawl.items for crawl in crawls] == [[{"text": "a", **OWN}]] * 3
+
+    project.edit("bot/spiders/spider.py", "response.text", 'response.text; item["fixed"] = True')
+    project.history("backfill", "s")
+    assert [version["values"] for version in project.history("log")] == [{"fixed": True, **OWN}]
+
+
+def test_no_secret_reaches_the_store_or_the_log(project, site):
     hidden = {
         "X-Jwt": "hush",
         "X-Who": JWT,
@@ -147,8 +166,6 @@ def test_no_secret_reaches_the_store_and_a_replay_has_the_sites_own_headers(proj
     crawls = [project.crawl("s", args={"who": JWT, "feed": f"{H}/?apikey=hush"}) for _ in range(2)]
     assert 304 in site.statuses()
     assert crawls[0].sorted_items == crawls[1].sorted_items == [{"text": text, **OWN} for text in "ab"]
-    project.history("backfill", "s", "--force", "-a", "who=x", "-a", "feed=x")
-    assert [version["kind"] for version in project.history("log")] == ["new", "new"]
     assert project.command("raw", site.url(paths[1])).stdout == "b"
     assert not any(b"hush" in file.read_bytes() for file in Path(project.store).glob("*.sqlite*"))
     assert not any("hush" in crawl.log for crawl in crawls)

@@ -16,7 +16,7 @@ from scrapy_history.crawl.unlinked import Unlinked
 from scrapy_history.formats.feeds import Feed, looks_like_feed, read_feed
 from scrapy_history.rules.known_page import KnownPage
 from scrapy_history.rules.terms import Flag
-from scrapy_history.rules.urls import redact_url
+from scrapy_history.rules.urls import redact_text, redact_url
 from scrapy_history.store.interning import address_number
 
 _NOT_FRESH = Flag.CARRIED | Flag.CACHED | Flag.UNTRACKED
@@ -93,4 +93,4 @@ class SitemapMiddleware(Component):
         self._warnings += 1
         self._session.count("feeds/warnings")
         level = logging.WARNING if self._warnings <= _MOST_WARNINGS else logging.DEBUG
-        self._session.log(level, "History: the sitemap or feed %s: %s", redact_url(url), warning)
+        self._session.log(level, "History: the sitemap or feed %s: %s", redact_url(url), redact_text(warning))

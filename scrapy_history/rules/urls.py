@@ -14,6 +14,7 @@ from scrapy_history.rules.url_keys import blanked, stripped
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "ftp": 21}
 _USER = re.compile(r"(?:(?<=://)|(?<=^//))([^/?#]*)@")
+_WORD = re.compile(r"""(?<![^\s<>])[^\s<>]*[^\s<>'",;.)]""")
 _SCHEME = re.compile(r"\s*[\w+.-]*:?//")
 _STARTS_AS_QUERY = re.compile(r"[^/?#;=]*=")
 _IN_PATH = re.compile("([/;])")
@@ -31,8 +32,13 @@ _ALREADY_NORMAL = re.compile(
 
 
 def redact_url(url: str) -> str:
-    """Also takes any other text that may hold addresses. What is no secret keeps its spelling."""
+    """What is no secret keeps its spelling."""
     return _redact(storable(url), 0)
+
+
+def redact_text(text: str) -> str:
+    """For a header or a sentence, in which an address ends at a space, a bracket or a quote."""
+    return _WORD.sub(lambda found: redact_url(found[0]), text)
 
 
 def _redact(text: str, depth: int) -> str:

@@ -10,7 +10,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from scrapy_history.rules.secrets import SHAPE, is_secret, kind_in_address
-from scrapy_history.rules.urls import redact_url
+from scrapy_history.rules.urls import redact_text
 
 Headers = Mapping[bytes, Sequence[bytes]]
 
@@ -26,7 +26,6 @@ _FLEETING = re.compile(
 )
 # Besides secrets, what a spider takes along to its next request, and what may expire.
 _PASSED_ON = re.compile(rb"token|session|(?:next|scroll|cursor|page|min|max|last|search)-id$")
-_ADDRESS = re.compile(r"""(?<![^\s<>])[^\s<>]*[^\s<>'",;]""")
 _NEVER = "*"
 _CODING_SUFFIX = re.compile(rb'-(?:gzip|br|zstd|deflate)("?)$')
 
@@ -126,8 +125,7 @@ def has_secret_address(headers: Headers) -> bool:
 
 @lru_cache(maxsize=1024)
 def _redacted(value: bytes) -> str:
-    text = value.decode("latin-1")
-    return _ADDRESS.sub(lambda found: redact_url(found[0]), text)
+    return redact_text(value.decode("latin-1"))
 
 
 def _kept(headers: Headers) -> Iterator[tuple[bytes, Sequence[bytes]]]:
