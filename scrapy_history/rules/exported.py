@@ -17,7 +17,7 @@ _LISTS = (list, tuple, set, frozenset)
 _CONTAINERS = (dict, *_LISTS)
 # As Python prints one: "007" is a code.
 _NUMBER = re.compile(r"-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:e[-+]?[0-9]{1,4})?|inf(?:inity)?)|nan", re.I)
-_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:")
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d \d\d:")
 
 
 class Value(NamedTuple):
@@ -110,9 +110,13 @@ def _spells(written: Value, other: Value, unordered: bool, clean: Callable[[Any]
     if isinstance(value, str):
         if unordered and format in TABLES and other.format in TABLES:
             return _is_joined(text, [value], unordered)
-        # JSON has a "T" in a datetime where the others have a space.
-        mixed = format == "json" and other.format not in (None, "json") and _MOMENT.match(text)
-        return bool(mixed) and tidy(value) == text.replace("T", " ")
+        # JSON spells a datetime otherwise than the other formats.
+        if format != "json" or other.format in (None, "json") or not _MOMENT.match(value):
+            return False
+        try:
+            value = datetime.fromisoformat(value)
+        except ValueError:
+            return False
     if format == "json" and isinstance(value, int | float):
         return False
     # Older versions of Scrapy left fractions of a second and zones out of JSON.
