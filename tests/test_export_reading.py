@@ -95,16 +95,15 @@ def test_scrapys_json_feed_in_a_wide_encoding(read, monkeypatch, encoding):
 
 @pytest.mark.core
 @pytest.mark.parametrize(
-    ("encoding", "title", "is_found"),
+    ("encoding", "title"),
     [
-        *(("cp1252", title, True) for title in ("£5", "España", "Città", "Cuillère à café", "m²", "it’s")),
-        ("cp1251", "Чайник большой, ложка столовая, нож кухонный из стали, кастрюля с крышкой", True),
-        ("cp932", "ステンレス製の大きなやかんと台所用の包丁です", True),
-        ("cp1250", "Łyżka", False),
-        ("gbk", "水壶", False),
+        *(("cp1252", title) for title in ("£5", "España", "à 5", "10 × 20", "Cuillère à café", "m²", "it’s")),
+        ("cp1251", "Чайник большой, ложка столовая, нож кухонный из стали, кастрюля с крышкой"),
+        ("cp1250", "Łyżka"),
+        ("gbk", "不锈钢水壶"),
     ],
 )
-def test_an_encoding_that_is_not_unicode_is_named_and_shown(save, read, encoding, title, is_found):
+def test_an_encoding_that_is_not_unicode_is_named_and_shown(save, read, encoding, title):
     items = [{"title": "plain"}] * 30_000 + [{"title": title}]
     data = b"title\n" + b"plain\n" * 30_000 + f'"{title}"\n'.encode(encoding)
     export = save("csv", data)
@@ -112,7 +111,7 @@ def test_an_encoding_that_is_not_unicode_is_named_and_shown(save, read, encoding
     [remark] = export.remarks
     assert f'read as {export.encoding}. One line reads: "{as_read}"' in remark
     assert "--encoding" in remark
-    assert as_read == title or not is_found
+    assert (as_read == title) is (encoding == "cp1252")
     export = save("csv", data, encoding=encoding)
     assert ([record for _, record in export.records()], export.remarks) == (items, [])
     assert read("xml", exported("xml", items[-1:], encoding=encoding)) == items[-1:]
@@ -124,6 +123,18 @@ def test_utf8_is_read_without_a_word_however_late_and_odd(save, monkeypatch, tex
     for gap in (0, 125, 500):
         export = save("csv", "abcd\n" + "x\n" * gap + text)
         assert (list(export.records())[-1][1], export.remarks) == ({"abcd": text}, [])
+
+
+def test_the_warning_suggests_the_likeliest_other_encoding(save):
+    export = save("csv", "sku,title\n1,Чайник большой из стали\n2,Ложка столовая\n".encode("cp1251"))
+    list(export.records())
+    assert export.remarks[0].endswith("like cp1251.")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_unmarked_utf16_is_read_whatever_its_script(read, encoding):
+    title = "ステンレス製の大きなやかんと台所用の包丁です" * 3
+    assert read("csv", ("title\n" + f"{title}\n" * 50).encode(encoding)) == [{"title": title}] * 50
 
 
 def test_a_mark_outranks_the_option_and_a_declaration_is_obeyed(read):

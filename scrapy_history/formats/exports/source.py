@@ -140,7 +140,7 @@ class Source:
         first = next(pieces, b"")
         self._refuse_other_files(first)
         wide = wide_encoding(first)
-        self._decoder = decoder = Decoder(b"" if wide else first[:_HEAD_SIZE], wide or self._encoding)
+        self._decoder = decoder = Decoder(first[:_HEAD_SIZE], wide or self._encoding)
         pieces = chain([first], pieces)
         yield from map(decoder.decode, widened(pieces, wide) if wide else pieces)
         yield decoder.decode(b"", final=True)
