@@ -4,7 +4,6 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-import psycopg
 import pytest
 
 from tests.support.scheduling import RESTFUL
@@ -121,13 +120,14 @@ class FullDisk(Unstored):
 class Unfinished(JsonItemExporter):
     finish_exporting = fail
 
-class Listener:
+class FlushesOnClose:
+    signal = signals.spider_closed
     def __init__(self, crawler):
-        crawler.signals.connect(self.take, signals.item_scraped)
-        crawler.signals.connect(self.flush, signals.spider_closed)
+        crawler.signals.connect(fail, self.signal)
     from_crawler = classmethod(lambda cls, crawler: cls(crawler))
-    def take(self): pass
-    def flush(self): fail()
+
+class FlushesLast(FlushesOnClose):
+    signal = signals.engine_stopped
 """
 
 
@@ -152,7 +152,8 @@ FAULTS = {
     "a batch can't be finished": feed("out-%(batch_id)d.json", "unfinished", batch_item_count=1),
     "a feed can't be opened": feed("out-%(nothing)s.json", uri_params="bot.consumers.fail"),
     "a feed can't be set up": feed("out.json", "jsno"),
-    "a handler fails to flush": {"EXTENSIONS": {"bot.consumers.Listener": 0}},
+    "a handler fails to flush": later("FlushesOnClose"),
+    "a handler fails as the engine stops": later("FlushesLast"),
 }
 
 
@@ -164,7 +165,7 @@ def test_a_change_that_did_not_get_through_is_emitted_again(project, shop):
     for fault, settings in FAULTS.items():
         result = project.crawl("shop", errors=True, settings=settings)
         assert result.stats["history/items_unchanged"] == 11, fault
-        assert "emit this one's changes again" in result.log, fault
+        assert "emit this one's items again" in result.log, fault
     assert skus(project.crawl("shop")) == ["A1"]
 
 
@@ -172,7 +173,7 @@ def test_a_feed_that_failed_before_the_setting_was_on_counts_too(project, shop):
     project.module("consumers", CONSUMERS)
     project.crawl("shop")
     shop["A1"].price = "18.00"
-    assert "changes again" not in project.crawl("shop", errors=True, settings=feed("full://x")).log
+    assert "items again" not in project.crawl("shop", errors=True, settings=feed("full://x")).log
     assert skus(project.crawl("shop", settings={"HISTORY_EMIT": "changed"})) == ["A1"]
 
 
@@ -188,6 +189,9 @@ def test_batches_filters_and_a_later_pipelines_drops_are_deliveries(project, sho
     assert project.crawl("shop").stats["history/items_unchanged"] == 12
 
 
+DIE = "import os\nclass Die:\n    def process_item(self, item): os.kill(os.getpid(), 9)"
+
+
 def lock(project, name):
     db = sqlite3.connect(Path(project.store, name), isolation_level=None)
     db.execute("BEGIN IMMEDIATE")
@@ -200,8 +204,7 @@ def test_a_value_that_went_out_unrecorded_is_put_right(project, shop, site, trou
     project.crawl("shop")
     shop["A1"].price = "5.00"
     if trouble == "kill":
-        die = "import os\nclass Die:\n    def process_item(self, item): os.kill(os.getpid(), 9)"
-        project.module("consumers", die)
+        project.module("consumers", DIE)
         assert project.crawl("shop", errors=True, settings=later("Die")).exit_code == -9
     else:
         with lock(project, trouble):
@@ -211,20 +214,47 @@ def test_a_value_that_went_out_unrecorded_is_put_right(project, shop, site, trou
     assert project.crawl("shop").items == []
 
 
+def test_a_kill_beside_a_longer_crawl_is_not_forgotten(project, shop, site):
+    project.settings["HISTORY_EMIT"] = "changed"
+    project.module("consumers", DIE)
+    project.crawl("shop")
+    gate = site.hold("/product/B6")
+    long = project.start("shop", 2)
+    gate.wait(long)
+    wait_until(lambda: len(ask(project.store, "SELECT 1 FROM observations WHERE snapshot = 2")) == 11, "A1")
+    shop["A1"].price = "5.00"
+    project.crawl("shop", 2.01, args={"category": "tools"}, errors=True, settings=later("Die"))
+    project.crawl("shop", 2.02, args={"category": "none"}, errors=True)
+    gate.release()
+    long.wait()
+    shop["A1"].price = "20.00"
+    assert prices(project.crawl("shop", 3))["A1"] == "20.00"
+
+
+def test_a_field_that_becomes_tracked_is_emitted_after_a_rebuild(project, shop):
+    project.settings["HISTORY_EMIT"] = "changed"
+    project.crawl("shop")
+    shop["A1"].title = "New"
+    assert project.crawl("shop").items == []
+    project.settings["HISTORY_FIELDS"] = {"title": "tracked"}
+    project.history("rebuild")
+    assert "New" in [item["title"] for item in project.crawl("shop").items]
+    assert project.crawl("shop").items == []
+
+
 def test_a_crawl_that_can_leave_no_trace_emits_nothing(project, shop, postgres_url):
-    def read_only(value):
-        with psycopg.connect(postgres_url, autocommit=True) as db:
-            db.execute("SET default_transaction_read_only = off")
-            db.execute(f"ALTER DATABASE {db.info.dbname} SET default_transaction_read_only = {value}")
+    def alter(change):
+        for table in ("runs", "meta"):
+            ask(postgres_url, f"ALTER TABLE {table} {change}")
 
     project.store = postgres_url
     project.settings["HISTORY_EMIT"] = "changed"
     project.crawl("shop")
     shop["A1"].price = "5.00"
-    read_only("on")
+    alter("ADD CONSTRAINT no_room CHECK (false) NOT VALID")
     stopped = project.crawl("shop", errors=True)
     assert (stopped.items, stopped.stats["finish_reason"]) == ([], "history_store_failed")
-    read_only("off")
+    alter("DROP CONSTRAINT no_room")
     assert prices(project.crawl("shop")) == {"A1": "5.00"}
 
 
@@ -252,6 +282,15 @@ def test_an_item_that_went_out_with_two_values_is_emitted_once_it_has_one(projec
     site["/"] = last
     assert prices(project.crawl("twice")) == {"A1": last}
     assert project.crawl("twice").items == []
+
+
+def test_a_whole_record_that_comes_back_is_emitted(project, site):
+    project.spider(TWICE.replace('"sku": "key"', '"*": "key"'))
+    project.settings |= {"HISTORY_EMIT": "changed", "URL": site.url("/")}
+    emitted = []
+    for site["/"] in ("10 7", "5 7", "10 7", "10 7"):
+        emitted.append([item["price"] for item in project.crawl("twice").items])
+    assert emitted == [["10", "7"], ["5"], ["10"], []]
 
 
 def test_an_undeclared_spider_emits_no_unchanged_item(project, site):

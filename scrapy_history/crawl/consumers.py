@@ -1,8 +1,9 @@
-"""Whether the feeds, later pipelines and `item_scraped` handlers took every item of a crawl.
+"""Whether the feeds, later pipelines and signal handlers took every item of a crawl.
 
 Where one of them fails to write an item or to close, Scrapy logs it and goes on, with no signal and no stat.
 """
 
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,13 +15,23 @@ from twisted.python.failure import Failure
 
 # Scrapy takes each item through the pipelines in a context of its own.
 _handed_over: ContextVar[bool] = ContextVar("history_handed_over", default=False)
+# A handler of one of these may take items, or write out what it has gathered.
+_TAKING = (
+    signals.item_scraped,
+    signals.feed_slot_closed,
+    signals.feed_exporter_closed,
+    signals.spider_closed,
+    signals.engine_stopped,
+)
 
 
 class Consumers:
-    def __init__(self, crawler: Crawler) -> None:
+    """`report` is called last of all in a crawl, with None if they have every item."""
+
+    def __init__(self, crawler: Crawler, report: Callable[[str | None], Awaitable[None]]) -> None:
         self._crawler = crawler
+        self._report = report
         self._underway = 0
-        self._listeners: set[int] = set()
         self._closed_batches: set[tuple[str, int]] = set()
         self._fault: str | None = None
 
@@ -32,6 +43,8 @@ class Consumers:
         async def send_and_look(signal: Any, **kwargs: Any) -> list[tuple[Any, Any]]:
             results = await send(signal, **kwargs)
             self._look_at(signal, results)
+            if signal is signals.engine_stopped:
+                await self._report(self._fault or self._loss())
             return results
 
         async def close_and_look() -> None:
@@ -51,11 +64,9 @@ class Consumers:
         _handed_over.set(True)
 
     def _look_at(self, signal: object, results: list[tuple[Any, Any]]) -> None:
-        if signal is signals.item_scraped:
-            self._listeners.update(_owner(handler) for handler, _ in results)
-        if signal is signals.item_scraped or signal is signals.spider_closed:
+        if signal in _TAKING:
             for handler, result in results:
-                if isinstance(result, BaseException | Failure) and _owner(handler) in self._listeners:
+                if isinstance(result, BaseException | Failure):
                     self._fault = f"{getattr(handler, '__qualname__', 'a signal handler')} failed"
         if (signal is signals.item_scraped or signal is signals.item_dropped) and _handed_over.get():
             self._underway -= 1
@@ -64,11 +75,9 @@ class Consumers:
     def _batch_closed(self, slot: FeedSlot) -> None:
         self._closed_batches.add((slot.uri_template, slot.batch_id))
 
-    def fault(self) -> str | None:
-        """Once the spider has closed. None means that they have all the items."""
-        return self._fault or ("a later pipeline failed" if self._underway else self._feed_fault())
-
-    def _feed_fault(self) -> str | None:
+    def _loss(self) -> str | None:
+        if self._underway:
+            return "a later pipeline failed"
         crawler = self._crawler
         exporter = crawler.get_extension(FeedExporter)
         if exporter is None:
@@ -89,7 +98,3 @@ class Consumers:
         numbers = settings.getdict("EXTENSIONS")
         off = any(numbers.get(name, 0) is None for name in (FeedExporter, global_object_name(FeedExporter)))
         return bool(settings["FEEDS"] or settings["FEED_URI"]) and not off
-
-
-def _owner(handler: Any) -> int:
-    return id(getattr(handler, "__self__", handler))

@@ -7,7 +7,6 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-from scrapy import signals
 from scrapy.exceptions import DropItem
 from scrapy.utils.asyncio import run_in_thread
 from scrapy.utils.defer import deferred_from_coro
@@ -18,8 +17,8 @@ from scrapy_history.crawl.lookups import Lookups
 from scrapy_history.crawl.session import Session
 from scrapy_history.errors import StoreError
 from scrapy_history.rules.terms import State
+from scrapy_history.store import receipts
 from scrapy_history.store.delivery import Scraped, compare
-from scrapy_history.store.receipts import Receipt, note_receipt, note_unrecorded_crawl, withdraw_receipts
 
 _WHOLE = (State.SEEN, State.CARRIED, State.CACHED)
 
@@ -29,27 +28,26 @@ class Emitter:
         self._session = session
         self._only_changes = session.config.emit_changed
         self._lookups = Lookups(partial(compare, session.store), session.fail)
-        self._consumers = Consumers(session.crawler)
+        self._consumers = Consumers(session.crawler, self._note_outcome)
         self._emitted: set[int] = set()
         self._left_a_trace = False
         self._stopping = False
         self._all_recorded = True
-        self._receipt = Receipt.UNRECORDED
-        session.crawler.signals.connect(self._engine_stopped, signals.engine_stopped)
+        self._ended_whole = False
 
     def begin(self, leg: int) -> None:
         """Blocks. From here on, a crawl that dies or loses its store is known to have done so."""
         session = self._session
-        if session.spider.name in withdraw_receipts(session.store) and self._only_changes:
+        if session.spider.name in receipts.withdraw_receipts(session.store) and self._only_changes:
             message = "An earlier crawl was killed or lost its store, so this one emits unchanged items too."
             session.log(logging.INFO, message)
-        note_receipt(session.store, leg, Receipt.UNRECORDED)
+        receipts.note_emitting(session.store, leg)
         self._left_a_trace = True
 
     def go_unrecorded(self) -> None:
         """Blocks. In place of `begin`, and again at the end, for crawls that began meanwhile."""
         with suppress(OSError, StoreError):
-            note_unrecorded_crawl(self._session.store, self._session.spider.name)
+            receipts.note_unrecorded_crawl(self._session.store, self._session.spider.name)
             self._left_a_trace = True
 
     def attach(self) -> None:
@@ -62,7 +60,7 @@ class Emitter:
                 self._stop_the_crawl()
                 raise DropItem("history can't note that it went out", log_level="DEBUG")
             if binding is not None and await self._is_unchanged(binding):
-                self._session.count("items_unchanged")
+                self._session.count(receipts.HELD_BACK)
                 raise DropItem('unchanged, and HISTORY_EMIT is "changed"', log_level="DEBUG")
         self._all_recorded &= binding is not None
         self._consumers.hand_over()
@@ -95,20 +93,20 @@ class Emitter:
         """Blocks. When the last batch has been written, and before the leg ends."""
         session = self._session
         if self._all_recorded and not session.failed:
-            note_receipt(session.store, session.leg.id, Receipt.UNPROVEN)
-            self._receipt = Receipt.UNPROVEN
+            receipts.note_recorded(session.store, session.leg.id)
+            self._ended_whole = True
 
-    async def _engine_stopped(self) -> None:
+    async def _note_outcome(self, fault: str | None) -> None:
         """Feeds are stored after the spider has closed, and a kill until then must count as one."""
         session = self._session
-        if self._receipt is Receipt.UNRECORDED:
+        if not self._ended_whole:
             return
-        if fault := self._consumers.fault():
+        if fault:
             if self._only_changes:
-                session.log(logging.WARNING, "The next crawl will emit this one's changes again: %s.", fault)
+                session.log(logging.WARNING, "The next crawl will emit this one's items again: %s.", fault)
             return
         try:
-            await run_in_thread(note_receipt, session.store, session.leg.id, Receipt.DELIVERED)
+            await run_in_thread(receipts.note_delivered, session.store, session.leg.id)
         except Exception as error:
             session.log_failure("History couldn't note that this crawl's items were delivered.", error)
         finally:

@@ -108,9 +108,8 @@ class Session:
         if self.recording or not self.begun:
             self.recording, self.failed = False, True
             self.problems.append("its store failed")
-            self.log_failure(
-                "History has stopped recording this crawl. Items and feeds are not affected.", error
-            )
+            feeds = "" if self.config.emit_changed else " Items and feeds are not affected."
+            self.log_failure(f"History has stopped recording this crawl.{feeds}", error)
 
     def log_failure(self, message: str, error: Exception) -> None:
         self.count("errors")

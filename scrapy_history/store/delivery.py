@@ -70,7 +70,7 @@ def _compare(tx: Tx, target: Target, scraped: list[Scraped]) -> dict[Scraped, Co
             item = tx.value("SELECT id FROM items WHERE dataset = ? AND key = ?", dataset, reading.key)
             found[each] = item, reading.fingerprint
     anchors = _anchors(tx, stored, {item for item, _ in found.values() if item})
-    _drop_contradicted(tx, dataset, anchors)
+    _drop_contradicted(tx, dataset, anchors, schema.whole_record)
     return {
         each: Compared(item, item in anchors and anchors[item].fingerprint == fingerprint)
         for each, (item, fingerprint) in found.items()
@@ -120,7 +120,7 @@ def _carried_anchors(tx: Tx, schema: int, settled: dict[int, _Anchor]) -> dict[i
     return {i: settled[i]._replace(at=started_at) for i in carried if settled[i].at < started_at}
 
 
-def _drop_contradicted(tx: Tx, dataset: int, anchors: dict[int, _Anchor]) -> None:
+def _drop_contradicted(tx: Tx, dataset: int, anchors: dict[int, _Anchor], whole_record: bool) -> None:
     """Values that history never took may have gone out since: a held run's, or one side of a conflict."""
     if not anchors:
         return
@@ -140,6 +140,11 @@ def _drop_contradicted(tx: Tx, dataset: int, anchors: dict[int, _Anchor]) -> Non
             seen = [(item, None) for item in items]
         else:
             seen = list(tx.among(sql, snapshot, State.DROPPED.value, items))
+        if whole_record:
+            # Other values make another item, so one that went unseen may have been overwritten.
+            seen += tx.among(
+                "SELECT item, NULL FROM findings WHERE snapshot = ? AND item IN ?", snapshot, items
+            )
         for item, fingerprint in seen:
             if item in anchors and anchors[item].fingerprint != fingerprint:
                 del anchors[item]

@@ -7,20 +7,39 @@ from scrapy_history.store.interning import digest
 from scrapy_history.store.memos import leave_memo, read_memos, remove_memo
 from scrapy_history.store.store import Store
 
+# The stat that counts the items that a crawl didn't emit.
+HELD_BACK = "items_unchanged"
 _PREFIX = "unrecorded-"
 
 
 class Receipt(IntEnum):
-    """`legs.undelivered`. A crawl begins at the last, and works its way up."""
+    """`legs.undelivered`. A crawl goes from EMITTING through CLOSING to DELIVERED, if all is well."""
 
     DELIVERED = 0
-    UNPROVEN = 1  # the store has all that it emitted, but the feeds may lack some
-    UNRECORDED = 2  # the feeds may hold values that the store never got
+    UNPROVEN = 1
+    EMITTING = 2  # the feeds may hold values that the store hasn't got
+    CLOSING = 3  # the store has them all, but the feeds may not
+    OVERTAKEN = 4  # emitting, but by deliveries that have since been withdrawn
 
 
-def note_receipt(store: Store, leg: int, receipt: Receipt) -> None:
+_UNRECORDED = f"undelivered IN ({Receipt.EMITTING}, {Receipt.OVERTAKEN})"
+
+
+def note_emitting(store: Store, leg: int) -> None:
     with store.db.write() as tx:
-        tx.run("UPDATE legs SET undelivered = ? WHERE id = ?", receipt.value, leg)
+        tx.run(f"UPDATE legs SET undelivered = {Receipt.EMITTING} WHERE id = ?", leg)
+
+
+def note_recorded(store: Store, leg: int) -> None:
+    with store.db.write() as tx:
+        after = f"CASE undelivered WHEN {Receipt.EMITTING} THEN {Receipt.CLOSING} ELSE {Receipt.UNPROVEN} END"
+        tx.run(f"UPDATE legs SET undelivered = {after} WHERE id = ?", leg)
+
+
+def note_delivered(store: Store, leg: int) -> None:
+    with store.db.write() as tx:
+        sql = "UPDATE legs SET undelivered = ? WHERE id = ? AND undelivered = ?"
+        tx.run(sql, Receipt.DELIVERED.value, leg, Receipt.CLOSING.value)
 
 
 def note_unrecorded_crawl(store: Store, spider: str) -> None:
@@ -44,10 +63,25 @@ def withdraw_receipts(store: Store) -> set[str]:
             spiders |= _unrecorded(tx)
             spiders |= {other for spider in spiders for other in _sharing_a_dataset(tx, spider)}
             for spider in spiders:
-                _withdraw(tx, spider)
+                own = "run IN (SELECT id FROM runs WHERE kind = 'crawl' AND spider = ?)"
+                _withdraw(tx, own, spider)
+                ended = f"ended_at IS NOT NULL AND {own}"
+                tx.run(
+                    f"UPDATE legs SET undelivered = {Receipt.UNPROVEN} WHERE {_UNRECORDED} AND {ended}",
+                    spider,
+                )
     for name in memos:
         remove_memo(store, name)
     return spiders
+
+
+def withdraw_for_other_fields(tx: Tx, dataset: int) -> None:
+    """A crawl that held items back did so by the fields that were tracked then.
+
+    One that emitted all stays good, as long as its snapshot shows what it emitted.
+    """
+    runs = "run IN (SELECT run FROM snapshots WHERE dataset = ? AND (pruned = 1 OR legs.stats LIKE ?))"
+    _withdraw(tx, runs, dataset, f'%"{HELD_BACK}"%')
 
 
 def _memo(spider: str) -> str:
@@ -55,11 +89,8 @@ def _memo(spider: str) -> str:
 
 
 def _unrecorded(tx: Tx) -> set[str]:
-    sql = (
-        "SELECT r.spider FROM legs l JOIN runs r ON r.id = l.run "
-        "WHERE l.undelivered = ? AND l.ended_at IS NOT NULL"
-    )
-    return set(tx.column(sql, Receipt.UNRECORDED.value))
+    legs = f"SELECT run FROM legs WHERE {_UNRECORDED} AND ended_at IS NOT NULL"
+    return set(tx.column(f"SELECT spider FROM runs WHERE id IN ({legs})"))
 
 
 def _sharing_a_dataset(tx: Tx, spider: str) -> list[str]:
@@ -70,9 +101,10 @@ def _sharing_a_dataset(tx: Tx, spider: str) -> list[str]:
     )
 
 
-def _withdraw(tx: Tx, spider: str) -> None:
+def _withdraw(tx: Tx, legs: str, *params: object) -> None:
     tx.run(
-        "UPDATE legs SET undelivered = ? WHERE ended_at IS NOT NULL AND undelivered <> ? "
-        "AND run IN (SELECT id FROM runs WHERE kind = 'crawl' AND spider = ?)",
-        *(Receipt.UNPROVEN.value, Receipt.UNPROVEN.value, spider),
+        f"UPDATE legs SET undelivered = CASE undelivered WHEN {Receipt.EMITTING} THEN {Receipt.OVERTAKEN} "
+        f"ELSE {Receipt.UNPROVEN} END "
+        f"WHERE undelivered NOT IN ({Receipt.UNPROVEN}, {Receipt.OVERTAKEN}) AND {legs}",
+        *params,
     )

@@ -8,6 +8,7 @@ from scrapy_history.rules.fields import load_normal
 from scrapy_history.rules.terms import KEYLESS, State
 from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.datasets import StoredSchema
+from scrapy_history.store.receipts import withdraw_for_other_fields
 from scrapy_history.store.records import place_records
 from scrapy_history.store.settling.ledger import CHUNK, Ledger
 from scrapy_history.store.snapshots import Snapshot
@@ -29,6 +30,8 @@ Edit = Callable[[Tx, Mapping[int, Content], Mapping[int, int]], Mapping[int, Con
 
 
 def reread(ledger: Ledger, snapshot: Snapshot) -> None:
+    with ledger.db.write() as tx:
+        withdraw_for_other_fields(tx, snapshot.dataset)
     replace_records(ledger, snapshot, f"r.schema <> {snapshot.schema}")
     with ledger.db.write() as tx:
         tx.run("UPDATE snapshots SET reread = 0 WHERE id = ?", snapshot.id)
