@@ -15,6 +15,7 @@ from scrapy_history.store.retention import space
 from scrapy_history.store.store import Store
 from tests.support.recording import PRODUCTS, Past, Run, Visit, details, listing, schema
 from tests.support.retention import faults, history_on, killed_at, stored_bytes
+from tests.support.story import news, versions
 from tests.test_history_properties import random_runs
 
 MARKER = "zq-marker-7731"
@@ -189,3 +190,14 @@ def test_writers_outwait_a_forget_that_takes_longer_than_their_timeout(past, sto
         with impatient.db.write() as tx:
             assert tx.run("INSERT INTO meta VALUES ('written', 'yes')") == 1
     worker.join()
+
+
+def test_a_backfill_brings_back_no_erased_past_of_an_item_that_was_crawled_again(project, shop):
+    for price in ("20.00", "19.00", "18.00", "20.00"):
+        shop["A1"].price = price
+        project.crawl("shop")
+    project.history("forget", "A1", "--yes")
+    project.crawl("shop")
+    project.history("backfill", "shop", "--force")
+    assert versions(project, "A1") == [("new", 5, None)]
+    assert news(project) == []

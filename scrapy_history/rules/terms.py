@@ -107,6 +107,7 @@ class Flag:
     OPEN_ENDED = 2048  # its body lacks the end tag, bracket or newline
     COMPLAINS = 4096  # its body is JSON that has an error in it
     WALLED = 8192  # it gave nothing, and has a captcha widget or a password field
+    FORGOTTEN = 16384  # of a page that `forget` erased; a later crawl may store the same body again
 
 
 class Standing(IntEnum):

@@ -99,7 +99,8 @@ _SELECT = (
     "b.sha256, b.size, CASE WHEN (SELECT plain_arguments FROM runs WHERE id = f.run) IS NULL "
     "THEN COALESCE(e.landing, p.landing) ELSE (SELECT text FROM texts WHERE id = f.landing) END "
     "FROM pages p CROSS JOIN fetches f LEFT JOIN pages e ON e.id = f.final "
-    "LEFT JOIN bodies b ON b.id = f.body WHERE f.run = ? AND f.page = p.id AND p.method IS NOT NULL"
+    "LEFT JOIN bodies b ON b.id = f.body WHERE f.run = ? AND f.page = p.id AND p.method IS NOT NULL "
+    f"AND (f.flags & {Flag.FORGOTTEN}) = 0"
 )
 
 
@@ -167,7 +168,8 @@ class Manifest:
         how, identities = "address", tx.column(sql, *place, self._run)
         if not identities:
             how, identities = "redirect", list(self._redirected.get(place, ()))
-        return Found(how, self._visits(tx, identities)[identities[0]]) if len(identities) == 1 else None
+        visits = self._visits(tx, identities)[identities[0]] if len(identities) == 1 else []
+        return Found(how, visits) if visits else None
 
     def _visits(self, tx: Tx, identities: list[bytes]) -> dict[bytes, list[Recorded]]:
         found = defaultdict(list)

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection
 
-from scrapy_history.rules.terms import KEYLESS
+from scrapy_history.rules.terms import KEYLESS, Flag
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store.database import Database, Tx, batches
 from scrapy_history.store.retention import notes
@@ -92,7 +92,7 @@ def _erase_pages(tx: Tx, pages: set[int], named: set[int]) -> None:
     _each(tx, "DELETE FROM page_bodies WHERE page IN ?", pages)
     for column in ("page", "final"):
         blanks = _nulls("redirects, detail, headers, landing")
-        _each(tx, f"UPDATE fetches SET {blanks} WHERE {column} IN ?", pages)
+        _each(tx, f"UPDATE fetches SET {blanks}, flags = flags | {Flag.FORGOTTEN} WHERE {column} IN ?", pages)
 
 
 def _erase_arguments(tx: Tx, names: list[str]) -> None:
