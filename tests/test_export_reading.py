@@ -7,6 +7,7 @@ import re
 import sys
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from itertools import chain
 from zipfile import ZipFile
 
 import pytest
@@ -196,34 +197,77 @@ def test_values_are_not_taken_for_a_header_or_a_delimiter(read):
     assert read("csv", "a,b\nsku,1\nb,2\n", fields=["sku"]) == [{"a": "sku", "b": "1"}, {"a": "b", "b": "2"}]
 
 
-@pytest.mark.parametrize(
-    ("row", "is_header"),
-    [
-        ("word,kind,see", False),
-        ("kind,,word", False),
-        ("kind,word,", False),
-        ("word,kind,noun", False),
-        ("link,kind,word", True),
-        ("word,kind,link,count", True),
-        ("kind,word", True),
-    ],
-)
-def test_a_row_with_names_of_columns_is_a_header_only_on_evidence_and_never_in_silence(save, row, is_header):
-    export = save("csv", f"word,kind,link\nfig,fruit,date\n{row}\n")
-    assert len(list(export.records())) == 2 - is_header
+# The row in question is marked.
+FURTHER_HEADERS = [
+    "sku,name,colour A,Cup,red B,Jug,blue *sku,name,size C,Pan,big",
+    "sku,name,colour A1,Cup,red *size,name,sku big,Pan,C1",
+    "sku,name,price a,Cup,5 b,Jug,6 *sku,name,stock a,Cup,7 b,Jug,8",
+    "sku,name,price a,Cup,5 *sku,name,brand b,Jug,Acme",
+    "sku,name,brand,price a,Cup,x,5 *sku,name,brand,stock b,Jug,y,7",
+    "sku,name,price a,Cup,5 *sku,name, b,Jug,",
+    "word,kind,link fig,fruit,date *link,kind,word oak,tree,elm",
+    "word,kind,link fig,fruit,date *word,kind,link,count oak,tree,elm,1",
+    "word,kind,link fig,fruit,date *kind,word tree,oak",
+    "url https://a.example/ *url https://b.example/",
+    "word apple pear *word pear apple fig",
+]
+LOOKALIKES = [
+    "word,kind,link fig,fruit,date *kind,noun,word oak,tree,elm",
+    "word,kind,link fig,fruit,date *kind,,word",
+    "word,kind,link fig,fruit,date *word,kind,noun",
+    "name,type,description price,12,cost *name,text,description size,3,width note,text,remark",
+    "name,type,description note,text,remark *name,text,description size,int,width",
+    "code,word A1,fig *word,code B2,oak",
+    "word apple *word",
+]
+UNDECIDED = [
+    "name,type,description price,12,cost *name,text,description size,3,width",
+    "name,type,description price,int,cost *name,text,description size,int,width",
+    "sku,name,price a,Cup,5 *sku,name,stock b,Jug,7",
+    "word apple *word pear",
+]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+@pytest.mark.parametrize("table", FURTHER_HEADERS + LOOKALIKES + UNDECIDED)
+def test_a_row_with_names_of_columns_goes_by_the_rows_around_it_or_by_an_option(save, read, table, suffix):
+    at = [row[0] for row in table.split()].index("*")
+    rows = [row.split(",") for row in table.replace("*", "").split()]
+    data = workbook(A=rows) if suffix == "xlsx" else "\n".join(map(",".join, rows))
+
+    def items(header, *rest):
+        return [{name: cell for name, cell in zip(header, row, strict=True) if name} for row in rest]
+
+    as_header = items(*rows[:at]) + items(*rows[at:])
+    assert read(suffix, data, header_lines=[at + 1]) == as_header
+    if len(rows[at]) == len(rows[0]):
+        assert read(suffix, data, item_lines=[at + 1]) == items(*rows)
+    if table in UNDECIDED:
+        with pytest.raises(InputError, match=f"line {at + 1}: .*--item-line {at + 1} or --header-line"):
+            read(suffix, data)
+        return
+    export = save(suffix, data)
+    is_header = table in FURTHER_HEADERS
+    assert [record for _, record in export.records()] == (as_header if is_header else items(*rows))
     [remark] = export.remarks
-    assert ("line 3: this row was taken for the header" in remark) == is_header
+    assert remark.endswith(f"--{'item' if is_header else 'header'}-line {at + 1}.")
+
+
+def test_a_row_that_would_leave_values_unnamed_is_an_item_and_an_earlier_header_never(read):
+    assert len(read("csv", "word,kind,link\nfig,fruit,date\nword,,link\noak,tree,elm\n")) == 3
+    rows = read("csv", "sku,name,price\na,Cup,5\nsku,name,stock\na,Cup,1\nsku,name,price\nb,Jug,7\n")
+    assert rows[2:] == [{"sku": "b", "name": "Jug", "price": "7"}]
+
+
+def test_long_appended_feeds_lose_no_row_to_the_look_ahead(read):
+    sizes = [("price", 450), ("stock", 3), ("weight", 300)]
+    feeds = [[{"sku": f"k{n}", "name": "Cup", last: "1"} for n in range(size)] for last, size in sizes]
+    assert read("csv", b"".join(exported("csv", feed) for feed in feeds)) == list(chain(*feeds))
 
 
 def test_an_appended_feed_with_more_columns_does_not_make_a_title_of_the_first(read):
     rows = read("csv", "sku,title\na,Cup\nsku,title,listed\nb,Jug,\n", **DECLARED)
     assert [row["sku"] for row in rows] == ["a", "b"]
-
-
-def test_a_name_under_a_number_begins_another_feed(read):
-    assert read("csv", "sku,name,price\na,Cup,5\nsku,name,stock\nb,Jug,7\n")[1:] == [
-        {"sku": "b", "name": "Jug", "stock": "7"}
-    ]
 
 
 TWO = [{"sku": "a", "offers": [{"price": 1}]}, {"sku": "b", "offers": []}]
@@ -239,11 +283,23 @@ TWO = [{"sku": "a", "offers": [{"price": 1}]}, {"sku": "b", "offers": []}]
         ([{"rows": TWO[:1]}, {"rows": TWO[1:]}], {"records": "rows"}, TWO),
         ({"rows": [], "total": 0}, {"fields": ["sku"]}, []),
         (TWO[0], {"fields": ["sku", "price"]}, TWO[:1]),
+        (TWO[0], {}, TWO[:1]),
+        ({"id": 7, "rows": TWO}, {}, TWO),
+        ({"id": 7, "rows": TWO}, {"records": "."}, [{"id": 7, "rows": TWO}]),
+        ([{"rows": []}, {"rows": TWO}], {"records": "rows"}, TWO),
     ],
 )
 def test_json_in_a_wrapper(read, monkeypatch, content, options, expected, indent):
     monkeypatch.setattr(source, "CHUNK_SIZE", 3)
     assert read("json", " " * 250 + json.dumps(content, indent=indent), **options) == expected
+
+
+def test_a_list_that_was_chosen_is_named_with_what_was_left_out(save):
+    export = save("json", json.dumps({"name": "Cup", "data": {"price": 1, "sizes": [{"size": "S"}]}}))
+    assert [record for _, record in export.records()] == [{"size": "S"}]
+    [remark] = export.remarks
+    assert "the list 'data.sizes' was read, and 'name', 'data.price' left out" in remark
+    assert "`--records .`" in remark
 
 
 def test_a_wrapper_may_outgrow_a_record_and_an_item_is_no_wrapper(read):
@@ -264,8 +320,13 @@ def test_a_wrapper_may_outgrow_a_record_and_an_item_is_no_wrapper(read):
         (workbook(A=[["a"]]), {"records": "B"}, "no sheet 'B'"),
         (workbook(A=[["a", "b"], [1, "=A2"]]), {}, "line 2: the cell B2 has a formula but no result"),
         (workbook(A=[["a"]])[:-50], {}, "damaged"),
+        ('{"a": [{}]}\n{"error": "busy"}\n{"a": []}', {"records": "a"}, "line 2: this page has no list"),
+        ('{"a": null}\n{"a": [{}]}', {"records": "a"}, "line 1: this page has no list"),
+        ('{"p": [{"a": [{}]},\n{"a": {}}]}', {"records": "p.a"}, "line 2: this page has no list"),
+        ('[{"a": [{}]},\nnull]', {"records": "a"}, "line 2: this page has no list"),
+        ("a,b\n1,2\n", {"format": "csv", "header_lines": [9]}, "line 9: no row"),
     ],
-    ids=range(8),
+    ids=range(13),
 )
 def test_records_that_cannot_be_found(read, data, options, message):
     with pytest.raises(InputError, match=message):

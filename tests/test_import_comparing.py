@@ -1,5 +1,6 @@
 """An import opens a version only for what changed: not for a file's format, nor a column that it lacks."""
 
+import json
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -8,10 +9,12 @@ from itertools import permutations
 import pytest
 
 from scrapy_history import History
+from scrapy_history.cli.main import main
 from scrapy_history.rules.exported import Value, alike
 from tests.support.exports import EXPORTERS, exported, workbook
 from tests.support.project import time_of
 from tests.support.sql import ask
+from tests.support.viewer import Visitor
 
 KEY = {"sku": "key"}
 ITEM = """{
@@ -136,6 +139,9 @@ def test_crawls_between_imports_change_only_what_changed(project, load, fields):
         (["1", "1"], "xml", {1}),
         ("2024-05-03", "csv", date(2024, 5, 4)),
         (5, "xlsx", "6"),
+        (15, "xlsx", "15%"),
+        (1, "xlsx", "-1"),
+        (0.333, "xlsx", 1 / 3),
     ],
 )
 def test_what_the_exporter_would_have_written_otherwise_is_a_change(written, format, value):
@@ -151,6 +157,41 @@ def test_a_workbook_and_an_unordered_list_compare_like_their_csv(history, load):
     item = {"sku": 1, "price": "5.5", "new": True, "day": date(2024, 5, 3), "tags": ["a", "b"]}
     load(history, 3, exported("json", [item]), "json")
     assert changes(history) == []
+
+
+@pytest.mark.parametrize("format", ["csv", "json"])
+def test_what_a_spreadsheet_makes_of_a_value_is_no_change(history, load, format):
+    at = datetime.fromisoformat("2024-05-01T08:30:01.123456")
+    pairs = [("15%", 0.15), ("01234", 1234), ("+4930123", 4930123), (1 / 3, 0.333333333333333)]
+    pairs += [(12345678901234567890, 1.23456789012346e19), (at, at.replace(microsecond=123000))]
+    items = [{"sku": f"k{n}", "v": value} for n, (value, _) in enumerate(pairs)]
+    rows = [["sku", "v"], *([f"k{n}", cell] for n, (_, cell) in enumerate(pairs))]
+    load(history, 1, exported(format, items), format, fields=KEY)
+    load(history, 2, workbook(Items=rows), "xlsx")
+    load(history, 3, exported(format, items), format)
+    assert changes(history) == []
+
+
+def test_a_number_equals_each_of_its_spellings_though_they_differ_as_text(history, load):
+    load(history, 1, "sku,v\na,1.10\n", fields=KEY)
+    load(history, 2, '{"sku": "a", "v": 1.1}', "jl")
+    load(history, 3, "sku,v\na,1.1\n")
+    assert changes(history) == []
+    load(history, 4, "sku,v\na,1.10\n")
+    assert changes(history) == [("a", {"v": ("1.1", "1.10")})]
+
+
+@pytest.mark.parametrize("formats", [("csv", "json"), ("json", "xml"), ("xml", "csv")])
+def test_diff_and_the_viewer_name_only_the_field_that_changed(history, load, tmp_path, capsys, formats):
+    for day, format in enumerate(formats, 1):
+        load(history, day, exported(format, catalogue(stock=day)), format, fields=KEY)
+    assert main(["diff", "1", "2", "--json", "--store", str(tmp_path / "store")]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert [(each["key"], list(each["fields"])) for each in found] == [("1", ["stock"])]
+    item = Visitor(history._store).get("/item", key="1")
+    assert (item.texts("#v2 del"), item.texts("#v2 ins")) == (["1"], ["2"])
+    proof = item.follow("Evidence for version 2")
+    assert (proof.texts("del"), proof.texts("ins")) == (["1"], ["2"])
 
 
 DAYS = {
@@ -226,3 +267,42 @@ def test_in_an_appended_feed_the_later_record_wins(history, load, format, prices
     assert any("the later wins" in warning and "--time-field" in warning for warning in report.warnings)
     history.rebuild(fields={"price": "tracked:decimal"})
     assert next(history.current()).values["price"] == prices[1]
+
+
+def test_a_column_that_an_appended_feed_lacks_comes_from_the_files_earlier_part(store_address, load):
+    def sales(dataset):
+        return {item.key: item.values.get("sale") for item in history.current(dataset=dataset)}
+
+    appended = "sku,price,sale\na,1,5\nb,1,\nsku,price\na,2\nb,1\nc,1\n"
+    with History.open(store_address, create=True) as history:
+        load(history, 2, appended, fields=KEY, dataset="d")
+        assert sales("d") == {"a": "5", "b": "", "c": None}
+        load(history, 1, "sku,price,sale\na,1,4\nb,1,4\nc,1,4\n", dataset="d")
+        assert sales("d") == {"a": "5", "b": "", "c": "4"}
+        assert sorted(changes(history)) == [
+            ("a", {"price": ("1", "2"), "sale": ("4", "5")}),
+            ("b", {"sale": ("4", "")}),
+        ]
+        assert_sound(history)
+
+
+def test_a_later_record_that_is_empty_does_not_win_and_a_warning_says_so(store_address, load):
+    with History.open(store_address, create=True) as history:
+        [warning] = load(history, 1, "sku,price\na,1\nb,\nsku,price\na,\nb,2\n", fields=KEY).warnings
+        assert "The last record of 1 key has every tracked field empty" in warning
+        assert [item.values["price"] for item in history.current()] == ["1", "2"]
+
+
+def test_naming_a_line_mends_an_import(history, tmp_path):
+    path = tmp_path / "2024-05-01.csv"
+    path.write_text("name,type,note\nprice,int,cost\nname,text,note\nsize,real,width\n")
+    words = ["import", str(path), "--field", "name=key", "--store", str(tmp_path / "store")]
+    for option in ("--header-line", "--item-line", "--item-line"):
+        assert main([*words, option, "3"]) == 0
+    assert len(list(history.runs())) == 2
+    assert {item.key: item.values["type"] for item in history.current()} == {
+        "price": "int",
+        "name": "text",
+        "size": "real",
+    }
+    assert main([*words[:2], *words[1:], "--item-line", "3"]) == 2

@@ -67,6 +67,8 @@ class Imports(Area):
         decimal_mark: str | None = None,
         day_first: bool | None = None,
         records: str | None = None,
+        header_lines: Iterable[int] = (),
+        item_lines: Iterable[int] = (),
         settings: "BaseSettings | None" = None,
         progress: "Progress | None" = None,
     ) -> "ImportReport":
@@ -81,8 +83,9 @@ class Imports(Area):
         name = dataset if dataset is not None else project.named or self._only_dataset(project.guess)
         if not name.strip() or not is_storable(name):
             raise UsageError(f"--dataset is {name!r}, which is not a name. Give one, like products.")
+        lines = sorted(header_lines), sorted(item_lines)
         options = ExportOptions(
-            (), {}, time_field, format, encoding, delimiter, decimal_mark, day_first, records
+            (), {}, time_field, format, encoding, delimiter, decimal_mark, day_first, records, *lines
         )
         plan = ImportPlan(
             name,

@@ -97,6 +97,8 @@ def _dated(paths: list[Path], plan: ImportPlan) -> list[tuple[Path, int | None, 
         raise UsageError("--at and --time-field both give the time. Leave one out.")
     if plan.period is not None and not (by_column and plan.period):
         raise UsageError("--period rounds the times of a column. Give it a length like 1d, and --time-field.")
+    if len(paths) > 1 and (plan.options.header_lines or plan.options.item_lines):
+        raise UsageError("--header-line and --item-line name the lines of one file. Import it by itself.")
     files = []
     for path in paths:
         size, at = open_export(path, plan.options).size, plan.at
@@ -158,10 +160,14 @@ class _Importer:
 
     def _is_repeated(self, export: Export, at: int) -> bool:
         earlier = self._earlier(export, at)
-        if earlier is None or earlier.was_read_otherwise(self._options.encoding, self._options.records):
+        if earlier is None or earlier.was_read_otherwise(self._reading(self._options.encoding)):
             return False
         self._note(earlier.run, export, at, None)
         return True
+
+    def _reading(self, encoding: str | None) -> dict[str, str | None]:
+        options = self._options
+        return imports.reading(encoding, options.records, options.header_lines, options.item_lines)
 
     def _earlier(self, export: Export, at: int) -> imports.Imported | None:
         return imports.imported_run(self._store, self._plan.dataset, _run_name(export, at))
@@ -243,7 +249,7 @@ class _Importer:
                 end_leg(store, leg, at, "failed")
                 imports.discard_broken_imports(store)
             raise
-        end_leg(store, leg, at, arguments=imports.reading(export.encoding, self._options.records))
+        end_leg(store, leg, at, arguments=self._reading(export.encoding))
         return leg.run
 
     def finish(self) -> ImportReport:

@@ -150,7 +150,7 @@ def _lacking(s: Situation) -> Iterator[str]:
         if s.columns is None:
             yield f"No record of the file has a value for {lacking}, so that counts as empty."
         else:
-            yield f"The file has no column for {lacking}, which is unknown there: earlier values stand."
+            yield f"All or part of the file has no column for {lacking}: there, the last known values stand."
 
 
 def _guesses(s: Situation) -> Iterator[str]:

@@ -5,8 +5,9 @@ A format is that of the file from which a value came, or None for a value as a s
 
 import re
 from collections.abc import Callable
-from datetime import date, datetime, time
-from decimal import Decimal
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any, NamedTuple
 
 from scrapy_history.rules.literals import read_literal
@@ -17,6 +18,10 @@ _LISTS = (list, tuple, set, frozenset)
 _CONTAINERS = (dict, *_LISTS)
 # As Python prints one: "007" is a code.
 _NUMBER = re.compile(r"-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:e[-+]?[0-9]{1,4})?|inf(?:inity)?)|nan", re.I)
+# What a spreadsheet reads as a number, and how much it keeps of numbers and times.
+_CELL_NUMBER = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]{1,4})?) ?(%?)", re.I)
+_CELL_DIGITS = Context(prec=15, rounding=ROUND_HALF_UP)
+_CELL_TICK = timedelta(milliseconds=1)
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d \d\d:")
 
 
@@ -156,8 +161,16 @@ def _was_retyped(cell: Any, other: Value) -> bool:
         [value] = value
     if isinstance(cell, str) or is_empty(cell):
         return False
-    if isinstance(value, str):
-        return _spells_scalar(value.strip(), cell)
+    if isinstance(value, str) and _spells_scalar(value.strip(), cell):
+        return True
+    if type(cell) in (int, float) and (number := _CELL_NUMBER.fullmatch(str(value).strip())):
+        exact = Decimal(number[1]) / (100 if number[2] else 1)
+        return Decimal(str(cell)) in (exact, _CELL_DIGITS.plus(exact))
+    if isinstance(cell, date) and isinstance(value, str):
+        with suppress(ValueError):
+            value = datetime.fromisoformat(value.strip())
     if isinstance(cell, date) and isinstance(value, date):
         cell, value = (d if isinstance(d, datetime) else datetime.combine(d, time()) for d in (cell, value))
+        if cell.tzinfo is None and value.tzinfo is None:
+            return bool(abs(cell - value) < _CELL_TICK)
     return normal_json(cell) == normal_json(value)

@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -49,19 +49,23 @@ class Imported(NamedTuple):
     reading: Mapping[str, str | None] | None
     rejected: bool
 
-    def was_read_otherwise(self, encoding: str | None, records: str | None) -> bool:
-        given = reading(encoding, records)
+    def was_read_otherwise(self, given: Mapping[str, str | None]) -> bool:
         if self.reading is None:
             return self.rejected and any(given.values())
         # A file that proved to be Unicode, or ASCII, needs no second reading.
         encodings = {given["encoding"], self.reading["encoding"]}
         other_encoding = None not in encodings and len(encodings) > 1
-        return other_encoding or records not in (None, self.reading["records"])
+        return other_encoding or any(
+            given[name] not in (None, self.reading.get(name)) for name in ("records", "lines")
+        )
 
 
-def reading(encoding: str | None, records: str | None) -> dict[str, str | None]:
+def reading(
+    encoding: str | None, records: str | None, headers: Sequence[int], items: Sequence[int]
+) -> dict[str, str | None]:
     """The options that mend a file which was read without an error, but wrongly."""
-    return {"encoding": encoding and codecs.lookup(encoding).name, "records": records}
+    lines = f"headers {list(headers)}, items {list(items)}" if headers or items else None
+    return {"encoding": encoding and codecs.lookup(encoding).name, "records": records, "lines": lines}
 
 
 def imported_run(store: Store, dataset: str, name: str) -> Imported | None:

@@ -20,9 +20,9 @@ def register(registry: Registry) -> None:
     add("--period", metavar="D", help="round the column's times down to this, like 1d")
     add("--field", metavar="NAME=ROLE", action="append", default=[], help="replace the declarations")
     add("--format", help="jsonl, json, csv, xml or xlsx; by default told from the content")
-    add(
-        "--records", metavar="PATH", help="the list in a JSON wrapper, like data.items, or a workbook's sheet"
-    )
+    add("--records", metavar="PATH", help="a JSON list, like data.items, or . for no wrapper; a sheet")
+    for kind, what in (("header", "is a further header"), ("item", "only looks like a header")):
+        add(f"--{kind}-line", metavar="N", type=int, action="append", default=[], help=f"a row that {what}")
     add("--encoding", metavar="NAME", help="like cp1250, where it isn't Unicode and is guessed wrongly")
     add("--delimiter", metavar="CHAR", help="between a CSV file's columns; 'tab' for a tab")
     add("--decimal-mark", metavar="MARK", help="'.' or ',', where a file doesn't show which")
@@ -63,6 +63,8 @@ def import_files(context: Context, args: Namespace) -> int:
             fields=fields,
             settings=context.settings if context.has_settings else None,
             records=args.records,
+            header_lines=args.header_line,
+            item_lines=args.item_line,
             progress=advance,
             **{name: getattr(args, name) for name in reading},
         )

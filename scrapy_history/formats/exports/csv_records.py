@@ -7,6 +7,7 @@ from itertools import chain, islice
 from scrapy_history.formats.exports.csv_layout import Layout, find_layout
 from scrapy_history.formats.exports.headers import Row, table_records
 from scrapy_history.formats.exports.names import FieldNames
+from scrapy_history.formats.exports.options import ExportOptions
 from scrapy_history.formats.exports.source import Records, Source, byte_size
 from scrapy_history.rules.codec import MAX_RECORD_SIZE
 
@@ -14,13 +15,13 @@ _SAMPLE_LINES = 200
 _SAMPLE_SIZE = 1024 * 1024
 
 
-def read_csv(source: Source, names: FieldNames, delimiter: str | None, suffix: str) -> Records:
+def read_csv(source: Source, names: FieldNames, options: ExportOptions, suffix: str) -> Records:
     # The limit belongs to the whole process, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_SIZE))
     lines = chain.from_iterable(source.batches())
     sample = _sample(lines)
-    layout = find_layout([text[:_SAMPLE_SIZE] for text in sample], names, delimiter, suffix)
-    yield from table_records(source, names, _rows(source, chain(sample, lines), layout))
+    layout = find_layout([text[:_SAMPLE_SIZE] for text in sample], names, options.delimiter, suffix)
+    yield from table_records(source, names, _rows(source, chain(sample, lines), layout), options)
 
 
 def _sample(lines: Iterator[str]) -> list[str]:

@@ -13,10 +13,11 @@ from scrapy_history.formats.exports.csv_records import read_csv
 from scrapy_history.formats.exports.json_records import read_json, read_json_lines
 from scrapy_history.formats.exports.json_wrappers import find_list, read_wrapped
 from scrapy_history.formats.exports.names import FieldNames
-from scrapy_history.formats.exports.options import ExportOptions
+from scrapy_history.formats.exports.options import NO_WRAPPER, ExportOptions
 from scrapy_history.formats.exports.source import Record, Records, Source
 from scrapy_history.formats.exports.xlsx_records import is_workbook, read_xlsx
 from scrapy_history.formats.exports.xml_records import read_xml
+from scrapy_history.rules.origins import TABLES
 
 _SUFFIXES = {
     **dict.fromkeys([".jsonl", ".jl", ".jsonlines", ".ndjson"], "jsonl"),
@@ -48,6 +49,10 @@ class Export:
             self._syntax = options.format or _format(head, self._suffix)
         if options.records is not None and self._syntax in ("csv", "xml"):
             raise UsageError(f"--records is for JSON and workbooks, and {path} is {self._syntax.upper()}.")
+        if (options.header_lines or options.item_lines) and self._syntax not in TABLES:
+            raise UsageError(
+                f"--header-line and --item-line are for CSV and workbooks, and {path} is neither."
+            )
         self.size = path.stat().st_size
 
     @property
@@ -59,7 +64,7 @@ class Export:
     def _list(self) -> str | None:
         """The path of the records, in JSON that has them in a wrapper."""
         if self._options.records is not None or self._options.format == "jsonl":
-            return self._options.records
+            return None if self._options.records == NO_WRAPPER else self._options.records
         source = Source(self.path, self._options.encoding)
         path = find_list(source, self._field_names(), _SUFFIXES.get(self._suffix) == "jsonl")
         self._source.adopt_remarks(source)
@@ -116,9 +121,9 @@ class Export:
 
     def _read(self, source: Source, names: FieldNames) -> Records:
         if self.format == "csv":
-            records = read_csv(source, names, self._options.delimiter, self._suffix)
+            records = read_csv(source, names, self._options, self._suffix)
         elif self.format == "xlsx":
-            records = read_xlsx(source, names, self._options.records)
+            records = read_xlsx(source, names, self._options)
         elif self.format == "json" and self._list is not None:
             records = read_wrapped(source, self._list)
         else:

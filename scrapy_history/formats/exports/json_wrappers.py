@@ -6,16 +6,34 @@ from dataclasses import dataclass, field
 from scrapy_history.errors import InputError
 from scrapy_history.formats.exports.json_records import Cursor
 from scrapy_history.formats.exports.names import FieldNames
+from scrapy_history.formats.exports.options import NO_WRAPPER
 from scrapy_history.formats.exports.source import Records, Source
 from scrapy_history.rules.codec import MAX_DEPTH
 from scrapy_history.rules.guessing.guess import ADDRESS
+from scrapy_history.rules.guessing.shapes import identifier_rank
 
 _MOST_SHOWN = 10
+_AS_ITEM = f"To read the whole object as one item, give `--records {NO_WRAPPER}`."
 
 
 def read_wrapped(source: Source, path: str) -> Records:
     """The records of every list at the path: a file may hold a wrapper for each page of an API."""
-    cursor, found = Cursor(source), False
+    cursor = Cursor(source)
+    found = 0
+    lacking: list[int] = []
+
+    def page(here: str, depth: int) -> Records:
+        """One that lacks the list may be an error's answer, and its items would pass for missing."""
+        is_list, line, before = cursor.peek() == "[", cursor.line, found
+        yield from descend(here, depth)
+        if found == before and not is_list and not lacking:
+            lacking.append(line)
+        if found and lacking:
+            raise source.error(
+                lacking[0],
+                f"this page has no list at {path!r}, so items may be missing. Replace it if it is an error's "
+                "answer, or remove it if it has no items.",
+            )
 
     def descend(here: str, depth: int) -> Records:
         nonlocal found
@@ -23,12 +41,12 @@ def read_wrapped(source: Source, path: str) -> Records:
         if depth > MAX_DEPTH:
             raise source.too_deep(cursor.line)
         if mark == "[" and here == f"{path}.":
-            found = True
+            found += 1
             yield from (cursor.record() for _ in cursor.elements())
         elif mark == "[":
             for _ in cursor.elements():
                 if f"{path}.".startswith(here):
-                    yield from descend(here, depth + 1)
+                    yield from page(here, depth + 1)
                 else:
                     cursor.value()
         elif mark == "{":
@@ -38,7 +56,7 @@ def read_wrapped(source: Source, path: str) -> Records:
             cursor.value()
 
     while cursor.peek():
-        yield from descend("", 0)
+        yield from page("", 0)
     if not found:
         survey = _Survey(source)
         survey.walk()
@@ -62,21 +80,35 @@ def find_list(source: Source, names: FieldNames, is_named_lines: bool) -> str | 
         return sum(names.knows(name) and name != ADDRESS for name in fields)
 
     own, filled = known(survey.fields), {path: fields for path, fields in survey.lists.items() if fields}
-    if max(map(known, filled.values()), default=0) <= own and (own or is_named_lines):
+    # An item has an `id` or a `sku`, and its variants or reviews may have none.
+    is_identified = _has_identifier(survey.fields, own_only=True) and not any(
+        map(_has_identifier, survey.lists.values())
+    )
+    if max(map(known, filled.values()), default=0) <= own and (
+        own or is_named_lines or (filled and is_identified)
+    ):
         if filled and not is_named_lines:
             source.remark(None, f"it was read as one item. To import {_listed(filled)}, give --records.")
         return None
     if len(filled) > 1:
-        raise InputError(f"{source.path} has several lists: {_listed(filled)}. Name one with --records.")
-    if not filled:
-        is_bare = len(survey.fields) == 1 or known(list(names.known))
-        return next(iter(survey.lists), None) if is_bare else None
-    [path] = filled
-    if empty := [other for other in survey.lists if other != path]:
+        raise InputError(
+            f"{source.path} has several lists: {_listed(filled)}. Name one with --records. {_AS_ITEM}"
+        )
+    is_bare = len(survey.fields) == 1 or known(list(names.known))
+    path = next(iter(filled or (survey.lists if is_bare else ())), None)
+    if path is not None:
+        others = [other for other in survey.leaves if other != path]
+        left_out = f", and {_listed(others)} left out" if others else ""
         source.remark(
-            None, f"the list {path!r} was read. If the empty {_listed(empty)} was meant, give --records."
+            None, f"the list {path!r} was read{left_out}. Name it or another with --records. {_AS_ITEM}"
         )
     return path
+
+
+def _has_identifier(fields: list[str], own_only: bool = False) -> bool:
+    """A wrapper may well have a `request_id`, which isn't its own."""
+    ranks = filter(None, map(identifier_rank, fields))
+    return any(not (own_only and is_qualified) for is_qualified, _ in ranks)
 
 
 def _listed(lists: Collection[str]) -> str:
@@ -89,6 +121,7 @@ class _Survey:
 
     source: Source
     fields: list[str] = field(default_factory=list)
+    leaves: list[str] = field(default_factory=list)  # the paths of all its values, lists too
     lists: dict[str, list[str]] = field(default_factory=dict)
 
     def walk(self) -> bool:
@@ -105,6 +138,8 @@ class _Survey:
         mark = cursor.peek()
         if depth > MAX_DEPTH:
             raise self.source.too_deep(cursor.line)
+        if mark != "{":
+            self.leaves.append(path)
         if mark == "{":
             for name in cursor.members():
                 yield from self._lists(cursor, f"{path}.{name}", depth + 1)

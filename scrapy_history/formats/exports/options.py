@@ -8,6 +8,8 @@ from typing import Self
 from scrapy_history.errors import UsageError
 
 FORMATS = ("jsonl", "json", "csv", "xml", "xlsx")
+# As the path of the records: the file has no wrapper.
+NO_WRAPPER = "."
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,9 @@ class ExportOptions:
     day_first: bool | None = None
     # Where the records are: the path of a list in a JSON wrapper, or a workbook's sheet.
     records: str | None = None
+    # The lines of a table at which a further header starts, and those that only look like one.
+    header_lines: Sequence[int] = ()
+    item_lines: Sequence[int] = ()
 
     def __post_init__(self) -> None:
         if self.delimiter in ("tab", r"\t"):
@@ -34,6 +39,8 @@ class ExportOptions:
             raise UsageError(f"--decimal-mark is {self.decimal_mark!r}. Give '.' or ','.")
         if self.format not in (None, *FORMATS):
             raise UsageError(f"--format is {self.format!r}. Give one of {', '.join(FORMATS)}.")
+        if both := set(self.header_lines) & set(self.item_lines):
+            raise UsageError(f"Line {min(both)} is both a --header-line and an --item-line. Leave one out.")
         if self.encoding is not None and not is_encoding(self.encoding):
             raise UsageError(f"--encoding is {self.encoding!r}. Give an encoding's name, like windows-1252.")
 

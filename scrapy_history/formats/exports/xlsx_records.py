@@ -13,6 +13,7 @@ from scrapy_history.errors import HistoryError, InputError, UsageError
 from scrapy_history.formats.exports.csv_layout import count_known, rows_above_header
 from scrapy_history.formats.exports.headers import Row, table_records
 from scrapy_history.formats.exports.names import FieldNames
+from scrapy_history.formats.exports.options import ExportOptions
 from scrapy_history.formats.exports.source import Records, Source
 
 _SAMPLE_ROWS = 200
@@ -29,14 +30,14 @@ def is_workbook(source: Source) -> bool:
             return False
 
 
-def read_xlsx(source: Source, names: FieldNames, sheet: str | None) -> Records:
+def read_xlsx(source: Source, names: FieldNames, options: ExportOptions) -> Records:
     try:
         with ExitStack() as stack:
             book = _Book(source, stack)
-            rows = book.rows(_choose_sheet(source, book, names, sheet))
+            rows = book.rows(_choose_sheet(source, book, names, options.records))
             sample = list(islice(rows, _SAMPLE_ROWS))
             above = rows_above_header([cells for _, cells, _ in sample], names)
-            yield from table_records(source, names, _filled(chain(sample[above:], rows)))
+            yield from table_records(source, names, _filled(chain(sample[above:], rows)), options)
     except HistoryError:
         raise
     except Exception as error:  # openpyxl lets through whatever its parsers raise

@@ -1,8 +1,10 @@
 """Giving the records of an imported table the last known values of the columns that it lacks.
 
+Where feeds with other columns were appended, the file itself may know them.
 A record's origin names what it borrowed, so this can be done again whenever the runs before it change.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +16,7 @@ from scrapy_history.rules.versions import Sighting
 from scrapy_history.store.database import Tx
 from scrapy_history.store.records import Record, load_records
 from scrapy_history.store.settling.facts import facts_before, precedence
-from scrapy_history.store.settling.ledger import Ledger
+from scrapy_history.store.settling.ledger import Ledger, pieces
 from scrapy_history.store.settling.rereading import Content, replace_records
 from scrapy_history.store.snapshots import Snapshot
 
@@ -24,17 +26,45 @@ def complete(ledger: Ledger, snapshot: Snapshot) -> None:
     if snapshot.columns is None:
         return
     lacking = ledger.lacking(snapshot)
-    if not lacking and not snapshot.judged:
+    has_repeats = _has_repeats(ledger, snapshot)
+    if not (lacking or has_repeats or snapshot.judged):
         return
     earlier = [s for s in ledger.snapshots if s.applied and not s.superseded]
 
     def completed(tx: Tx, found: Mapping[int, Content], items: Mapping[int, int]) -> dict[int, Content]:
-        keyed = set(items.values()) - {KEYLESS} if lacking else set()
-        last = _last_records(tx, earlier, keyed, snapshot.started_at)
-        return {n: _completed(content, last.get(items[n]), lacking) for n, content in found.items()}
+        keyed = set(items.values()) - {KEYLESS}
+        last = _last_records(tx, earlier, keyed if lacking else set(), snapshot.started_at)
+        in_file = _last_in_file(tx, snapshot, keyed if has_repeats else set())
+        lenders = {item: dict.fromkeys(lacking, record) for item, record in last.items()}
+        return {
+            n: _completed(content, lenders.get(items[n], {}) | in_file.get(items[n], {}))
+            for n, content in found.items()
+        }
 
-    # With nothing lacking, only those that once borrowed something are in question.
-    replace_records(ledger, snapshot, "1 = 1" if lacking else f"r.origin NOT IN {TABLES}", completed)
+    # With nothing to borrow, only those that once borrowed something are in question.
+    which = "1 = 1" if lacking or has_repeats else f"r.origin NOT IN {TABLES}"
+    replace_records(ledger, snapshot, which, completed)
+
+
+def _has_repeats(ledger: Ledger, snapshot: Snapshot) -> bool:
+    sql = (
+        "SELECT 1 FROM observations WHERE snapshot = ? AND item > ? GROUP BY item HAVING COUNT(*) > 1 LIMIT 1"
+    )
+    with ledger.db.read() as tx:
+        return bool(tx.value(sql, snapshot.id, KEYLESS))
+
+
+def _last_in_file(tx: Tx, snapshot: Snapshot, items: set[int]) -> dict[int, dict[str, Record]]:
+    """By item and column, the last of the file's records that has that column."""
+    sql = "SELECT n, item, record FROM observations WHERE snapshot = ? AND item IN ?"
+    found: dict[int, dict[str, Record]] = defaultdict(dict)
+    for piece in pieces(tx, snapshot, items):
+        rows = sorted(tx.among(sql, snapshot.id, piece))
+        records = load_records(tx, {number for _, _, number in rows})
+        columns = {n: list(load_origin(r.origin).own(codec.decode(r.data))) for n, r in records.items()}
+        for _, item, number in rows:
+            found[item] |= dict.fromkeys(columns[number], records[number])
+    return found
 
 
 def _last_records(tx: Tx, snapshots: list[Snapshot], items: set[int], before: int) -> dict[int, Record]:
@@ -51,18 +81,22 @@ def _last_records(tx: Tx, snapshots: list[Snapshot], items: set[int], before: in
     }
 
 
-def _completed(content: Content, last: Record | None, lacking: list[str]) -> Content:
+def _completed(content: Content, lenders: Mapping[str, Record]) -> Content:
     origin = load_origin(content.origin)
     values = origin.own(codec.decode(content.data))
     borrowed: dict[str, str | None] = {}
     normal: dict[str, Any] | None = None if content.normal is None else origin.own(content.normal)
-    if last is not None:
-        known = codec.decode(last.data)
-        borrowed = borrowable((n for n in lacking if n not in values), known, load_origin(last.origin))
-        values |= {name: known[name] for name in borrowed if name in known}
+    wanted: dict[Record, list[str]] = defaultdict(list)
+    for name in sorted(lenders.keys() - values.keys()):
+        wanted[lenders[name]].append(name)
+    for lender, names in wanted.items():
+        known = codec.decode(lender.data)
+        lent = borrowable(names, known, load_origin(lender.origin))
+        borrowed |= lent
+        values |= {name: known[name] for name in lent if name in known}
         if normal is not None:
-            normal |= {name: value for name, value in load_normal(last.normal).items() if name in borrowed}
+            normal |= {name: value for name, value in load_normal(lender.normal).items() if name in lent}
     try:
         return Content(codec.encode(values), Origin(origin.format, borrowed).to_text(), normal)
     except codec.TooLarge:
-        return _completed(content, None, lacking)
+        return _completed(content, {})
