@@ -67,6 +67,14 @@ def test_an_upgrade_changes_no_key_and_a_new_secret_stays_out(project, store_add
         assert {check.result for check in history.verify()} == {"passed"}
 
 
+def test_a_spider_that_is_renamed_after_an_upgrade_keeps_its_keys(project, tmp_path):
+    before = unpack_store(NAME, project.store, tmp_path / "dump")
+    project.spider(SPIDER.replace('name = "pages"', 'name = "renamed"'))
+    project.crawl("renamed", 3, settings={"URLS": urls(3), "HISTORY_DATASET": "pages"})
+    after = story(project.store)
+    assert (after["changes"], after["runs"][-1][2]) == (before["changes"], len(urls(3)))
+
+
 def released_nights(project, shop):
     for day in (1, 2):
         night(project, day)

@@ -1,12 +1,18 @@
 """Secrets stay out of the store and the log, and what only looks like one keeps working."""
 
 import json
+import random
+from base64 import b64encode, urlsafe_b64encode
 from pathlib import Path
+from urllib.parse import quote
+from uuid import UUID
 
 import pytest
 
+from scrapy_history import History
+from scrapy_history.errors import UsageError
 from scrapy_history.rules.secrets import is_secret
-from scrapy_history.rules.urls import redact_text, redact_url, with_secrets_of
+from scrapy_history.rules.urls import normalise_url, redact_text, redact_url, with_secrets_of
 from scrapy_history.rules.validators import hands_on_state, has_secret_address, keep_headers
 from tests.support.site import Page, redirect
 
@@ -32,6 +38,10 @@ H = "https://h.example"
         *(f"{H}/?{name}={OPAQUE}" for name in ("key", "token", "sid", "auth", "session", "hf_token", "hmac")),
         f"{H}/?key=0f3a9c7e-hush-4d84-a6b2-51b2d8460f3a",
         f"{H}/?password=a;hush&b=1",
+        *(
+            f"{H}/?{query}"
+            for query in ("auth=bob:hush", "token=a1hush", "license_key=hush", "cookie=a%3Dhush")
+        ),
         f"{H}/#/route?accessToken=hush",
         f"{H}/?t={JWT}",
         f"{H}/files/{JWT}/a.pdf",
@@ -69,14 +79,64 @@ def test_two_pages_stay_two(form):
     assert redact_url(H + form.format(1)) != redact_url(H + form.format(2))
 
 
+def test_a_name_alone_merges_no_pages():
+    values = ["mit", "GPL-3.0+", "keynote-ai-2024-b2b", "Schokoladenpl%C3%A4tzchen", "B07XJ8C8F5", "12345678"]
+    names = ["license_key", "cookie", "sessionId", "session-id", "top_secret", "masterKey", "token"]
+    urls = [f"{H}/?{name}={value}" for name in names for value in values]
+    redacted = [redact_url(url) for url in urls]
+    assert len(set(redacted)) == len(urls)
+    assert [url for url in redacted if url.endswith("=REDACTED") or redact_url(url) != url] == []
+
+
+RANDOM = {
+    "urlsafe": lambda data: urlsafe_b64encode(data).decode().rstrip("="),
+    "base64": lambda data: quote(b64encode(data), safe=""),
+    "hex": lambda data: data[:8].hex(),
+    "uuid": lambda data: str(UUID(bytes=data)),
+    "capitals": lambda data: "".join(chr(65 + byte % 26) for byte in data),
+    "digits": lambda data: str(int.from_bytes(data))[:18],
+}
+
+
+@pytest.mark.parametrize("form", RANDOM)
+def test_no_random_token_is_kept_and_no_session_id_makes_a_new_address(form):
+    generator = random.Random(0)
+    values = [RANDOM[form](generator.randbytes(16)) for _ in range(1000)]
+    for name in ("token", "serviceKey"):
+        assert [value for value in values if value in redact_url(f"{H}/?{name}={value}")] == []
+    for name in ("sessionId", "PHPSESSID", "ASP.NET_SessionId"):
+        assert len({normalise_url(redact_url(f"{H}/?{name}={value}")) for value in values}) == 1
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        '{"access_token": "hush"}',
+        '{"a" : {"password" :  "a \\" hush"}}',
+        "{'api_key': 'hush'}",
+        f"as Bearer {OPAQUE}",
+    ],
+)
+def test_a_header_loses_a_secret_that_spans_a_space(value):
+    headers = {b"x-meta": [value.encode()]}
+    assert "hush" not in keep_headers(headers) and has_secret_address(headers)
+
+
+def test_a_mistyped_cold_store_is_refused_by_the_api_too(tmp_path):
+    with pytest.raises(UsageError, match="mistyped") as refused:
+        History.open(tmp_path, create=True, cold_store="s3:/key:hush@bucket")
+    assert "hush" not in str(refused.value)
+
+
 def test_an_address_is_asked_for_again_without_its_session_but_not_without_its_key():
     for asked, again in {
         "/a;jsessionid=s?b=1": "/a?b=1",
         "/?PHPSESSID=s&b=1": "/?b=1",
-        "/?sessid=s": "/",
+        f"/?sessid={OPAQUE}": "/",
     }.items():
         assert with_secrets_of(redact_url(H + asked), "") == H + again
     assert with_secrets_of(redact_url(f"{H}/?key={OPAQUE}"), f"{H}/?key={OPAQUE}1") is None
+    assert with_secrets_of(redact_url(f"{H}/?sessionId=lunch"), "") is None
 
 
 def test_a_sentence_loses_the_secret_of_an_address_that_it_quotes():
@@ -126,6 +186,10 @@ OWN = {
     "X-Author": "Le Guin",
     "X-Category-Id": "12",
     "X-Sort-Key": "price:asc",
+    "X-Shop-Label-Key": "de-DE",
+    "X-Ticket": "T-1234",
+    "X-Key": "blue-shoes",
+    "X-Varnish-Pass": "1",
     "Link": '</a?page=2&key=blue>; rel="next"',
 }
 
@@ -147,6 +211,35 @@ def test_every_replay_has_the_sites_own_headers(project, site):
     project.edit("bot/spiders/spider.py", "response.text", 'response.text; item["fixed"] = True')
     project.history("backfill", "s")
     assert [version["values"] for version in project.history("log")] == [{"fixed": True, **OWN}]
+
+
+def test_a_page_whose_callback_reads_a_secret_header_is_fetched_in_full(project, site):
+    secret = {"X-Auth-Token": "a", "X-Session-Label": "a b"}
+    for name, value in secret.items():
+        page = Page(name, headers={name: value})
+        site[f"/{name}"] = lambda request, page=page: Page(status=304) if request.conditional else page
+    install(project, site, [f"/{name}" for name in secret], HISTORY_FIELDS={"text": "key"})
+    project.edit("bot/spiders/spider.py", 'self.settings.getlist("READ")', "[response.text]")
+    crawls = [project.crawl("s").sorted_items for _ in range(2)]
+    assert (site.statuses(), crawls[1], len(crawls[0])) == ([200] * 4, crawls[0], 2)
+
+
+def test_a_crawl_warns_where_a_replay_lacks_a_header_that_is_asked_for(project, site):
+    page = Page("a", headers={"X-Cache-Group": "toys"})
+    site["/"] = lambda request: Page(status=304) if request.conditional else page
+    install(project, site, ["/"], READ=["X-Cache-Group", "X-Absent"], HISTORY_FIELDS={"text": "key"})
+    project.edit("bot/spiders/spider.py", "headers[name]", 'headers.get(name, "")')
+    warnings = [[text for text in project.crawl("s").warnings if "header" in text] for _ in range(2)]
+    assert [["X-Cache-Group" in text for text in night] for night in warnings] == [[], [True]]
+
+
+def test_pages_that_only_seem_to_have_a_credential_keep_their_own_bodies(project, site):
+    paths = ["/?license_key=mit", "/?license_key=gpl", "/?sessionId=keynote-ai", "/?sessionId=lunch"]
+    site["/"] = lambda request: "".join(request.query.values())
+    install(project, site, paths, HISTORY_FIELDS={"text": "key"})
+    project.crawl("s")
+    with History.open(project.store) as history:
+        assert [history.raw(site.url(path)) for path in paths] == [b"mit", b"gpl", b"keynote-ai", b"lunch"]
 
 
 def test_no_secret_reaches_the_store_or_the_log(project, site):

@@ -111,6 +111,17 @@ def test_a_store_made_anew_beside_remains_says_so(tmp_path, caplog, gone, left):
     assert [f"earlier store: {left}" in message for message in caplog.messages] == [True]
 
 
+def test_an_older_bodies_file_is_known_as_ours_despite_the_remains_in_it(tmp_path, caplog):
+    bodies = record(tmp_path, 1, 2, 3, key="earlier") / "bodies.sqlite"
+    (tmp_path / "history.sqlite").unlink()
+    record(tmp_path, 4)
+    older = bodies.read_bytes()
+    record(tmp_path, 5)
+    bodies.write_bytes(older)
+    Store(tmp_path, create=True).close()
+    assert "older than history.sqlite" in caplog.messages[-1]
+
+
 @pytest.fixture
 def read_only(tmp_path):
     """Gives the same folder on a read-only mount."""

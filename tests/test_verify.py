@@ -175,11 +175,22 @@ def test_bodies_that_cannot_be_read_are_unchecked_and_keep_the_snapshots(past, s
 
         datasets = [(past.dataset, "shop")]
         (planned,) = prune(store, Ages(snapshots=0), datasets, LATEST, dry_run=True)
+        assert "`verify` runs first" in planned.sentence(dry_run=True)
         with pytest.raises(StoreError, match=f"Nothing was pruned.*{cause}"):
             prune(store, Ages(snapshots=0), datasets, LATEST)
         with suppress(StoreError):  # A role that may not look at the pack can't delete it either.
             store.bodies.prune(LATEST)
         assert prune(store, Ages(snapshots=0), datasets, LATEST)[0].count == planned.count > 0
+
+
+def test_the_bodies_of_a_deleted_bucket_can_be_given_up(past, s3):
+    with closing(Store(past.store.folder, cold=open_cold_store(s3.url, s3.settings))) as store:
+        moved = store.bodies.move_to_cold(LATEST).bodies
+        for name in s3.names():
+            s3.client.delete_object(Bucket=s3.name, Key=name)
+        s3.client.delete_bucket(Bucket=s3.name)
+        assert results(store) == {"bodies match their hashes": "failed"}
+        assert (store.bodies.prune(LATEST).bodies, results(store)) == (moved, {})
 
 
 def test_work_in_progress_is_unchecked(past):

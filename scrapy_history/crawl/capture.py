@@ -15,7 +15,13 @@ from scrapy_history.crawl.visits import Visit, calling
 from scrapy_history.rules.outlines import flags_of
 from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.rules.urls import host_of
-from scrapy_history.rules.validators import hands_on_state, has_secret_address, keep_headers, validators_of
+from scrapy_history.rules.validators import (
+    hands_on_state,
+    has_secret_address,
+    keep_headers,
+    secret_names,
+    validators_of,
+)
 from scrapy_history.store.bodies import NewBody
 from scrapy_history.store.pages import Copy
 
@@ -57,6 +63,7 @@ class CaptureMiddleware(Component):
         fetch.flags |= flags_of(body)
         visit.body = NewBody(digest, len(body), body if fits else None, page.url, host_of(page.url), now)
         visit.hands_on_state, visit.stored_body = hands_on_state(headers), None
+        visit.secret_headers = secret_names(headers)
         fetch.landing = landing_of(request, response, visit)
         if replayed:
             visit.copy = replace(replayed, landing=fetch.landing)

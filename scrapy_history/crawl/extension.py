@@ -108,7 +108,7 @@ class HistoryExtension:
         runs.bury_dead_legs(store)
         with store.db.read() as tx:
             session.knows_pages = has_pages(tx, spider.name)
-            session.identities.inherited = load_inherited(tx, spider.name)
+            session.identities.inherited = load_inherited(tx)
             session.guesses = load_guesses(tx)
         job_id = getattr(spider, "_job", None) or os.environ.get("SCRAPY_JOB")
         plan = runs.RunPlan(

@@ -10,13 +10,20 @@ from scrapy.http import Response, TextResponse
 from scrapy.spidermiddlewares.httperror import HttpError
 
 from scrapy_history.crawl.component import Component
+from scrapy_history.crawl.headers import WatchedHeaders
 from scrapy_history.crawl.inputs import callback_input, foreign_meta, stamp, with_answers
+from scrapy_history.crawl.replay import NOT_DUE, NOT_MODIFIED
 from scrapy_history.crawl.visits import START, TAG, Visit, calling
 from scrapy_history.rules.challenges import is_empty_list, wall_markup
 from scrapy_history.rules.learning import lead_hash
 from scrapy_history.rules.terms import Flag, Outcome
+from scrapy_history.rules.validators import is_never_kept
 
 _LARGEST_WALL = 65_536
+_NOT_STORED = (
+    "A callback asked a replayed page for the header {}, which History doesn't store. If the site sends "
+    "it and an item depends on it, give the request history_force, or the item will seem to change."
+)
 
 
 class CallbackMiddleware(Component):
@@ -33,6 +40,8 @@ class CallbackMiddleware(Component):
             with self._session.minding(visit.fetch):
                 visit.fetch.input = callback_input(response.request, visit.given)
                 visit.foreign = foreign_meta(response.request, visit.given)
+                if visit.secret_headers or _is_replay(response):
+                    response.headers = WatchedHeaders.of(response.headers, visit.asked_headers)
                 calling.set(visit)
 
     async def process_spider_output(
@@ -138,9 +147,22 @@ class LineageMiddleware(Component):
             elif response.request is not None and not fetch.flags & (Flag.UNTRACKED | Flag.CARRIED):
                 self._session.note_model(response.request, gave_items=fetch.items > 0)
             # A stored CSRF token or session cookie would be stale.
-            if copy is not None and (visit.led_to_form or (visit.hands_on_state and visit.led_on)):
+            goes_stale = visit.led_to_form or (visit.hands_on_state and visit.led_on)
+            if copy is not None and (goes_stale or visit.asked_headers & visit.secret_headers):
                 copy = replace(copy, personal=True)
+            if _is_replay(response):
+                self._warn_of_lacking_headers(visit, response)
             self._session.write_fetch(fetch, copy)
+
+    def _warn_of_lacking_headers(self, visit: Visit, response: Response) -> None:
+        for name in list(visit.asked_headers):
+            if is_never_kept(name) and name not in response.headers:
+                shown = name.decode("latin-1").title()
+                self._session.warn_once(f"header {shown}", _NOT_STORED.format(shown))
+
+
+def _is_replay(response: Response) -> bool:
+    return NOT_MODIFIED in response.flags or NOT_DUE in response.flags
 
 
 def _note_exception(visit: Visit, exception: Exception) -> None:

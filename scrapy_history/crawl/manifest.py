@@ -46,7 +46,7 @@ class ManifestMiddleware(Component):
                 self._session.visits.fail(visit)
             if fetch.flags & Flag.INLINE:
                 fetch.outcome, copy = Outcome.ANSWERED, visit.copy
-                if copy is not None and visit.hands_on_state:
+                if copy is not None and (visit.hands_on_state or visit.secret_headers):
                     copy = replace(copy, personal=True)
                 self._session.write_fetch(fetch, copy)
         return response

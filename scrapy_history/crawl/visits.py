@@ -53,6 +53,8 @@ class Visit:
     answers: int | None = 0  # to the downloads that it waited for, as a hash
     foreign: dict[Any, Any] = field(default_factory=dict)
     hands_on_state: bool = False
+    secret_headers: frozenset[bytes] = frozenset()
+    asked_headers: set[bytes] = field(default_factory=set)  # by its callback
     led_on: bool = False
     led_to_form: bool = False
 

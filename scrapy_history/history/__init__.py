@@ -18,6 +18,7 @@ from scrapy_history.history.retention import Retention
 from scrapy_history.history.runs import Runs
 from scrapy_history.history.schedule import Schedule
 from scrapy_history.history.status import Overview
+from scrapy_history.store.addresses import is_url
 from scrapy_history.store.bodies import open_cold_store
 from scrapy_history.store.store import Store
 
@@ -52,7 +53,10 @@ class History(
         clock: Clock | None = None,
     ) -> Self:
         """`store` is a directory or a PostgreSQL URL. `aws` has Scrapy's AWS_* settings, for `cold_store`."""
-        cold = None if cold_store is None else open_cold_store(os.fspath(cold_store), aws or {})
+        cold = None
+        if cold_store is not None:
+            is_url(address := os.fspath(cold_store))  # refuses a mistyped one
+            cold = open_cold_store(address, aws or {})
         return cls(Store(store, create=create, cold=cold), clock)
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ class Evidence(Area):
     def raw(self, target: str, *, at: When | None = None) -> bytes:
         """A body, checked against its hash. `target` is that hash, its first digits, or an address."""
         if "://" in target:
-            return self._store.bodies.get(self._body_of(redact_url(storable(target)), at))
+            return self._store.bodies.get(self._body_of(storable(target), at))
         if not _HASH.fullmatch(target):
             raise UsageError(f"{target!r} is neither a URL nor a SHA-256. Give 8 to 64 of its hex digits.")
         if at is not None:
@@ -27,7 +27,9 @@ class Evidence(Area):
         if found := body_at(self._store, url, LATEST if at is None else parse_time(at, "--at")):
             return found
         when = "" if at is None else f" by {at}"
-        raise NotFoundError(f"No run had fetched {url}{when}. `log` shows the address of each version.")
+        raise NotFoundError(
+            f"No run had fetched {redact_url(url)}{when}. `log` shows the address of each version."
+        )
 
     def _whole_hash(self, digits: str) -> bytes:
         found = [bytes.fromhex(digits)] if len(digits) == 64 else hashes_starting(self._store, digits)

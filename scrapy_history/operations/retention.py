@@ -47,7 +47,9 @@ class Pruned:
         what = "bodies" if self.what == "bodies" else f"snapshots of {self.dataset}"
         blocked = f" Run {self.held_back_by} is open or overlaps the cut, so some older ones stay."
         verb = "Would prune" if dry_run else "Pruned"
-        return f"{verb} {self.count} {what}.{blocked if self.held_back_by else ''}"
+        unsure = dry_run and self.what == "snapshots" and self.count
+        caveat = " `verify` runs first, and none goes if it fails or can't read a cold body."
+        return f"{verb} {self.count} {what}.{blocked if self.held_back_by else ''}{caveat if unsure else ''}"
 
 
 @contextmanager

@@ -4,10 +4,12 @@ import re
 from enum import Enum, auto
 from functools import lru_cache
 
+from scrapy_history.rules.randomness import SHORTEST_TOKEN, is_random, is_readable
+from scrapy_history.rules.url_keys import is_always_blanked
+
 
 class Kind(Enum):
     CREDENTIAL = auto()
-    SESSION = auto()  # a credential that a site also does without
     POSSIBLE = auto()  # it may as well be what names the page
 
 
@@ -15,7 +17,8 @@ class _Name(Enum):
     CREDENTIAL = auto()  # api_key
     SESSION = auto()  # PHPSESSID
     TOKEN = auto()  # token, shop_token
-    AMBIGUOUS = auto()  # key, session, token_count
+    KEY = auto()  # key, shop_key, ticket
+    AMBIGUOUS = auto()  # session, token_count
     PAGING = auto()  # nextPageToken, sort_key
     OTHER = auto()
 
@@ -24,14 +27,17 @@ _PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # What may follow the part that says what a thing is, as in password_confirmation or X-Jwt-Assertion.
 _TRAILING = frozenset("v value hash str string assertion confirm confirmation header param".split())  # noqa: SIM905
 # These two read the parts joined, as many names come: apikey, APIKEY.
+_PASSWORD = r"pass(?:word|wd|phrase|code)|pwd"
 _CREDENTIAL = re.compile(
-    r"(?:pass(?:word|wd|phrase|code)|pwd|secret|jwt|bearer|[cx]srf|(?:csrfmiddleware|authenticity)token"
+    rf"(?:{_PASSWORD}|secret|jwt|bearer|[cx]srf|(?:csrfmiddleware|authenticity)token"
     r"|(?:api|app|access|auth|refresh|private|bearer|session|security|secret|subscription|consumer|client"
     r"|licen[cs]e|[cx]srf|jwt|login|verification|developer|master|signing)(?:key|token))$"
     r"|^(?:x|proxy)?(?:authorization|idtoken|(?:set)?cookie|sig|(?:aws)?accesskeyid"
     r"|(?:oauth|amz|goog)?signature|(?:amz|goog)credential)$"
 )
 _SESSION = re.compile(r"x?(?:(?:php|j|aspnet)?sess(?:ion)?id|aspsessionid\w*|oscsid|zenid|cfid|cftoken)")
+# A conference has sessions with ids too. The other names are those of web frameworks.
+_ANY_SESSION = re.compile(r"sess(?:ion)?[-_.]?id", re.IGNORECASE)
 _TOKEN = re.compile(r"(?:token|cookies?|authorization|authentication|^o?auth|^pass|^pw|^creds|credentials)$")
 _KEY_OR_SESSION = re.compile(r"(?:^|[a-z]{3})key|sid|ticket")
 _TELLING = re.compile(
@@ -56,10 +62,8 @@ SHAPE = re.compile(
 )
 _FLAG = re.compile("true|false|yes|no", re.IGNORECASE)
 _SMALL_NUMBER = re.compile(r"\d{1,6}")
-_READABLE = re.compile(r"[A-Z]?[a-z]{1,15}|\d{1,6}(?:[-/.]\d{1,4})?")
-_RUN = re.compile(r"[A-Za-z0-9]{12,}")
-_WORDS = re.compile(r"(?:[A-Z][a-z]{2,}|^[a-z]{2,})+\d{0,4}|[A-Z]+|\d+")
-_LONGEST_WORD = 24
+_ONE_WORD = re.compile(r"[A-Z]?[a-z]{1,15}|\d{1,6}(?:[-/.]\d{1,4})?")
+_SLUG = re.compile(r"[\w .,+-]+")
 
 
 @lru_cache(maxsize=4096)
@@ -82,40 +86,57 @@ def _read(name: str) -> _Name:
         return _Name.PAGING
     if _TOKEN.search(parts[-1]):
         return _Name.TOKEN
-    if _KEY_OR_SESSION.fullmatch(parts[-1][-6:]) or any(
-        _TELLING.fullmatch(part) or _TOKEN.search(part) for part in parts
+    if any(_TELLING.fullmatch(part) or _TOKEN.search(part) for part in parts) or (
+        "apikey" in joined or "accesskey" in joined
     ):
         return _Name.AMBIGUOUS
-    return _Name.AMBIGUOUS if "apikey" in joined or "accesskey" in joined else _Name.OTHER
+    return _Name.KEY if _KEY_OR_SESSION.fullmatch(parts[-1][-6:]) else _Name.OTHER
 
 
-def is_opaque(value: str) -> bool:
-    """Whether a machine made it up: it has a long run of characters that are neither words nor a number."""
-    return any(len(run) > _LONGEST_WORD or not _WORDS.fullmatch(run) for run in _RUN.findall(value))
+def names_a_session(name: str) -> bool:
+    """Its id is a credential that a site also does without."""
+    return _read(name) is _Name.SESSION
 
 
 def kind_in_address(name: str, value: str) -> Kind | None:
-    """A parameter may be all that tells two pages apart, so in doubt only an opaque value counts."""
+    """A parameter may be all that tells two pages apart, so it takes evidence to call it a credential."""
     named = _read(name)
     if not value or named in (_Name.OTHER, _Name.PAGING) or _FLAG.fullmatch(value):
         return None
-    if named is _Name.SESSION:
-        return None if _SMALL_NUMBER.fullmatch(value) else Kind.SESSION
-    if named is _Name.CREDENTIAL or SHAPE.fullmatch(value):
+    if SHAPE.fullmatch(value):
         return Kind.CREDENTIAL
-    is_password = name.lower() in ("pass", "pw") and not _SMALL_NUMBER.fullmatch(value)
-    return Kind.POSSIBLE if is_password or is_opaque(value) else None
+    if named is _Name.SESSION:
+        if _SMALL_NUMBER.fullmatch(value):
+            return None
+        return Kind.POSSIBLE if _ANY_SESSION.fullmatch(name) and not is_random(value) else Kind.CREDENTIAL
+    if named is _Name.CREDENTIAL:
+        # A password would be guessed from its hash.
+        is_sure = is_always_blanked(name) or re.search(_PASSWORD, name.lower()) or is_random(value)
+        return Kind.CREDENTIAL if is_sure else Kind.POSSIBLE
+    if name.lower() in ("pass", "pw"):
+        is_harmless = bool(_SMALL_NUMBER.fullmatch(value))
+    elif named is _Name.TOKEN:
+        is_harmless = bool(_SLUG.fullmatch(value)) and is_readable(value)
+    else:
+        is_harmless = len(value) < SHORTEST_TOKEN or is_readable(value)
+    return None if is_harmless else Kind.POSSIBLE
 
 
 def is_secret(name: str, value: object) -> bool:
-    """For a header, an argument, a setting or a request's data. In doubt, all but a word or a number is."""
+    """For a request's header, an argument, a setting or data. In doubt, all but a word or a number is."""
     named = _read(name)
     text = value.decode("latin-1") if isinstance(value, bytes) else value
     if named is _Name.PAGING or (isinstance(text, str | bool) and _FLAG.fullmatch(str(text))):
         return False
     if isinstance(text, str) and SHAPE.fullmatch(text.strip()):
         return True
-    if named is _Name.AMBIGUOUS:
+    if named in (_Name.KEY, _Name.AMBIGUOUS):
         # A bare key mostly names a record.
-        return is_opaque(str(text)) if name == "key" else not _READABLE.fullmatch(str(text))
+        return is_random(str(text)) if name == "key" else not _ONE_WORD.fullmatch(str(text))
     return named is not _Name.OTHER
+
+
+def is_secret_in_answer(name: str, value: str) -> bool:
+    """For a response's header. Sites also label pages with keys, and say yes or no with a digit."""
+    is_label = _read(name) is _Name.KEY and is_readable(value) and not SHAPE.search(value)
+    return not (is_label or (len(value) == 1 and value.isdigit())) and is_secret(name, value)

@@ -35,6 +35,11 @@ def _name(parameter: str) -> str:
     return unquote_plus(parameter.partition("=")[0]).lower()
 
 
+def is_always_blanked(name: str) -> bool:
+    """No store has told pages apart by such a parameter."""
+    return _BLANKED.fullmatch(name.lower()) is not None
+
+
 def _blank(match: re.Match[str]) -> str:
     name = _name(match[1])
     goes = _BLANKED.fullmatch(name) or (name in ("key", "token") and _BLANKED_VALUE.fullmatch(match[2]))

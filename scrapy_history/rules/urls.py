@@ -8,7 +8,8 @@ from urllib.parse import quote, unquote, unquote_plus, urlsplit
 from w3lib.url import canonicalize_url
 
 from scrapy_history.rules.codec import storable
-from scrapy_history.rules.secrets import SHAPE, Kind, is_opaque, kind_in_address
+from scrapy_history.rules.randomness import is_random
+from scrapy_history.rules.secrets import SHAPE, Kind, kind_in_address, names_a_session
 from scrapy_history.rules.url_keys import REDACTED as REDACTED
 from scrapy_history.rules.url_keys import blanked, stripped
 
@@ -20,9 +21,10 @@ _STARTS_AS_QUERY = re.compile(r"[^/?#;=]*=")
 _IN_PATH = re.compile("([/;])")
 # A password may hold ? or ;, so those end a value only where a name follows.
 _IN_QUERY = re.compile(r"(^\?|[&#]|[?;](?=[^=&#?;]+=))")
-_MEMBER = re.compile(r'("([\w.-]+)": ?")([^"]*)')
+_MEMBER = re.compile(r"""(["']([\w.-]+)["'][\s+]*:[\s+]*(["']))((?:\\.|(?!\3).)*)""")
 _STAND_IN = re.compile(f"{REDACTED}-[0-9a-f]{{12}}")
-_BLANK_PARAMETER = re.compile(f"([?&;])([^=?&;#/]+)={REDACTED}(&?)")
+_MARK = re.compile(f"{_STAND_IN.pattern}|{REDACTED}")
+_BLANK_PARAMETER = re.compile(f"([?&;])([^=?&;#/]+)={REDACTED}(?!-)(&?)")
 # Of addresses within addresses. What lies deeper is replaced unread.
 _DEEPEST = 30
 _AUTHORITY = re.compile(r"^([a-z][a-z0-9+.-]*)://([^/?#]*)")
@@ -38,7 +40,8 @@ def redact_url(url: str) -> str:
 
 def redact_text(text: str) -> str:
     """For a header or a sentence, in which an address ends at a space, a bracket or a quote."""
-    return _WORD.sub(lambda found: redact_url(found[0]), text)
+    text = _WORD.sub(lambda found: redact_url(found[0]), _redact_members(text, 0))
+    return _redact_shapes(text)
 
 
 def _redact(text: str, depth: int) -> str:
@@ -46,10 +49,20 @@ def _redact(text: str, depth: int) -> str:
         return _stand_in(text)
     if "@" in text:
         text = _USER.sub(lambda found: _redact_user(found, depth), text)
-    if '":' in text:
-        text = _MEMBER.sub(lambda found: found[1] + _redact_value(found[2], found[3], depth), text)
+    text = _redact_members(text, depth)
     if "=" in text or "%" in text:
         text = "".join(_redact_piece(piece, depth) for piece in _pieces(text))
+    return _redact_shapes(text)
+
+
+def _redact_members(text: str, depth: int) -> str:
+    """Of JSON, or of a dict as Python prints it."""
+    if '"' not in text and "'" not in text:
+        return text
+    return _MEMBER.sub(lambda found: found[1] + _redact_value(found[2], found[4], depth), text)
+
+
+def _redact_shapes(text: str) -> str:
     return SHAPE.sub(lambda found: _stand_in(found[0]), text)
 
 
@@ -62,7 +75,7 @@ def _pieces(text: str) -> list[str]:
 def _redact_user(found: re.Match[str], depth: int) -> str:
     """An API takes its key as the user's name, mostly with an empty password."""
     user, colon, password = found[1].partition(":")
-    if (colon and password.lower() in ("", "x")) or is_opaque(user) or SHAPE.search(user):
+    if (colon and password.lower() in ("", "x")) or is_random(unquote(user)) or SHAPE.search(user):
         return f"{REDACTED}@"
     # Within another address, a mark shows that something must be filled in.
     is_inner = depth or not _SCHEME.fullmatch(found.string, 0, found.start())
@@ -78,7 +91,7 @@ def _redact_piece(piece: str, depth: int) -> str:
 
 def _redact_value(name: str, value: str, depth: int) -> str:
     # Redacting twice must change nothing, and a stand-in looks like a secret.
-    if kind := kind_in_address(unquote_plus(name), _STAND_IN.sub("", unquote(value))):
+    if kind := kind_in_address(unquote_plus(name), _MARK.sub("", unquote(value))):
         return _stand_in(unquote(value)) if kind is Kind.POSSIBLE else REDACTED
     return _redact(value, depth + 1) if "=" in value else _redact_within(value, depth)
 
@@ -113,7 +126,7 @@ def with_secrets_of(url: str, other: str) -> str | None:
 
 def _without_session(found: re.Match[str]) -> str:
     before, name, after = found.groups()
-    if kind_in_address(name, REDACTED) is not Kind.SESSION:
+    if not names_a_session(name):
         return found[0]
     return after if before == ";" else before if after else ""
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple
 
-from scrapy_history.rules.secrets import SHAPE, is_secret, kind_in_address
+from scrapy_history.rules.secrets import SHAPE, is_secret_in_answer, kind_in_address
 from scrapy_history.rules.urls import redact_text
 
 Headers = Mapping[bytes, Sequence[bytes]]
@@ -136,7 +136,26 @@ def _kept(headers: Headers) -> Iterator[tuple[bytes, Sequence[bytes]]]:
 
 @lru_cache(maxsize=1024)
 def _is_kept(name: bytes, value: bytes) -> bool:
-    return not (name in _HOP_BY_HOP or _FLEETING.search(name) or is_secret(name.decode("latin-1"), value))
+    return not (_is_fleeting(name) or is_secret_in_answer(name.decode("latin-1"), value.decode("latin-1")))
+
+
+@lru_cache(maxsize=1024)
+def _is_fleeting(name: bytes) -> bool:
+    return name in _HOP_BY_HOP or _FLEETING.search(name) is not None
+
+
+def secret_names(headers: Headers) -> frozenset[bytes]:
+    """Of the headers that are left out though the next answer may have the same."""
+    return frozenset(
+        name
+        for name, values in headers.items()
+        if not _is_fleeting(name) and not all(_is_kept(name, value) for value in values)
+    )
+
+
+def is_never_kept(name: bytes) -> bool:
+    """Even with a plain word for its value."""
+    return not _is_kept(name, b"word")
 
 
 def keep_headers(headers: Headers) -> str:

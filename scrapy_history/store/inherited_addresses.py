@@ -13,7 +13,7 @@ from scrapy_history.store.database import Row, Tx, batches
 from scrapy_history.store.interning import address_number, digest
 from scrapy_history.store.retention import notes
 
-# By spider, the id of the last such page.
+# The ids of those pages.
 _NOTE = "inherited_addresses"
 _PAGE = 5000
 
@@ -35,26 +35,27 @@ class Inherited:
         )
 
 
-def _affected(tx: Tx, only: str = "", *params: object) -> Iterator[Row]:
-    sql = f"SELECT id, spider, url FROM pages WHERE id > ? AND method IS NOT NULL {only} ORDER BY id LIMIT ?"
+def _affected(tx: Tx) -> Iterator[Row]:
+    sql = "SELECT id, url FROM pages WHERE id > ? AND method IS NOT NULL ORDER BY id LIMIT ?"
     after = 0
-    while rows := tx.rows(sql, after, *params, _PAGE):
+    while rows := tx.rows(sql, after, _PAGE):
         after = rows[-1][0]
         # Whether a user's name is a key may have shown only in the password, which is gone.
-        yield from (row for row in rows if redact_url(row[2]) != row[2] or "@" in origin_of(row[2]))
+        yield from (row for row in rows if redact_url(row[1]) != row[1] or "@" in origin_of(row[1]))
 
 
 def note_inherited(tx: Tx) -> None:
     """Part of the step to format 2. Pages are looked up by their address as it is redacted now."""
-    last: dict[str, int] = {}
+    pages: list[int] = []
     for rows in batches(_affected(tx), _PAGE):
-        tx.update("pages", "address", "id", [(address_number(url), page) for page, _, url in rows])
-        last.update((spider, page) for page, spider, _ in rows)
-    if last:
-        notes.write(tx, _NOTE, json.dumps(last))
+        tx.update("pages", "address", "id", [(address_number(url), page) for page, url in rows])
+        pages += (page for page, _ in rows)
+    if pages:
+        notes.write(tx, _NOTE, json.dumps(pages))
 
 
-def load_inherited(tx: Tx, spider: str) -> Inherited:
-    if (last := json.loads(notes.read(tx, _NOTE) or "{}").get(spider)) is None:
-        return Inherited()
-    return Inherited(row[2] for row in _affected(tx, "AND spider = ? AND id <= ?", spider, last))
+def load_inherited(tx: Tx) -> Inherited:
+    """Of every spider, since a renamed one goes on with the same items."""
+    pages = json.loads(notes.read(tx, _NOTE) or "[]")
+    sql = "SELECT url FROM pages WHERE method IS NOT NULL AND url IS NOT NULL AND id IN ?"
+    return Inherited(url for (url,) in tx.among(sql, pages))

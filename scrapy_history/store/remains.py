@@ -80,9 +80,13 @@ def lacks_bodies(db: Database, bodies_db: Database, unused_too: bool) -> bool:
     """
     if not _unknown(bodies_db, _cited(db, f"ORDER BY id DESC LIMIT {_SAMPLE}")):
         return False
+    with db.read() as tx:
+        began = tx.value("SELECT started_at FROM runs WHERE kind = 'crawl' ORDER BY id LIMIT 1") or 0
     with bodies_db.read() as tx:
-        sql = f"SELECT sha256 FROM body_hashes WHERE state <> ? ORDER BY id LIMIT {_SAMPLE}"
-        oldest = tx.column(sql, State.FORGOTTEN.value)
+        sql = f"SELECT sha256 FROM body_hashes WHERE state <> ? AND met_at >= ? ORDER BY id LIMIT {_SAMPLE}"
+        # What was last met before this store began may be the remains of an earlier one.
+        forgotten = State.FORGOTTEN.value
+        oldest = tx.column(sql, forgotten, began) or tx.column(sql, forgotten, 0)
     with db.read() as tx:
         ours = tx.value("SELECT COUNT(*) FROM bodies WHERE sha256 IN ?", oldest)
     # Two stores of one site have some bodies in common, and a kill leaves some that nothing cites.

@@ -209,6 +209,8 @@ class _S3(ColdStore):
         try:
             pages = list(listing.paginate(Bucket=self._bucket, Prefix=prefix, Delimiter="/"))
         except client.exceptions.ClientError as error:
+            if _code(error) == "NoSuchBucket":
+                return []
             if error.response["ResponseMetadata"]["HTTPStatusCode"] in (403, 405, 501):
                 return None
             raise
