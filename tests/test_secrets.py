@@ -223,6 +223,10 @@ def test_a_page_whose_callback_reads_a_secret_header_is_fetched_in_full(project,
     crawls = [project.crawl("s").sorted_items for _ in range(2)]
     assert (site.statuses(), crawls[1], len(crawls[0])) == ([200] * 4, crawls[0], 2)
 
+    project.edit("bot/spiders/spider.py", "headers[name]", 'headers.get(name, "")')
+    said = project.command("backfill", "s", "--force").stderr
+    assert [name for name in secret if f"header {name}" not in said] == []
+
 
 def test_a_crawl_warns_where_a_replay_lacks_a_header_that_is_asked_for(project, site):
     page = Page("a", headers={"X-Cache-Group": "toys"})

@@ -1,5 +1,6 @@
 """Spider middlewares that note what each page led to and gave."""
 
+import logging
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Any
@@ -13,16 +14,17 @@ from scrapy_history.crawl.component import Component
 from scrapy_history.crawl.headers import WatchedHeaders
 from scrapy_history.crawl.inputs import callback_input, foreign_meta, stamp, with_answers
 from scrapy_history.crawl.replay import NOT_DUE, NOT_MODIFIED
+from scrapy_history.crawl.session import Session
 from scrapy_history.crawl.visits import START, TAG, Visit, calling
 from scrapy_history.rules.challenges import is_empty_list, wall_markup
 from scrapy_history.rules.learning import lead_hash
 from scrapy_history.rules.terms import Flag, Outcome
-from scrapy_history.rules.validators import is_never_kept
+from scrapy_history.rules.validators import may_be_left_out
 
 _LARGEST_WALL = 65_536
 _NOT_STORED = (
-    "A callback asked a replayed page for the header {}, which History doesn't store. If the site sends "
-    "it and an item depends on it, give the request history_force, or the item will seem to change."
+    "A callback asked a stored page for the header {}, which History may have left out. An item that "
+    "depends on it will seem to change. If one does, give its request history_force, and don't backfill it."
 )
 
 
@@ -40,7 +42,7 @@ class CallbackMiddleware(Component):
             with self._session.minding(visit.fetch):
                 visit.fetch.input = callback_input(response.request, visit.given)
                 visit.foreign = foreign_meta(response.request, visit.given)
-                if visit.secret_headers or _is_replay(response):
+                if visit.secret_headers or _is_replay(self._session, response):
                     response.headers = WatchedHeaders.of(response.headers, visit.asked_headers)
                 calling.set(visit)
 
@@ -150,19 +152,21 @@ class LineageMiddleware(Component):
             goes_stale = visit.led_to_form or (visit.hands_on_state and visit.led_on)
             if copy is not None and (goes_stale or visit.asked_headers & visit.secret_headers):
                 copy = replace(copy, personal=True)
-            if _is_replay(response):
+            if _is_replay(self._session, response):
                 self._warn_of_lacking_headers(visit, response)
             self._session.write_fetch(fetch, copy)
 
     def _warn_of_lacking_headers(self, visit: Visit, response: Response) -> None:
+        # A backfill shows only errors.
+        level = logging.ERROR if self._session.is_backfill else logging.WARNING
         for name in list(visit.asked_headers):
-            if is_never_kept(name) and name not in response.headers:
+            if may_be_left_out(name) and name not in response.headers:
                 shown = name.decode("latin-1").title()
-                self._session.warn_once(f"header {shown}", _NOT_STORED.format(shown))
+                self._session.warn_once(f"header {shown}", _NOT_STORED.format(shown), level)
 
 
-def _is_replay(response: Response) -> bool:
-    return NOT_MODIFIED in response.flags or NOT_DUE in response.flags
+def _is_replay(session: Session, response: Response) -> bool:
+    return session.is_backfill or NOT_MODIFIED in response.flags or NOT_DUE in response.flags
 
 
 def _note_exception(visit: Visit, exception: Exception) -> None:

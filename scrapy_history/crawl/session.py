@@ -64,6 +64,7 @@ class Session:
         self.begun = False
         self.recording = False
         self.failed = False
+        self.is_backfill = False
         self.knows_pages = False
         self.guesses: dict[str, Guess] = {}
         self.problems: list[str] = []
@@ -119,10 +120,10 @@ class Session:
     def log(self, level: int, message: str, *args: object) -> None:
         logger.log(level, message, *args, extra={"spider": self.spider})
 
-    def warn_once(self, topic: str, message: str) -> None:
+    def warn_once(self, topic: str, message: str, level: int = logging.WARNING) -> None:
         if topic not in self._warned:
             self._warned.add(topic)
-            self.log(logging.WARNING, "%s", message)
+            self.log(level, "%s", message)
 
     def note_start_request(self, request: Request) -> None:
         if len(self._public_arguments) < len(self.arguments) and not request.meta.get("dont_history"):

@@ -9,7 +9,7 @@ _MOST_CAPITALS = 8
 
 _PIECE = re.compile("[A-Za-z0-9]+")
 # blue, blueWidget2, SKU100, 500ml
-_WORD = re.compile(r"(?:(?:[A-Z][a-z]{2,11}|^[a-z]{2,12})+|[A-Z]?[a-z]?|[A-Z]+)\d*|\d+[a-z]{1,2}")
+_WORD = re.compile(r"(?:(?:[A-Z][a-z]{2,11}|^[a-z]{2,12})+|[A-Z]?[a-z]?|[A-Z]+)\d{0,8}|\d{1,8}[a-z]{1,2}|\d+")
 _NO_LONG_WORD = re.compile(r"\d|[a-z][A-Z]|\w{25}")
 
 

@@ -46,7 +46,7 @@ _TELLING = re.compile(
 # A key or a token of one of these is a place in a list, or a thing in it.
 _PAGING = re.compile(
     r"page|paging|pagination|next|prev|previous|cursor|continuation|continue|scroll|skip|after|before|start"
-    r"|last|resume|resumption|sync|delta|sort|order|group|partition|row|range|search|filter|cache|surrogate"
+    r"|last|resume|resumption|sync|delta|sort|order|group|partition|row|range|filter|cache|surrogate"
     r"|primary|product|item|category"
 )
 

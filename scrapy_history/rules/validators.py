@@ -153,9 +153,9 @@ def secret_names(headers: Headers) -> frozenset[bytes]:
     )
 
 
-def is_never_kept(name: bytes) -> bool:
-    """Even with a plain word for its value."""
-    return not _is_kept(name, b"word")
+def may_be_left_out(name: bytes) -> bool:
+    """As it would be with a random value."""
+    return not _is_kept(name, b"0f3a9c7e51b2d846")
 
 
 def keep_headers(headers: Headers) -> str:

@@ -130,6 +130,7 @@ class ReplayMiddleware(ManifestMiddleware):
         self._crawler = crawler
         self._tracebacks = TRACEBACKS
         crawler.signals.connect(self._watch_the_others, signals.spider_opened)
+        self._session.is_backfill = True
         self._session.observers.append(self._doubt_redacted)
 
     def _doubt_redacted(self, target: Target, fetch: Fetch, data: str, state: State) -> None:
