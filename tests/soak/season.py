@@ -35,6 +35,7 @@ class Season:
         self.cold = project.path / "cold"
         self.shown = {1: 1}  # by the day of a crawl, the shop's day that it met
         self.fed = {}
+        self.only_imported = set()  # no start request has reached these, so no crawl misses them
         self.shouts = False  # whether the parser writes the stock in capitals
         install_example(project, shop)
         shutil.copy(Path(__file__).with_name("mortal.py"), project.path)
@@ -86,7 +87,9 @@ class Season:
         assert verdicts <= {"complete", "partial"}
         seen = [item for item in current + archived if item.last_seen >= time_of(self.day)]
         assert {item.key: (item.values["price"], item.values["stock"]) for item in seen} == truth
-        assert all(item in seen or item.missing_since for item in current)
+        self.only_imported -= truth.keys()
+        stale = {item.key for item in current if item not in seen and not item.missing_since}
+        assert stale <= self.only_imported, f"{stale} passes for current"
         lines = (self.project.path / "consumed.jsonl").read_text().splitlines()
         consumed = {item["sku"]: (item["price"], item["stock"]) for item in map(json.loads, lines)}
         for consumer in (self.fed, consumed):
@@ -103,7 +106,9 @@ class Season:
         return landed
 
     def kill_import(self):
+        crawled = self.truth()
         self.turn_to(self.shown[self.day] + 1)
+        self.only_imported |= self.truth().keys() - crawled.keys()
         file = self.project.path / f"items-{self.day}.csv"
         with file.open("w", newline="", encoding="utf-8") as out:
             csv.writer(out).writerows(
