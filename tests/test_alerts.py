@@ -287,6 +287,18 @@ def test_a_digest_is_fitted_to_its_service_and_says_what_it_leaves_out(past, mak
     assert rest == f"And {60 - len(lines)} more: scrapy history changes --after 12"
 
 
+@sqlite_only
+def test_a_digest_still_fits_once_apprise_has_escaped_it(past, make_site):
+    site = make_site()
+    site["/hooks/web/token"] = "{}"
+    address = site.url("/").replace("http://", "rocket://web/token@") + "?mode=webhook&format=html"
+    past.turn_on(HISTORY_ALERT_WEBHOOK=None, HISTORY_ALERT_APPRISE=address, HISTORY_ALERT_TIMEOUT="60s")
+    past.day(2, **{f"salt & pepper mill_{n} (2.5 l)": n for n in range(60)})
+    assert past.deliver() == ["sent"]
+    text = json.loads(site.requests[0].body)["text"]
+    assert (len(text) <= 1000, text[-2:]) == (True, "12")
+
+
 def test_a_crawl_outlives_a_silent_receiver_and_keeps_its_address_secret(project, shop, receiver):
     rules = {"HISTORY_ALERTS": ["price fell by 10%", "prize fell"], "HISTORY_ALERT_TIMEOUT": "0.5s"}
     project.edit(

@@ -32,10 +32,17 @@ def _works(url: str, message: dict[str, Any]) -> bool:
 
 def _fits(service: Any, title: str, body: str) -> bool:
     """Apprise cuts off the end of what doesn't, and that is the line which says what is left out."""
+    from apprise import NotifyFormat
+    from apprise.conversion import convert_between
+
+    # Apprise 1 has one format for a service.
+    resolve = getattr(service, "resolve_format", lambda _: service.notify_format)
     shares_room = service.title_maxlen <= 0 or getattr(service, "overflow_amalgamate_title", False)
     lines = [*([title] if shares_room else []), *body.splitlines()]
-    most_lines = service.body_max_line_count or len(lines)
-    return len("\r\n".join(lines)) + _SLACK <= service.body_maxlen and len(lines) <= most_lines
+    sent = convert_between(NotifyFormat.TEXT, resolve(NotifyFormat.TEXT), "\r\n".join(lines))  # type: ignore[no-untyped-call]
+    return len(sent) + _SLACK <= service.body_maxlen and len(lines) <= (
+        service.body_max_line_count or len(lines)
+    )
 
 
 if __name__ == "__main__":
