@@ -138,6 +138,23 @@ def test_unmarked_utf16_is_read_whatever_its_script(read, encoding):
     assert read("csv", ("title\n" + f"{title}\n" * 50).encode(encoding)) == [{"title": title}] * 50
 
 
+def test_a_refusal_suggests_the_likeliest_encoding(read):
+    data = ("sku,title\n" + "1,ステンレス製の大きなやかんと台所用の包丁です\n" * 9).encode("cp932")
+    with pytest.raises(InputError, match="like cp932"):
+        read("csv", data)
+
+
+@pytest.mark.parametrize("gap", [0, 100_000])
+def test_the_option_leaves_a_utf8_file_of_the_same_batch_alone(read, gap):
+    for encoding in ("utf-8", "cp1251"):
+        data = ("title\n" + "x\n" * gap + "Ложка\n").encode(encoding)
+        assert read("csv", data, encoding="cp1251")[-1] == {"title": "Ложка"}
+
+
+def test_a_control_character_makes_no_western_file_binary(read):
+    assert read("csv", "a\nCafé\x1f noir\n".encode("cp1252")) == [{"a": "Café\x1f noir"}]
+
+
 def test_a_mark_outranks_the_option_and_a_declaration_is_obeyed(read):
     for encoding in ("utf-8-sig", "utf-16", "utf-32-be"):
         assert read("csv", "a\né\n".encode(encoding), encoding="cp1251") == [{"a": "é"}]

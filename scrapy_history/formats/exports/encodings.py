@@ -18,7 +18,16 @@ _AROUND = 100
 def _detect(data: bytes, **choices: Any) -> str:
     import chardet
 
-    return codecs.lookup(chardet.detect(data, prefer_superset=True, **choices)["encoding"] or "utf-8").name
+    return codecs.lookup(chardet.detect(data, prefer_superset=True, **choices)["encoding"] or "cp1252").name
+
+
+def suggest_encoding(data: bytes, tried: str) -> str:
+    """For a message. Where chardet has no other idea, it is the one most often taken for Windows-1252."""
+    from chardet import EncodingEra
+
+    lines = b"\n".join(line for line in data.splitlines() if not line.isascii())
+    name = _detect(lines, encoding_era=EncodingEra.MODERN_WEB)
+    return "cp1250" if name in (tried, "cp1252") else name
 
 
 class Decoder:
@@ -35,7 +44,7 @@ class Decoder:
             self._choose(head)
 
     def decode(self, data: bytes, final: bool = False) -> str:
-        if self._decoder is None and (self._given or not data.isascii()):
+        if self._decoder is None and not self._is_plain(data):
             self._choose(data)
         if self._decoder is None:
             return data.decode("ascii")
@@ -43,13 +52,20 @@ class Decoder:
         if self.guessed and not text.isascii():
             _refuse_utf8_lines(data, self.guessed)
             if not self._example:
-                self._example, self._suggestion = _first_line_beyond_ascii(text), _detect(data)
+                self._example, self._suggestion = (
+                    _first_line_beyond_ascii(text),
+                    suggest_encoding(data, self.guessed),
+                )
         return text
+
+    def _is_plain(self, data: bytes) -> bool:
+        """ISO 2022 has only ASCII's bytes too."""
+        return data.isascii() and (not self._given or data.decode(self._given, "replace") == data.decode())
 
     def _choose(self, data: bytes) -> None:
         name = _detect(data, include_encodings=_CHOICES)
-        # A mark outranks the option, which is given once for many files.
-        if self._given and name in ("ascii", "utf-8", "cp1252"):
+        # Unicode outranks the option, which is given once for many files.
+        if self._given and name in ("ascii", "cp1252"):
             name = self._given
         elif name == "ascii":
             return
@@ -61,10 +77,9 @@ class Decoder:
         """No detector is sure of an encoding that isn't Unicode, so the user gets to see the result."""
         if not self._example:
             return None
-        other = self._suggestion if self._suggestion != self.guessed else "cp1250"
         return (
             f"it isn't Unicode, and was read as {self.guessed}. One line reads: {self._example} "
-            f"-- if that is wrong, import the file again with the right --encoding, like {other}."
+            f"-- if that is wrong, import the file again with the right --encoding, like {self._suggestion}."
         )
 
 

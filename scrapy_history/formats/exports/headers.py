@@ -158,7 +158,8 @@ class _Header:
             raise self._source.error(
                 line,
                 f"the row has {len(cells)} cells, but the header names {len(self._names)} columns. "
-                "Mend the row if it is damaged or cut short, or give the right --delimiter.",
+                "Mend the row if it is damaged, cut short or has a note beside it. "
+                "For CSV, check --delimiter.",
             )
         if len(self._first_rows) < _SAMPLE_ROWS:
             self._first_rows.append(self._sample(cells))

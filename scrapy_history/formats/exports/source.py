@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from scrapy_history.errors import InputError, UsageError
-from scrapy_history.formats.exports.encodings import Decoder
+from scrapy_history.formats.exports.encodings import Decoder, suggest_encoding
 from scrapy_history.formats.exports.wide_json import wide_encoding, widened
 from scrapy_history.rules.codec import MAX_DEPTH, MAX_RECORD_SIZE
 
@@ -169,5 +169,6 @@ class Source:
         return self.error(
             line + count_lines(before),
             f"the bytes {error.object[error.start : error.end].hex(' ')} don't fit the file's encoding. "
-            "It is damaged, mixes encodings, or has another: name that with --encoding, like cp1251.",
+            "It is damaged, mixes encodings, or has another: name that with --encoding, "
+            f"like {suggest_encoding(error.object, error.encoding)}.",
         )
