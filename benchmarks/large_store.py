@@ -17,15 +17,15 @@ from statistics import median
 from benchmarks.measure import MB, Bench, Figure, python
 from scrapy_history.history import History
 from scrapy_history.history.browsing import Browser
-from scrapy_history.rules.fields import Schema, parse_declaration
+from scrapy_history.rules.history.verdicts import Policy
 from scrapy_history.rules.terms import Outcome, State
 from scrapy_history.rules.times import DAY, HOUR, to_datetime
-from scrapy_history.rules.verdicts import Policy
+from scrapy_history.rules.values.fields import Schema, parse_declaration
 from scrapy_history.store import runs
 from scrapy_history.store.bodies import NewBody
 from scrapy_history.store.database import batches
 from scrapy_history.store.interning import Page, digest
-from scrapy_history.store.recorder import Batch, Fetch, Recorder, Target
+from scrapy_history.store.recording.recorder import Batch, Fetch, Recorder, Target
 from scrapy_history.store.settling.settle import settle, unsettled_datasets
 from scrapy_history.store.store import Store
 from scrapy_history.store.tables import metadata

@@ -24,10 +24,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import NormalDist, fmean
 
-from scrapy_history.rules.change_rate import HostRate
-from scrapy_history.rules.feed_trust import FeedTrust
-from scrapy_history.rules.policies import Events, Freshness, Multiplicative, Policy
-from scrapy_history.rules.schedule import PageSchedule, Scheduler, usual_gap
+from scrapy_history.rules.schedule.change_rate import HostRate
+from scrapy_history.rules.schedule.feed_trust import FeedTrust
+from scrapy_history.rules.schedule.policies import Events, Freshness, Multiplicative, Policy
+from scrapy_history.rules.schedule.scheduler import PageSchedule, Scheduler, usual_gap
 from scrapy_history.rules.times import DAY, MINUTE, SECOND
 
 DAYS = 730

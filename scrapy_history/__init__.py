@@ -9,45 +9,47 @@ from typing import TYPE_CHECKING, Any
 from scrapy_history import signals as signals
 
 if TYPE_CHECKING:
-    from scrapy_history.crawl.addon import Addon as Addon
-    from scrapy_history.crawl.capture import CaptureMiddleware as CaptureMiddleware
-    from scrapy_history.crawl.conditional import ConditionalMiddleware as ConditionalMiddleware
-    from scrapy_history.crawl.extension import HistoryExtension as HistoryExtension
-    from scrapy_history.crawl.pipelines import FingerprintPipeline as FingerprintPipeline
-    from scrapy_history.crawl.pipelines import HistoryPipeline as HistoryPipeline
-    from scrapy_history.crawl.pipelines import RawBodyPipeline as RawBodyPipeline
-    from scrapy_history.crawl.selective import due_urls as due_urls
-    from scrapy_history.crawl.selective import last_complete_run as last_complete_run
-    from scrapy_history.crawl.sitemaps import SitemapMiddleware as SitemapMiddleware
-    from scrapy_history.crawl.skipping.decorator import skip_unchanged as skip_unchanged
+    from scrapy_history.addon import Addon as Addon
     from scrapy_history.declare import ignored as ignored
     from scrapy_history.declare import key as key
     from scrapy_history.declare import overwritten as overwritten
     from scrapy_history.declare import tracked as tracked
+    from scrapy_history.downloadermiddlewares.capture import CaptureMiddleware as CaptureMiddleware
+    from scrapy_history.downloadermiddlewares.conditional import (
+        ConditionalMiddleware as ConditionalMiddleware,
+    )
     from scrapy_history.errors import HistoryError as HistoryError
+    from scrapy_history.extension import HistoryExtension as HistoryExtension
     from scrapy_history.history import History as History
-    from scrapy_history.rules.policies import PageStats as PageStats
-    from scrapy_history.rules.policies import Policy as Policy
+    from scrapy_history.pipelines import FingerprintPipeline as FingerprintPipeline
+    from scrapy_history.pipelines import HistoryPipeline as HistoryPipeline
+    from scrapy_history.pipelines import RawBodyPipeline as RawBodyPipeline
+    from scrapy_history.rules.schedule.policies import PageStats as PageStats
+    from scrapy_history.rules.schedule.policies import Policy as Policy
+    from scrapy_history.selective import due_urls as due_urls
+    from scrapy_history.selective import last_complete_run as last_complete_run
+    from scrapy_history.skipping.decorator import skip_unchanged as skip_unchanged
+    from scrapy_history.spidermiddlewares.sitemaps import SitemapMiddleware as SitemapMiddleware
 
 _MODULES = {
-    "Addon": "crawl.addon",
-    "CaptureMiddleware": "crawl.capture",
-    "ConditionalMiddleware": "crawl.conditional",
-    "FingerprintPipeline": "crawl.pipelines",
+    "Addon": "addon",
+    "CaptureMiddleware": "downloadermiddlewares.capture",
+    "ConditionalMiddleware": "downloadermiddlewares.conditional",
+    "FingerprintPipeline": "pipelines",
     "History": "history",
     "HistoryError": "errors",
-    "HistoryExtension": "crawl.extension",
-    "HistoryPipeline": "crawl.pipelines",
-    "PageStats": "rules.policies",
-    "Policy": "rules.policies",
-    "RawBodyPipeline": "crawl.pipelines",
-    "SitemapMiddleware": "crawl.sitemaps",
-    "due_urls": "crawl.selective",
+    "HistoryExtension": "extension",
+    "HistoryPipeline": "pipelines",
+    "PageStats": "rules.schedule.policies",
+    "Policy": "rules.schedule.policies",
+    "RawBodyPipeline": "pipelines",
+    "SitemapMiddleware": "spidermiddlewares.sitemaps",
+    "due_urls": "selective",
     "ignored": "declare",
     "key": "declare",
-    "last_complete_run": "crawl.selective",
+    "last_complete_run": "selective",
     "overwritten": "declare",
-    "skip_unchanged": "crawl.skipping.decorator",
+    "skip_unchanged": "skipping.decorator",
     "tracked": "declare",
 }
 __all__ = list(_MODULES)

@@ -9,13 +9,12 @@ import pytest
 import scrapy_history
 from example_project.shop import Shop
 from scrapy_history import History, signals
-from scrapy_history.crawl.settings import DEFAULTS
-from scrapy_history.crawl.summary import FIGURES
+from scrapy_history.recording.summary import FIGURES
+from scrapy_history.settings import DEFAULTS
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SOURCE = "\n".join(file.read_text() for file in ROOT.glob("scrapy_history/**/*.py"))
-CRAWL_SOURCE = "\n".join(file.read_text() for file in ROOT.glob("scrapy_history/crawl/**/*.py"))
 
 
 def test_the_tutorial_on_a_project_fresh_from_startproject(project):
@@ -46,7 +45,7 @@ def test_the_tutorial_on_a_project_fresh_from_startproject(project):
     [
         {*DEFAULTS, *re.findall(r"\bHISTORY_[A-Z_]*[A-Z]\b(?![_*{])", SOURCE)},
         {"dont_history", *re.findall(r'meta(?:\.get\(|\[)"(history_\w+)"', SOURCE)},
-        {f"history/{name}" for name in (*FIGURES, *re.findall(r'\.count\("(\w+)"', CRAWL_SOURCE))},
+        {f"history/{name}" for name in (*FIGURES, *re.findall(r'\.count\("(\w+)"', SOURCE))},
         {name for name, value in vars(signals).items() if type(value) is object},
         set(scrapy_history.__all__),
         {name for name in dir(History) if not name.startswith("_")},

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
-from scrapy_history.rules import keys
-from scrapy_history.rules.alerts import Rule
-from scrapy_history.rules.codec import plain
+from scrapy_history.alerts.alert_rules import Rule
+from scrapy_history.alerts.outbox import Due, News
 from scrapy_history.rules.times import iso
-from scrapy_history.store.outbox import Due, News
-from scrapy_history.store.queries.runs import Run
+from scrapy_history.rules.values import keys
+from scrapy_history.rules.values.codec import plain
+from scrapy_history.store.queries.run_list import Run
 
 Digest = dict[str, Any]
 

@@ -58,7 +58,7 @@ class Context:
 
     @cached_property
     def clock(self) -> "Clock":
-        from scrapy_history.crawl.settings import clock
+        from scrapy_history.settings import clock
 
         return clock(self.settings)
 
@@ -72,7 +72,7 @@ class Context:
         if self._history is None and self._store and not self.has_settings:
             self._history = History.open(self._store, create=create)
         if self._history is None:
-            from scrapy_history.crawl.settings import open_store
+            from scrapy_history.settings import open_store
 
             if self.project_settings is None and not self.settings.get("HISTORY_STORE"):
                 raise UsageError("This is no Scrapy project. Run the command in one, or give --store.")

@@ -11,8 +11,8 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from scrapy_history.cli.text import cell, printable
-from scrapy_history.rules.codec import plain
 from scrapy_history.rules.times import iso
+from scrapy_history.rules.values.codec import plain
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from scrapy_history.alerts.outbox import give_up_digests, subscribed_spiders
 from scrapy_history.history.base import Area
-from scrapy_history.store.outbox import give_up_digests, subscribed_spiders
 
 if TYPE_CHECKING:
     from scrapy.settings import BaseSettings
 
-    from scrapy_history.alerts.delivery import Delivery, Mode
+    from scrapy_history.alerts.sending import Delivery, Mode
 
 
 class Alerts(Area):
@@ -21,8 +21,8 @@ class Alerts(Area):
             return []
         from scrapy.settings import Settings
 
-        from scrapy_history.alerts.delivery import deliver
-        from scrapy_history.crawl.alert_settings import read_alerts, settings_of
+        from scrapy_history.alerts.alert_settings import read_alerts, settings_of
+        from scrapy_history.alerts.sending import deliver
 
         mode: Mode = "list" if dry_run else "skip" if skip else "send"
         project = settings if isinstance(settings, Settings) else Settings(dict(settings))

@@ -4,17 +4,17 @@ from datetime import datetime
 
 from scrapy_history.errors import NotFoundError
 from scrapy_history.history.base import Area, When
-from scrapy_history.rules.codec import storable
 from scrapy_history.rules.times import parse_time, to_micros
+from scrapy_history.rules.values.codec import storable
 from scrapy_history.store.queries import captures, listing, trends
 from scrapy_history.store.queries.captures import Capture, PageFilter
 from scrapy_history.store.queries.events import Change
 from scrapy_history.store.queries.listing import ItemState, Listed
 from scrapy_history.store.queries.lookups import GivenKey, find_item
-from scrapy_history.store.queries.runs import Run, list_runs
+from scrapy_history.store.queries.run_list import Run, list_runs
 from scrapy_history.store.queries.scanning import Slice
 from scrapy_history.store.queries.trends import Point
-from scrapy_history.store.queries.versions import Version, versions_between
+from scrapy_history.store.queries.version_list import Version, versions_between
 
 SCREEN = 50
 

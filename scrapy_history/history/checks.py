@@ -1,7 +1,7 @@
 """Checking a store."""
 
+from scrapy_history.health.verify import Check, verify
 from scrapy_history.history.base import Area
-from scrapy_history.operations.verify import Check, verify
 
 
 class Checks(Area):

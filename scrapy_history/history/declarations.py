@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from scrapy_history.crawl.declarations import fields_from_setting
 from scrapy_history.errors import UsageError
-from scrapy_history.rules.fields import WHOLE_RECORD, Schema
+from scrapy_history.project.declarations import fields_from_setting
+from scrapy_history.rules.values.fields import WHOLE_RECORD, Schema
 
 
 def with_fields(schema: Schema, fields: Mapping[str, object]) -> Schema:

@@ -4,10 +4,10 @@ import re
 
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.history.base import Area, When
-from scrapy_history.rules.codec import storable
+from scrapy_history.rules.http.urls import redact_url
 from scrapy_history.rules.times import LATEST, parse_time
-from scrapy_history.rules.urls import redact_url
-from scrapy_history.store.queries.evidence import body_at, hashes_starting
+from scrapy_history.rules.values.codec import storable
+from scrapy_history.store.queries.body_lookup import body_at, hashes_starting
 
 _HASH = re.compile("[0-9a-fA-F]{8,64}")
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from scrapy_history.errors import UsageError
-from scrapy_history.formats.tables import format_of, write_table
+from scrapy_history.exporting import history_tables, snapshot_files
+from scrapy_history.exporting.curated import Curated, Merge
+from scrapy_history.exporting.shape import Exported, Shape
+from scrapy_history.exporting.writers import format_of, write_table
 from scrapy_history.history.base import Area, When
-from scrapy_history.operations.exporting import snapshots, tables
-from scrapy_history.operations.exporting.curated import Curated, Merge
-from scrapy_history.operations.exporting.shape import Exported, Shape
 from scrapy_history.rules.times import parse_time
 from scrapy_history.store.views import DatasetViews, refresh_views
 
@@ -64,16 +64,20 @@ class Exports(Area):
         """Make the SQL views again, and say what they and their columns are called."""
         return refresh_views(self._store.db)
 
-    def _table(self, what: str, at: int | None, as_scraped: bool, dataset: str | None) -> tables.Table:
+    def _table(
+        self, what: str, at: int | None, as_scraped: bool, dataset: str | None
+    ) -> history_tables.Table:
         if what == "pages":
-            return tables.pages_table(self._store, None if dataset is None else self._dataset(dataset).id)
+            return history_tables.pages_table(
+                self._store, None if dataset is None else self._dataset(dataset).id
+            )
         chosen = self._dataset(dataset)
         shape = Shape(self._store, chosen.id, as_scraped)
         if what == "current":
-            return tables.current_table(shape, at)
+            return history_tables.current_table(shape, at)
         if what == "snapshots":
-            return snapshots.snapshots_table(self._store, chosen, shape)
-        make = tables.versions_table if what == "versions" else tables.changes_table
+            return snapshot_files.snapshots_table(self._store, chosen, shape)
+        make = history_tables.versions_table if what == "versions" else history_tables.changes_table
         return make(self._store, chosen.id, shape)
 
     def _export_partitions(
@@ -83,7 +87,7 @@ class Exports(Area):
             return [
                 done
                 for dataset in self._datasets(name)
-                for done in snapshots.export_partitions(self._store, dataset, out, format, as_scraped)
+                for done in snapshot_files.export_partitions(self._store, dataset, out, format, as_scraped)
             ]
         except OSError as error:
             raise UsageError(

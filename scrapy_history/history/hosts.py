@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from scrapy_history.history.base import Area
-from scrapy_history.store.queries.hosts import Host, list_hosts
+from scrapy_history.store.queries.host_list import Host, list_hosts
 
 
 class Hosts(Area):

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 from scrapy_history.errors import UsageError
 from scrapy_history.history.base import Area, When
-from scrapy_history.rules.codec import is_storable
-from scrapy_history.rules.fields import Schema, parse_declaration
+from scrapy_history.rules.history.verdicts import Policy
 from scrapy_history.rules.times import parse_duration, parse_time
-from scrapy_history.rules.verdicts import Policy
+from scrapy_history.rules.values.codec import is_storable
+from scrapy_history.rules.values.fields import Schema, parse_declaration
 
 if TYPE_CHECKING:
     from scrapy.settings import BaseSettings
 
-    from scrapy_history.crawl.project_datasets import ProjectDatasets
-    from scrapy_history.operations.importing import ImportReport, Progress
+    from scrapy_history.importing.importer import ImportReport, Progress
+    from scrapy_history.importing.project_datasets import ProjectDatasets
 
 File = str | os.PathLike[str]
 DEFAULT_DATASET = "imported"
@@ -38,7 +38,7 @@ class _NoProject:
 
 
 def _project(settings: "BaseSettings") -> "ProjectDatasets":
-    from scrapy_history.crawl.project_datasets import ProjectDatasets
+    from scrapy_history.importing.project_datasets import ProjectDatasets
 
     return ProjectDatasets(settings)
 
@@ -46,7 +46,7 @@ def _project(settings: "BaseSettings") -> "ProjectDatasets":
 def _schema(fields: Mapping[str, Any]) -> Schema:
     if isinstance(fields, Mapping) and all(type(each) is str for pair in fields.items() for each in pair):
         return Schema({name: parse_declaration(name, role) for name, role in fields.items()})
-    from scrapy_history.crawl.declarations import fields_from_setting
+    from scrapy_history.project.declarations import fields_from_setting
 
     return Schema(fields_from_setting(fields))
 
@@ -76,8 +76,8 @@ class Imports(Area):
 
         `settings` are a project's: they give the declarations and the rules to judge by, as for a crawl.
         """
-        from scrapy_history.formats.exports import ExportOptions
-        from scrapy_history.operations.importing import ImportPlan, import_files
+        from scrapy_history.importing.importer import ImportPlan, import_files
+        from scrapy_history.importing.readers import ExportOptions
 
         project = _NoProject() if settings is None else _project(settings)
         name = dataset if dataset is not None else project.named or self._only_dataset(project.guess)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from scrapy_history.errors import UsageError
 from scrapy_history.history.base import Area, When
 from scrapy_history.rules.times import EARLIEST, LATEST, parse_time
-from scrapy_history.store.queries.current import Item, current_items, items_as_of
+from scrapy_history.store.queries.current_items import Item, current_items, items_as_of
 from scrapy_history.store.queries.events import Change, list_changes
 from scrapy_history.store.queries.lookups import GivenKey, find_item
 from scrapy_history.store.queries.observations import Observation, observations_of
-from scrapy_history.store.queries.versions import Version, versions_of_dataset, versions_of_item
+from scrapy_history.store.queries.version_list import Version, versions_of_dataset, versions_of_item
 
 
 class Items(Area):

@@ -5,7 +5,7 @@ from scrapy_history.history.base import Area
 from scrapy_history.store.jobs import retire_jobs
 from scrapy_history.store.overrules import overrule
 from scrapy_history.store.queries.lookups import find_runs, shared_runs
-from scrapy_history.store.queries.runs import Run, datasets_of, list_runs
+from scrapy_history.store.queries.run_list import Run, datasets_of, list_runs
 from scrapy_history.store.runs import bury_dead_legs, finish_shared_run
 from scrapy_history.store.settling.settle import settle, unsettled_datasets
 

@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING
 
 from scrapy_history.errors import UsageError
 from scrapy_history.history.base import Area
-from scrapy_history.rules.fields import Schema, Unavailable
 from scrapy_history.rules.guessing.choosing import show_key
 from scrapy_history.rules.guessing.suggestions import FUNCTION, Suggestion
 from scrapy_history.rules.times import parse_duration_or_never
+from scrapy_history.rules.values.fields import Schema, Unavailable
 from scrapy_history.store.overrules import Waits, rebuild
+from scrapy_history.store.queries.item_counts import count_items
 from scrapy_history.store.queries.lookups import Dataset
 from scrapy_history.store.queries.schemas import Declared, declared
-from scrapy_history.store.queries.status import count_items
-from scrapy_history.store.queries.suggestions import suggestions
+from scrapy_history.store.queries.suggested import suggestions
 from scrapy_history.store.runs import bury_dead_legs
 from scrapy_history.store.snapshots import load_snapshots
 
 if TYPE_CHECKING:
     from scrapy.settings import Settings
 
-    from scrapy_history.crawl.project_datasets import ProjectDatasets
+    from scrapy_history.importing.project_datasets import ProjectDatasets
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Rebuilding(Area):
         `fields` changes single fields on top. Without it and without `dataset`, all datasets are rebuilt.
         Low counts are judged by `accept_low_after`, else by the project's setting, else by each run's own.
         """
-        from scrapy_history.crawl.project_datasets import ProjectDatasets
+        from scrapy_history.importing.project_datasets import ProjectDatasets
 
         chosen = [self._dataset(dataset)] if fields else self._datasets(dataset)
         project = ProjectDatasets(settings) if chosen and settings is not None else None

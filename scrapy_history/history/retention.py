@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from scrapy_history.errors import UsageError
 from scrapy_history.history.base import Area
-from scrapy_history.operations import forgetting, retention
-from scrapy_history.rules.archiving import ArchiveRules
+from scrapy_history.retention import forgetting, pruning
+from scrapy_history.rules.history.archiving import ArchiveRules
 from scrapy_history.rules.times import parse_duration
+from scrapy_history.store.archive import ArchivedItem, Archiving, archive, archived_items, restore
 from scrapy_history.store.queries.lookups import GivenKey, find_item
-from scrapy_history.store.retention.archive import ArchivedItem, Archiving, archive, archived_items, restore
 
 if TYPE_CHECKING:
-    from scrapy_history.operations.copying import Copied
+    from scrapy_history.retention.backups import Copied
 
 Duration = timedelta | str
 
@@ -57,16 +57,16 @@ class Retention(Area):
         snapshots: Duration | None = None,
         dataset: str | None = None,
         dry_run: bool = False,
-    ) -> list[retention.Pruned]:
+    ) -> list[pruning.Pruned]:
         """Moves to the cold store, or deletes, what is older than each duration. It doesn't ask first."""
-        ages = retention.Ages(
+        ages = pruning.Ages(
             _duration(cold, "--cold"), _duration(bodies, "--bodies"), _duration(snapshots, "--snapshots")
         )
         if not ages:
             raise UsageError("There is nothing to prune by. Give --cold, --bodies or --snapshots, like 90d.")
         if dataset is not None and (cold, bodies) != (None, None):
             raise UsageError("All datasets share the bodies, so --dataset goes only with --snapshots.")
-        return retention.prune(self._store, ages, self._datasets(dataset), self._now(), dry_run)
+        return pruning.prune(self._store, ages, self._datasets(dataset), self._now(), dry_run)
 
     def forget(
         self, key: GivenKey, *, dataset: str | None = None, dry_run: bool = False
@@ -76,15 +76,15 @@ class Retention(Area):
 
     def backup(self, directory: str | os.PathLike[str]) -> "Copied":
         """Writes a SQLite store, and verifies it. Crawls may go on meanwhile."""
-        from scrapy_history.operations import copying
+        from scrapy_history.retention import backups
 
-        return copying.backup(self._store, os.fspath(directory))
+        return backups.backup(self._store, os.fspath(directory))
 
     def copy(self, url: str) -> "Copied":
         """Copies the store into an empty PostgreSQL database, and verifies it."""
-        from scrapy_history.operations import copying
+        from scrapy_history.retention import backups
 
-        return copying.copy(self._store, url)
+        return backups.copy(self._store, url)
 
 
 def _duration(value: Duration | None, name: str) -> int | None:

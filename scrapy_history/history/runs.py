@@ -5,11 +5,11 @@ from itertools import chain
 
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.history.base import Area
-from scrapy_history.store.queries.differences import Difference, differences
 from scrapy_history.store.queries.figures import PageBehind, check_figure, pages_behind, pages_of_bare_run
 from scrapy_history.store.queries.lookups import find_runs
 from scrapy_history.store.queries.reports import Report, run_reports
-from scrapy_history.store.queries.runs import Run, list_runs, snapshot_of
+from scrapy_history.store.queries.run_list import Run, list_runs, snapshot_of
+from scrapy_history.store.queries.snapshot_diff import Difference, differences
 from scrapy_history.store.snapshots import Snapshot
 
 

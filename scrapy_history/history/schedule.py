@@ -2,8 +2,8 @@
 
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.history.base import Area
-from scrapy_history.rules.urls import redact_url
-from scrapy_history.store.queries.schedule import Explanation, explain
+from scrapy_history.rules.http.urls import redact_url
+from scrapy_history.scheduling.explaining import Explanation, explain
 
 
 class Schedule(Area):

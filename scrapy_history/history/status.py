@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from scrapy_history.history.attention import Attention, Checkup, about_spiders, about_unsettled
+from scrapy_history.health.attention import Attention, Checkup, about_spiders, about_unsettled
+from scrapy_history.health.job_health import Jobs, NeglectedItem
 from scrapy_history.history.base import Area
 from scrapy_history.rules.times import HOUR
+from scrapy_history.scheduling.explaining import ScheduleSavings, schedule_savings
 from scrapy_history.store.jobs import load_jobs
-from scrapy_history.store.queries import status as queries
-from scrapy_history.store.queries.jobs import Jobs, NeglectedItem
-from scrapy_history.store.queries.runs import Run, list_runs
-from scrapy_history.store.queries.schedule import ScheduleSavings, schedule_savings
-from scrapy_history.store.queries.status import Savings
+from scrapy_history.store.queries import item_counts as queries
+from scrapy_history.store.queries.item_counts import Savings
+from scrapy_history.store.queries.run_list import Run, list_runs
 from scrapy_history.store.store import BODIES_CURE
 
 # By which the clocks of a store's machines may differ.

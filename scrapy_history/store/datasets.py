@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from scrapy_history.rules.fields import Schema
 from scrapy_history.rules.guessing.guess import Guess
 from scrapy_history.rules.guessing.guesswork import Guesswork
+from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store.database import Tx
 from scrapy_history.store.interning import intern
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from scrapy_history.rules.fields import WHOLE_RECORD, Schema
+from scrapy_history.rules.values.fields import WHOLE_RECORD, Schema
 from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import load_schemas
 from scrapy_history.store.snapshots import Snapshot, load_snapshots

@@ -7,11 +7,11 @@ removed, and come back as new. That stores no secret which the store didn't hold
 import json
 from collections.abc import Iterable, Iterator
 
-from scrapy_history.rules.url_keys import blanked
-from scrapy_history.rules.urls import normalise_url, origin_of, redact_url
+from scrapy_history.rules.http.url_keys import blanked
+from scrapy_history.rules.http.urls import normalise_url, origin_of, redact_url
+from scrapy_history.store import meta
 from scrapy_history.store.database import Row, Tx, batches
 from scrapy_history.store.interning import address_number, digest
-from scrapy_history.store.retention import notes
 
 # The ids of those pages.
 _NOTE = "inherited_addresses"
@@ -51,11 +51,11 @@ def note_inherited(tx: Tx) -> None:
         tx.update("pages", "address", "id", [(address_number(url), page) for page, url in rows])
         pages += (page for page, _ in rows)
     if pages:
-        notes.write(tx, _NOTE, json.dumps(pages))
+        meta.write(tx, _NOTE, json.dumps(pages))
 
 
 def load_inherited(tx: Tx) -> Inherited:
     """Of every spider, since a renamed one goes on with the same items."""
-    pages = json.loads(notes.read(tx, _NOTE) or "[]")
+    pages = json.loads(meta.read(tx, _NOTE) or "[]")
     sql = "SELECT url FROM pages WHERE method IS NOT NULL AND url IS NOT NULL AND id IN ?"
     return Inherited(url for (url,) in tx.among(sql, pages))

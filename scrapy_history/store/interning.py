@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import TypeVar
 
-from scrapy_history.rules.urls import host_of, normalise_url, redact_url, without_user
+from scrapy_history.rules.http.urls import host_of, normalise_url, redact_url, without_user
 from scrapy_history.store.database import Row, Tx
 
 K = TypeVar("K", bound=Hashable)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from scrapy_history.rules.overdue import Crawl, series_of
+from scrapy_history.rules.history.overdue import Crawl, series_of
 from scrapy_history.rules.times import LATEST
 from scrapy_history.store.store import Store
 

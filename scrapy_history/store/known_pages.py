@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from operator import attrgetter
 
-from scrapy_history.rules.known_page import Check, KnownPage
-from scrapy_history.rules.schedule import PageSchedule
+from scrapy_history.rules.schedule.known_page import Check, KnownPage
+from scrapy_history.rules.schedule.scheduler import PageSchedule
 from scrapy_history.store.database import Database, Row, Tx
 
 CHUNK = 4000

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from scrapy_history.errors import StoreError
-from scrapy_history.rules.overdue import Crawl
+from scrapy_history.rules.history.overdue import Crawl
 from scrapy_history.store.interning import digest
 from scrapy_history.store.memos import leave_memo, read_memos, remove_memo
 from scrapy_history.store.store import Store

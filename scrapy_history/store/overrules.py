@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from scrapy_history.errors import NotFoundError, UsageError
-from scrapy_history.rules.fields import Schema
 from scrapy_history.rules.times import EARLIEST
+from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import Cause, add_chore, load_schemas, store_schema
-from scrapy_history.store.doubts import lift_doubts
+from scrapy_history.store.doubt_rows import lift_doubts
 from scrapy_history.store.settling.settle import lease, settle, work_off_chores
 from scrapy_history.store.snapshots import load_snapshots
 from scrapy_history.store.store import Store

@@ -6,11 +6,11 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from scrapy_history.rules import codec
-from scrapy_history.rules.exported import may_be_empty
-from scrapy_history.rules.fields import Reading, Schema
-from scrapy_history.rules.origins import load_origin
 from scrapy_history.rules.terms import KEYLESS
+from scrapy_history.rules.values import codec
+from scrapy_history.rules.values.exported import may_be_empty
+from scrapy_history.rules.values.fields import Reading, Schema
+from scrapy_history.rules.values.origins import load_origin
 from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import StoredSchema
 from scrapy_history.store.interning import text_ids

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 
 from scrapy_history.errors import NotFoundError, UsageError
+from scrapy_history.rules.history.verdicts import Policy, why_pages_failed
 from scrapy_history.rules.terms import WHOLE_DATASET, Flag, Outcome
-from scrapy_history.rules.verdicts import Policy, why_pages_failed
 from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import Cause, add_chore
 from scrapy_history.store.interning import Page, digest, page_ids
-from scrapy_history.store.renewals import renew_start_requests
+from scrapy_history.store.recording.token_renewals import renew_start_requests
 from scrapy_history.store.store import Store
 
 FINISHED = "finished"

@@ -4,9 +4,9 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 
+from scrapy_history.rules.history.verdicts import Policy, Tally
 from scrapy_history.rules.terms import Verdict
 from scrapy_history.rules.times import LATEST
-from scrapy_history.rules.verdicts import Policy, Tally
 from scrapy_history.store.database import Tx
 from scrapy_history.store.runs import covers_sql, whole_dataset_page
 from scrapy_history.store.store import Store

@@ -12,8 +12,16 @@ from werkzeug.exceptions import HTTPException
 from scrapy_history.errors import HistoryError, NotFoundError, UsageError
 from scrapy_history.history import History
 from scrapy_history.rules.times import iso
-from scrapy_history.web import asking, evidence, hosts, items, overview, runs, words
-from scrapy_history.web.patience import Patience
+from scrapy_history.web import (
+    evidence_page,
+    hosts_page,
+    item_pages,
+    overview_page,
+    request_context,
+    run_pages,
+    words,
+)
+from scrapy_history.web.slow_counts import Patience
 
 # Any port, so that a tunnel works. Another name is how a site would reach the viewer by DNS rebinding.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)
@@ -29,17 +37,17 @@ _HEADERS = {
     "X-DNS-Prefetch-Control": "off",
 }
 _PAGES: dict[str, Callable[..., str | Response]] = {
-    "/": overview.overview,
-    "/items": items.items,
-    "/item": items.item,
-    "/evidence": evidence.evidence,
-    "/page": evidence.page,
-    "/body/<sha256>": evidence.body,
-    "/runs": runs.runs,
-    "/run": runs.run,
-    "/run/figure": runs.figure,
-    "/run/pages": runs.pages,
-    "/hosts": hosts.hosts,
+    "/": overview_page.overview,
+    "/items": item_pages.items,
+    "/item": item_pages.item,
+    "/evidence": evidence_page.evidence,
+    "/page": evidence_page.page,
+    "/body/<sha256>": evidence_page.body,
+    "/runs": run_pages.runs,
+    "/run": run_pages.run,
+    "/run/figure": run_pages.figure,
+    "/run/pages": run_pages.pages,
+    "/hosts": hosts_page.hosts,
 }
 _EXPLANATIONS = {
     404: "The viewer has no page at this address.",
@@ -58,7 +66,9 @@ def create_app(
 ) -> Flask:
     """`prog` and `options` go before and after the commands that pages suggest."""
     app = Flask(__name__)
-    app.extensions["viewer"] = asking.Viewer(history, Patience(seconds), seconds, prog, options, dataset)
+    app.extensions["viewer"] = request_context.Viewer(
+        history, Patience(seconds), seconds, prog, options, dataset
+    )
     _set_up_templates(app)
     for path, view in _PAGES.items():
         app.add_url_rule(path, view_func=view)
@@ -77,7 +87,9 @@ def _set_up_templates(app: Flask) -> None:
     filters: list[Any] = [words.text_of, words.clip, words.key_words, words.moment, words.duration]
     filters += [words.counted, words.percent, words.notes_on, words.is_web_address, iso, shlex.quote]
     app.jinja_env.filters.update({each.__name__: each for each in filters}, commas="{:,}".format)
-    app.jinja_env.globals.update(here=asking.here, item_url=asking.item_url, viewer=app.extensions["viewer"])
+    app.jinja_env.globals.update(
+        here=request_context.here, item_url=request_context.item_url, viewer=app.extensions["viewer"]
+    )
     # Compiled now, so that no page's first visitor waits for it.
     for name in app.jinja_env.list_templates():
         app.jinja_env.get_template(name)

@@ -14,7 +14,7 @@ from scrapy_history.history import History
 from scrapy_history.history.browsing import Browser
 from scrapy_history.store.bodies import BodyUnavailable
 from scrapy_history.store.queries.captures import Capture
-from scrapy_history.web.differences import Piece
+from scrapy_history.web.text_diff import Piece
 
 MAX_BYTES = 8_000_000
 MAX_LINES = 20_000

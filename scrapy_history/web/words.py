@@ -7,8 +7,8 @@ from decimal import Decimal
 from typing import Any
 from urllib.parse import urlsplit
 
-from scrapy_history.rules.codec import plain
 from scrapy_history.rules.terms import Flag, Outcome
+from scrapy_history.rules.values.codec import plain
 from scrapy_history.store.queries.captures import Capture
 
 # Control codes but for white space, the marks that reorder text, and lone surrogates.

@@ -8,9 +8,10 @@ import signal
 import threading
 from pathlib import Path
 
-from scrapy_history.store import database, writer
+from scrapy_history.store import database
+from scrapy_history.store.recording import batch_writer
 
-writer._BATCH = 60_000  # many small batches
+batch_writer._BATCH = 60_000  # many small batches
 _statements, _run, _process = itertools.count(1), database.Tx._execute, os.getpid()
 _kill_at, _delay = int(os.environ["KILL_AT"]), float(os.environ["KILL_DELAY"])
 

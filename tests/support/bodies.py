@@ -12,7 +12,7 @@ from pathlib import Path
 
 from sqlalchemy import make_url
 
-from scrapy_history.store.bodies import BodyStore, NewBody, open_cold_store, retention
+from scrapy_history.store.bodies import BodyStore, NewBody, body_retention, open_cold_store
 from scrapy_history.store.bodies.tables import create_tables
 from scrapy_history.store.database import Database
 from tests.support.waiting import TIMEOUT
@@ -145,5 +145,5 @@ def _run_until(step, address, cold, operation, argument):
         pass_step()
 
     db.write, cold.write = mortal_write, mortal_write_pack
-    retention.STEP_BODIES, retention.PACK_BODIES = 3, 4
+    body_retention.STEP_BODIES, body_retention.PACK_BODIES = 3, 4
     getattr(BodyStore(db, cold), operation)(argument)

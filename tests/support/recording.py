@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import NamedTuple
 
-from scrapy_history.rules.fields import Schema, parse_declaration
+from scrapy_history.rules.history.verdicts import Policy
 from scrapy_history.rules.terms import WHOLE_DATASET, Outcome, State
 from scrapy_history.rules.times import DAY, HOUR, SECOND, to_datetime
-from scrapy_history.rules.verdicts import Policy
+from scrapy_history.rules.values.fields import Schema, parse_declaration
 from scrapy_history.store import runs
 from scrapy_history.store.bodies import NewBody
 from scrapy_history.store.interning import Page, digest
-from scrapy_history.store.recorder import Batch, Fetch, Recorder, Target
+from scrapy_history.store.recording.recorder import Batch, Fetch, Recorder, Target
 from scrapy_history.store.settling.settle import settle, unsettled_datasets
 from scrapy_history.store.store import Store
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from scrapy_history import History
 from scrapy_history.rules.times import to_datetime
+from scrapy_history.store import archive
 from scrapy_history.store.database import Database
-from scrapy_history.store.retention import archive
 from tests.support.bodies import in_process, processes
 from tests.support.recording import day
 from tests.support.waiting import TIMEOUT

@@ -13,7 +13,7 @@ from scrapy_history.errors import UsageError
 from scrapy_history.rules.times import EARLIEST, LATEST, parse_time
 
 if TYPE_CHECKING:
-    from scrapy_history.crawl.backfill.command import Backfilled
+    from scrapy_history.backfill.runner import Backfilled
     from scrapy_history.history import History
 
 _SHOWN = 20
@@ -34,11 +34,11 @@ def register(registry: Registry) -> None:
 
 
 def backfill(context: Context, args: Namespace) -> int:
-    from scrapy_history.crawl.backfill.command import Backfill
-    from scrapy_history.crawl.settings import open_store
+    from scrapy_history.backfill.replacing import last_cursor
+    from scrapy_history.backfill.runner import Backfill
+    from scrapy_history.backfill.scratch import scratch_copy
     from scrapy_history.history import History
-    from scrapy_history.store.scratch import scratch_copy
-    from scrapy_history.store.superseding import last_cursor
+    from scrapy_history.settings import open_store
 
     if context.project_settings is None:
         raise UsageError("`backfill` runs your spider, so run it in the spider's project.")

@@ -10,8 +10,8 @@ from scrapy_history.cli.text import cell, size
 from scrapy_history.rules.times import DAY, describe_duration
 
 if TYPE_CHECKING:
-    from scrapy_history.store.queries.hosts import Host
-    from scrapy_history.store.queries.schedule import Explanation, ScheduleSavings
+    from scrapy_history.scheduling.explaining import Explanation, ScheduleSavings
+    from scrapy_history.store.queries.host_list import Host
 
 
 def register(registry: Registry) -> None:

@@ -12,7 +12,7 @@ from scrapy_history.errors import UsageError
 
 if TYPE_CHECKING:
     from scrapy_history.store.queries.events import Change, FieldChange
-    from scrapy_history.store.queries.versions import Version
+    from scrapy_history.store.queries.version_list import Version
 
 _KEY = "the item's key; a key of several parts is several words, or a JSON array"
 SHORT_HASH = 12

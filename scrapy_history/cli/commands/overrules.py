@@ -10,7 +10,7 @@ from scrapy_history.cli.registry import Registry
 from scrapy_history.cli.text import cell
 
 if TYPE_CHECKING:
-    from scrapy_history.store.queries.runs import Run
+    from scrapy_history.store.queries.run_list import Run
 
 RUN = "a run's id, or its HISTORY_RUN_ID"
 _EFFECTS = {

@@ -13,8 +13,8 @@ from scrapy_history.cli.text import cell, size
 from scrapy_history.errors import UsageError
 
 if TYPE_CHECKING:
-    from scrapy_history.operations.copying import Copied
-    from scrapy_history.operations.forgetting import Forgotten
+    from scrapy_history.retention.backups import Copied
+    from scrapy_history.retention.forgetting import Forgotten
 
 _KEY = "the item's key, as for `log`"
 _DRY_RUN = "only say what would be done"
@@ -49,7 +49,7 @@ def _add_consent(parser: ArgumentParser) -> None:
 
 
 def archive(context: Context, args: Namespace) -> None:
-    from scrapy_history.crawl.upkeep import read_upkeep
+    from scrapy_history.retention.upkeep import read_upkeep
 
     history, upkeep = context.history, read_upkeep(context.settings)
     by_dataset = partial(history.archive, dry_run=args.dry_run)
@@ -94,7 +94,7 @@ def restore(context: Context, args: Namespace) -> None:
 
 
 def prune(context: Context, args: Namespace) -> None:
-    from scrapy_history.crawl.upkeep import read_upkeep
+    from scrapy_history.retention.upkeep import read_upkeep
 
     ages = {name: getattr(args, name) for name in ("cold", "bodies", "snapshots")}
     if all(age is None for age in ages.values()):

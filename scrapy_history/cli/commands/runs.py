@@ -15,9 +15,9 @@ from scrapy_history.cli.text import cell, size
 from scrapy_history.errors import UsageError
 
 if TYPE_CHECKING:
-    from scrapy_history.store.queries.differences import Difference
     from scrapy_history.store.queries.reports import Report
-    from scrapy_history.store.queries.runs import Run
+    from scrapy_history.store.queries.run_list import Run
+    from scrapy_history.store.queries.snapshot_diff import Difference
 
 _FIGURES = {
     "Items": ("seen", "empty", "unknown", "missing", "keyless", "conflicts"),

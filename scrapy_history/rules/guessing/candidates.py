@@ -8,14 +8,14 @@ from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from scrapy_history.rules.fields import Schema
 from scrapy_history.rules.guessing import shapes
 from scrapy_history.rules.guessing.guess import ADDRESS, WHOLE_RECORD, Guess
 from scrapy_history.rules.guessing.samples import Sample, Sampled
-from scrapy_history.rules.normal_form import normal_json
-from scrapy_history.rules.normalisers import as_text
+from scrapy_history.rules.history.verdicts import UNKEYED_SHARE
 from scrapy_history.rules.times import DAY, MINUTE, SECOND
-from scrapy_history.rules.verdicts import UNKEYED_SHARE
+from scrapy_history.rules.values.fields import Schema
+from scrapy_history.rules.values.normal_form import normal_json
+from scrapy_history.rules.values.normalisers import as_text
 
 # Of a wide record's fields, the best so many are tried in pairs.
 _MOST_PAIRED = 20

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from scrapy_history.rules.guessing.candidates import Key, Table
 from scrapy_history.rules.guessing.guess import ADDRESS, WHOLE_RECORD
 from scrapy_history.rules.guessing.noise import NEARLY_ALL
-from scrapy_history.rules.verdicts import ENOUGH
+from scrapy_history.rules.history.verdicts import ENOUGH
 
 _RIVALS = 12
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from scrapy_history.rules.fields import Schema
 from scrapy_history.rules.guessing.candidates import Key, Table, by_order
 from scrapy_history.rules.guessing.choosing import Choice, better_key, first_key, show_key
 from scrapy_history.rules.guessing.guess import ADDRESS, WHOLE_RECORD, Guess, Path, show_path
 from scrapy_history.rules.guessing.noise import Comparison, Noise, evident_noise
 from scrapy_history.rules.guessing.samples import Sample
+from scrapy_history.rules.values.fields import Schema
 
 
 class Remark(NamedTuple):

@@ -7,12 +7,12 @@ from math import log
 from statistics import median
 from typing import Any, NamedTuple
 
-from scrapy_history.rules.drops import FEW
 from scrapy_history.rules.guessing import shapes
 from scrapy_history.rules.guessing.guess import Path
 from scrapy_history.rules.guessing.samples import Sample, Sampled
-from scrapy_history.rules.normal_form import normal_json
+from scrapy_history.rules.history.drops import FEW
 from scrapy_history.rules.times import DAY, HOUR, MINUTE
+from scrapy_history.rules.values.normal_form import normal_json
 
 Pair = tuple[Sampled, Sampled]
 NEARLY_ALL = 0.9

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from scrapy_history.rules.guessing.guess import Path
-from scrapy_history.rules.normal_form import is_empty
+from scrapy_history.rules.values.normal_form import is_empty
 
 _DEEPEST = 4
 

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from scrapy_history.rules.advice import count_of
-from scrapy_history.rules.fields import Schema
 from scrapy_history.rules.guessing import shapes
 from scrapy_history.rules.guessing.candidates import Key, Table
 from scrapy_history.rules.guessing.choosing import first_key
@@ -15,9 +13,11 @@ from scrapy_history.rules.guessing.guess import ADDRESS, WHOLE_RECORD, show_path
 from scrapy_history.rules.guessing.guesswork import Guesswork, why_key
 from scrapy_history.rules.guessing.noise import NEARLY_ALL, Noise
 from scrapy_history.rules.guessing.samples import Sample
-from scrapy_history.rules.normal_form import is_empty
-from scrapy_history.rules.normalisers import NAMED, apply, as_text
-from scrapy_history.rules.prices import Price
+from scrapy_history.rules.history.advice import count_of
+from scrapy_history.rules.values.fields import Schema
+from scrapy_history.rules.values.normal_form import is_empty
+from scrapy_history.rules.values.normalisers import NAMED, apply, as_text
+from scrapy_history.rules.values.prices import Price
 
 # What stands for a normaliser, and for a field, that HISTORY_FIELDS has no text for.
 FUNCTION = "(function)"

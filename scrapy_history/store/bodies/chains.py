@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
-from scrapy_history.store.bodies.codec import Cache, decode
+from scrapy_history.store.bodies.frames import Cache, decode
 from scrapy_history.store.database import Row, Tx
 
 MAX_DEPTH = 2

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from scrapy_history.errors import StoreError
 from scrapy_history.store.bodies.chains import Chains, Decoded, Link, dependants
-from scrapy_history.store.bodies.codec import decode
+from scrapy_history.store.bodies.frames import decode
 from scrapy_history.store.bodies.model import State
 from scrapy_history.store.database import Database, Tx, batches
 

@@ -6,8 +6,8 @@ from typing import NamedTuple, TypeVar
 
 from scrapy_history.errors import StoreError
 from scrapy_history.store.bodies.chains import NO_BASE, Chains, Decoded, Link
-from scrapy_history.store.bodies.codec import MIB, Cache
 from scrapy_history.store.bodies.cold import ColdStore, OutOfReach, open_cold_store
+from scrapy_history.store.bodies.frames import MIB, Cache
 from scrapy_history.store.bodies.model import State
 from scrapy_history.store.database import Database, Row, Tx
 

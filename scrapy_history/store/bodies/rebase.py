@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from scrapy_history.store.bodies.chains import Chains, Link
-from scrapy_history.store.bodies.codec import Encoder
+from scrapy_history.store.bodies.frames import Encoder
 
 
 class Succession:

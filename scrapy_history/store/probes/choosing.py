@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass, field
 
-from scrapy_history.rules.drops import MOST_PROBES
+from scrapy_history.rules.history.drops import MOST_PROBES
+from scrapy_history.rules.history.verdicts import RENUMBERED_SHARE
 from scrapy_history.rules.terms import Verdict, Whereabouts
-from scrapy_history.rules.verdicts import RENUMBERED_SHARE
 from scrapy_history.store.interning import digest
 from scrapy_history.store.runs import find_job
 from scrapy_history.store.settling.answers import Answers
 from scrapy_history.store.settling.baselines import Yardsticks
-from scrapy_history.store.settling.claims import count_covered
 from scrapy_history.store.settling.examining import examine
-from scrapy_history.store.settling.ledger import Ledger
+from scrapy_history.store.settling.expected_items import count_covered
 from scrapy_history.store.settling.locating import Located
 from scrapy_history.store.settling.missing import Lost
 from scrapy_history.store.settling.settle import lease
+from scrapy_history.store.settling.settle_context import Ledger
 from scrapy_history.store.settling.trial import Trial
 from scrapy_history.store.snapshots import Snapshot, datasets_of
 from scrapy_history.store.store import Store

@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Iterator
 from functools import cache
 
-from scrapy_history.rules.outlines import Outline, masked
-from scrapy_history.rules.probing import holds_other_items, is_as_full, points_on, repeats
-from scrapy_history.rules.url_forms import path_of
+from scrapy_history.rules.history.outlines import Outline, masked
+from scrapy_history.rules.history.probing import holds_other_items, is_as_full, points_on, repeats
+from scrapy_history.rules.http.url_forms import path_of
 from scrapy_history.store.bodies import BodyStore, BodyUnavailable
 from scrapy_history.store.database import Tx
 from scrapy_history.store.probes.choosing import Probe

@@ -5,21 +5,21 @@ from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
 
-from scrapy_history.rules import codec
-from scrapy_history.rules.absences import OUT_OF_RANGE
-from scrapy_history.rules.outlines import Outline
-from scrapy_history.rules.probing import Reply, Sought, shows, whereabouts
+from scrapy_history.rules.history.absences import OUT_OF_RANGE
+from scrapy_history.rules.history.outlines import Outline
+from scrapy_history.rules.history.probing import Reply, Sought, shows, whereabouts
+from scrapy_history.rules.http.urls import host_of
 from scrapy_history.rules.terms import Doubt, Whereabouts
-from scrapy_history.rules.urls import host_of
+from scrapy_history.rules.values import codec
 from scrapy_history.store.bodies import BodyUnavailable, NewBody
 from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import load_schemas
 from scrapy_history.store.interning import address_number, body_ids
-from scrapy_history.store.pages import note_bodies
 from scrapy_history.store.probes.choosing import Probe
 from scrapy_history.store.probes.lists import Lists
 from scrapy_history.store.settling.looks import read_outline
 from scrapy_history.store.store import Store
+from scrapy_history.store.stored_pages import note_bodies
 
 
 @dataclass(frozen=True)

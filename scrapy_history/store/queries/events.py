@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from scrapy_history.rules import codec
-from scrapy_history.rules.fields import load_normal
-from scrapy_history.rules.keys import show_key
 from scrapy_history.rules.terms import Standing
 from scrapy_history.rules.times import EARLIEST, to_datetime
+from scrapy_history.rules.values import codec
+from scrapy_history.rules.values.fields import load_normal
+from scrapy_history.rules.values.keys import show_key
 from scrapy_history.store.database import Row
 from scrapy_history.store.queries.lookups import Key, Schemas
 from scrapy_history.store.queries.paging import paged

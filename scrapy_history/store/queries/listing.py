@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from scrapy_history.rules import codec
-from scrapy_history.rules.fields import Schema
-from scrapy_history.rules.keys import show_key
 from scrapy_history.rules.times import maybe_datetime, to_datetime
+from scrapy_history.rules.values import codec
+from scrapy_history.rules.values.fields import Schema
+from scrapy_history.rules.values.keys import show_key
+from scrapy_history.store.archive import ARCHIVED_THEN
 from scrapy_history.store.database import Row
 from scrapy_history.store.queries.lookups import Key, Schemas
 from scrapy_history.store.queries.scanning import Scan, Slice
-from scrapy_history.store.retention.archive import ARCHIVED_THEN
 from scrapy_history.store.store import Store
 
 ItemState = Literal["active", "removed", "archived"]

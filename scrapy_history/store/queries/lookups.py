@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from scrapy_history.errors import NotFoundError
-from scrapy_history.rules.codec import storable
-from scrapy_history.rules.fields import Schema
-from scrapy_history.rules.keys import key_text
-from scrapy_history.rules.urls import normalise_url, redact_url
+from scrapy_history.rules.http.urls import normalise_url, redact_url
+from scrapy_history.rules.values.codec import storable
+from scrapy_history.rules.values.fields import Schema
+from scrapy_history.rules.values.keys import key_text
 from scrapy_history.store.database import Tx
 from scrapy_history.store.store import Store
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from scrapy_history.rules import codec
 from scrapy_history.rules.terms import State
 from scrapy_history.rules.times import to_datetime
+from scrapy_history.rules.values import codec
 from scrapy_history.store.database import batches
 from scrapy_history.store.snapshots import load_snapshots
 from scrapy_history.store.store import Store

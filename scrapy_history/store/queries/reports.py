@@ -5,16 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from scrapy_history.rules import advice
-from scrapy_history.rules.advice import Churn, Situation
+from scrapy_history.rules.history import advice
+from scrapy_history.rules.history.advice import Churn, Situation
 from scrapy_history.rules.terms import Kind, Standing
 from scrapy_history.rules.times import DAY
 from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import load_guesswork
-from scrapy_history.store.queries.runs import Run, datasets_of, list_runs
+from scrapy_history.store.queries.run_list import Run, datasets_of, list_runs
 from scrapy_history.store.records import changed_fields, load_records
 from scrapy_history.store.runs import GAVE_AN_ERROR, count_pages
-from scrapy_history.store.settling.ledger import Ledger
+from scrapy_history.store.settling.settle_context import Ledger
 from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from scrapy_history.rules.fields import WHOLE_RECORD, Schema
 from scrapy_history.rules.guessing.candidates import Key
+from scrapy_history.rules.values.fields import WHOLE_RECORD, Schema
 from scrapy_history.store.datasets import load_schemas
 from scrapy_history.store.snapshots import load_snapshots
 from scrapy_history.store.store import Store

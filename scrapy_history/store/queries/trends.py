@@ -3,12 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from scrapy_history.rules.history.verdicts import Tally
 from scrapy_history.rules.terms import Kind, Verdict
-from scrapy_history.rules.verdicts import Tally
 from scrapy_history.store.queries.events import EVENT_COLUMNS, EVENT_JOINS, Change, to_change
 from scrapy_history.store.queries.lookups import Schemas
 from scrapy_history.store.queries.reports import STANDING
-from scrapy_history.store.queries.runs import Run, list_runs
+from scrapy_history.store.queries.run_list import Run, list_runs
 from scrapy_history.store.queries.scanning import Scan, Slice
 from scrapy_history.store.store import Store
 

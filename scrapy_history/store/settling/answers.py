@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from scrapy_history.rules.absences import Answer
+from scrapy_history.rules.history.absences import Answer
 from scrapy_history.rules.terms import Doubt
 from scrapy_history.store.database import Tx
-from scrapy_history.store.settling.ledger import by_visits
+from scrapy_history.store.settling.settle_context import by_visits
 from scrapy_history.store.snapshots import Snapshot
 
 _SELECT = (

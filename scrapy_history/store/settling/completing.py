@@ -8,16 +8,16 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from scrapy_history.rules import codec
-from scrapy_history.rules.fields import load_normal
-from scrapy_history.rules.origins import TABLES, Origin, borrowable, load_origin
+from scrapy_history.rules.history.versions import Sighting
 from scrapy_history.rules.terms import KEYLESS
-from scrapy_history.rules.versions import Sighting
+from scrapy_history.rules.values import codec
+from scrapy_history.rules.values.fields import load_normal
+from scrapy_history.rules.values.origins import TABLES, Origin, borrowable, load_origin
 from scrapy_history.store.database import Tx
 from scrapy_history.store.records import Record, load_records
 from scrapy_history.store.settling.facts import facts_before, precedence
-from scrapy_history.store.settling.ledger import Ledger, pieces
 from scrapy_history.store.settling.rereading import Content, replace_records
+from scrapy_history.store.settling.settle_context import Ledger, pieces
 from scrapy_history.store.snapshots import Snapshot
 
 

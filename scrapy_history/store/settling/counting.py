@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from scrapy_history.rules.history.verdicts import Tally
 from scrapy_history.rules.terms import KEYLESS, Finding, State
-from scrapy_history.rules.verdicts import Tally
 from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.joins import WITH_FETCH
-from scrapy_history.store.settling.ledger import Ledger, choose_among, load_observed, pieces
+from scrapy_history.store.settling.settle_context import Ledger, choose_among, load_observed, pieces
 from scrapy_history.store.snapshots import Snapshot
 
 

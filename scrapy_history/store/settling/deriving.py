@@ -11,14 +11,14 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from scrapy_history.rules.history.versions import Event, Fact, Sighting, Timeline, Version, in_order
 from scrapy_history.rules.terms import Kind, Standing
 from scrapy_history.rules.times import EARLIEST
-from scrapy_history.rules.versions import Event, Fact, Sighting, Timeline, Version, in_order
-from scrapy_history.store import versions
+from scrapy_history.store import version_rows
 from scrapy_history.store.database import Row, Tx
-from scrapy_history.store.settling.changes import STATE_COLUMNS, Changes, StoredEvent, state_row
 from scrapy_history.store.settling.facts import StoreReader, confirmations, facts_before, facts_in
-from scrapy_history.store.settling.ledger import CHUNK, LEAST_CHUNK, Ledger, pieces
+from scrapy_history.store.settling.history_diff import STATE_COLUMNS, Changes, StoredEvent, state_row
+from scrapy_history.store.settling.settle_context import CHUNK, LEAST_CHUNK, Ledger, pieces
 
 _VERSION, _FIRST_SEEN, _REMOVED_AT, _MISSING_SINCE, _AS_OF, _LAST_SEEN, _RECORD = range(7)
 
@@ -106,13 +106,13 @@ class Deriver:
 
     def _load_versions(self, tx: Tx, items: list[int], ahead: set[int]) -> dict[int, list[Version]]:
         """All versions of the items to take back, and the latest of the others."""
-        select = f"SELECT {versions.COLUMNS} FROM versions WHERE"
+        select = f"SELECT {version_rows.COLUMNS} FROM versions WHERE"
         latest = "number = (SELECT version FROM items WHERE id = item)"
         rows = tx.among(f"{select} item IN ? ORDER BY item, number", [i for i in items if i in ahead])
         rows += tx.among(f"{select} {latest} AND item IN ?", [i for i in items if i not in ahead])
         found = defaultdict(list)
         for row in rows:
-            found[row[0]].append(versions.from_row(row))
+            found[row[0]].append(version_rows.from_row(row))
         return found
 
     def _load_events(self, tx: Tx, items: set[int]) -> dict[int, list[StoredEvent]]:

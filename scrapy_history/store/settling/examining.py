@@ -6,21 +6,21 @@ This comes before a snapshot is judged. Where a body that it needs is gone, the 
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from scrapy_history.rules import doubts
-from scrapy_history.rules.absences import GONE, MAY_BE_EMPTY, SEVERAL
-from scrapy_history.rules.likeness import says_the_same
+from scrapy_history.rules.history import doubts
+from scrapy_history.rules.history.absences import GONE, MAY_BE_EMPTY, SEVERAL
+from scrapy_history.rules.history.likeness import says_the_same
 from scrapy_history.rules.terms import Doubt, Flag
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store.bodies import BodyStore, BodyUnavailable
 from scrapy_history.store.database import Tx, batches
-from scrapy_history.store.doubts import Conclusion, Key, keep_conclusions, load_conclusions
+from scrapy_history.store.doubt_rows import Conclusion, Key, keep_conclusions, load_conclusions
 from scrapy_history.store.interning import address_number
 from scrapy_history.store.known_pages import page_chunks
-from scrapy_history.store.settling.cases import Case, is_as_whole
-from scrapy_history.store.settling.ledger import CHUNK, Ledger, by_visits
 from scrapy_history.store.settling.looks import Line, Looks, load_lines, visits_of
 from scrapy_history.store.settling.neighbours import Neighbours
 from scrapy_history.store.settling.precedents import Precedent, Precedents, may_end_a_list
+from scrapy_history.store.settling.settle_context import CHUNK, Ledger, by_visits
+from scrapy_history.store.settling.suspects import Case, is_as_whole
 from scrapy_history.store.snapshots import Snapshot
 
 _NOT_FRESH = Flag.CARRIED | Flag.CACHED | Flag.UNTRACKED | Flag.INLINE

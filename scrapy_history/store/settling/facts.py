@@ -3,15 +3,21 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from scrapy_history.rules import codec
-from scrapy_history.rules.fields import load_normal
-from scrapy_history.rules.origins import IMPORTED, TABLES, load_origin
+from scrapy_history.rules.history.versions import Evidence, Fact, Miss, Presence, Sighting
 from scrapy_history.rules.terms import Finding, State
 from scrapy_history.rules.times import EARLIEST
-from scrapy_history.rules.versions import Evidence, Fact, Miss, Presence, Sighting
+from scrapy_history.rules.values import codec
+from scrapy_history.rules.values.fields import load_normal
+from scrapy_history.rules.values.origins import IMPORTED, TABLES, load_origin
 from scrapy_history.store.database import Tx
 from scrapy_history.store.records import Record, changed_fields, load_records
-from scrapy_history.store.settling.ledger import Ledger, choose_among, load_observed, pieces, walk_back
+from scrapy_history.store.settling.settle_context import (
+    Ledger,
+    choose_among,
+    load_observed,
+    pieces,
+    walk_back,
+)
 from scrapy_history.store.snapshots import Snapshot
 
 _JSON_IMPORTS = {f"{IMPORTED}json", f"{IMPORTED}jsonl"}

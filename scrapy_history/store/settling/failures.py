@@ -3,14 +3,14 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from scrapy_history.rules.absences import Answer, why_failed
+from scrapy_history.rules.history.absences import Answer, why_failed
 from scrapy_history.rules.terms import Doubt, Flag, Outcome
 from scrapy_history.store.database import Tx, batches
-from scrapy_history.store.doubts import is_doubted
+from scrapy_history.store.doubt_rows import is_doubted
 from scrapy_history.store.runs import count_pages
 from scrapy_history.store.settling.answers import load_answers
-from scrapy_history.store.settling.ledger import Ledger
 from scrapy_history.store.settling.places import Place, Places
+from scrapy_history.store.settling.settle_context import Ledger
 from scrapy_history.store.settling.shifts import shifted_pages
 from scrapy_history.store.snapshots import Snapshot
 

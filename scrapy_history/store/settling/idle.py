@@ -6,8 +6,8 @@ while it covers nothing.
 
 from scrapy_history.store.database import Tx
 from scrapy_history.store.runs import add_snapshot
-from scrapy_history.store.settling.claims import count_covered
-from scrapy_history.store.settling.ledger import Ledger
+from scrapy_history.store.settling.expected_items import count_covered
+from scrapy_history.store.settling.settle_context import Ledger
 from scrapy_history.store.snapshots import Snapshot
 
 # A value of `snapshots.superseded` that, unlike 1, can be taken back.

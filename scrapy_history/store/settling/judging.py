@@ -3,13 +3,13 @@
 import json
 from dataclasses import asdict
 
+from scrapy_history.rules.history.verdicts import Tally, why_broken
 from scrapy_history.rules.terms import Finding, Verdict
-from scrapy_history.rules.verdicts import Tally, why_broken
 from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.settling.baselines import Yardsticks
-from scrapy_history.store.settling.claims import close_claims, open_claims
 from scrapy_history.store.settling.completing import complete
-from scrapy_history.store.settling.ledger import Ledger
+from scrapy_history.store.settling.expected_items import close_claims, open_claims
+from scrapy_history.store.settling.settle_context import Ledger
 from scrapy_history.store.settling.trial import Trial, tally_own
 from scrapy_history.store.snapshots import Snapshot
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
-from scrapy_history.rules.absences import Answer
-from scrapy_history.rules.drops import Evidence
+from scrapy_history.rules.history.absences import Answer
+from scrapy_history.rules.history.drops import Evidence
 from scrapy_history.rules.terms import Flag, Whereabouts
 from scrapy_history.store.database import Tx
 from scrapy_history.store.settling.answers import Answers

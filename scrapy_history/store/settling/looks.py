@@ -6,19 +6,19 @@ from collections.abc import Collection, Iterable
 from functools import partial
 from typing import NamedTuple
 
-from scrapy_history.rules import codec
-from scrapy_history.rules.absences import MOVED_FOR_GOOD, REFRESH
-from scrapy_history.rules.doubts import Look, Values
-from scrapy_history.rules.known_page import hops
-from scrapy_history.rules.normal_form import is_empty
-from scrapy_history.rules.outlines import Outline
+from scrapy_history.rules.history.absences import MOVED_FOR_GOOD, REFRESH
+from scrapy_history.rules.history.doubts import Look, Values
+from scrapy_history.rules.history.outlines import Outline
+from scrapy_history.rules.http.url_forms import is_sequel
+from scrapy_history.rules.schedule.known_page import hops
 from scrapy_history.rules.terms import Doubt, Flag, Outcome
-from scrapy_history.rules.url_forms import is_sequel
+from scrapy_history.rules.values import codec
+from scrapy_history.rules.values.normal_form import is_empty
 from scrapy_history.store.bodies import BodyStore, BodyUnavailable
 from scrapy_history.store.database import Tx
-from scrapy_history.store.doubts import Conclusion
+from scrapy_history.store.doubt_rows import Conclusion
 from scrapy_history.store.records import load_records
-from scrapy_history.store.settling.ledger import Ledger
+from scrapy_history.store.settling.settle_context import Ledger
 from scrapy_history.store.snapshots import Snapshot
 
 # So many of a page's records are enough to know it by.

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from scrapy_history.rules.absences import RETIRED_AFTER, Absence, Cover, removal_date
+from scrapy_history.rules.history.absences import RETIRED_AFTER, Absence, Cover, removal_date
 from scrapy_history.rules.terms import KEYLESS, Finding, Flag, State
 from scrapy_history.rules.times import EARLIEST, LATEST
 from scrapy_history.store.database import Tx
-from scrapy_history.store.settling.claims import not_observed_in
-from scrapy_history.store.settling.ledger import CHUNK, Ledger, each_observed, walk_back
+from scrapy_history.store.settling.expected_items import not_observed_in
+from scrapy_history.store.settling.settle_context import CHUNK, Ledger, each_observed, walk_back
 from scrapy_history.store.settling.shielding import Shields
 from scrapy_history.store.snapshots import Snapshot
 

@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
-from scrapy_history.rules import doubts
-from scrapy_history.rules.absences import SEVERAL
-from scrapy_history.rules.doubts import Look
+from scrapy_history.rules.history import doubts
+from scrapy_history.rules.history.absences import SEVERAL
+from scrapy_history.rules.history.doubts import Look
 from scrapy_history.rules.terms import Doubt
 from scrapy_history.store.bodies import BodyUnavailable
 from scrapy_history.store.database import Database, Tx, batches
 from scrapy_history.store.known_pages import page_chunks
 from scrapy_history.store.runs import count_pages
-from scrapy_history.store.settling.cases import Case, is_as_whole
-from scrapy_history.store.settling.ledger import CHUNK
 from scrapy_history.store.settling.looks import Line, Looks, load_lines, visits_of
+from scrapy_history.store.settling.settle_context import CHUNK
+from scrapy_history.store.settling.suspects import Case, is_as_whole
 from scrapy_history.store.snapshots import Snapshot
 
 _NEEDS_OTHERS = (Doubt.STRANGE, Doubt.ODD, Doubt.WALL)

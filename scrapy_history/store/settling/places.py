@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from scrapy_history.rules.absences import IS_LISTING_SQL
-from scrapy_history.rules.url_forms import path_of
+from scrapy_history.rules.history.absences import IS_LISTING_SQL
+from scrapy_history.rules.http.url_forms import path_of
 from scrapy_history.store.database import Tx
 
 

@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from scrapy_history.rules.absences import GONE, OUT_OF_RANGE
-from scrapy_history.rules.doubts import Streak
-from scrapy_history.rules.outlines import masked
+from scrapy_history.rules.history.absences import GONE, OUT_OF_RANGE
+from scrapy_history.rules.history.doubts import Streak
+from scrapy_history.rules.history.outlines import masked
+from scrapy_history.rules.http.url_forms import path_of
+from scrapy_history.rules.http.urls import origin_of
 from scrapy_history.rules.terms import Doubt, Flag, Outcome, State
-from scrapy_history.rules.url_forms import path_of
-from scrapy_history.rules.urls import origin_of
 from scrapy_history.store.database import Tx
-from scrapy_history.store.settling.ledger import Ledger
 from scrapy_history.store.settling.looks import Line, load_lines, visits_of
 from scrapy_history.store.settling.places import Places
+from scrapy_history.store.settling.settle_context import Ledger
 from scrapy_history.store.snapshots import Snapshot
 
 _ENDS_OF_A_KIND = 3

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from scrapy_history.rules.fields import load_normal
 from scrapy_history.rules.terms import KEYLESS, State
+from scrapy_history.rules.values.fields import load_normal
 from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.datasets import StoredSchema
 from scrapy_history.store.receipts import withdraw_for_other_fields
 from scrapy_history.store.records import place_records
-from scrapy_history.store.settling.ledger import CHUNK, Ledger
+from scrapy_history.store.settling.settle_context import CHUNK, Ledger
 from scrapy_history.store.snapshots import Snapshot
 
 _KEY = "item, page, visit, record, state, n"

@@ -1,9 +1,9 @@
 """Reading a sample of a snapshot, to guess from."""
 
-from scrapy_history.rules import codec
 from scrapy_history.rules.guessing.samples import Sample, Sampled
 from scrapy_history.rules.terms import KEYLESS, Flag, State
 from scrapy_history.rules.times import DAY
+from scrapy_history.rules.values import codec
 from scrapy_history.store.database import Row, Tx, batches
 from scrapy_history.store.joins import WITH_FETCH
 from scrapy_history.store.snapshots import Snapshot

@@ -7,21 +7,21 @@ from dataclasses import asdict
 from typing import NamedTuple
 
 from scrapy_history.errors import StoreError
-from scrapy_history.rules.fields import Schema
+from scrapy_history.rules.history.versions import Event
 from scrapy_history.rules.terms import KEYLESS, Finding, Kind
 from scrapy_history.rules.times import LATEST
-from scrapy_history.rules.versions import Event
+from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store.bodies import BodyStore
 from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import Cause, add_chore
 from scrapy_history.store.joins import WITH_FETCH
-from scrapy_history.store.settling.claims import undo_claims
 from scrapy_history.store.settling.deriving import Deriver
 from scrapy_history.store.settling.examining import examine
+from scrapy_history.store.settling.expected_items import undo_claims
 from scrapy_history.store.settling.idle import IDLE, adopt_idle_runs, is_idle
 from scrapy_history.store.settling.judging import judge_snapshot, looks_sound, void_judgement
-from scrapy_history.store.settling.ledger import Ledger, chunk_end
 from scrapy_history.store.settling.rereading import reread
+from scrapy_history.store.settling.settle_context import Ledger, chunk_end
 from scrapy_history.store.settling.steady import confirm_steady_items
 from scrapy_history.store.settling.surveying import revise_guess
 from scrapy_history.store.snapshots import Snapshot

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from scrapy_history.rules.absences import Answer, Cover, cover_on_own_page, cover_on_path
+from scrapy_history.rules.history.absences import Answer, Cover, cover_on_own_page, cover_on_path
+from scrapy_history.rules.http.url_forms import are_of_one_kind, is_sequel
 from scrapy_history.rules.terms import KEYLESS, Outcome
-from scrapy_history.rules.url_forms import are_of_one_kind, is_sequel
 from scrapy_history.store.database import Tx
 from scrapy_history.store.settling.answers import Answers
 from scrapy_history.store.settling.failures import Failures
-from scrapy_history.store.settling.ledger import Ledger
 from scrapy_history.store.settling.places import Place, names_of
+from scrapy_history.store.settling.settle_context import Ledger
 from scrapy_history.store.settling.shifts import shifted_pages
 from scrapy_history.store.snapshots import Snapshot
 

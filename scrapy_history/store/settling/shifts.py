@@ -6,7 +6,7 @@ Either way the page yields nothing. But only in the first case is what it had no
 from collections import Counter
 from collections.abc import Collection
 
-from scrapy_history.rules.absences import IS_LISTING_SQL, SEVERAL
+from scrapy_history.rules.history.absences import IS_LISTING_SQL, SEVERAL
 from scrapy_history.store.database import Tx
 from scrapy_history.store.snapshots import Snapshot
 

@@ -6,15 +6,15 @@ Records keep their values as scraped, so a new guess only has the snapshots read
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 
-from scrapy_history.rules.fields import Schema
 from scrapy_history.rules.guessing.guesswork import Guesswork, Survey
 from scrapy_history.rules.guessing.samples import Sample
 from scrapy_history.rules.times import EARLIEST
+from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import Cause, add_chore, load_guesswork, store_schema
-from scrapy_history.store.settling.ledger import Ledger
 from scrapy_history.store.settling.rereading import reread
 from scrapy_history.store.settling.sampling import SIZE, load_sample
+from scrapy_history.store.settling.settle_context import Ledger
 from scrapy_history.store.snapshots import Snapshot
 
 # How many runs are searched for one to compare with, and how many keys are tried on a large snapshot.

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from scrapy_history.rules.absences import Cover
+from scrapy_history.rules.history.absences import Cover
+from scrapy_history.rules.history.verdicts import Judgement, Tally, judge
 from scrapy_history.rules.terms import Finding, State, Verdict, Whereabouts
-from scrapy_history.rules.verdicts import Judgement, Tally, judge
 from scrapy_history.store.database import Row, batches
 from scrapy_history.store.settling.baselines import Yardsticks
 from scrapy_history.store.settling.counting import (
@@ -15,9 +15,9 @@ from scrapy_history.store.settling.counting import (
     find_conflicts,
 )
 from scrapy_history.store.settling.failures import Failures
-from scrapy_history.store.settling.ledger import CHUNK, Ledger, each_observed
 from scrapy_history.store.settling.locating import Located, Locator
 from scrapy_history.store.settling.missing import Lost, MissingItems, was_counted_in
+from scrapy_history.store.settling.settle_context import CHUNK, Ledger, each_observed
 from scrapy_history.store.settling.shielding import Shields
 from scrapy_history.store.snapshots import Snapshot
 

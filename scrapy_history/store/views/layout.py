@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, count
 from typing import NamedTuple
 
-from scrapy_history.rules.codec import is_storable
+from scrapy_history.rules.values.codec import is_storable
 from scrapy_history.store.field_types import Field
 
 VIEWS = ("current", "archived", "versions", "changes")

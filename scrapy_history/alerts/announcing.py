@@ -1,0 +1,115 @@
+"""Telling of settled runs as a crawl closes: signals for the project's code, and digests for receivers."""
+
+import logging
+from contextlib import ExitStack
+from itertools import islice
+
+from pydispatch.dispatcher import getAllReceivers, liveReceivers
+from scrapy.utils.asyncio import run_in_thread
+
+from scrapy_history import signals
+from scrapy_history.alerts.outbox import SIGNALS, Due, Outbox
+from scrapy_history.alerts.sending import Alerts, deliver, subscribe
+from scrapy_history.recording.session import Session
+from scrapy_history.rules.terms import Kind
+from scrapy_history.store.field_types import dataset_fields
+from scrapy_history.store.queries.run_list import list_runs
+from scrapy_history.store.snapshots import datasets_of
+
+_SIGNALS: dict[str, object] = {
+    Kind.NEW: signals.item_new,
+    Kind.CHANGED: signals.item_changed,
+    Kind.UNCERTAIN: signals.item_changed,
+    Kind.REMOVED: signals.item_removed,
+    Kind.REAPPEARED: signals.item_reappeared,
+    Kind.RETRACTED: signals.change_retracted,
+}
+_BATCH = 200
+_TURN_WAIT = 10.0
+
+
+class Announcer:
+    def __init__(self, session: Session, alerts: Alerts) -> None:
+        self._session = session
+        self._alerts = alerts
+        self._outbox = Outbox(session.store, SIGNALS, session.spider.name)
+
+    async def subscribe(self) -> None:
+        """Before the run ends: once any job has settled it, it would count as told."""
+        session = self._session
+        try:
+            if self._alerts.receivers:
+                await run_in_thread(subscribe, session.store, self._alerts, session.spider.name)
+            if self._is_heard(signals.run_settled, *_SIGNALS.values()):
+                await run_in_thread(self._outbox.subscribe)
+        except Exception as error:
+            session.log_failure("History couldn't turn its alerts on.", error)
+
+    async def announce(self) -> None:
+        for step in (self._send_signals, self._send_digests):
+            try:
+                await step()
+            except Exception as error:
+                self._session.log_failure("History couldn't send its alerts; the next crawl will.", error)
+
+    def _is_heard(self, *wanted: object) -> bool:
+        sender = self._session.crawler.signals.sender
+        return any(True for signal in wanted for _ in liveReceivers(getAllReceivers(sender, signal)))
+
+    async def _send_signals(self) -> None:
+        if not self._is_heard(signals.run_settled, *_SIGNALS.values()):
+            return
+        turn = ExitStack()
+        try:
+            had = await run_in_thread(turn.enter_context, self._outbox.turn(_TURN_WAIT))
+            while had and (queue := await run_in_thread(self._outbox.due)):
+                for due in queue:
+                    await self._signal_run(due)
+        finally:
+            await run_in_thread(turn.close)
+
+    async def _signal_run(self, due: Due) -> None:
+        session = self._session
+        send, spider = session.crawler.signals.send_catch_log_async, session.spider
+        await run_in_thread(self._outbox.note_attempt, due)
+        news = self._outbox.news(due) if self._is_heard(*_SIGNALS.values()) else iter(())
+        while batch := await run_in_thread(lambda: list(islice(news, _BATCH))):
+            for each in batch:
+                if signal := _SIGNALS.get(each.change.kind):
+                    await send(
+                        signal, change=each.change, values=each.values, dataset=each.dataset, spider=spider
+                    )
+        if due.verdict_is_news:
+            for run in await run_in_thread(lambda: list(list_runs(session.store, ids=[due.run]))):
+                await send(signals.run_settled, run=run, spider=spider)
+        await run_in_thread(self._outbox.note_delivery, due)
+
+    async def _send_digests(self) -> None:
+        session, alerts = self._session, self._alerts
+        if not alerts.receivers:
+            if alerts.rules and session.crawler.settings.get("HISTORY_ALERTS"):
+                session.log(
+                    logging.WARNING,
+                    "HISTORY_ALERTS has no receiver. Set HISTORY_ALERT_WEBHOOK or HISTORY_ALERT_APPRISE.",
+                )
+            return
+        for rule in await run_in_thread(self._idle_rules):
+            session.log(logging.WARNING, "The alert %r can't match: this spider tracks no such field.", rule)
+        for each in await run_in_thread(
+            deliver, session.store, alerts, session.spider.name, "send", alerts.timeout
+        ):
+            session.count(f"alerts/{each.state}")
+            if each.problem:
+                session.log(
+                    logging.WARNING,
+                    "The digest of run %s for the receiver %r is pending (%s). "
+                    "The next crawl sends it, and so does `scrapy history alerts`.",
+                    *(each.run, each.receiver, each.problem),
+                )
+
+    def _idle_rules(self) -> list[str]:
+        store = self._session.store
+        datasets = datasets_of(store, self._session.leg.run)
+        with store.db.read() as tx:
+            tracked = {f.name for dataset in datasets for f in dataset_fields(tx, dataset) if f.tracked}
+        return [rule.text for rule in self._alerts.rules if tracked and rule.field not in {None, *tracked}]

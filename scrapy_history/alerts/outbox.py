@@ -1,0 +1,197 @@
+"""What each receiver has yet to hear of a spider's runs.
+
+A receiver has a cursor for each run, so a run that is still open holds up no other. Its subscription's own
+cursor only says below which event there is nothing left to look for.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from scrapy_history.alerts.alert_rules import Differences
+from scrapy_history.rules.terms import Standing
+from scrapy_history.rules.values import codec
+from scrapy_history.rules.values.fields import load_normal
+from scrapy_history.rules.values.keys import digest
+from scrapy_history.store.database import Tx
+from scrapy_history.store.queries.events import EVENT_COLUMNS, EVENT_JOINS, Change, to_change
+from scrapy_history.store.queries.lookups import Schemas
+from scrapy_history.store.queries.paging import paged
+from scrapy_history.store.settling.history_diff import next_cursor
+from scrapy_history.store.store import Store
+
+SIGNALS = "signals"
+
+_EVENTS = (
+    f"SELECT {EVENT_COLUMNS}, d.name, COALESCE(o.kind, e.kind) FROM events e {EVENT_JOINS} "
+    "LEFT JOIN datasets d ON d.id = e.dataset LEFT JOIN events o ON o.id = e.retracts "
+    f"WHERE s.run + 0 = ? AND e.quiet = 0 AND e.standing <> {Standing.RETRACTED.value} "
+    "AND (e.retracts IS NULL OR (o.quiet = 0 AND o.id > ? AND o.id <= ?)) AND e.id <= ? AND e.id > ? "
+    "ORDER BY e.id"
+)
+
+
+@dataclass(frozen=True)
+class Due:
+    """A settled run's events in (`after`, `until`], and perhaps its verdict.
+
+    `mark` changes when the run is resumed or overruled. Events in `offered` may have been received already.
+    """
+
+    run: int
+    mark: str
+    verdict_is_news: bool
+    after: int
+    until: int
+    offered: tuple[int, int]
+    tries: int
+
+
+@dataclass(frozen=True)
+class News:
+    """`about` is the kind of the event, or of the one that it retracts."""
+
+    dataset: str
+    change: Change
+    about: str
+    values: dict[str, Any]
+    differences: Differences
+
+
+def subscribed_spiders(store: Store) -> list[str]:
+    with store.db.read() as tx:
+        return tx.column("SELECT DISTINCT spider FROM subscriptions WHERE receiver <> ? ORDER BY 1", SIGNALS)
+
+
+def stuck_digests(store: Store) -> list[tuple[str, str, int]]:
+    """The receiver, the spider and the oldest run of each queue that is held up and not being sent."""
+    with store.db.read() as tx:
+        rows = tx.rows(
+            "SELECT d.receiver, r.spider, MIN(r.id) FROM deliveries d JOIN runs r ON r.id = d.run "
+            "WHERE d.pending = 1 AND d.receiver <> ? GROUP BY d.receiver, r.spider ORDER BY 1, 2",
+            SIGNALS,
+        )
+    return [row for row in rows if not store.locks.is_held(_turn(*row[:2]))]
+
+
+def give_up_digests(store: Store) -> None:
+    """For receivers that the settings no longer name."""
+    with store.db.write() as tx:
+        tx.run("UPDATE deliveries SET pending = 0 WHERE pending = 1")
+
+
+def _turn(receiver: str, spider: str) -> str:
+    return f"alerts-{digest(f'{receiver} {spider}')}"
+
+
+class Outbox:
+    """`receiver` is a name such as "webhook", never an address."""
+
+    def __init__(self, store: Store, receiver: str, spider: str) -> None:
+        self._store = store
+        self.receiver = receiver
+        self.spider = spider
+
+    def turn(self, wait: float) -> AbstractContextManager[bool]:
+        """Held while delivering, so that two jobs don't both send one digest."""
+        return self._store.locks.hold(_turn(self.receiver, self.spider), wait)
+
+    def subscribe(self) -> None:
+        """The first time, runs that have settled already count as told."""
+        with self._store.db.write() as tx:
+            if self._subscription(tx):
+                return
+            top, marks = next_cursor(tx) - 1, self._settled_runs(tx)
+            waiting = tx.column(
+                "SELECT (SELECT MIN(e.id + 0) FROM events e WHERE e.snapshot = s.id) FROM snapshots s "
+                "JOIN runs r ON r.id = s.run WHERE r.spider = ? AND s.settled = 0",
+                self.spider,
+            )
+            start = min([top, *(first - 1 for first in waiting if first)])
+            row = (self.receiver, self.spider, start, start)
+            tx.insert("subscriptions", "receiver, spider, start, cursor", [row])
+            rows = [(self.receiver, run, top, top, mark) for run, mark in marks.items()]
+            tx.insert("deliveries", "receiver, run, tried, cursor, mark", rows, "DO NOTHING")
+
+    def due(self) -> list[Due]:
+        """Oldest run first."""
+        with self._store.db.read() as tx:
+            if not (subscription := self._subscription(tx)):
+                return []
+            start, floor = subscription
+            top, marks = next_cursor(tx) - 1, self._settled_runs(tx)
+            sql = "SELECT run, tried, cursor, mark, tries FROM deliveries WHERE receiver = ?"
+            told = {row[0]: row[1:] for row in tx.rows(sql, self.receiver)}
+            spans = self._untold_events(tx, floor)
+        lowest = min([top, *(after for after, _ in spans.values())])
+        if lowest > floor:
+            with self._store.db.write() as tx:
+                sql = "UPDATE subscriptions SET cursor = ? WHERE receiver = ? AND spider = ? AND cursor < ?"
+                tx.run(sql, lowest, self.receiver, self.spider, lowest)
+        due = []
+        for run, mark in marks.items():
+            tried, cursor, old_mark, tries = told.get(run, (0, 0, "", 0))
+            if mark != old_mark or run in spans:
+                after, until = spans.get(run, (cursor, cursor))
+                due.append(Due(run, mark, mark != old_mark, after, until, (start, tried), tries))
+        return due
+
+    def news(self, due: Due) -> Iterator[News]:
+        """An event that was retracted before it was ever offered is left out, and so is its retraction."""
+        schemas = Schemas(self._store)
+        for row in paged(self._store, _EVENTS, [due.run, *due.offered, due.until], (due.after,)):
+            change = to_change(schemas, row)
+            old, new = (load_normal(normal or "{}") for normal in (row[11], row[14]))
+            differences = {
+                name: ((pair.old, old.get(name, pair.old)), (pair.new, new.get(name, pair.new)))
+                for name, pair in change.fields.items()
+            }
+            yield News(row[-2], change, row[-1], codec.decode(row[13] or row[10] or "{}"), differences)
+
+    def note_attempt(self, due: Due) -> None:
+        """Before sending: a receiver may get a digest and fail to say so."""
+        self._note(due, tried=due.until, pending=1, tries=due.tries + 1)
+
+    def note_delay(self, due: Due) -> None:
+        self._note(due, pending=1)
+
+    def note_delivery(self, due: Due) -> None:
+        self._note(due, tried=due.until, cursor=due.until, mark=due.mark, pending=0, tries=0)
+
+    def _note(self, due: Due, **changes: int | str) -> None:
+        row = {"receiver": self.receiver, "run": due.run, "tried": 0, "cursor": 0, "mark": "", **changes}
+        update = ", ".join(f"{name} = excluded.{name}" for name in changes)
+        with self._store.db.write() as tx:
+            conflict = f"(receiver, run) DO UPDATE SET {update}"
+            tx.insert("deliveries", ", ".join(row), [tuple(row.values())], conflict)
+
+    def _subscription(self, tx: Tx) -> tuple[int, int] | None:
+        sql = "SELECT start, cursor FROM subscriptions WHERE receiver = ? AND spider = ?"
+        return tx.row(sql, self.receiver, self.spider)
+
+    def _settled_runs(self, tx: Tx) -> dict[int, str]:
+        """A verdict that an import or a backfill changes leaves the mark as it is: that is news to nobody."""
+        marks: dict[int, set[str]] = defaultdict(set)
+        unsettled = set()
+        for run, ended_at, dataset, settled, overrule in tx.rows(
+            "SELECT r.id, r.ended_at, s.dataset, s.settled, s.overrule FROM runs r "
+            "LEFT JOIN snapshots s ON s.run = r.id AND s.superseded = 0 "
+            "WHERE r.spider = ? AND r.kind = 'crawl' AND r.ended_at IS NOT NULL ORDER BY r.started_at, r.id",
+            self.spider,
+        ):
+            marks[run] |= {str(ended_at), f"{overrule}:{dataset}"} if overrule else {str(ended_at)}
+            if settled == 0:
+                unsettled.add(run)
+        return {run: " ".join(sorted(parts)) for run, parts in marks.items() if run not in unsettled}
+
+    def _untold_events(self, tx: Tx, floor: int) -> dict[int, tuple[int, int]]:
+        rows = tx.rows(
+            "SELECT r.id, MIN(e.id) - 1, MAX(e.id) FROM events e "
+            "LEFT JOIN snapshots s ON s.id = e.snapshot + 0 "
+            "LEFT JOIN runs r ON r.id = s.run LEFT JOIN deliveries d ON d.receiver = ? AND d.run = r.id "
+            "WHERE e.id > ? AND e.quiet = 0 AND r.spider = ? AND e.id > COALESCE(d.cursor, 0) GROUP BY r.id",
+            *(self.receiver, floor, self.spider),
+        )
+        return {run: (after, until) for run, after, until in rows}

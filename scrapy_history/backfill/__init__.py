@@ -1,0 +1,1 @@
+"""Running today's spider over the stored pages of past runs. docs/fixing-a-parser.md is the contract."""

@@ -1,1 +1,0 @@
-"""The Scrapy components: thin drivers of the rules and the store."""

@@ -1,1 +1,0 @@
-"""Running today's spider over the stored pages of past runs."""

@@ -1,1 +1,0 @@
-"""Giving a costly callback's stored output again while its page says the same."""

@@ -1,0 +1,1 @@
+"""The downloader middlewares: they note each request, send validators, and store bodies."""

@@ -1,7 +1,0 @@
-"""Readers of old Scrapy exports, in the forms that people really save them in."""
-
-from scrapy_history.formats.exports.export import Export, open_export
-from scrapy_history.formats.exports.file_times import time_from_name
-from scrapy_history.formats.exports.options import ExportOptions
-
-__all__ = ["Export", "ExportOptions", "open_export", "time_from_name"]

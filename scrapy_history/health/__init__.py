@@ -1,0 +1,1 @@
+"""Whether all is well: what `status` draws attention to, and what `verify` checks."""

@@ -1,0 +1,204 @@
+"""What `status` lists as needing attention, each with its cure."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from scrapy_history.alerts.outbox import stuck_digests
+from scrapy_history.health.job_health import Jobs
+from scrapy_history.health.symptoms import count_cached_pages, unmet_fields
+from scrapy_history.rules.history.advice import count_of
+from scrapy_history.rules.history.cures import Trouble, command
+from scrapy_history.rules.history.overdue import Crawl, missed_gap
+from scrapy_history.rules.terms import Verdict
+from scrapy_history.rules.times import describe_duration, describe_time
+from scrapy_history.store.missed_runs import is_made_up_for, missed_runs
+from scrapy_history.store.queries import item_counts as queries
+from scrapy_history.store.queries.lookups import Dataset, Key
+from scrapy_history.store.queries.run_list import Run, datasets_of, list_runs
+from scrapy_history.store.settling.settle import unsettled_datasets
+from scrapy_history.store.store import Store
+
+_EXAMPLES = 5
+_NEGLECTS = {
+    "unknown": (
+        "Unknown for two runs or more",
+        "`{failed}` and `{unknown}` list their pages; mend whatever hides them. "
+        "If a doubted page is the real one, run `{accept}`.",
+    ),
+    "unlinked": (
+        "No longer linked, but kept since the site doesn't say that they are gone",
+        "`{probes}` has its answers; mend the spider's links. "
+        "If they are gone, run `{accept}`, and the next crawl removes them.",
+    ),
+    "uncovered": (
+        "Covered by no recent run, so never removed",
+        'Crawl their start requests again. If they are gone, crawl everything with -s HISTORY_SCOPE="*".',
+    ),
+    "imported": (
+        "Imported and seen by no crawl since, so never removed",
+        'If the spider reaches all that there is, crawl with -s HISTORY_SCOPE="*" until they are removed.',
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Attention:
+    """A `problem` makes `status` exit with 1. `keys` are the first few, where it is about items."""
+
+    kind: str
+    problem: bool
+    dataset: str | None
+    run: int | None
+    message: str
+    fix: str
+    keys: list[Key] = field(default_factory=list)
+
+
+def about_unsettled(store: Store, chosen: Sequence[Dataset], until: int) -> Iterator[Attention]:
+    ids, told = {each.name: each.id for each in chosen}, set()
+    for run in list_runs(store, ids=[*queries.unsettled_runs(store), *queries.barren_runs(store, until)]):
+        if run.state == "running" or (run.dataset is not None and run.dataset not in ids):
+            continue
+        if run.state != "unsettled" or not queries.is_being_settled(store, ids[run.dataset or ""]):
+            told.add(run.dataset)
+            yield _about_open_run(run)
+    for each in chosen:
+        behind = each.name not in told and each.id in unsettled_datasets(store)
+        if behind and not queries.is_being_settled(store, each.id):
+            message = f"Deriving the history of {each.name} was interrupted."
+            fix = f"Run `{command('rebuild', dataset=each.name)}`, or wait for the next crawl."
+            yield Attention("unsettled", True, each.name, None, message, fix)
+
+
+def _about_open_run(run: Run) -> Attention:
+    name = f"Run {run.id} of {run.dataset or run.spider}"
+    finish = command("finish", run.name or run.id)
+    if run.state == "settled" and run.reasons:
+        message = f"{name} ended with no items: {'; '.join(run.reasons)}."
+        fix = f"See `{command('runs', run.id, '--pages', 'failed')}`, mend the cause, and crawl again."
+        return Attention("partial", True, None, run.id, message, fix)
+    if run.state == "settled":
+        message = f"{name} ended with no items, as have all its runs."
+        fix = f"If it should give some, see what it got with `{command('runs', run.id, '--pages', 'pages')}`."
+        return Attention("empty", False, None, run.id, message, fix)
+    if run.state == "waiting":
+        message, fix = f"{name} has no worker running.", f"If they are all done, run `{finish}`."
+        return Attention("waiting", False, run.dataset, run.id, message, fix)
+    message = (
+        f"{name} died before its end." if run.state == "dead" else f"{name} has ended but isn't settled."
+    )
+    return Attention(run.state, True, run.dataset, run.id, message, f"Run `{finish}` to settle it.")
+
+
+def about_spiders(
+    store: Store, jobs: Sequence[Sequence[Crawl]], spiders: Collection[str] | None, now: int
+) -> Iterator[Attention]:
+    for missed in missed_runs(store):
+        if (spiders is None or missed.spider in spiders) and not is_made_up_for(missed, jobs):
+            message = (
+                f"The crawl of {missed.spider} at {describe_time(missed.at)} recorded nothing. {missed.cause}"
+            )
+            yield Attention("missed", True, None, None, message, "Mend that, and crawl again.")
+    for job in jobs:
+        last, gap = job[-1], missed_gap(job, now)
+        if gap is not None:
+            message = (
+                f"The job of run {last.run} of {last.spider} is overdue: it has been silent for "
+                f"{describe_duration(now - last.ended_at)}, and its usual gap is {describe_duration(gap)}."
+            )
+            fix = (
+                "Check whatever starts it, and that no crawl of it hangs. "
+                f"If it has ended for good, run `{command('retire', last.run)}`. "
+                "If its pace has changed, set HISTORY_EXPECTED_GAP and crawl again."
+            )
+            yield Attention("overdue", True, None, last.run, message, fix)
+    for receiver, spider, run in stuck_digests(store):
+        if spiders is None or spider in spiders:
+            message = f"The digest of run {run} of {spider} is pending for the receiver {receiver!r}."
+            fix = f"`{command('alerts')}` sends it, or says why it can't. With --skip it is given up."
+            yield Attention("digest", True, None, run, message, fix)
+
+
+class Checkup:
+    """Of one dataset."""
+
+    def __init__(self, store: Store, dataset: Dataset, jobs: Jobs) -> None:
+        self._store, self._dataset, self._jobs = store, dataset, jobs
+
+    def findings(self, filled: Mapping[str, Collection[str]]) -> Iterator[Attention]:
+        """`filled` has the fields that each dataset's items have ever had."""
+        yield from self._troubled()
+        yield from self._set_up()
+        yield from self._fields(filled)
+        yield from self._neglects()
+
+    def _problem(self, kind: str, run: int, what: str, fix: str) -> Attention:
+        name = self._dataset.name
+        return Attention(kind, True, name, run, f"Run {run} of {name} {what}.", fix)
+
+    def _named(self, run: int) -> str | None:
+        return self._dataset.name if len(datasets_of(self._store, [run])) > 1 else None
+
+    def _troubled(self) -> Iterator[Attention]:
+        tallies = {snapshot.run: snapshot.tally for snapshot in self._jobs.troubled()}
+        for run in list_runs(self._store, self._dataset.id, tallies):
+            tally, spider = tallies[run.id], run.spider if run.kind == "crawl" else None
+            kind = "held" if run.verdict == Verdict.HELD else "low" if tally.low else "partial"
+            cure = Trouble(run.id, run.verdict, tally, run.reasons, spider, self._named(run.id)).cure()
+            yield self._problem(kind, run.id, f"is {run.verdict}: {'; '.join(run.reasons)}", cure)
+
+    def _set_up(self) -> Iterator[Attention]:
+        for s in self._jobs.future:
+            what = f"is dated {describe_time(s.started_at)}, in the future, so its values hide all newer ones"
+            cause = (
+                "Mend the clock of its machine" if s.kind == "crawl" else "Import the file with its real date"
+            )
+            yield self._problem("future", s.run, what, f"{cause}, and run `{command('reject', s.run)}`.")
+        for s in self._jobs.live_heads():
+            if cached := count_cached_pages(self._store, s):
+                what = f"got {count_of(cached, 'page')} from Scrapy's HTTP cache, which confirms no value"
+                fix = "Set HTTPCACHE_ENABLED = False, and crawl again. Unchanged pages still cost only a 304."
+                yield self._problem("cached", s.run, what, fix)
+        for s in self._jobs.restless():
+            what = "finds the known items by other start requests each time, so none can be missed or removed"
+            fix = "Set HISTORY_SCOPE to a name for what the spider covers, and crawl again."
+            yield self._problem("unscoped", s.run, what, fix)
+
+    def _fields(self, filled: Mapping[str, Collection[str]]) -> Iterator[Attention]:
+        name, latest = self._dataset.name, self._jobs.latest()
+        if latest is None:
+            return
+        elsewhere = {each for other, fields in filled.items() if other != name for each in fields}
+        rebuild = command("rebuild", dataset=self._named(latest.run))
+        for unmet, near in unmet_fields(self._store, latest, filled[name], elsewhere):
+            message = f"The field {unmet!r} is declared, but no item of {name} has it."
+            if near:
+                message += f" Did you mean {near!r}?"
+                fix = f"Correct the declaration, run `{rebuild}`, and crawl again."
+            else:
+                fix = f"If it is seldom filled, declare it tracked(optional=True), and run `{rebuild}`."
+                if latest.kind == "crawl":
+                    fix += (
+                        f" If its selector is broken, mend it and run `{command('backfill', latest.spider)}`."
+                    )
+            yield Attention("field", True, name, latest.run, message, fix)
+
+    def _neglects(self) -> Iterator[Attention]:
+        name = self._dataset.name
+        counts: Counter[tuple[str, int | None]] = Counter()
+        examples = defaultdict(list)
+        for item in self._jobs.neglected_items():
+            counts[item.why, item.run] += 1
+            if counts[item.why, item.run] <= _EXAMPLES:
+                examples[item.why, item.run].append(item.key)
+        for (why, run), keys in examples.items():
+            what, fix = _NEGLECTS[why]
+            count, named = counts[why, run], self._named(run or 0)
+            more = f" and others that `{command('status', '--items')}` lists" * (count > len(keys))
+            message = f"{what}: {count_of(count, 'item')} of {name} ({', '.join(map(str, keys))}{more})."
+            commands = {
+                n: command("runs", run, "--pages", n, dataset=named) for n in ("failed", "unknown", "probes")
+            }
+            fix = fix.format(**commands, accept=command("accept", run, dataset=named))
+            yield Attention(why, False, name, run, message, fix, keys)

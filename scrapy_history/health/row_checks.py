@@ -1,0 +1,266 @@
+"""What `verify` looks for in the rows. Each check yields a sentence for each fault, in flat memory."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from functools import lru_cache, partial
+from hashlib import sha256
+
+from scrapy_history.rules.http.renewals import Start
+from scrapy_history.rules.http.urls import host_of
+from scrapy_history.rules.terms import KEYLESS
+from scrapy_history.rules.times import EARLIEST
+from scrapy_history.rules.values import codec
+from scrapy_history.rules.values.fields import Schema, load_normal
+from scrapy_history.store.database import Database, Row
+from scrapy_history.store.records import record_digests
+from scrapy_history.store.settling.deriving import Deriver
+from scrapy_history.store.settling.settle_context import Ledger
+
+_PAGE = 2000
+_SHOWN = 1000
+# Addresses for one record. With more, its digest goes unchecked.
+_MOST_TRIED = 1000
+
+_Forms = dict[Hashable, list[str]]
+
+# Each is a condition on the item `i` that says what is wrong with it.
+_VERSIONS = "SELECT 1 FROM versions v WHERE v.item = i.id"
+_NEXT = "SELECT 1 FROM versions v LEFT JOIN versions n ON n.item = v.item AND n.number = v.number + 1"
+ONE_OPEN_VERSION = {
+    "has a wrong number of open versions": (
+        "(SELECT COUNT(*) FROM versions v WHERE v.item = i.id AND v.valid_to IS NULL) <> "
+        "CASE WHEN i.version IS NOT NULL AND i.removed_at IS NULL THEN 1 ELSE 0 END"
+    ),
+    "doesn't point at its latest version": (
+        "COALESCE(i.version, 0) <> (SELECT COALESCE(MAX(number), 0) FROM versions v WHERE v.item = i.id)"
+    ),
+}
+VERSIONS_JOIN_UP = {
+    "has a gap or an overlap between versions": (
+        f"EXISTS ({_NEXT} WHERE v.item = i.id AND v.number < i.version AND (n.item IS NULL "
+        "OR v.valid_to IS NULL OR v.valid_to > n.valid_from "
+        "OR v.removal_at IS NULL AND v.valid_to < n.valid_from))"
+    ),
+    "has lost its first version": f"i.version IS NOT NULL AND NOT EXISTS ({_VERSIONS} AND v.number = 1)",
+}
+VERSIONS_LAST = {
+    "has a version that ends before it has begun": f"EXISTS ({_VERSIONS} AND v.valid_to <= v.valid_from)",
+    "has a window that ends before it begins": f"EXISTS ({_VERSIONS} AND v.window_from > v.valid_from)",
+}
+
+_REFERENCES = {
+    "schemas": "dataset:datasets",
+    "legs": "run:runs",
+    "snapshots": "dataset:datasets run:runs manifest:runs schema:schemas",
+    "pages": "body:bodies headers:texts",
+    "page_bodies": "page:pages body:bodies",
+    "fetches": "run:runs page:pages leg:legs body:bodies headers:texts landing:texts",
+    "records": "item:items schema:schemas shape:texts",
+    "observations": "snapshot:snapshots item:items record:records",
+    "doubts": "run:runs page:pages snapshot:snapshots",
+    "probes": "run:runs item:items page:pages body:bodies",
+    "findings": "snapshot:snapshots item:items",
+    "claims": "item:items since:snapshots",
+    "items": "dataset:datasets record:records snapshot:snapshots",
+    "versions": "item:items snapshot:snapshots record:records leg:legs page:pages body:bodies",
+    "events": "item:items snapshot:snapshots old_record:records new_record:records",
+}
+
+
+def database_faults(db: Database) -> Iterator[str]:
+    """For SQLite."""
+    with db.read() as tx:
+        found = tx.column("PRAGMA integrity_check")
+    yield from (f"{db.shown}: {line}" for line in found if line != "ok")
+
+
+def invalid_indexes(db: Database) -> Iterator[str]:
+    """PostgreSQL has no check of its own short of an extension, but it knows these."""
+    with db.read() as tx:
+        found = tx.column(
+            "SELECT c.relname FROM pg_index x JOIN pg_class c ON c.oid = x.indexrelid "
+            "WHERE NOT x.indisvalid AND c.relnamespace = current_schema()::regnamespace"
+        )
+    yield from (f"the index {name} is invalid" for name in found)
+
+
+def item_faults(db: Database, conditions: dict[str, str]) -> Iterator[str]:
+    """An item's history is written in one transaction, so these hold even while it is being settled."""
+    for fault, condition in conditions.items():
+        with db.read() as tx:
+            sql = f"SELECT d.name, i.key FROM items i JOIN datasets d ON d.id = i.dataset WHERE {condition}"
+            found = tx.rows(f"{sql} LIMIT ?", _SHOWN)
+        yield from (f"{key!r} in {dataset} {fault}" for dataset, key in found)
+
+
+def dangling_references(db: Database) -> Iterator[str]:
+    for table, references in _REFERENCES.items():
+        for column, target in (reference.split(":") for reference in references.split()):
+            with db.read() as tx:
+                count = tx.value(
+                    f"SELECT COUNT(*) FROM {table} a WHERE a.{column} <> {KEYLESS} "
+                    f"AND NOT EXISTS (SELECT 1 FROM {target} b WHERE b.id = a.{column})"
+                )
+            if count:
+                yield f"{count} rows of {table} cite a {column} that isn't in {target}"
+    with db.read() as tx:
+        count = tx.value(
+            "SELECT COUNT(*) FROM observations o JOIN snapshots s ON s.id = o.snapshot WHERE NOT EXISTS "
+            "(SELECT 1 FROM fetches f WHERE f.run = s.manifest AND f.page = o.page AND f.visit = o.visit)"
+        )
+    if count:
+        yield f"{count} rows of observations cite a fetch that isn't in fetches"
+
+
+def record_faults(db: Database) -> Iterator[str]:
+    schemas: dict[int, Schema] = {}
+    for rows in _pages(
+        db,
+        "SELECT r.id, r.schema, s.declarations, i.key, r.digest, r.fingerprint, r.normal, r.data, r.origin "
+        "FROM records r JOIN schemas s ON s.id = r.schema "
+        "LEFT JOIN items i ON i.id = r.item WHERE r.id > ? ORDER BY r.id",
+    ):
+        for number, schema, declarations, key, *stored in rows:
+            try:
+                if schema not in schemas:
+                    schemas[schema] = Schema.from_json(declarations)
+                fault = _record_fault(schema, schemas[schema], key, *stored)
+            except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError):
+                fault = "can't be decoded"
+            if fault:
+                yield f"record {number}, of {key!r}, {fault}"
+
+
+def _record_fault(
+    number: int,
+    schema: Schema,
+    key: str | None,
+    digest: bytes,
+    fingerprint: bytes,
+    normal: str,
+    data: str,
+    origin: str | None,
+) -> str | None:
+    if sha256(normal.encode()).digest() != fingerprint:
+        return "doesn't match its fingerprint"
+    # Under a guessed key the digest covers an address too, which only the observations know.
+    if not schema.uses_address and record_digests(number, schema, [(data, None)], origin) != [digest]:
+        return "doesn't match its digest"
+    reading = schema.read(codec.decode(data), None, None if schema.available else load_normal(normal))
+    if schema.available and reading.normal != normal:
+        return "has tracked values that don't follow from its scraped ones"
+    if reading.key != key and (reading.key is not None or not schema.uses_address):
+        return "belongs to another key"
+    return None
+
+
+def address_digest_faults(db: Database) -> Iterator[str]:
+    """The digests that `record_faults` leaves out."""
+    with db.read() as tx:
+        schemas = {n: Schema.from_json(text) for n, text in tx.rows("SELECT id, declarations FROM schemas")}
+        guessed = [number for number, schema in schemas.items() if schema.uses_address]
+        snapshots = tx.rows("SELECT id, manifest FROM snapshots WHERE schema IN ? ORDER BY id", guessed)
+    reported: set[int] = set()
+    by_form = lru_cache(16)(partial(_addresses_by_form, db))
+    for snapshot, manifest in snapshots:
+        for rows in _pages(
+            db,
+            "SELECT o.item, r.id, r.schema, r.digest, r.data, CASE WHEN p.method IS NOT NULL THEN p.url END, "
+            "o.page, o.visit, r.origin "
+            "FROM observations o CROSS JOIN records r CROSS JOIN pages p "
+            "WHERE r.id = o.record AND p.id = o.page "
+            f"AND o.snapshot = {snapshot} AND o.item > ? ORDER BY o.item",
+        ):
+            for _, number, schema, digest, data, url, page, visit, origin in rows:
+                if schema not in guessed or number in reported or len(reported) >= _SHOWN:
+                    continue
+                if record_digests(schema, schemas[schema], [(data, url)], origin) == [digest]:
+                    continue
+                others = _sent_to(db, manifest, page, visit, url, by_form)
+                if len(others) <= _MOST_TRIED and digest not in record_digests(
+                    schema, schemas[schema], [(data, other) for other in others]
+                ):
+                    reported.add(number)
+                    yield f"record {number}, from {url}, doesn't match its digest"
+
+
+def _sent_to(
+    db: Database, run: int, page: int, visit: int, url: str | None, by_form: Callable[[str], _Forms]
+) -> list[str]:
+    """Where a renewed start request may have gone. After a redirect, only its address's form is known."""
+    with db.read() as tx:
+        sql = (
+            "SELECT (SELECT url FROM pages WHERE id = final), redirects FROM fetches "
+            "WHERE run = ? AND page = ? AND visit = ? AND parent IS NULL"
+        )
+        final, redirects = tx.row(sql, run, page, visit) or (None, None)
+    if redirects and url:
+        return by_form(host_of(url)).get(Start("", url).form, [])
+    return [final] if final else []
+
+
+def _addresses_by_form(db: Database, host: str) -> _Forms:
+    found: _Forms = defaultdict(list)
+    with db.read() as tx:
+        for url in tx.column("SELECT DISTINCT url FROM pages WHERE host = ?", host):
+            found[Start("", url).form].append(url)
+    return found
+
+
+def datasets(db: Database) -> list[Row]:
+    with db.read() as tx:
+        return tx.rows("SELECT id, name FROM datasets ORDER BY name")
+
+
+def why_in_flux(db: Database, dataset: int) -> str | None:
+    with db.read() as tx:
+        if tx.value("SELECT 1 FROM chores WHERE dataset = ? LIMIT 1", dataset):
+            return "it has runs that are yet to be settled"
+        run = tx.value(
+            "SELECT r.id FROM snapshots s JOIN runs r ON r.id = s.run "
+            "WHERE s.dataset = ? AND s.superseded = 0 AND r.ended_at IS NULL",
+            dataset,
+        )
+    return None if run is None else f"run {run} hasn't ended"
+
+
+def unsettled_items(db: Database, dataset: int) -> Iterator[str]:
+    """The keys whose history deriving it again would change. The caller holds the lease."""
+    with db.read() as tx:
+        deriver = Deriver(Ledger(db, tx, dataset), EARLIEST)
+    low = KEYLESS
+    while True:
+        with db.read() as tx:
+            if not (items := deriver.next_items(tx, low)):
+                return
+            changed = sorted(deriver.derive(tx, items).items())
+            keys = tx.among("SELECT key FROM items WHERE id IN ? ORDER BY id", changed)
+        yield from (key for (key,) in keys)
+        low = items[-1]
+
+
+def cited_bodies(db: Database) -> Iterator[list[bytes]]:
+    for rows in _pages(db, "SELECT id, sha256 FROM bodies WHERE id > ? ORDER BY id"):
+        yield [row[1] for row in rows]
+
+
+def pages_of(db: Database, shas: list[bytes]) -> dict[bytes, str]:
+    """An address at which each body was met."""
+    with db.read() as tx:
+        sql = (
+            "SELECT b.sha256, MIN(p.url) FROM page_bodies m JOIN bodies b ON b.id = m.body "
+            "JOIN pages p ON p.id = m.page WHERE b.sha256 IN ? GROUP BY b.sha256"
+        )
+        return dict(tx.among(sql, shas))
+
+
+def _pages(db: Database, sql: str) -> Iterator[list[Row]]:
+    """`sql` takes the value of its first column to go on after. No transaction outlasts a page."""
+    after = 0
+    while True:
+        with db.read() as tx:
+            rows = tx.rows(f"{sql} LIMIT ?", after, _PAGE)
+        if not rows:
+            return
+        yield rows
+        after = rows[-1][0]

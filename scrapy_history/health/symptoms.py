@@ -1,0 +1,58 @@
+"""Signs in a settled snapshot that the project isn't set up as its owner thinks."""
+
+import json
+from collections.abc import Collection, Iterator
+from difflib import get_close_matches
+
+from scrapy_history.rules.terms import Flag
+from scrapy_history.rules.values.fields import WHOLE_RECORD, Declaration
+from scrapy_history.store.datasets import load_schemas
+from scrapy_history.store.runs import count_pages
+from scrapy_history.store.snapshots import Snapshot
+from scrapy_history.store.store import Store
+
+_SAMPLE = 1000
+_UNMATCHED = "unmatched/"
+_NEAR, _VERY_NEAR = 0.6, 0.8
+
+
+def count_cached_pages(store: Store, snapshot: Snapshot) -> int:
+    """Those that gave items or links, and that only Scrapy's HTTP cache answered."""
+    cached = f"(f.flags & {Flag.CACHED}) > 0 AND f.status <> 304 AND f.items + f.leads > 0"
+    live = (
+        f"SELECT 1 FROM fetches e WHERE e.run = f.run AND e.page = f.page AND (e.flags & {Flag.CACHED}) = 0"
+    )
+    with store.db.read() as tx:
+        return count_pages(tx, snapshot.manifest, f"{cached} AND NOT EXISTS ({live})")
+
+
+def unmet_fields(
+    store: Store, snapshot: Snapshot, filled: Collection[str], elsewhere: Collection[str]
+) -> Iterator[tuple[str, str | None]]:
+    """The declared fields that no item has filled, each with the undeclared one that was probably meant.
+
+    HISTORY_FIELDS serves all of a project's spiders, so a field may be meant for the datasets `elsewhere`.
+    """
+    with store.db.read() as tx:
+        schema = load_schemas(tx, snapshot.dataset)[snapshot.schema]
+        # The tallies leave keyless items out, and with a misspelt key all are.
+        shapes = tx.column(
+            "SELECT text FROM texts WHERE id IN (SELECT shape FROM records WHERE id IN "
+            "(SELECT record FROM observations WHERE snapshot = ? ORDER BY item LIMIT ?))",
+            *(snapshot.id, _SAMPLE),
+        )
+        stats = tx.value("SELECT stats FROM legs WHERE run = ? ORDER BY id DESC LIMIT 1", snapshot.manifest)
+    # A schema leaves out the names in HISTORY_FIELDS that its item class lacks.
+    names = [
+        name.removeprefix(_UNMATCHED) for name in json.loads(stats or "{}") if name.startswith(_UNMATCHED)
+    ]
+    fields = dict.fromkeys(names, Declaration("tracked")) | dict(schema.fields)
+    known = {*filled, *(name for shape in shapes for name in json.loads(shape)["types"])}
+    for name, declared in fields.items():
+        if name in known or name == WHOLE_RECORD or declared.role == "ignored":
+            continue
+        expected = declared.is_expected and name not in elsewhere
+        others = {other.lower(): other for other in sorted(known - schema.fields.keys())}
+        near = get_close_matches(name.lower(), others, 1, _NEAR if expected else _VERY_NEAR)
+        if near or expected:
+            yield name, others[near[0]] if near else None

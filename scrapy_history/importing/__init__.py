@@ -1,0 +1,1 @@
+"""Importing old exports as runs. docs/importing.md is the contract."""

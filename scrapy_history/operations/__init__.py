@@ -1,1 +1,0 @@
-"""Long operations on a store."""

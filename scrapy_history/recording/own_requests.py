@@ -1,0 +1,44 @@
+"""Downloads of the add-on's own. They pass the project's middlewares, and reach no callback or feed."""
+
+from collections.abc import Coroutine, Iterable
+from typing import Any
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.extensions.closespider import CloseSpider
+from scrapy.http import Response
+from scrapy.http.request import NO_CALLBACK
+from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
+from twisted.internet.defer import DeferredList
+
+from scrapy_history.recording.visits import calling
+
+AT_ONCE = 4
+_TIMEOUT = 60.0
+
+
+async def download(crawler: Crawler, url: str, meta: dict[str, Any], **options: Any) -> Response:
+    assert crawler.engine is not None
+    patience = {
+        "download_timeout": min(_TIMEOUT, crawler.settings.getfloat("DOWNLOAD_TIMEOUT") or _TIMEOUT),
+        "max_retry_times": min(1, crawler.settings.getint("RETRY_TIMES")),
+        "give_up_log_level": "DEBUG",
+    }
+    _count_as_page(crawler, -1)
+    calling.set(None)
+    try:
+        return await crawler.engine.download_async(Request(url, NO_CALLBACK, meta=meta | patience, **options))
+    except Exception:
+        _count_as_page(crawler, 1)
+        raise
+
+
+async def together(errands: Iterable[Coroutine[Any, Any, None]]) -> None:
+    await maybe_deferred_to_future(DeferredList([deferred_from_coro(errand) for errand in errands]))
+
+
+def _count_as_page(crawler: Crawler, amount: int) -> None:
+    """CLOSESPIDER_PAGECOUNT counts every response, and is meant for the spider's."""
+    if limits := crawler.get_extension(CloseSpider):
+        for name in ("pagecount", "pagecount_since_last_item"):
+            limits.counter[name] += amount

@@ -1,0 +1,171 @@
+"""Asking the site what became of the missing items' pages, once the spider is done."""
+
+import logging
+from typing import Any
+
+from scrapy import Request, signals
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Response
+from scrapy.utils.asyncio import run_in_thread
+from scrapy.utils.defer import maybe_deferred_to_future
+from twisted.internet.defer import DeferredLock
+
+from scrapy_history.recording.item_flow import Items
+from scrapy_history.recording.own_requests import AT_ONCE, download, together
+from scrapy_history.recording.replay import OWN_CONDITIONS
+from scrapy_history.recording.session import Session
+from scrapy_history.rules.history.absences import MOVED_FOR_GOOD
+from scrapy_history.rules.history.advice import count_of
+from scrapy_history.rules.history.drops import MOST_PROBES
+from scrapy_history.rules.http.urls import redact_url, site_of, with_secrets_of
+from scrapy_history.store.database import batches
+from scrapy_history.store.probes.choosing import Probe, choose_probes
+from scrapy_history.store.probes.reading import Answered, keep_answers
+from scrapy_history.store.runs import FINISHED
+
+# A meta key. Its list of statuses is shared by a probe's redirects.
+_STATUSES = "_history_probe"
+_DIVERSIONS = (302, 303, 307)
+# The meta keys that say how the spider reaches a site, and the headers that belong to one request alone.
+_ROUTE = frozenset(
+    """proxy _auth_proxy bindaddress cookiejar dont_merge_cookies download_slot http_user http_pass
+    http_auth_domain impersonate playwright playwright_context zyte_api zyte_api_automap""".split()  # noqa: SIM905
+)
+_OWN_HEADERS = (b"Content-Type", b"Content-Length", *OWN_CONDITIONS)
+_RAISED = (
+    "History asked the site for {}, and got {}. If a downloader middleware of yours raised that, "
+    "let it pass requests that lack the spider's own meta."
+)
+
+
+class Prober:
+    def __init__(self, session: Session, items: Items) -> None:
+        self._session, self._items = session, items
+        self._asking = DeferredLock()
+        self._asked = self._stopped = False
+        self._controls: dict[str, str | None] = {}
+
+    def attach(self) -> None:
+        """Steps in front of the engine's closing.
+
+        A `spider_idle` handler can't tell whether another keeps the spider open, and by `spider_closed` the
+        downloader is closed.
+        """
+        session, engine = self._session, self._session.crawler.engine
+        if engine is None or not session.knows_pages or session.config.policy.confirm_removals is False:
+            return
+        close = engine.close_spider_async
+
+        async def ask_and_close(*, reason: str = "cancelled") -> None:
+            if self._asking.locked:
+                if reason == FINISHED:
+                    return
+                # The spider had finished, and whoever stops it now expects to wait for the closing.
+                self._stopped, reason = True, FINISHED
+                await maybe_deferred_to_future(self._asking.run(lambda: None))
+            elif reason == FINISHED and not self._asked and engine.spider and engine.spider_is_idle():
+                self._asked = True
+                engine.pause()
+                await self._ask_in_turn()
+                if self._stopped:
+                    return
+            if engine.spider is not None:
+                await close(reason=reason)
+
+        engine.close_spider_async = ask_and_close  # type: ignore[method-assign]
+
+    async def _ask_in_turn(self) -> None:
+        self._asking.acquire()
+        try:
+            await self._ask()
+        except Exception as error:
+            self._session.log_failure("History couldn't ask the site about this run's missing items.", error)
+        finally:
+            self._asking.release()
+
+    async def _ask(self) -> None:
+        session = self._session
+        if not session.recording or session.problems:
+            return
+        self._items.decide_drops()
+        session.visits.close()
+        await run_in_thread(session.writer.flush)
+        # A sample may show that a low run is complete, and only then are its removals due.
+        for _ in range(2 if session.config.policy.confirm_removals else 1):
+            if not session.recording or self._stopped:
+                return
+            probes = await run_in_thread(choose_probes, session.store, session.leg.run, session.now())
+            if not probes:
+                return
+            if asked := sum(probe.askable for probe in probes):
+                pages = count_of(asked, "page")
+                session.log(logging.INFO, "History: asking the site for %s that held missing items.", pages)
+            session.crawler.signals.connect(_note_status, signals.response_downloaded)
+            for some in batches(probes, MOST_PROBES):
+                await self._ask_for(some)
+
+    async def _ask_for(self, probes: list[Probe]) -> None:
+        session = self._session
+        answers = {probe: Answered(session.now(), probe.url) for probe in probes if not probe.askable}
+        diverted: list[Probe] = []
+
+        async def ask(probe: Probe) -> None:
+            statuses: list[int] = []
+            answers[probe] = await self._download(probe.url, statuses)
+            if any(status in _DIVERSIONS for status in statuses):
+                diverted.append(probe)
+
+        for some in batches((probe for probe in probes if probe.askable), AT_ONCE):
+            if not self._stopped:
+                await together(map(ask, some))
+        for probe in diverted:
+            if await self._all_lead_to(probe.url) == answers[probe].url:
+                answers[probe] = Answered(answers[probe].at, probe.url, 302)
+        if answers:
+            largest = session.config.max_body_size
+            await run_in_thread(keep_answers, session.store, session.leg.run, answers, largest)
+
+    async def _all_lead_to(self, url: str) -> str | None:
+        """Where a page that gave the crawl items redirects now, as all do once a session has ended."""
+        origin = site_of(url)
+        model = self._session.models.get(origin)
+        if origin not in self._controls and model is not None and model.method == "GET":
+            landing = (await self._download(model.url, [])).url
+            self._controls[origin] = None if landing == model.url else landing
+        return self._controls.get(origin)
+
+    async def _download(self, url: str, statuses: list[int]) -> Answered:
+        session = self._session
+        model = session.models.get(site_of(url))
+        if (unredacted := with_secrets_of(url, model.url if model else "")) is None:
+            return Answered(session.now(), url)
+        session.count("probes")
+        meta, options = _modelled_on(model)
+        try:
+            response = await download(
+                session.crawler, unredacted, meta | {"dont_cache": True, _STATUSES: statuses}, **options
+            )
+        except IgnoreRequest:
+            # A redirect may lead where the project doesn't go. A longer chain may be a loop.
+            moved = len(statuses) == 1 and statuses[0] in MOVED_FOR_GOOD
+            return Answered(session.now(), url, statuses[0] if moved else None)
+        except Exception as error:
+            # Its text is left out: it may quote a proxy with its password.
+            kind = type(error).__name__
+            session.warn_once(f"probe {kind}", _RAISED.format(redact_url(url), kind))
+            return Answered(session.now(), url)
+        content_type = (response.headers.get(b"Content-Type") or b"").decode("latin-1")
+        return Answered(session.now(), response.url, response.status, response.body, content_type)
+
+
+def _modelled_on(model: Request | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    if model is None:
+        return {}, {}
+    headers = {name: values for name, values in model.headers.items() if name not in _OWN_HEADERS}
+    meta = {name: value for name, value in model.meta.items() if name in _ROUTE}
+    return meta, {"headers": headers, "cookies": model.cookies}
+
+
+def _note_status(response: Response, request: Request) -> None:
+    if _STATUSES in request.meta:
+        request.meta[_STATUSES].append(response.status)

@@ -1,0 +1,1 @@
+"""Pruning, forgetting and backing up. docs/retention.md is the contract."""

@@ -1,0 +1,1 @@
+"""From what runs saw to verdicts, versions and removals."""

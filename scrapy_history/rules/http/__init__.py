@@ -1,0 +1,1 @@
+"""URLs, the secrets in them, and validators."""

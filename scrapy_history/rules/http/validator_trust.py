@@ -1,0 +1,167 @@
+"""Whether a host's ETag and Last-Modified headers can be believed, and whether they save anything."""
+
+import math
+from bisect import insort
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Generic, Literal, TypeVar
+
+from scrapy_history.rules.schedule.change_rate import fade_to_later
+from scrapy_history.rules.schedule.scheduler import uniform
+from scrapy_history.rules.times import DAY, HOUR
+
+Key = TypeVar("Key")
+ValidatorLabel = Literal["unknown", "working", "useless", "lying"]
+
+AUDIT_AFTER = 3 * DAY
+_MOST_AUDITS = 30
+_HALF_LIFE = 14 * DAY
+_ENOUGH_TRIES = 10
+_PROBATION = 14 * DAY
+_HONEST_CHANGES_PER_LIE = 10
+
+
+@dataclass(frozen=True, slots=True)
+class ValidatorTrust:
+    """A host's counters. Increments add with `+`, in any order. Floats fade; a time of 0 is never."""
+
+    conditional: int = 0
+    not_modified: int = 0
+    wasted: int = 0  # conditional requests that a 200 answered with the same record
+    recent_not_modified: float = 0.0
+    recent_wasted: float = 0.0
+    lies: float = 0.0  # the record changed and the validator didn't
+    honest_changes: float = 0.0  # both changed
+    first_try_at: int = 0
+    last_try_at: int = 0
+    last_lie_at: int = 0
+    last_honest_at: int = 0
+
+    def __add__(self, other: "ValidatorTrust") -> "ValidatorTrust":
+        _, mine, theirs = fade_to_later(self._as_of, other._as_of, _HALF_LIFE)
+        return ValidatorTrust(
+            self.conditional + other.conditional,
+            self.not_modified + other.not_modified,
+            self.wasted + other.wasted,
+            mine * self.recent_not_modified + theirs * other.recent_not_modified,
+            mine * self.recent_wasted + theirs * other.recent_wasted,
+            mine * self.lies + theirs * other.lies,
+            mine * self.honest_changes + theirs * other.honest_changes,
+            min(filter(None, (self.first_try_at, other.first_try_at)), default=0),
+            max(self.last_try_at, other.last_try_at),
+            max(self.last_lie_at, other.last_lie_at),
+            max(self.last_honest_at, other.last_honest_at),
+        )
+
+    @property
+    def _as_of(self) -> int:
+        return max(self.last_try_at, self.last_lie_at, self.last_honest_at)
+
+    @property
+    def lying(self) -> bool:
+        """Time alone forgives nothing: it takes real changes that the validators owned up to."""
+        return bool(self.last_lie_at) and not (
+            self.last_honest_at - self.last_lie_at >= _PROBATION
+            and self.honest_changes >= _HONEST_CHANGES_PER_LIE * self.lies
+        )
+
+    @property
+    def _never_matches(self) -> bool:
+        # Half a day short of a week, so that cron's jitter doesn't decide.
+        a_week = self.last_try_at - self.first_try_at >= 6 * DAY + 12 * HOUR
+        return a_week and self.conditional >= _ENOUGH_TRIES and not self.not_modified
+
+    @property
+    def _mostly_wasted(self) -> bool:
+        # One deploy renews every validator, so one run's worth proves nothing.
+        lasting = self.last_try_at - self.first_try_at >= 12 * HOUR
+        return lasting and self.wasted >= _ENOUGH_TRIES and self.recent_wasted > 4 * self.recent_not_modified
+
+    @property
+    def label(self) -> ValidatorLabel:
+        if self.lying:
+            return "lying"
+        if self._never_matches or self._mostly_wasted:
+            return "useless"
+        return "working" if self.not_modified else "unknown"
+
+    @property
+    def reason(self) -> str:
+        if self.lying:
+            return (
+                "A page changed while its validator didn't, so none are sent and pages are fetched in full, "
+                "until the validators have followed real changes for two weeks."
+            )
+        answered = f"{self.not_modified} of {self.conditional} conditional requests got a 304"
+        if self.label == "useless":
+            return (
+                f"{answered}, and {self.wasted} brought the same record in full. "
+                "Validators are still sent, but fingerprints do the work."
+            )
+        return f"{answered}." if self.conditional else "No conditional request has been answered yet."
+
+    def doubts(self, *, fetched_in_full_at: int, checked_at: int) -> bool:
+        """Whether a page must be fetched again, due or not, because only a liar's 304 vouches for it."""
+        return self.lying and checked_at > fetched_in_full_at
+
+
+def conditional_answer(now: int, *, not_modified: bool, same_record: bool = False) -> ValidatorTrust:
+    """The increment for a 304 or a 200 in answer to our validators."""
+    wasted = same_record and not not_modified
+    return ValidatorTrust(
+        conditional=1,
+        not_modified=int(not_modified),
+        wasted=int(wasted),
+        recent_not_modified=float(not_modified),
+        recent_wasted=float(wasted),
+        first_try_at=now,
+        last_try_at=now,
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class FullFetch:
+    """A page as one 200 gave it. The parts are only compared, so hashes will do."""
+
+    etag: object
+    last_modified: object
+    body: object
+    record: object
+    extractor: object
+    callback_data: object
+
+
+def full_answer(now: int, before: FullFetch, after: FullFetch) -> ValidatorTrust:
+    """The increment for any 200 for a known page, whether or not validators were sent."""
+    comparable = (before.extractor, before.callback_data) == (after.extractor, after.callback_data)
+    if not comparable or before.body == after.body or before.record == after.record:
+        return ValidatorTrust()
+    # A server that is sent both validators goes by the ETag alone (RFC 9110, 13.1.3).
+    old, new = (before.etag, after.etag) if before.etag else (before.last_modified, after.last_modified)
+    if not old or not new:
+        return ValidatorTrust()
+    if old == new:
+        return ValidatorTrust(lies=1.0, last_lie_at=now)
+    return ValidatorTrust(honest_changes=1.0, last_honest_at=now)
+
+
+class AuditSample(Generic[Key]):
+    """Which of one host's pages with validators to fetch in full. It holds only those that it may choose.
+
+    It takes 2% of them, from 2 to 30, oldest first: those have had the most time to change unnoticed.
+    """
+
+    def __init__(self, now: int) -> None:
+        self._now = now
+        self._offered = 0
+        self._oldest: list[tuple[tuple[int, float], Key]] = []
+
+    def offer(self, page: Key, fetched_at: int) -> None:
+        self._offered += 1
+        if self._now - fetched_at >= AUDIT_AFTER:
+            # Within a day the order is drawn, or the sample would be one corner of the site.
+            insort(self._oldest, ((fetched_at // DAY, uniform(repr(page))), page), key=itemgetter(0))
+            del self._oldest[_MOST_AUDITS:]
+
+    def chosen(self) -> list[Key]:
+        return [page for _, page in self._oldest[: max(2, math.ceil(self._offered / 50))]]

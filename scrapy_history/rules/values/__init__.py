@@ -1,0 +1,1 @@
+"""Items' values: how they are declared, encoded, normalised, keyed and fingerprinted."""

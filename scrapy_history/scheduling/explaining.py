@@ -1,0 +1,189 @@
+"""Why pages were fetched or not, and what scheduling saves."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from scrapy_history.rules.schedule.change_rate import HostRate
+from scrapy_history.rules.schedule.decision import Decision
+from scrapy_history.rules.schedule.fetch_reasons import Why
+from scrapy_history.rules.schedule.forecast import forecast
+from scrapy_history.rules.schedule.known_page import HostTrust, KnownPage
+from scrapy_history.rules.schedule.policies import POLICIES, Freshness
+from scrapy_history.rules.schedule.scheduler import PageSchedule, Scheduler
+from scrapy_history.rules.times import DAY, maybe_datetime
+from scrapy_history.store import known_pages
+from scrapy_history.store.database import Tx
+from scrapy_history.store.host_rows import load_trust
+from scrapy_history.store.interning import address_number
+from scrapy_history.store.recording import earlier_crawls
+from scrapy_history.store.store import Store
+
+# A forecast for more pages than this is scaled up from an even sample.
+_SAMPLE = 20_000
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """One page: an address has several if spiders, methods, bodies or cookie jars differ."""
+
+    url: str
+    method: str
+    spider: str
+    run: int  # the last that requested it
+    fetched: bool  # from the server, in that run
+    cause: str
+    reason: str
+    policy: str
+    checked_at: datetime | None
+    checks: int
+    changes: int
+    rate: float | None  # changes a day
+    changes_per_interval: float | None  # for a pinned page
+    interval_days: float | None
+    next_check: datetime | None  # None where every run asks for it
+    outlook: str
+    validators: str
+    feed: str
+
+
+@dataclass(frozen=True)
+class ScheduleSavings:
+    """What a spider's scheduling has saved, and what the freshness policy would save in each run."""
+
+    spider: str
+    policy: str
+    requests_saved: int
+    bytes_saved: int
+    callbacks_skipped: int
+    pages: int | None = None
+    would_save_requests: float | None = None
+    would_save_bytes: float | None = None
+    freshness_now: float | None = None
+    freshness_scheduled: float | None = None
+
+
+def _scheduler(tx: Tx, run: int) -> tuple[str, Scheduler]:
+    """As that run had it. A project's own policy can't be called from here, and is left out."""
+    stored = json.loads(tx.value("SELECT schedule FROM runs WHERE id = ?", run) or '{"policy": "off"}')
+    name, limits = (
+        stored["policy"],
+        {n: stored[n] for n in ("floor", "ceiling", "full_refetch") if n in stored},
+    )
+    policy = POLICIES[name]() if name in POLICIES else None
+    return name, Scheduler(policy, run_gap=earlier_crawls.precedent(tx, run).gap, **limits)
+
+
+def explain(store: Store, url: str) -> list[Explanation]:
+    with store.db.read() as tx:
+        pages = known_pages.by_address(tx, None, [address_number(url)])
+        if not pages:
+            sql = "SELECT p.address FROM pages c JOIN pages p ON p.last_final = c.id WHERE c.address = ?"
+            pages = known_pages.by_address(tx, None, set(tx.column(sql, address_number(url))))
+        return [_explain(tx, page) for page in sorted(pages, key=lambda page: page.id)]
+
+
+def _explain(tx: Tx, page: KnownPage) -> Explanation:
+    sql = "SELECT spider, last_why, last_listed, own_interval FROM pages WHERE id = ?"
+    spider, code, lastmod, own_interval = tx.rows(sql, page.id)[0]
+    known_pages.Coverage(tx, spider).mark_missed(tx, [page])
+    hosts = load_trust(tx, {page.host, page.copy_host})
+    policy, scheduler = _scheduler(tx, page.last_run)
+    why = None if code is None else Why(code)
+    decision = _decision(page, scheduler, hosts[page.host], lastmod, policy, own_interval)
+    always = Why.OFF if policy == "off" else page.must_be_asked_for()
+    if always is None and page.rests_on_a_lie(hosts[page.copy_host].validators):
+        always = Why.LIAR
+    scheduled = decision if always is None else None
+    outlook = [] if always is None else [f"The next run will ask for it: {always.clause}."]
+    return Explanation(
+        *(page.url, page.method, spider, page.last_run),
+        fetched=why is not None and not why.carried,
+        cause="not-sent" if why is None else why.label,
+        reason=_reason(page.last_run, why),
+        policy=policy,
+        checked_at=maybe_datetime(page.schedule.checked_at if page.schedule else None),
+        checks=page.schedule.checks if page.schedule else 0,
+        changes=page.schedule.changed_checks if page.schedule else 0,
+        rate=decision.page.rate if decision else None,
+        changes_per_interval=decision.changes_per_interval if decision else None,
+        interval_days=scheduled.interval / DAY if scheduled else None,
+        next_check=maybe_datetime(scheduled.due_at if scheduled else None),
+        outlook=" ".join([*outlook, *([decision.grounds] if decision else [])]),
+        validators=hosts[page.copy_host].validators.label,
+        feed=hosts[page.host].feed.label,
+    )
+
+
+def _decision(
+    page: KnownPage, scheduler: Scheduler, host: HostTrust, lastmod: int | None, policy: str, own: int | None
+) -> Decision | None:
+    if page.schedule is None:
+        return None
+    if policy != "off" and scheduler.policy is None:
+        scheduler = replace(scheduler, policy=Freshness())
+    # As of the last check, but late enough for the feed's date to be believed.
+    decision = page.decide(scheduler, host, max(page.schedule.checked_at, lastmod or 0), lastmod)
+    if own is not None and policy not in POLICIES and decision.cause == "policy":
+        decision.interval = own
+        decision.due_at = page.schedule.checked_at + max(0, own - scheduler.run_gap // 2)
+    return decision
+
+
+def _reason(run: int, why: Why | None) -> str:
+    if why is None:
+        return f"In run {run} a middleware stopped or answered its request before it could be scheduled."
+    return f"Run {run} {'answered it from the store' if why.carried else 'asked for it'}: {why.clause}."
+
+
+def schedule_savings(store: Store) -> list[ScheduleSavings]:
+    with store.db.read() as tx:
+        latest = tx.rows(
+            "SELECT spider, MAX(id) FROM runs WHERE kind = 'crawl' GROUP BY spider ORDER BY spider"
+        )
+    return [_saving(store, spider, run) for spider, run in latest]
+
+
+def _saving(store: Store, spider: str, run: int) -> ScheduleSavings:
+    counts: Counter[str] = Counter()
+    with store.db.read() as tx:
+        policy, scheduler = _scheduler(tx, run)
+        sql = "SELECT l.stats FROM legs l JOIN runs r ON r.id = l.run WHERE r.spider = ? AND r.kind = 'crawl'"
+        for stats in tx.column(sql, spider):
+            counts.update(json.loads(stats or "{}"))
+        saved = ScheduleSavings(
+            spider, policy, counts["not_due"], counts["not_due_bytes"], counts["callbacks_skipped"]
+        )
+        if policy != "off":
+            return saved
+        step = tx.value("SELECT COUNT(*) FROM fetches WHERE run = ?", run) // _SAMPLE + 1
+        found = forecast(replace(scheduler, policy=Freshness()), _schedulable(tx, run, step))
+    if found is None:
+        return saved
+    return replace(
+        saved,
+        pages=found.pages * step,
+        would_save_requests=found.requests_saved * step,
+        would_save_bytes=found.bytes_saved * step,
+        freshness_now=found.freshness_now,
+        freshness_scheduled=found.freshness_scheduled,
+    )
+
+
+def _schedulable(tx: Tx, run: int, step: int) -> Iterator[tuple[str, PageSchedule, HostRate, int]]:
+    """A check costs no body where it was last answered with a 304."""
+    sizes = dict(
+        tx.rows(
+            "SELECT p.identity, CASE WHEN c.checked_at > c.fetched_at THEN 0 ELSE c.wire_size END "
+            "FROM fetches f JOIN pages p ON p.id = f.page JOIN pages c ON c.id = COALESCE(f.final, f.page) "
+            "WHERE f.run = ? AND f.page % ? = 0",
+            *(run, step),
+        )
+    )
+    pages = known_pages.by_identity(tx, sizes)
+    hosts = load_trust(tx, {page.host for page in pages})
+    for page in pages:
+        if page.schedule is not None and page.must_be_asked_for() is None:
+            yield page.url, page.schedule, hosts[page.host].rate, sizes[page.identity] or 0

@@ -1,0 +1,231 @@
+"""Learning change rates and trust from runs once they are settled, so that a held run teaches nothing.
+
+It can be cut off and done again: a check no later than a page's last is passed over.
+"""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from scrapy_history.rules.http.validator_trust import ValidatorTrust
+from scrapy_history.rules.schedule.change_rate import HostRate
+from scrapy_history.rules.schedule.feed_trust import FeedTrust
+from scrapy_history.rules.schedule.known_page import Check, Ending, HostTrust
+from scrapy_history.rules.schedule.learning import (
+    extracted_hash,
+    has_changed,
+    item_hash,
+    short_hash,
+    validator_evidence,
+)
+from scrapy_history.rules.schedule.scheduler import Scheduler
+from scrapy_history.rules.terms import KEYLESS, Flag, State
+from scrapy_history.store.database import Row, Tx
+from scrapy_history.store.doubt_rows import is_doubted
+from scrapy_history.store.host_rows import add_trust, load_trust
+from scrapy_history.store.known_pages import CHUNK, decode_learned, encode_learned, page_chunks
+from scrapy_history.store.recording.page_notes import ending
+from scrapy_history.store.store import Store
+from scrapy_history.store.temporary import temporary_database
+
+
+class _Visit(NamedTuple):
+    page: int
+    visit: int
+    at: int
+    leg: int
+    status: int | None
+    outcome: int
+    flags: int
+    body: int | None
+    input: int | None
+    items: int
+    leads: int
+    host: str
+    last_run: int
+    lead_hashes: int
+    lastmod: int | None
+    differed: int
+    learned: bytes | None
+    copy_host: str
+    copy_body: int | None
+    etag: bytes | None
+    last_modified: bytes | None
+
+
+@dataclass(slots=True)
+class _Gave:
+    hashes: int = 0
+    schema: int | None = None
+    differs: bool = False  # from the current state, although it was carried
+
+
+_NOTHING = _Gave()
+
+
+def learn(store: Store, spider: str, scheduler: Scheduler, now: int) -> None:
+    with store.locks.hold(f"learning-{short_hash(spider.encode(errors='replace'))}", 0) as had:
+        if not had:
+            return  # the next crawl takes up what is left
+        with store.db.read() as tx:
+            runs = tx.rows(
+                "SELECT r.id, r.ended_at FROM runs r WHERE r.spider = ? AND r.kind = 'crawl' "
+                "AND r.ended_at <> COALESCE(r.learned_to, 0) AND NOT EXISTS (SELECT 1 FROM snapshots s "
+                "WHERE s.run = r.id AND s.superseded = 0 AND s.settled = 0) ORDER BY r.started_at",
+                spider,
+            )
+        for run, ended_at in runs:
+            _Lesson(store, run, scheduler, now).learn()
+            with store.db.write() as tx:
+                tx.run("UPDATE runs SET learned_to = ? WHERE id = ?", ended_at, run)
+
+
+class _Lesson:
+    def __init__(self, store: Store, run: int, scheduler: Scheduler, now: int) -> None:
+        self._now = now
+        self._db = store.db
+        self._run = run
+        self._scheduler = scheduler
+        with self._db.read() as tx:
+            sql = "SELECT id, applied FROM snapshots WHERE run = ? AND manifest = run AND superseded = 0"
+            self._snapshots = dict(tx.rows(sql, run))
+            legs = tx.rows("SELECT id, extractor FROM legs WHERE run = ?", run)
+        self._applied = all(self._snapshots.values())
+        self._extractors = {leg: short_hash(extractor.encode()) for leg, extractor in legs}
+
+    def learn(self) -> None:
+        # Observations are stored in order of item, and are needed in order of page.
+        with temporary_database("100 bytes an item") as aside:
+            aside.executescript("CREATE TABLE gave (page, visit, hash, schema, differs); BEGIN")
+            aside.executemany("INSERT INTO gave VALUES (?, ?, ?, ?, ?)", self._observed())
+            aside.execute("CREATE INDEX pages ON gave (page)")
+            for pages in page_chunks(self._db, self._run):
+                gave = _gave(aside, pages[0], pages[-1])
+                with self._db.write() as tx:
+                    self._learn_pages(tx, pages[0], pages[-1], gave)
+
+    def _observed(self) -> Iterator[Row]:
+        for snapshot in self._snapshots:
+            after: int | None = KEYLESS - 1
+            while after is not None:
+                with self._db.read() as tx:
+                    rows, after = _observations(tx, snapshot, after)
+                for page, visit, key, fingerprint, schema, differs in rows:
+                    yield page, visit, item_hash(key, fingerprint), schema, differs
+
+    def _learn_pages(self, tx: Tx, low: int, high: int, gave: dict[tuple[int, int], _Gave]) -> None:
+        visits = _visits(tx, self._run, low, high)
+        hosts = load_trust(tx, {visit.host for visit in visits})
+        lessons = _HostLessons()
+        rows: dict[int, Row] = {}
+        for visit in visits:
+            if visit.page in rows:
+                visit = visit._replace(learned=rows[visit.page][0], differed=rows[visit.page][1])
+            entry = gave.get((visit.page, visit.visit), _NOTHING)
+            if visit.flags & Flag.CARRIED:
+                learned, differed = self._carried(visit, entry), int(entry.differs)
+            elif self._applied and (checked := self._checked(visit, entry, hosts[visit.host], lessons)):
+                learned, differed = checked, 0
+            else:
+                continue
+            if (learned, differed) != (visit.learned, visit.differed):
+                rows[visit.page] = (learned, differed, visit.page)
+        tx.update("pages", "learned, differed", "id", list(rows.values()))
+        add_trust(tx, lessons.by_host())
+
+    def _check(self, visit: _Visit, gave: _Gave) -> Check:
+        # A later run may have put its own notes and copy on the page's row.
+        told = visit.last_run == self._run or visit.items == 1 or not visit.leads
+        extracted = extracted_hash(visit.items, gave.hashes, visit.lead_hashes if visit.leads else 0)
+        validator = (visit.etag or visit.last_modified) if visit.copy_body == visit.body else None
+        return Check(
+            extracted if told else None,
+            visit.body or 0,
+            short_hash(validator) if validator else None,
+            *(visit.input, self._extractors[visit.leg], gave.schema, visit.items, visit.leads),
+        )
+
+    def _carried(self, visit: _Visit, gave: _Gave) -> bytes | None:
+        """What new code makes of the stored copy is what its next check can be compared with."""
+        schedule, before = decode_learned(visit.learned)
+        if schedule is None or before is None or not self._applied or visit.body != before.body:
+            return visit.learned
+        if (before.extractor, before.schema) == (self._extractors[visit.leg], gave.schema):
+            return visit.learned
+        return encode_learned(schedule, self._check(visit, gave))
+
+    def _checked(self, visit: _Visit, gave: _Gave, host: HostTrust, lessons: "_HostLessons") -> bytes | None:
+        schedule, before = decode_learned(visit.learned)
+        own_notes = visit.last_run == self._run
+        after, lastmod = self._check(visit, gave), visit.lastmod if own_notes else None
+        at = visit.at
+        if schedule is None or before is None:
+            return encode_learned(self._scheduler.first_visit(at, lastmod=lastmod), after)
+        # A last check that is dated after now came from a wrong clock, and is replaced.
+        if at <= schedule.checked_at <= self._now:
+            return None
+        learned = self._scheduler.learn(
+            schedule, host.rate, at, changed=has_changed(before, after), lastmod=lastmod
+        )
+        # Listings would make a host's products look livelier than they are.
+        if after.schedulable or before.schedulable:
+            lessons.rates[visit.host] += learned.host
+            if lastmod is not None:
+                lessons.feeds[visit.host] += learned.feed
+        conditional, saved = bool(visit.flags & Flag.CONDITIONAL), bool(visit.flags & Flag.NOT_MODIFIED)
+        if evidence := validator_evidence(before, after, at, conditional, saved):
+            lessons.validators[visit.copy_host] += evidence
+        return encode_learned(learned.page, after)
+
+
+class _HostLessons:
+    def __init__(self) -> None:
+        self.rates: dict[str, HostRate] = defaultdict(HostRate)
+        self.feeds: dict[str, FeedTrust] = defaultdict(FeedTrust)
+        self.validators: dict[str, ValidatorTrust] = defaultdict(ValidatorTrust)
+
+    def by_host(self) -> dict[str, HostTrust]:
+        hosts = {*self.rates, *self.feeds, *self.validators}
+        return {host: HostTrust(self.rates[host], self.feeds[host], self.validators[host]) for host in hosts}
+
+
+def _gave(aside: sqlite3.Connection, low: int, high: int) -> dict[tuple[int, int], _Gave]:
+    gave: dict[tuple[int, int], _Gave] = defaultdict(_Gave)
+    sql = "SELECT * FROM gave WHERE page BETWEEN ? AND ?"
+    for page, visit, hashed, schema, differs in aside.execute(sql, (low, high)):
+        entry = gave[page, visit]
+        entry.hashes += hashed
+        entry.schema = max(schema, entry.schema or 0)
+        entry.differs |= bool(differs)
+    return gave
+
+
+def _observations(tx: Tx, snapshot: int, after: int) -> tuple[list[Row], int | None]:
+    """Those of the next items, and the last of those items if there are more."""
+    sql = "SELECT item FROM observations WHERE snapshot = ? AND item > ? ORDER BY item LIMIT 1 OFFSET ?"
+    end = tx.value(sql, snapshot, after, CHUNK)
+    rows = tx.rows(
+        "SELECT o.page, o.visit, i.key, r.fingerprint, r.schema, CASE WHEN o.state = ? AND i.id IS NOT NULL "
+        "AND r.empty = 0 AND (i.record IS NULL OR i.removed_at IS NOT NULL OR i.missing_since IS NOT NULL "
+        "OR (SELECT fingerprint FROM records WHERE id = i.record) <> r.fingerprint) THEN 1 ELSE 0 END "
+        "FROM observations o LEFT JOIN records r ON r.id = o.record LEFT JOIN items i ON i.id = o.item "
+        "WHERE o.snapshot = ? AND o.item > ? AND o.item <= ?",
+        *(State.CARRIED.value, snapshot, after, 2**62 if end is None else end),
+    )
+    return [row for row in rows if row[3] is not None], end
+
+
+def _visits(tx: Tx, run: int, low: int, high: int) -> list[_Visit]:
+    rows = tx.rows(
+        "SELECT f.page, f.visit, f.at, f.leg, f.status, f.outcome, f.flags, f.body, f.input, f.items, "
+        "f.leads, p.host, p.last_run, p.last_leads, p.last_listed, p.differed, p.learned, "
+        "c.host, c.body, c.etag, c.last_modified FROM fetches f "
+        "LEFT JOIN pages p ON p.id = f.page LEFT JOIN pages c ON c.id = COALESCE(f.final, f.page) "
+        "WHERE f.run = ? AND f.page BETWEEN ? AND ? AND f.body IS NOT NULL "
+        f"AND NOT {is_doubted('f')} ORDER BY f.page, f.visit",
+        *(run, low, high),
+    )
+    visits = map(_Visit._make, rows)
+    return [v for v in visits if v.host is not None and ending(v.outcome, v.status, v.flags) is Ending.WHOLE]

@@ -1,0 +1,71 @@
+"""Answering a request that is not due from the store, redirect by redirect."""
+
+from scrapy import Request
+from scrapy.http import Headers, Response
+
+from scrapy_history.recording.replay import NOT_DUE, stored_redirect, stored_response
+from scrapy_history.recording.session import Session
+from scrapy_history.recording.visits import Visit
+from scrapy_history.rules.http.validators import replay_headers
+from scrapy_history.rules.schedule.fetch_reasons import Why
+from scrapy_history.rules.schedule.known_page import hops
+from scrapy_history.rules.terms import Flag, Outcome
+from scrapy_history.scheduling.decider import Scheduling
+from scrapy_history.scheduling.page_lookup import Stored
+from scrapy_history.store.recording.page_notes import Note
+
+# A meta key: the request follows a stored redirect, for this reason.
+_CARRYING = "_history_carrying"
+# A session cookie or a rotating user agent doesn't make it another page, whatever Vary says.
+_NEW_EACH_NIGHT = {"", "cookie", "user-agent", "accept-encoding"}
+
+
+class Carrier:
+    def __init__(self, session: Session, scheduling: Scheduling) -> None:
+        self._session = session
+        self._scheduling = scheduling
+        self._has_cache = session.crawler.settings.getbool("HTTPCACHE_ENABLED")
+
+    def answer(self, visit: Visit, request: Request, note: Note, stored: Stored) -> Response | None:
+        """None if the server is to be asked. Either way the note says why."""
+        fetch, page = visit.fetch, stored.page
+        ahead = hops(page.redirects)[len(hops(fetch.redirects)) :] if page else []
+        replayable = bool(ahead) or _fits(visit, request, stored)
+        carrying = request.meta.pop(_CARRYING, None)
+        if carrying is not None and fetch.redirects is not None:
+            note.why = Why(carrying) if replayable else Why.NO_COPY
+        else:
+            note.why = self._scheduling.decide(visit, request, note, page, replayable)
+        if not note.why.carried or page is None or page.schedule is None:
+            return None
+        if ahead:
+            request.meta[_CARRYING] = int(note.why)
+            response = stored_redirect(request, *ahead[0])
+            # Should it lead to a duplicate, this is all that will be known of the page.
+            fetch.status, fetch.outcome = response.status, Outcome.ANSWERED
+        else:
+            assert stored.copy is not None and stored.body is not None
+            headers = Headers(replay_headers(stored.copy.headers))
+            response = stored_response(request, headers, stored.body, stored.copy.landing, [NOT_DUE])
+            visit.copy, visit.stored_body = stored.copy, stored.body
+            self._count(note.why, stored.copy.wire_size)
+        fetch.flags |= Flag.CARRIED
+        fetch.at = page.schedule.checked_at
+        request.meta.setdefault("download_latency", 0.0)
+        if self._has_cache:
+            request.meta["_dont_cache"] = True  # HttpCache's own mark for one response
+        return response
+
+    def _count(self, why: Why, size: int) -> None:
+        self._session.count("not_due")
+        self._session.count("not_due_bytes", size)
+        if why is Why.OVER_BUDGET:
+            self._session.count("over_budget")
+
+
+def _fits(visit: Visit, request: Request, stored: Stored) -> bool:
+    page, copy = stored.page, stored.copy
+    if page is None or copy is None or stored.body is None or page.copy_identity != visit.page.identity:
+        return False
+    varies = set((copy.validators.vary or "").partition(" ")[0].split(",")) - _NEW_EACH_NIGHT
+    return not varies or copy.validators.matches(request.headers.getlist)

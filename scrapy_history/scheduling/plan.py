@@ -1,0 +1,170 @@
+"""What a run works out when it opens and when it reads a feed: which pages go first, and which are audited.
+
+The methods that read the store run in threads.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+
+from scrapy_history.recording.session import Session
+from scrapy_history.rules.http.validator_trust import AuditSample
+from scrapy_history.rules.schedule.decision import Decision
+from scrapy_history.rules.schedule.feed_trust import believable, is_flagged
+from scrapy_history.rules.schedule.known_page import HostTrust, KnownPage
+from scrapy_history.rules.schedule.policies import POLICIES
+from scrapy_history.rules.values.codec import input_hash
+from scrapy_history.scheduling.budget import Budget
+from scrapy_history.scheduling.feeds import Entry
+from scrapy_history.scheduling.learner import learn
+from scrapy_history.scheduling.schedule_settings import ScheduleConfig
+from scrapy_history.store import known_pages
+from scrapy_history.store.database import Tx, batches
+from scrapy_history.store.host_rows import load_trust
+from scrapy_history.store.interning import address_number
+from scrapy_history.store.recording import earlier_crawls
+
+
+class Plan:
+    """Pages are named by their address's number, which can be had from a request before it is scheduled."""
+
+    def __init__(self, session: Session, config: ScheduleConfig) -> None:
+        self._session = session
+        self.config = config
+        self.scheduler = config.scheduler
+        self.hosts: dict[str, HostTrust] = {}
+        self.lastmods: dict[int, int] = {}
+        self.front: set[int] = set()
+        self.resting: set[int] = set()  # expected to be answered from the store
+        self.budget: Budget | None = None
+        self.audits: set[bytes] = set()
+        self.spare_audits: Counter[str] = Counter()
+        self._coverage: known_pages.Coverage | None = None
+
+    def open(self) -> None:
+        session, db = self._session, self._session.store.db
+        hashes = input_hash(session.arguments), input_hash(session.plain_arguments)
+        with db.write() as tx:
+            earlier_crawls.describe_run(tx, session.leg.run, *hashes, self.config.stored())
+        if not session.knows_pages:
+            return
+        self._learn()
+        with db.read() as tx:
+            before = earlier_crawls.precedent(tx, session.leg.run)
+            self._coverage = known_pages.Coverage(tx, session.spider.name)
+        self.scheduler = replace(self.scheduler, run_gap=before.gap)
+        if before.run is not None and self.scheduler.policy is not None:
+            self._rank(before.run)
+        if before.run is not None and session.config.conditional and session.config.full_refetch is not None:
+            self._choose_audits(before.run)
+
+    def _learn(self) -> None:
+        session = self._session
+        learn(session.store, session.spider.name, self.scheduler, session.now())
+
+    def close(self) -> None:
+        self._learn()
+        if self.scheduler.policy is not None and self.config.name not in POLICIES:
+            self.hosts.clear()
+            for pages in known_pages.of_run(self._session.store.db, self._session.leg.run):
+                self._keep_intervals([page for page in pages if page.schedule is not None])
+
+    def _keep_intervals(self, pages: list[KnownPage]) -> None:
+        db, now = self._session.store.db, self._session.now()
+        with db.read() as tx:
+            self.complete(tx, pages)
+        decided = [(self.decide(page, now, self.lastmods.get(page.address)), page.id) for page in pages]
+        with db.write() as tx:
+            known_pages.keep_own_intervals(tx, [(each.interval, page) for each, page in decided if each])
+
+    def complete(self, tx: Tx, pages: list[KnownPage]) -> list[KnownPage]:
+        """Readies pages for a decision."""
+        if self._coverage is not None:
+            self._coverage.mark_missed(tx, pages)
+        self.load_hosts(tx, {host for page in pages for host in (page.host, page.copy_host)})
+        return pages
+
+    def load_hosts(self, tx: Tx, hosts: Collection[str]) -> None:
+        for host, trust in load_trust(tx, [host for host in hosts if host not in self.hosts]).items():
+            self.hosts.setdefault(host, trust)
+
+    def decide(self, page: KnownPage, now: int, lastmod: int | None) -> Decision | None:
+        """None if the project's own policy fails, which costs requests and nothing else."""
+        try:
+            return page.decide(self.scheduler, self.hosts[page.host], now, lastmod)
+        except Exception as error:
+            message = f"HISTORY_SCHEDULE failed, so pages are fetched: {type(error).__name__}: {error}"
+            self._session.warn_once("policy", message)
+            return None
+
+    def _decisions(self, run: int) -> Iterator[tuple[int, Decision]]:
+        db, now = self._session.store.db, self._session.now()
+        for pages in known_pages.of_run(db, run):
+            with db.read() as tx:
+                self.complete(tx, pages)
+            for page in pages:
+                if page.must_be_asked_for() is None and (decision := self.decide(page, now, None)):
+                    if not decision.due or self.config.budget is not None:
+                        self.resting.add(page.address)
+                    yield page.id, decision
+
+    def _rank(self, run: int) -> None:
+        budget = Budget(self.config.budget or 0, self._decisions(run))
+        if self.config.budget is not None:
+            self.budget = budget
+            with self._session.store.db.read() as tx:
+                self.resting.difference_update(known_pages.addresses(tx, budget.reserved))
+
+    def _choose_audits(self, run: int) -> None:
+        """An audit adds no request: it leaves the validators off one that would be made anyway."""
+        now = self._session.now()
+        samples: dict[str, AuditSample[bytes]] = defaultdict(lambda: AuditSample(now))
+        for host, identity, address, fetched_at in known_pages.audit_candidates(self._session.store.db, run):
+            if address not in self.resting:
+                samples[host].offer(identity, fetched_at)
+        self.audits = {identity for sample in samples.values() for identity in sample.chosen()}
+
+    def take_in(self, entries: Iterable[Entry]) -> list[tuple[int, str]]:
+        """Returns each entry's address as a number and in full."""
+        now, listed = self._session.now(), []
+        for batch in batches(entries):
+            dates = {}
+            for url, lastmod in batch:
+                listed.append((address := address_number(url), url))
+                if (lastmod := believable(lastmod, now)) is not None:
+                    self.lastmods[address] = max(lastmod, self.lastmods.get(address, lastmod))
+                dates[address] = self.lastmods.get(address)
+            if self._session.knows_pages:
+                self._reconsider(dates, now)
+        return listed
+
+    def _reconsider(self, dates: dict[int, int | None], now: int) -> None:
+        pages = self.at(dates)
+        self.front.update(dates.keys() - {page.address for page in pages})
+        for page in pages:
+            if self.is_news(page, lastmod := dates[page.address]):
+                self.front.add(page.address)
+            elif lastmod is not None and self.scheduler.policy and page.must_be_asked_for() is None:
+                decision = self.decide(page, now, lastmod)
+                if decision is not None and not decision.due:
+                    self._rest(page)
+
+    def _rest(self, page: KnownPage) -> None:
+        self.resting.add(page.address)
+        if self.budget is not None:
+            self.budget.release(page.id)
+        if page.identity in self.audits:
+            self.audits.discard(page.identity)
+            self.spare_audits[page.copy_host] += 1
+
+    def at(self, addresses: Collection[int]) -> list[KnownPage]:
+        with self._session.store.db.read() as tx:
+            return self.complete(tx, known_pages.by_address(tx, self._session.spider.name, addresses))
+
+    def is_news(self, page: KnownPage, lastmod: int | None) -> bool:
+        schedule = page.schedule
+        if schedule is None or lastmod is None:
+            return schedule is None
+        return self.hosts[page.host].feed.follows and is_flagged(
+            lastmod, schedule.lastmod, schedule.checked_at
+        )

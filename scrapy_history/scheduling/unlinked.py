@@ -1,0 +1,44 @@
+"""Requesting the pages that a feed lists and nothing links to, once the spider has run out of its own."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from scrapy import Request, signals
+from scrapy.exceptions import DontCloseSpider
+
+from scrapy_history.recording.session import Session
+from scrapy_history.recording.visits import TAG
+from scrapy_history.store.interning import address_number
+
+_AT_ONCE = 1000
+
+
+class Unlinked:
+    def __init__(self, session: Session, callback: Callable[..., Any]) -> None:
+        self._session = session
+        self._callback = callback
+        self._requested: set[int] = set()
+        self._listed: dict[int, tuple[str, str]] = {}
+        session.crawler.signals.connect(self._request_scheduled, signals.request_scheduled)
+        session.crawler.signals.connect(self._spider_idle, signals.spider_idle)
+
+    def add(self, listed: Iterable[tuple[int, str]], lead_tag: str) -> None:
+        for address, url in listed:
+            if address not in self._requested:
+                self._listed.setdefault(address, (url, lead_tag))
+
+    def _request_scheduled(self, request: Request) -> None:
+        self._requested.add(address := address_number(request.url))
+        self._listed.pop(address, None)
+
+    def _spider_idle(self) -> None:
+        engine = self._session.crawler.engine
+        assert engine is not None
+        # Filters may drop a whole batch, and the next idle signal is seconds away.
+        while self._listed and engine.spider_is_idle():
+            for _ in range(min(_AT_ONCE, len(self._listed))):
+                _, (url, lead_tag) = self._listed.popitem()
+                self._session.count("feeds/unlinked")
+                engine.crawl(Request(url, self._callback, meta={TAG: lead_tag}))
+        if not engine.spider_is_idle():
+            raise DontCloseSpider

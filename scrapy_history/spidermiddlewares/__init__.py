@@ -1,0 +1,1 @@
+"""The spider middlewares: they read sitemaps, and note what each page led to and gave."""

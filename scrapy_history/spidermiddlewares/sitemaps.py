@@ -1,0 +1,96 @@
+"""Reading sitemaps and feeds, so that changed and new pages go first and are due."""
+
+import logging
+from collections.abc import AsyncIterator
+from typing import Any
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.utils.asyncio import run_in_thread
+
+from scrapy_history.component import Component
+from scrapy_history.recording.batched_reads import Lookups
+from scrapy_history.rules.http.urls import redact_text, redact_url
+from scrapy_history.rules.schedule.known_page import KnownPage
+from scrapy_history.rules.terms import Flag
+from scrapy_history.scheduling.feeds import Feed, looks_like_feed, read_feed
+from scrapy_history.scheduling.own_feeds import OwnFeeds
+from scrapy_history.scheduling.unlinked import Unlinked
+from scrapy_history.store.interning import address_number
+
+_NOT_FRESH = Flag.CARRIED | Flag.CACHED | Flag.UNTRACKED
+# Their parsers forgive a missing end, and the pages beyond the cut would pass for gone.
+_CUT_SILENTLY = ("urlset", "sitemapindex", "rss", "atom", "text")
+_MOST_WARNINGS = 20
+
+
+class SitemapMiddleware(Component):
+    def __init__(self, crawler: Crawler) -> None:
+        super().__init__(crawler)
+        self._plan = self._scheduling.plan
+        callback = self._plan.config.unlinked_callback
+        self._unlinked = Unlinked(self._session, callback) if callback else None
+        self._lookups = Lookups(self._pages_at, self._session.fail)
+        self._warnings = 0
+
+    async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        if self._plan.config.feeds and self._session.recording:
+            with self._session:
+                own = OwnFeeds(self._session, self._plan.config.feeds, self._read, self._warn)
+                await own.read_all(claims_pages=self._unlinked is not None)
+        async for output in start:
+            await self._consider(output)
+            yield output
+
+    async def process_spider_output(
+        self, response: Response, result: AsyncIterator[Any]
+    ) -> AsyncIterator[Any]:
+        visit = self._visit(response.request)
+        if visit is not None and response.status == 200 and not visit.fetch.flags & _NOT_FRESH:
+            with self._session.minding(visit.fetch):
+                kind = (response.headers.get(b"Content-Type") or b"").decode("latin-1")
+                if looks_like_feed(response.body, response.url, kind):
+                    feed = await self._read(response, visit.lead_tag)
+                    if not feed.complete and feed.kind in _CUT_SILENTLY:
+                        visit.fetch.flags |= Flag.TRUNCATED
+        async for output in result:
+            if isinstance(output, Request) and "history_lastmod" in output.meta:
+                await self._consider(output)
+            yield output
+
+    async def _consider(self, output: Any) -> None:
+        """A date that a listing passed counts as a feed's does."""
+        session = self._session
+        if not (isinstance(output, Request) and session.recording and session.knows_pages):
+            return
+        with session.minding(None):
+            if (lastmod := self._scheduling.listed_date(output)) is not None:
+                page = await self._lookups.get(address := address_number(output.url))
+                if page is None or self._plan.is_news(page, lastmod):
+                    self._scheduling.watch_requests()
+                    self._plan.front.add(address)
+
+    def _pages_at(self, addresses: list[int]) -> dict[int, KnownPage]:
+        return {page.address: page for page in self._plan.at(addresses)}
+
+    async def _read(self, response: Response, lead_tag: str) -> Feed:
+        total = response.headers.get(b"X-WP-TotalPages") or b""
+        pages = int(total) if total.isdigit() and len(total) < 10 else None
+        feed = await run_in_thread(read_feed, response.body, response.url, total_pages=pages)
+        listed = await run_in_thread(self._plan.take_in, feed.entries)
+        if self._plan.front:
+            self._scheduling.watch_requests()
+        if self._unlinked is not None:
+            self._unlinked.add(listed, lead_tag)
+        self._session.count("feeds/read")
+        self._session.count("feeds/entries", len(feed.entries))
+        for warning in feed.warnings:
+            self._warn(response.url, warning)
+        return feed
+
+    def _warn(self, url: str, warning: str) -> None:
+        self._warnings += 1
+        self._session.count("feeds/warnings")
+        level = logging.WARNING if self._warnings <= _MOST_WARNINGS else logging.DEBUG
+        self._session.log(level, "History: the sitemap or feed %s: %s", redact_url(url), redact_text(warning))

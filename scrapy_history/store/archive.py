@@ -1,0 +1,169 @@
+"""Moving items out of the current state, and back. Only the item's own row changes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from scrapy_history.rules.history.archiving import ArchiveRules, passes_at
+from scrapy_history.rules.terms import State
+from scrapy_history.rules.times import LATEST, maybe_datetime, to_datetime
+from scrapy_history.rules.values import codec
+from scrapy_history.rules.values.fields import load_normal
+from scrapy_history.rules.values.keys import show_key
+from scrapy_history.rules.values.normal_form import is_empty
+from scrapy_history.store.bodies.locks import turn
+from scrapy_history.store.database import Database, Row
+from scrapy_history.store.queries.lookups import Dataset, Key
+from scrapy_history.store.queries.paging import paged
+from scrapy_history.store.store import Store
+
+BATCH = 2000
+_ARCHIVABLE = "version IS NOT NULL AND removed_at IS NULL AND archived_at IS NULL AND restored_at IS NULL"
+
+# Whether the item `i` was in the archive at the time `{at}`.
+ARCHIVED_THEN = (
+    f"(COALESCE(i.archived_at, i.was_archived_at, {LATEST}) <= {{at}} "
+    f"AND COALESCE(i.restored_at, {LATEST}) > {{at}})"
+)
+
+
+@dataclass(frozen=True)
+class Archiving:
+    """`unreadable` counts the items whose date field holds no date; `warning` says what to do about them."""
+
+    dataset: str
+    archived: int
+    unreadable: int
+    warning: str | None
+
+
+@dataclass(frozen=True)
+class ArchivedItem:
+    key: Key
+    values: dict[str, Any]
+    version: int
+    first_seen: datetime
+    last_seen: datetime
+    archived_at: datetime
+    removed_at: datetime | None
+
+
+def archive(
+    db: Database, dataset: Dataset, rules: ArchiveRules, now: int, dry_run: bool = False
+) -> Archiving:
+    values = "r.normal, r.data FROM items i LEFT JOIN records r ON r.id = i.record"
+    values = values if rules.date_field else "NULL, NULL FROM items i"
+    sql = (
+        f"SELECT i.key, i.id, first_seen, last_seen, {values} "
+        f"WHERE i.dataset = ? AND i.key > ? AND {_ARCHIVABLE} ORDER BY i.key LIMIT ?"
+    )
+    sifter, archived, after = _Sifter(rules, now), 0, ""
+    while True:
+        with db.read() as tx:
+            rows = tx.rows(sql, dataset.id, after, BATCH)
+        if not rows:
+            return Archiving(dataset.name, archived, sifter.unreadable, sifter.warning(dataset.name))
+        after = rows[-1][0]
+        resting = _resting(db, dataset.id, rows, rules, now)
+        due = {row[1]: row[2:4] for row in rows if sifter.is_due(row, row[1] in resting)}
+        archived += len(due) if dry_run or not due else _move(db, due, now)
+
+
+def _resting(db: Database, dataset: int, rows: list[Row], rules: ArchiveRules, now: int) -> set[int]:
+    """Those that look unseen, but that a run has lately reached and carried, as their pages weren't due."""
+    if rules.unseen_for is None:
+        return set()
+    since = now - rules.unseen_for
+    unseen = {row[1] for row in rows if row[3] < since}
+    left = set(unseen)
+    with db.read() as tx:
+        for snapshot in tx.column(
+            "SELECT s.id FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.dataset = ? "
+            "AND s.superseded = 0 AND COALESCE(r.ended_at, ?) >= ? ORDER BY s.id DESC",
+            *(dataset, now, since),
+        ):
+            sql = "SELECT item FROM observations WHERE snapshot = ? AND state = ? AND item IN ?"
+            left -= {row[0] for row in tx.among(sql, snapshot, State.CARRIED.value, left)}
+    return unseen - left
+
+
+@dataclass
+class _Sifter:
+    rules: ArchiveRules
+    now: int
+    unreadable: int = 0
+    example: str = ""
+    # For the items that the date rule was asked about: whether they had a value.
+    filled: set[bool] = field(default_factory=set)
+
+    def is_due(self, row: Row, resting: bool) -> bool:
+        key, _, first_seen, last_seen, normal, data = row
+        name, day_first = self.rules.date_field, self.rules.day_first
+        if self.rules.is_too_old(first_seen, self.now if resting else last_seen, self.now):
+            return True
+        if name is None:
+            return False
+        scraped = codec.decode(data).get(name)
+        self.filled.add(not is_empty(scraped))
+        if is_empty(scraped):
+            return False
+        # The field's own normaliser comes first, as it may know the format and the order of day and month.
+        moment = passes_at(load_normal(normal).get(name), day_first) or passes_at(scraped, day_first)
+        if moment is None:
+            self.unreadable += 1
+            self.example = self.example or f"{str(scraped)[:80]!r} of {key!r}"
+        return moment is not None and moment <= self.now
+
+    def warning(self, dataset: str) -> str | None:
+        name = self.rules.date_field
+        if self.filled == {False}:
+            return f"No current item of {dataset} has a value in {name!r} to archive by. Check the name."
+        if not self.unreadable:
+            return None
+        hint = " Where day and month could be either way round, set HISTORY_ARCHIVE_DAY_FIRST."
+        return (
+            f"{self.unreadable} items of {dataset} stay current because their {name!r} can't be read "
+            f"as a date, like {self.example}.{hint if self.rules.day_first is None else ''}"
+        )
+
+
+def _move(db: Database, due: dict[int, Row], now: int) -> int:
+    with turn(db) as tx:
+        # One that a crawl has seen since it was read may be due no longer.
+        rows = tx.rows(
+            f"SELECT id, first_seen, last_seen FROM items WHERE {_ARCHIVABLE} AND id IN ?", set(due)
+        )
+        still = [row[0] for row in rows if row[1:] == due[row[0]]]
+        return tx.run("UPDATE items SET archived_at = ? WHERE id IN ?", now, still) if still else 0
+
+
+def restore(db: Database, item: int, now: int) -> bool:
+    """Whether it was archived. No rule takes it again, so an item has one archived span at most."""
+    with db.write() as tx:
+        return bool(
+            tx.run(
+                "UPDATE items SET was_archived_at = archived_at, archived_at = NULL, restored_at = ? "
+                "WHERE id = ? AND archived_at IS NOT NULL",
+                *(now, item),
+            )
+        )
+
+
+def archived_items(store: Store, dataset: int) -> Iterator[ArchivedItem]:
+    sql = (
+        "SELECT i.key, r.data, i.version, i.first_seen, i.last_seen, i.archived_at, i.removed_at "
+        "FROM items i JOIN records r ON r.id = i.record "
+        "WHERE i.dataset = ? AND i.archived_at IS NOT NULL AND i.key > ? ORDER BY i.key"
+    )
+    for key, data, version, *times, removed_at in paged(store, sql, [dataset], ("",)):
+        first_seen, last_seen, archived_at = map(to_datetime, times)
+        yield ArchivedItem(
+            show_key(key),
+            codec.decode(data),
+            version,
+            first_seen,
+            last_seen,
+            archived_at,
+            maybe_datetime(removed_at),
+        )

@@ -1,0 +1,134 @@
+"""The body store's one entrance."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from scrapy_history.errors import StoreError
+from scrapy_history.store.bodies import damage
+from scrapy_history.store.bodies.body_retention import Retention
+from scrapy_history.store.bodies.body_writer import Writer
+from scrapy_history.store.bodies.chains import Chains, Decoded, within_budget
+from scrapy_history.store.bodies.cold import ColdStore
+from scrapy_history.store.bodies.frames import MIB
+from scrapy_history.store.bodies.model import KEPT, LOCAL, BodyUnavailable, NewBody, State, Tally, Usage
+from scrapy_history.store.bodies.packs import Packs, Trouble, locate
+from scrapy_history.store.database import Database, Row
+
+Answer = bytes | BodyUnavailable
+
+
+class BodyStore:
+    """Safe to share between threads, and beside other processes."""
+
+    def __init__(self, db: Database, cold: ColdStore | None = None) -> None:
+        self.db = db
+        self._decoded = Decoded(16 * MIB)
+        self._writer = Writer(db, self._decoded)
+        self._packs = Packs(db, cold, self._decoded)
+        self._retention = Retention(db, self._packs, self._decoded)
+
+    def put_many(self, bodies: Iterable[NewBody]) -> None:
+        """Durable on return. A body that is here already only has its `met_at` moved forward."""
+        self._writer.put_many(bodies)
+
+    def get(self, sha256: bytes) -> bytes:
+        answer = self.get_many([sha256], cold=True)[sha256]
+        if isinstance(answer, BodyUnavailable):
+            raise answer
+        return answer
+
+    def get_many(self, shas: Iterable[bytes], *, cold: bool = False) -> dict[bytes, Answer]:
+        """Without `cold`, the cold store is left alone, and its bodies are unavailable as "cold"."""
+        return dict(self._read(set(shas), cold))
+
+    def states(self, shas: Iterable[bytes]) -> dict[bytes, str]:
+        """For each hash, "stored" or a reason of BodyUnavailable, as far as is known without decoding."""
+        states = dict.fromkeys(shas, "missing")
+        with self.db.read() as tx:
+            rows = tx.among("SELECT sha256, state FROM body_hashes WHERE sha256 IN ?", states)
+        return states | {sha256: State(state).word for sha256, state in rows}
+
+    def check(self) -> Iterator[tuple[bytes, str]]:
+        """Each hash with "ok" or a reason. Cold bodies are read too: "cold" means that they couldn't be."""
+        after = 0
+        while rows := self._next_to_check(after):
+            after = rows[-1][0]
+            for sha256, answer in self._read({row[1] for row in rows}, cold=True):
+                yield sha256, answer.reason if isinstance(answer, BodyUnavailable) else "ok"
+
+    def survey_packs(self) -> Iterator[Trouble]:
+        """Tells a pack that is gone from one that is out of reach, which to `check` look the same."""
+        return self._packs.survey()
+
+    def usage(self) -> Usage:
+        with self.db.read() as tx:
+            sql = "SELECT COUNT(*), SUM(size) FROM body_hashes WHERE state IN ?"
+            (counts,) = tx.rows(sql, KEPT)
+            stored = tx.value("SELECT SUM(LENGTH(data)) FROM body_frames")
+            spare = tx.value("SELECT SUM(LENGTH(data)) FROM body_spares")
+            cold = tx.value("SELECT SUM(size) FROM body_packs WHERE live = 1")
+        return Usage(*(int(number or 0) for number in (*counts, stored, spare, cold)))
+
+    def prune(self, met_before: int, *, dry_run: bool = False) -> Tally:
+        """Drops the bodies, cold ones too, that were last met before then. Their hashes stay."""
+        return self._retention.prune(met_before, dry_run)
+
+    def forget(self, shas: Iterable[bytes], *, dry_run: bool = False) -> Tally:
+        """Erases these bodies and finishes any interrupted forget. Rewrites the files, so call it once."""
+        return self._retention.forget(set(shas), dry_run)
+
+    def move_to_cold(self, met_before: int, *, dry_run: bool = False) -> Tally:
+        return self._retention.move_to_cold(met_before, dry_run)
+
+    def _next_to_check(self, after: int) -> list[Row]:
+        with self.db.read() as tx:
+            sql = "SELECT id, sha256, size FROM body_hashes WHERE id > ? ORDER BY id LIMIT 500"
+            return within_budget(tx.rows(sql, after), 32 * MIB)
+
+    def _read(self, shas: set[bytes], cold: bool, retry: bool = True) -> Iterator[tuple[bytes, Answer]]:
+        local: dict[int, Row] = {}
+        packed: dict[int, dict[int, bytes]] = defaultdict(dict)
+        reasons = dict.fromkeys(shas, "missing")
+        with self.db.read() as tx:
+            sql = "SELECT id, sha256, state, pack_id FROM body_hashes WHERE sha256 IN ?"
+            for id, sha256, state, pack_id in tx.among(sql, shas):
+                del reasons[sha256]
+                if state in LOCAL:
+                    local[id] = sha256, state
+                elif state == State.COLD and cold:
+                    packed[pack_id][id] = sha256
+                else:
+                    reasons[sha256] = State(state).word
+            chains = Chains(self._decoded).load(tx, local)
+            located = [locate(tx, pack_id, ids) for pack_id, ids in packed.items()]
+        yield from ((sha256, BodyUnavailable(sha256, reason)) for sha256, reason in reasons.items())
+        yield from self._read_local(chains, local)
+        for pack, entries in located:
+            wanted = packed[pack.id]
+            try:
+                chains = self._packs.fetch(pack, entries)
+            except StoreError as error:
+                if retry and not self._packs.is_live(pack):
+                    yield from self._read(set(wanted.values()), cold, retry=False)
+                else:
+                    yield from ((sha, BodyUnavailable(sha, "cold", str(error))) for sha in wanted.values())
+            else:
+                yield from ((sha256, _answer(sha256, chains.read(id))) for id, sha256 in wanted.items())
+
+    def _read_local(self, chains: Chains, wanted: dict[int, Row]) -> list[tuple[bytes, Answer]]:
+        answers = []
+        doubted: set[int] = set()
+        for id, (sha256, state) in wanted.items():
+            data = chains.read(id)
+            answers.append((sha256, _answer(sha256, data)))
+            # Damage that is on record needs no second note, which would take the write lock.
+            if (data is None) != (state == State.DAMAGED):
+                doubted.add(id)
+            if data is not None or state != State.DAMAGED:
+                doubted.update(link.id for link in chains.chain(id) if link.id in chains.faulty)
+        damage.review(self.db, self._decoded, doubted)
+        return answers
+
+
+def _answer(sha256: bytes, data: bytes | None) -> Answer:
+    return BodyUnavailable(sha256, "damaged") if data is None else data

@@ -1,0 +1,1 @@
+"""Writing what a crawl saw, and the look-ups that it needs meanwhile."""

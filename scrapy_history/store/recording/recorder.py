@@ -1,0 +1,191 @@
+"""Writing a leg's facts in batches: bodies first, then the rows that cite them, in one transaction."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+from scrapy_history.rules.terms import KEYLESS, Outcome, State
+from scrapy_history.rules.values.fields import Schema
+from scrapy_history.store.bodies import NewBody
+from scrapy_history.store.database import Tx
+from scrapy_history.store.datasets import StoredSchema, dataset_id, store_schema
+from scrapy_history.store.interning import Page, body_ids, page_ids, text_ids
+from scrapy_history.store.recording.callback_outputs import Output, keep_outputs
+from scrapy_history.store.recording.page_notes import Note, keep_notes
+from scrapy_history.store.records import place_records
+from scrapy_history.store.runs import Leg, add_snapshot
+from scrapy_history.store.store import Store
+from scrapy_history.store.stored_pages import Copy, add_traffic, keep_copies, note_bodies
+
+_FETCH_KEY = "run, page, visit"
+_FETCH_REST = (
+    "leg, at, parent, source, final, redirects, status, outcome, flags, detail, body, headers, input, "
+    "items, leads, landing"
+)
+_FETCH_UPDATE = ", ".join(f"{name} = excluded.{name}" for name in _FETCH_REST.split(", "))
+
+
+@dataclass(slots=True, eq=False)
+class Fetch:
+    """A line of the manifest: one request of the spider's, through its retries and redirects.
+
+    It is written with its first observation and again once it has ended.
+    """
+
+    page: Page
+    visit: int
+    at: int
+    parent: bytes | None = None
+    source: bytes | None = None
+    final: Page | None = None
+    redirects: str | None = None
+    status: int | None = None
+    outcome: Outcome = Outcome.UNFINISHED
+    flags: int = 0
+    detail: str | None = None
+    sha256: bytes | None = None
+    size: int = 0
+    headers: str | None = None
+    input: int | None = 0
+    items: int = 0
+    leads: int = 0
+    lead_hashes: int = 0
+    note: Note | None = None
+    landing: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """Where items of one type go. Imported ones have an `origin`."""
+
+    dataset: str
+    schema: Schema
+    item_class: str | None = None
+    origin: str | None = None
+
+
+# The fetch that it came from, its encoded values, and what it is worth.
+Observation = tuple[Fetch, str, State]
+
+
+@dataclass
+class Batch:
+    bodies: list[NewBody] = field(default_factory=list)
+    fetches: list[Fetch] = field(default_factory=list)
+    copies: list[Copy] = field(default_factory=list)
+    observations: defaultdict[Target, list[Observation]] = field(default_factory=lambda: defaultdict(list))
+    traffic: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    stats: dict[str, int] | None = None
+    outputs: list[tuple[Page, Output]] = field(default_factory=list)
+
+
+class Recorder:
+    """Used from one thread at a time. After a failed write it can be used again."""
+
+    def __init__(self, store: Store, leg: Leg) -> None:
+        self.store = store
+        self.leg = leg
+        self._visits = count(leg.number << 32)
+        self._places = count(1)
+        self._snapshots: dict[Target, tuple[int, StoredSchema]] = {}
+
+    def next_visit(self) -> int:
+        """Unique in the run, and rising within the leg. Any thread may ask."""
+        return next(self._visits)
+
+    def write(self, batch: Batch, now: int) -> None:
+        if batch.bodies:
+            self.store.bodies.put_many(batch.bodies)
+        fetches = dict.fromkeys(batch.fetches)
+        for observations in batch.observations.values():
+            fetches.update((fetch, None) for fetch, _, _ in observations)
+        snapshots = dict(self._snapshots)
+        with self.store.db.write() as tx:
+            pages = self._write_fetches(tx, list(fetches), batch.copies)
+            for target, observations in batch.observations.items():
+                # A guess may change while the run is open.
+                if target not in snapshots or target.schema.leaves_open:
+                    snapshots[target] = self._open_snapshot(tx, target)
+                self._write_observations(tx, *snapshots[target], observations, pages, target.origin)
+            keep_outputs(tx, self.leg.plan.spider, batch.outputs)
+            add_traffic(tx, batch.traffic)
+            tx.run(
+                "UPDATE legs SET alive_at = ?, stats = COALESCE(?, stats) WHERE id = ?",
+                *(now, json.dumps(batch.stats) if batch.stats else None, self.leg.id),
+            )
+        self._snapshots = snapshots
+
+    def _open_snapshot(self, tx: Tx, target: Target) -> tuple[int, StoredSchema]:
+        dataset = dataset_id(tx, target.dataset)
+        stored = store_schema(tx, dataset, target.schema, target.item_class)
+        found = tx.value("SELECT id FROM snapshots WHERE run = ? AND dataset = ?", self.leg.run, dataset)
+        if found is None:
+            # An import's snapshot counts for nothing until it is whole, a backfill's until it takes its
+            # original's place.
+            found = add_snapshot(tx, dataset, self.leg.run, stored.id, self.leg.plan.kind != "crawl")
+        tx.run("UPDATE snapshots SET schema = ? WHERE id = ?", stored.id, found)
+        return found, stored
+
+    def _write_fetches(self, tx: Tx, fetches: Sequence[Fetch], copies: Sequence[Copy]) -> dict[bytes, int]:
+        wanted: dict[bytes, Page | None] = {page.identity: page for f in fetches for page in _pages(f)}
+        wanted.update((copy.page.identity, copy.page) for copy in copies)
+        for fetch in fetches:
+            for identity in (fetch.parent, fetch.source):
+                if identity is not None:
+                    wanted.setdefault(identity, None)
+        pages = page_ids(tx, self.leg.plan.spider, wanted)
+        sizes = {fetch.sha256: fetch.size for fetch in fetches if fetch.sha256}
+        bodies = body_ids(tx, sizes | {copy.sha256: copy.size for copy in copies})
+        used = {text for f in fetches for text in (f.redirects, f.detail, f.headers, f.landing) if text}
+        texts = text_ids(tx, used | {copy.headers for copy in copies})
+        rows = [
+            (
+                *(self.leg.run, pages[f.page.identity], f.visit, self.leg.id, f.at),
+                pages[f.parent] if f.parent else None,
+                pages[f.source or f.page.identity],
+                pages[f.final.identity] if f.final else None,
+                *(texts.get(f.redirects or ""), f.status, int(f.outcome), f.flags, texts.get(f.detail or "")),
+                *(bodies.get(f.sha256 or b""), texts.get(f.headers or ""), f.input, f.items, f.leads),
+                texts.get(f.landing or ""),
+            )
+            for f in fetches
+        ]
+        conflict = f"({_FETCH_KEY}) DO UPDATE SET {_FETCH_UPDATE}"
+        tx.insert("fetches", f"{_FETCH_KEY}, {_FETCH_REST}", rows, conflict)
+        if self.leg.plan.kind == "crawl":
+            met = [
+                (pages[p.identity], f.at, bodies[f.sha256]) for f in fetches if f.sha256 for p in _pages(f)
+            ]
+            note_bodies(tx, met)
+            keep_copies(tx, copies, pages, bodies, texts)
+            keep_notes(tx, self.leg.run, fetches, pages)
+        return pages
+
+    def _write_observations(
+        self,
+        tx: Tx,
+        snapshot: int,
+        stored: StoredSchema,
+        observations: Sequence[Observation],
+        pages: dict[bytes, int],
+        origin: str | None,
+    ) -> None:
+        entries = [(data, fetch.page.url if fetch.page.method else None) for fetch, data, _ in observations]
+        rows = [
+            (
+                *(snapshot, item, pages[fetch.page.identity], fetch.visit, record),
+                int(state) or empty,
+                # Equal keyless items would otherwise be counted as one, and a file's order decides conflicts.
+                next(self._places) if item == KEYLESS or origin else 0,
+            )
+            for (fetch, _, state), (record, item, empty) in zip(
+                observations, place_records(tx, stored, entries, origin=origin), strict=True
+            )
+        ]
+        tx.insert("observations", "snapshot, item, page, visit, record, state, n", rows, "DO NOTHING")
+
+
+def _pages(fetch: Fetch) -> tuple[Page, ...]:
+    return (fetch.page, fetch.final) if fetch.final else (fetch.page,)

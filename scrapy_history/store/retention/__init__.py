@@ -1,1 +1,0 @@
-"""The life cycle of stored rows: archiving, pruning, forgetting and copying."""

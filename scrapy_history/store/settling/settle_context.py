@@ -1,0 +1,211 @@
+"""What one pass of settling knows about its dataset, and the look-ups that its steps share."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from scrapy_history.rules.history.conflicts import Candidate, Choice, choose
+from scrapy_history.rules.history.versions import Sighting
+from scrapy_history.rules.terms import KEYLESS
+from scrapy_history.rules.values.fields import WHOLE_RECORD
+from scrapy_history.store.database import Database, Tx
+from scrapy_history.store.datasets import load_schemas
+from scrapy_history.store.joins import WITH_FETCH
+from scrapy_history.store.records import load_records
+from scrapy_history.store.runs import whole_dataset_page
+from scrapy_history.store.snapshots import Snapshot, load_snapshots
+
+# Items in one transaction: few enough that other writers wait for a fraction of a second.
+CHUNK = 4000
+# Deriving divides CHUNK among the snapshots that it reads, down to this many items.
+LEAST_CHUNK = 100
+RECENT = 3
+
+
+class Observed(NamedTuple):
+    item: int
+    state: int
+    page: int
+    visit: int
+    at: int
+    record: int
+    leg: int
+    body: int | None
+    input: int | None
+    final: int | None
+    status: int | None
+    place: int
+
+    def sighting(self, snapshot: int) -> Sighting:
+        page = self.final or self.page
+        return Sighting(self.at, self.record, snapshot, self.leg, self.body, self.input, page, self.status)
+
+
+class Ledger:
+    def __init__(self, db: Database, tx: Tx, dataset: int) -> None:
+        self.db = db
+        self.dataset = dataset
+        self.snapshots = load_snapshots(tx, dataset)
+        self.schemas = load_schemas(tx, dataset)
+        self.whole_dataset = whole_dataset_page(tx)
+        self.pruned_before: int | None = tx.value("SELECT pruned_before FROM datasets WHERE id = ?", dataset)
+        self._checkpoint = max((s.rank for s in self.snapshots if s.pruned and not s.superseded), default=-1)
+        self.selective = set(tx.column("SELECT id FROM runs WHERE selective > 0"))
+        self._extractors: dict[int, str] = {}
+        self._made: dict[tuple[int, int], bool] = {}
+
+    def before(self, snapshot: Snapshot) -> list[Snapshot]:
+        """The ended snapshots whose values count and that precede it, latest first."""
+        earlier = self.snapshots[: snapshot.rank]
+        return [s for s in reversed(earlier) if s.applied and s.ended_at is not None and not s.superseded]
+
+    def lacking(self, snapshot: Snapshot) -> list[str]:
+        """The fields that earlier runs knew, and that this imported table has no column for."""
+        if snapshot.columns is None:
+            return []
+        fields = self.schemas[snapshot.schema].fields
+        names: set[str] = set()
+        for earlier in self.snapshots[: snapshot.rank]:
+            if earlier.applied and not earlier.superseded:
+                names.update(earlier.tally.filled, fields if earlier.columns is None else earlier.columns)
+        names -= {WHOLE_RECORD, *snapshot.columns}
+        return sorted(name for name in names if name not in fields or fields[name].role != "ignored")
+
+    def is_behind_checkpoint(self, snapshot: Snapshot) -> bool:
+        """Whether a run that started after it has been pruned."""
+        return snapshot.rank < self._checkpoint
+
+    def extractor(self, tx: Tx, leg: int) -> str:
+        if leg not in self._extractors:
+            self._extractors[leg] = tx.value("SELECT extractor FROM legs WHERE id = ?", leg) or ""
+        return self._extractors[leg]
+
+    def made(self, tx: Tx, snapshot: Snapshot, source: int) -> bool:
+        """Whether the snapshot's run covers what a start request or scope reaches."""
+        if snapshot.scope is not None:
+            return snapshot.covers_everything or snapshot.scope == source
+        if (snapshot.id, source) not in self._made:
+            if len(self._made) > 100_000:
+                self._made.clear()
+            sql = "SELECT 1 FROM fetches WHERE run = ? AND page = ? AND parent IS NULL LIMIT 1"
+            self._made[snapshot.id, source] = bool(tx.value(sql, snapshot.manifest, source))
+        return self._made[snapshot.id, source]
+
+    def yardsticks(self, snapshot: Snapshot) -> list[Snapshot]:
+        """Those before it, less the runs that asked only for what was due or newer."""
+        return [s for s in self.before(snapshot) if s.run not in self.selective]
+
+    def related(self, tx: Tx, snapshot: Snapshot) -> list[Snapshot]:
+        """Earlier snapshots of the same job; with none, the latest few that share a start request with it."""
+        earlier = self.yardsticks(snapshot)
+        same_job = [s for s in earlier if s.job == snapshot.job]
+        if snapshot.run in self.selective:
+            return same_job or [s for s in earlier if s.spider == snapshot.spider][:3]
+        return same_job or [s for s in earlier[:50] if self._overlap(tx, snapshot, s)][:3]
+
+    def recent(self, tx: Tx, snapshot: Snapshot) -> list[Snapshot]:
+        """Those that say what its pages used to be: the latest related ones, and the last complete one."""
+        related = self.related(tx, snapshot)
+        return list(dict.fromkeys([*related[:RECENT], *[s for s in related if s.complete][:1]]))
+
+    def _overlap(self, tx: Tx, one: Snapshot, other: Snapshot) -> bool:
+        if one.scope is not None or other.scope is not None:
+            return one.covers_everything or one.scope == other.scope
+        sql = "SELECT 1 FROM fetches c WHERE c.run = ? AND c.parent IS NULL AND {} LIMIT 1"
+        return bool(tx.value(sql.format(other.covers_sql), one.manifest))
+
+    def ranges(self, snapshot: Snapshot) -> Iterator[tuple[int, int]]:
+        """Spans (low, high] of item ids that split the snapshot's keyed observations into chunks."""
+        low = KEYLESS
+        while True:
+            with self.db.read() as tx:
+                end = chunk_end(tx, "observations", snapshot.id, low, CHUNK)
+            if end is None:
+                return
+            yield low, end.item
+            low = end.item
+
+
+class ChunkEnd(NamedTuple):
+    item: int
+    full: bool
+
+
+def chunk_end(tx: Tx, table: str, snapshot: int, low: int, size: int) -> ChunkEnd | None:
+    """The last item among the snapshot's next `size` rows above `low`."""
+    high, count = tx.rows(
+        f"SELECT MAX(item), COUNT(*) FROM (SELECT item FROM {table} WHERE snapshot = ? AND item > ? "
+        "ORDER BY item LIMIT ?) chunk",
+        *(snapshot, low, size),
+    )[0]
+    return ChunkEnd(high, count == size) if count else None
+
+
+def by_weight(ids: Iterable[int], rows: Mapping[int, int]) -> Iterator[list[int]]:
+    """Batches that stand for about CHUNK rows, as a crawl that runs for days meets each id very often."""
+    batch: list[int] = []
+    weight = 0
+    for each in ids:
+        batch.append(each)
+        weight += rows.get(each, 0)
+        if weight >= CHUNK:
+            yield batch
+            batch, weight = [], 0
+    if batch:
+        yield batch
+
+
+def by_visits(tx: Tx, snapshot: Snapshot, pages: Collection[int]) -> Iterator[list[int]]:
+    """The pages, in batches whose fetches fit in memory."""
+    sql = "SELECT page, COUNT(*) FROM fetches WHERE run = ? AND page IN ? GROUP BY page"
+    return by_weight(pages, dict(tx.among(sql, snapshot.manifest, pages)))
+
+
+def pieces(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> Iterator[list[int]]:
+    """The items, in batches whose observations fit in memory."""
+    sql = "SELECT item, COUNT(*) FROM observations WHERE snapshot = ? AND item IN ? GROUP BY item"
+    return by_weight(items, dict(tx.among(sql, snapshot.id, items)))
+
+
+def each_observed(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> Iterator[tuple[int, list[Observed]]]:
+    for piece in pieces(tx, snapshot, items):
+        yield from load_observed(tx, snapshot, piece).items()
+
+
+def load_observed(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Observed]]:
+    found = defaultdict(list)
+    for row in tx.among(
+        "SELECT o.item, o.state, o.page, o.visit, f.at, o.record, f.leg, f.body, f.input, f.final, f.status, "
+        f"o.n FROM {WITH_FETCH} WHERE o.snapshot = ? AND o.item IN ?",
+        *(snapshot.manifest, snapshot.id, items),
+    ):
+        found[row[0]].append(Observed._make(row))
+    return found
+
+
+def choose_among(tx: Tx, rivals: dict[int, list[Observed]]) -> dict[int, Choice[Observed]]:
+    """For items that one snapshot saw more than once."""
+    every = [observed for group in rivals.values() for observed in group]
+    records = load_records(tx, {observed.record for observed in every})
+    urls = dict(tx.among("SELECT id, url FROM pages WHERE id IN ?", {observed.page for observed in every}))
+
+    def candidate(o: Observed) -> Candidate[Observed]:
+        record = records[o.record]
+        return Candidate(
+            o.page, urls[o.page], o.at, o.visit, o.place, record.filled, record.fingerprint, record.data, o
+        )
+
+    return {item: choose([candidate(observed) for observed in group]) for item, group in rivals.items()}
+
+
+def walk_back(snapshots: Sequence[Snapshot], floors: dict[int, int]) -> Iterator[tuple[Snapshot, list[int]]]:
+    """Each snapshot, latest end first, with the items of which it may know something from their floor on.
+
+    The caller raises an item's floor as it finds what it looks for, which is what ends the walk early.
+    """
+    pending = list(floors)
+    for snapshot in sorted(snapshots, key=lambda s: (s.end, s.rank), reverse=True):
+        pending = [item for item in pending if floors[item] <= snapshot.end]
+        if not pending:
+            return
+        yield snapshot, pending

@@ -1,0 +1,81 @@
+"""Runs: their list, one's report, and its pages."""
+
+from itertools import islice
+from typing import get_args
+
+from flask import render_template, request
+
+from scrapy_history.history.browsing import Browser
+from scrapy_history.store.queries.captures import PageFilter
+from scrapy_history.web import request_context
+from scrapy_history.web.field_diff import field
+from scrapy_history.web.request_context import viewer
+from scrapy_history.web.text_diff import Differ
+
+_SCREEN = 50
+_KINDS = ("all", "changed", "new", "removed", "reappeared", "uncertain", "corrected")
+_FIELDS = 4
+_BEHIND = 200
+
+
+def runs() -> str:
+    history, start, dataset = (
+        viewer().history,
+        request_context.asked_number("after"),
+        request.args.get("dataset"),
+    )
+    found = Browser.of(history).latest_runs(dataset or viewer().only_dataset, start, _SCREEN + 1)
+    after = start + _SCREEN if len(found) > _SCREEN else None
+    return render_template("runs.html", runs=found[:_SCREEN], dataset=dataset, after=after)
+
+
+def run() -> str:
+    history, number = viewer().history, request_context.asked_number("id")
+    parts = Browser.of(history).run(number)
+    shown = next((part for part in parts if part.dataset == request.args.get("dataset")), parts[0])
+    answer = viewer().patience.ask(repr(parts), lambda: history.report(number))
+    report = next((each for each in answer.value or () if each.dataset == shown.dataset), None)
+    kind, found, differ = request_context.asked_choice("kind", _KINDS), None, Differ()
+    if shown.dataset is not None:
+        only, after = None if kind == "all" else kind, request_context.asked_number("after")
+        found = Browser.of(history).events(
+            shown.dataset, number, only, after, request_context.search_time() / 2
+        )
+    events = []
+    for event in found.rows if found else ():
+        fields = []
+        for name, change in list(event.fields.items())[:_FIELDS]:
+            old = change.new if event.kind == "new" else change.old
+            fields.append(field(differ, name, old, old if event.kind == "removed" else change.new, 300))
+        events.append((event, fields))
+    return render_template(
+        "run.html",
+        run=shown,
+        parts=parts,
+        answer=answer,
+        report=report,
+        kinds=_KINDS,
+        kind=kind,
+        found=found,
+        events=events,
+    )
+
+
+def figure() -> str:
+    """The pages behind one figure of the report."""
+    history, number = viewer().history, request_context.asked_number("id")
+    dataset, name = request_context.asked_dataset(), request.args.get("name", "")
+    question = (repr(Browser.of(history).run(number)), dataset, name)
+    answer = viewer().patience.ask(
+        question, lambda: list(islice(history.pages_behind(number, name, dataset=dataset), _BEHIND + 1))
+    )
+    return render_template("figure.html", run=number, dataset=dataset, name=name, answer=answer, most=_BEHIND)
+
+
+def pages() -> str:
+    browser, number = Browser.of(viewer().history), request_context.asked_number("id")
+    shown, text = browser.run(number)[0], request.args.get("q", "").strip()
+    only: PageFilter = request_context.asked_choice("only", get_args(PageFilter))
+    after = request_context.asked_number("after"), request_context.asked_number("visit")
+    found = browser.captures(number, only, text, after, request_context.search_time())
+    return render_template("pages.html", run=shown, only=only, text=text, found=found)
