@@ -17,7 +17,7 @@ from statistics import median
 from benchmarks.measure import MB, Bench, Figure, python
 from scrapy_history.history import History
 from scrapy_history.history.browsing import Browser
-from scrapy_history.rules.history.verdicts import Policy
+from scrapy_history.rules.history.verdicts import RemovalPolicy
 from scrapy_history.rules.terms import Outcome, State
 from scrapy_history.rules.times import DAY, HOUR, to_datetime
 from scrapy_history.rules.values.fields import Schema, parse_declaration
@@ -53,8 +53,10 @@ def product(number: int, day: int) -> dict[str, str]:
 def record(store: Store, day: int, scope: str, numbers: Iterable[int]) -> None:
     """A crawl of listing pages, written and settled as a real one is."""
     start = EPOCH + day * DAY
-    leg = runs.begin_leg(store, runs.RunPlan("crawl", "shop", start, "v1", Policy(remove_after=1), scope))
-    recorder = Recorder(store, leg)
+    process = runs.begin_process(
+        store, runs.RunPlan("crawl", "shop", start, "v1", RemovalPolicy(remove_after=1), scope)
+    )
+    recorder = Recorder(store, process)
     for chunk in batches(numbers, 5000):
         batch, pages = Batch(), {}
         for number in chunk:
@@ -72,7 +74,7 @@ def record(store: Store, day: int, scope: str, numbers: Iterable[int]) -> None:
             batch.observations[TARGET] += [(fetch, TARGET.schema.encode(i), State.SEEN) for i in items]
             batch.traffic["shop.example"].update(requests=1, bytes_received=len(body))
         recorder.write(batch, start)
-    runs.end_leg(store, leg, start + HOUR, runs.FINISHED)
+    runs.end_process(store, process, start + HOUR, runs.FINISHED)
     for dataset in unsettled_datasets(store):
         settle(store, dataset)
 

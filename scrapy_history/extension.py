@@ -75,9 +75,9 @@ class HistoryExtension:
         with session:
             session.begin(await run_in_thread(self._begin_or_leave_a_note))
             session.log(
-                logging.INFO, "History: run %s, in the store %s", session.leg.run, session.store.shown
+                logging.INFO, "History: run %s, in the store %s", session.process.run, session.store.shown
             )
-            if self._jobdir and (problem := self._jobdir.begin(first_leg=session.leg.number == 0)):
+            if self._jobdir and (problem := self._jobdir.begin(first_process=session.process.number == 0)):
                 session.problems.append(problem)
             await self._scheduling.open()
             self._interim.start()
@@ -85,13 +85,13 @@ class HistoryExtension:
             self._watch.attach()
             self._emitter.attach()
 
-    def _begin_or_leave_a_note(self) -> runs.Leg:
+    def _begin_or_leave_a_note(self) -> runs.Process:
         session = self._session
         arguments = input_hash(session.plain_arguments)
         crawl = MissedRun(session.spider.name, session.config.scope, arguments, session.now())
         try:
-            leg = self._begin_leg()
-            self._emitter.begin(leg.id)
+            process = self._begin_process()
+            self._emitter.begin(process.id)
         except Exception as error:
             self._emitter.go_unrecorded()
             note_missed_run(
@@ -100,12 +100,12 @@ class HistoryExtension:
             )
             raise
         clear_missed_run(session.store, crawl)
-        return leg
+        return process
 
-    def _begin_leg(self) -> runs.Leg:
+    def _begin_process(self) -> runs.Process:
         session = self._session
         config, spider, store = session.config, session.spider, session.store
-        runs.bury_dead_legs(store)
+        runs.close_crashed_runs(store)
         with store.db.read() as tx:
             session.knows_pages = has_pages(tx, spider.name)
             session.identities.inherited = load_inherited(tx)
@@ -124,7 +124,7 @@ class HistoryExtension:
             job_id=str(job_id) if job_id else None,
             expected_gap=config.expected_gap,
         )
-        return runs.begin_leg(store, plan)
+        return runs.begin_process(store, plan)
 
     def _extractor(self) -> str:
         session = self._session
@@ -168,28 +168,30 @@ class HistoryExtension:
         await self._announcer.subscribe()
         with session:
             await run_in_thread(self._watch.keep)
-        await run_in_thread(self._end_leg, reason)
-        if not session.leg.plan.shared:
+        await run_in_thread(self._end_process, reason)
+        if not session.process.plan.shared:
             await run_in_thread(self._settle)
             await self._scheduling.close()
         await summarise(session)
         await self._announcer.announce()
-        if not session.leg.plan.shared and not session.counts["errors"]:
+        if not session.process.plan.shared and not session.counts["errors"]:
             await run_in_thread(look_after, session, self._upkeep)
 
-    def _end_leg(self, reason: str) -> None:
+    def _end_process(self, reason: str) -> None:
         session = self._session
         session.stop_writing()
         self._emitter.end()
         problem = "; ".join(session.problems) or None
-        runs.end_leg(session.store, session.leg, session.now(), reason, problem, session.stored_arguments())
+        runs.end_process(
+            session.store, session.process, session.now(), reason, problem, session.stored_arguments()
+        )
 
     def _settle(self) -> None:
         """Its own datasets, then whatever dead or interrupted jobs have left."""
         session, store = self._session, self._session.store
         schemas = [target.schema for target in self._items.targets.values()]
-        runs.bury_dead_legs(store)
-        own = datasets_of(store, session.leg.run)
+        runs.close_crashed_runs(store)
+        own = datasets_of(store, session.process.run)
         for dataset in dict.fromkeys([*own, *unsettled_datasets(store)]):
             try:
                 settle(store, dataset, schemas, LEASE_WAIT if dataset in own else 0)

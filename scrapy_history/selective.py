@@ -49,24 +49,24 @@ def _recording(spider: Spider) -> HistoryExtension | None:
 
 def _make_selective(session: Session, kind: int, asked_for: str) -> None:
     with session.store.db.write() as tx:
-        earlier_crawls.make_selective(tx, session.leg.run, kind)
+        earlier_crawls.make_selective(tx, session.process.run, kind)
     session.log(logging.INFO, "History: the spider asked for %s, so this run removes nothing.", asked_for)
 
 
 def _last_complete_start(session: Session) -> int | None:
-    if session.leg.plan.kind == "backfill":
+    if session.process.plan.kind == "backfill":
         return replay_of(session.crawler).manifest.newer_than()
     with session.store.db.read() as tx:
-        started_at = earlier_crawls.last_complete_start(tx, session.leg.run)
+        started_at = earlier_crawls.last_complete_start(tx, session.process.run)
     if started_at is not None:
         _make_selective(session, earlier_crawls.NEWER, "the time of its last complete run")
         with session.store.db.write() as tx:
-            earlier_crawls.note_newer_than(tx, session.leg.run, started_at)
+            earlier_crawls.note_newer_than(tx, session.process.run, started_at)
     return started_at
 
 
 def _due(session: Session, plan: Plan) -> list[tuple[str, int, bytes | None]]:
-    if session.leg.plan.kind == "backfill":
+    if session.process.plan.kind == "backfill":
         return replay_of(session.crawler).manifest.due_pages()
     if session.knows_pages:
         _make_selective(session, earlier_crawls.DUE, "the addresses that are due")

@@ -19,7 +19,7 @@ from scrapy.utils.project import project_data_dir
 from scrapy_history.errors import UsageError
 from scrapy_history.project.declarations import fields_from_setting
 from scrapy_history.rules.history.overdue import UNSCHEDULED
-from scrapy_history.rules.history.verdicts import Policy
+from scrapy_history.rules.history.verdicts import RemovalPolicy
 from scrapy_history.rules.times import is_never, parse_duration, parse_duration_or_never, to_micros
 from scrapy_history.rules.values.codec import storable
 from scrapy_history.rules.values.fields import Declaration
@@ -130,7 +130,7 @@ class Config:
     fields: Mapping[str, Declaration]
     dataset: str | None
     scope: str | None
-    policy: Policy
+    policy: RemovalPolicy
     expected_gap: int | None
     settle_every: int | None
     extractor: str | None
@@ -158,7 +158,7 @@ def read_config(settings: BaseSettings) -> Config:
         fields=fields_from_setting(read.raw("HISTORY_FIELDS")),
         dataset=read.text("HISTORY_DATASET"),
         scope=read.text("HISTORY_SCOPE"),
-        policy=Policy(
+        policy=RemovalPolicy(
             None if never_remove else read.whole("HISTORY_REMOVE_AFTER", 1, ', or to "never"'),
             read.share("HISTORY_MIN_COUNT_RATIO"),
             read.duration_or_never("HISTORY_ACCEPT_LOW_AFTER"),

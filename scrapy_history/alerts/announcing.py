@@ -109,7 +109,7 @@ class Announcer:
 
     def _idle_rules(self) -> list[str]:
         store = self._session.store
-        datasets = datasets_of(store, self._session.leg.run)
+        datasets = datasets_of(store, self._session.process.run)
         with store.db.read() as tx:
             tracked = {f.name for dataset in datasets for f in dataset_fields(tx, dataset) if f.tracked}
         return [rule.text for rule in self._alerts.rules if tracked and rule.field not in {None, *tracked}]

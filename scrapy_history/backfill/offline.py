@@ -23,7 +23,7 @@ from scrapy_history.project.source_code import ProjectCode
 from scrapy_history.recording.pipeline_watch import path_of
 from scrapy_history.scheduling.feeds import Feed, read_feed
 from scrapy_history.spidermiddlewares.sitemaps import SitemapMiddleware
-from scrapy_history.store.interning import address_number
+from scrapy_history.store.interning import url_hash_of
 
 # Above the command line's, since nothing may turn these back on.
 FORCED = 1000
@@ -71,10 +71,10 @@ class QuietFormatter(LogFormatter):
 class StoredFeeds(SitemapMiddleware):
     """An old feed still leads to the pages that nothing links to, but its dates are no news."""
 
-    async def _read(self, response: Response, lead_tag: str) -> Feed:
+    async def _read(self, response: Response, link_tag: str) -> Feed:
         feed = await run_in_thread(read_feed, response.body, response.url)
         if self._unlinked is not None:
-            self._unlinked.add([(address_number(entry.url), entry.url) for entry in feed.entries], lead_tag)
+            self._unlinked.add([(url_hash_of(entry.url), entry.url) for entry in feed.entries], link_tag)
         return feed
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from scrapy_history.rules.terms import Flag
 from scrapy_history.rules.values import codec
 from scrapy_history.store.database import Row, Tx, batches
-from scrapy_history.store.interning import Page, address_number
+from scrapy_history.store.interning import Page, url_hash_of
 from scrapy_history.store.recording.earlier_crawls import DUE
 from scrapy_history.store.store import Store
 
@@ -145,7 +145,7 @@ class Manifest:
         """Whether the run got this page, but by a link on another page or by a redirect."""
         if page.identity in self._parents:
             return parent not in self._parents[page.identity]
-        return (page.method or "", address_number(page.url)) in self._redirected
+        return (page.method or "", url_hash_of(page.url)) in self._redirected
 
     def find(self, pages: Collection[Page]) -> dict[Page, Found]:
         with self._store.db.read() as tx:
@@ -160,7 +160,7 @@ class Manifest:
 
     def _near(self, tx: Tx, page: Page) -> Found | None:
         """A fresh token makes a request another page, and a redirect's target has no line of its own."""
-        place = (page.method or "", address_number(page.url))
+        place = (page.method or "", url_hash_of(page.url))
         sql = (
             "SELECT p.identity FROM pages p WHERE p.method = ? AND p.address = ? "
             "AND EXISTS (SELECT 1 FROM fetches f WHERE f.run = ? AND f.page = p.id) LIMIT 2"

@@ -15,7 +15,7 @@ from scrapy_history.errors import StoreError
 from scrapy_history.rules.terms import KEYLESS, Outcome
 from scrapy_history.store import doubt_rows
 from scrapy_history.store.database import Row, Tx, batches
-from scrapy_history.store.datasets import Cause, add_chore
+from scrapy_history.store.datasets import Cause, queue_settlement
 from scrapy_history.store.runs import add_snapshot
 from scrapy_history.store.settling.idle import IDLE
 from scrapy_history.store.settling.settle import lease
@@ -198,7 +198,7 @@ def swap(store: Store, past: PastRun, run: int) -> None:
                 tx.run(f"UPDATE snapshots SET superseded = 1 WHERE {own}")
                 sql = "UPDATE snapshots SET run = ?, superseded = 0, overrule = ? WHERE id = ?"
                 tx.run(sql, past.id, overrule, snapshot)
-                add_chore(tx, dataset, past.started_at, Cause.BACKFILL, snapshot)
+                queue_settlement(tx, dataset, past.started_at, Cause.BACKFILL, snapshot)
 
 
 def discard_unswapped(store: Store, spider: str) -> None:
@@ -218,7 +218,7 @@ def _discard(store: Store, run: int) -> None:
     with store.db.read() as tx:
         snapshots = tx.column("SELECT id FROM snapshots WHERE run = ?", run)
         pages = tx.column("SELECT DISTINCT page FROM fetches WHERE run = ?", run)
-        legs = tx.column("SELECT id FROM legs WHERE run = ?", run)
+        processes = tx.column("SELECT id FROM legs WHERE run = ?", run)
     for snapshot in snapshots:
         for span in _spans(store, snapshot):
             with store.db.write() as tx:
@@ -228,8 +228,8 @@ def _discard(store: Store, run: int) -> None:
     for some in batches(pages, CHUNK):
         with store.db.write() as tx:
             tx.run("DELETE FROM fetches WHERE run = ? AND page IN ?", run, some)
-    for leg in legs:
-        store.locks.discard(f"leg-{leg}")
+    for process in processes:
+        store.locks.discard(f"leg-{process}")
     with store.db.write() as tx:
         tx.run("DELETE FROM doubts WHERE run = ?", run)
         tx.run("DELETE FROM snapshots WHERE run = ?", run)

@@ -41,7 +41,7 @@ from scrapy_history.store.store import Store
 _OF_THE_CALLBACK = Flag.CHALLENGE | Flag.EMPTY_LIST | Flag.WALLED | Flag.LOSSY | Flag.INLINE
 _RESPONSE_FLAGS = (
     (Flag.NOT_MODIFIED, NOT_MODIFIED),
-    (Flag.CARRIED, NOT_DUE),
+    (Flag.NOT_DUE, NOT_DUE),
     (Flag.CACHED, "cached"),
     (Flag.TRUNCATED, "dataloss"),
 )
@@ -95,17 +95,17 @@ class BackfillExtension(HistoryExtension):
             )
             with session.store.db.read() as tx:
                 session.guesses = load_guesses(tx)
-            leg = await run_in_thread(runs.begin_leg, session.store, plan)
-            session.begin(replace(leg, number=first_visit(leg.run) >> 32))
+            process = await run_in_thread(runs.begin_process, session.store, plan)
+            session.begin(replace(process, number=first_visit(process.run) >> 32))
 
     async def _close(self, reason: str) -> None:
         session = self._session
         with session:
             self._items.decide_drops()
             session.visits.close()
-        await run_in_thread(self._end_leg, reason)
+        await run_in_thread(self._end_process, reason)
         result = replay_of(session.crawler).result
-        result.run, result.reason, result.problems = session.leg.run, reason, session.problems
+        result.run, result.reason, result.problems = session.process.run, reason, session.problems
         if session.counts["errors"] and not result.failure:
             result.failure = "Its recording failed, as logged above."
 

@@ -30,7 +30,7 @@ from scrapy_history.settings import read_config, typed_settings
 from scrapy_history.store.interning import digest
 from scrapy_history.store.recording.extractors import extractor_name
 from scrapy_history.store.recording.pipeline_effects import load_conduct
-from scrapy_history.store.runs import FINISHED, bury_dead_legs
+from scrapy_history.store.runs import FINISHED, close_crashed_runs
 from scrapy_history.store.settling.settle import settle
 from scrapy_history.store.store import Store
 
@@ -93,7 +93,7 @@ class Backfill:
         """`scratch` says that `store` is a copy, whose bodies are in the project's store."""
         with self._turn(store):
             if not scratch:  # a copy doesn't have the locks that show who is alive
-                bury_dead_legs(store)
+                close_crashed_runs(store)
             with store.db.read() as tx:
                 self._extractor = extractor_name(tx, self._extractor)
             self.pipelines.learn(load_conduct(store, self._spider, self._pipeline_versions))

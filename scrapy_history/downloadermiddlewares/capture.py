@@ -23,7 +23,7 @@ from scrapy_history.rules.http.validators import (
 )
 from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.store.bodies import NewBody
-from scrapy_history.store.stored_pages import Copy
+from scrapy_history.store.stored_pages import StoredResponse
 
 _HASH_ON_REACTOR = 2_000_000
 _NOT_WHOLE_OR_FRESH = frozenset({"cached", "dataloss", "download_stopped", "partial"})
@@ -54,7 +54,7 @@ class CaptureMiddleware(Component):
         now, fits = session.now(), len(body) <= session.config.max_body_size
         if not fits:
             session.count("bodies_too_large")
-        if not fetch.flags & Flag.CARRIED:
+        if not fetch.flags & Flag.NOT_DUE:
             fetch.at = now
         headers = lowered(response.headers)
         fetch.headers = replayed.headers if replayed else keep_headers(headers)
@@ -70,7 +70,7 @@ class CaptureMiddleware(Component):
         elif response.status == 200 and _NOT_WHOLE_OR_FRESH.isdisjoint(response.flags):
             validators = validators_of(headers, request.headers.getlist)
             personal = has_secret_address(headers)
-            visit.copy = Copy(
+            visit.copy = StoredResponse(
                 page,
                 digest,
                 len(body),

@@ -19,10 +19,10 @@ from scrapy_history.rules.http.urls import host_of
 from scrapy_history.rules.http.validators import replay_headers
 from scrapy_history.rules.schedule.fetch_reasons import Why
 from scrapy_history.rules.terms import Flag
-from scrapy_history.scheduling.not_due import Carrier
+from scrapy_history.scheduling.not_due import NotDueResponder
 from scrapy_history.scheduling.page_lookup import Question, Stored, load_stored
 from scrapy_history.settings import typed_settings
-from scrapy_history.store.stored_pages import Copy
+from scrapy_history.store.stored_pages import StoredResponse
 
 _CONDITIONS = (b"If-None-Match", b"If-Modified-Since")
 # Meta keys: the request carries our validators; it is a refetch, and had this dont_filter before.
@@ -47,7 +47,7 @@ class ConditionalMiddleware(Component):
         self._job = job_hash(
             self._session.plain_arguments, self._session.config.scope, typed_settings(settings)
         )
-        self._carrier = Carrier(self._session, self._scheduling)
+        self._not_due = NotDueResponder(self._session, self._scheduling)
         self._host_stats = HostStats(crawler.stats)
 
     async def process_request(self, request: Request) -> Response | None:
@@ -64,7 +64,7 @@ class ConditionalMiddleware(Component):
                 visit.job = self._job
             note = visit.fetch.note = self._scheduling.note(visit, request)
             stored = await self._stored(visit, refetch is None and self._may_revalidate(request))
-            if self._scheduling.is_on and (response := self._carrier.answer(visit, request, note, stored)):
+            if self._scheduling.is_on and (response := self._not_due.answer(visit, request, note, stored)):
                 return response
             if stored.revalidates and stored.copy and stored.body is not None:
                 if why := self._scheduling.wants_in_full(visit, stored.copy):
@@ -95,7 +95,7 @@ class ConditionalMiddleware(Component):
         asked = _strip(request)
         # Even once the recording has failed, a 304 that we asked for must not reach the spider.
         visit = self._session.visits.of(request) if self._session.begun else None
-        if visit is None or visit.fetch.flags & (Flag.UNTRACKED | Flag.CARRIED):
+        if visit is None or visit.fetch.flags & (Flag.UNTRACKED | Flag.NOT_DUE):
             return response
         answer: Request | Response = response
         confirmed = asked and response.status == 304
@@ -144,7 +144,7 @@ class ConditionalMiddleware(Component):
             note_redirect(visit.fetch, str(response.status), target, [*chain, request.url])
 
 
-def _add_conditions(visit: Visit, stored: Copy, request: Request) -> None:
+def _add_conditions(visit: Visit, stored: StoredResponse, request: Request) -> None:
     if conditions := stored.validators.conditions(request.headers.getlist):
         request.headers.update(conditions)
         request.meta[_SENT] = True

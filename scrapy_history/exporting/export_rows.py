@@ -75,7 +75,7 @@ def page_rows(store: Store, dataset: int | None) -> Iterator[Row]:
             url, host, at, final, parent, status, outcome, flags, items, sha256, size = row[2:]
             yield (
                 *(run, url, host, to_datetime(at), final, parent, status, Outcome(outcome).name.lower()),
-                *(bool(flags & Flag.NOT_MODIFIED), bool(flags & Flag.CARRIED)),
+                *(bool(flags & Flag.NOT_MODIFIED), bool(flags & Flag.NOT_DUE)),
                 *(items, sha256 and sha256.hex(), size),
             )
 

@@ -141,11 +141,11 @@ class Checkup:
         return self._dataset.name if len(datasets_of(self._store, [run])) > 1 else None
 
     def _troubled(self) -> Iterator[Attention]:
-        tallies = {snapshot.run: snapshot.tally for snapshot in self._jobs.troubled()}
-        for run in list_runs(self._store, self._dataset.id, tallies):
-            tally, spider = tallies[run.id], run.spider if run.kind == "crawl" else None
-            kind = "held" if run.verdict == Verdict.HELD else "low" if tally.low else "partial"
-            cure = Trouble(run.id, run.verdict, tally, run.reasons, spider, self._named(run.id)).cure()
+        counts_by_run = {snapshot.run: snapshot.counts for snapshot in self._jobs.troubled()}
+        for run in list_runs(self._store, self._dataset.id, counts_by_run):
+            counts, spider = counts_by_run[run.id], run.spider if run.kind == "crawl" else None
+            kind = "held" if run.verdict == Verdict.HELD else "low" if counts.low else "partial"
+            cure = Trouble(run.id, run.verdict, counts, run.reasons, spider, self._named(run.id)).cure()
             yield self._problem(kind, run.id, f"is {run.verdict}: {'; '.join(run.reasons)}", cure)
 
     def _set_up(self) -> Iterator[Attention]:

@@ -67,7 +67,7 @@ class Jobs:
         latest = self._settled[-1]
         if head.pruned or head.started_at < latest.started_at - RETIRED_AFTER:
             return False
-        if head.verdict == Verdict.HELD or head.tally.low:
+        if head.verdict == Verdict.HELD or head.counts.low:
             return True
         # A one-off trial that was stopped is soon nobody's concern.
         return head.verdict == Verdict.PARTIAL and (
@@ -80,10 +80,10 @@ class Jobs:
     def latest(self) -> Snapshot | None:
         """The last that has items, and whose observations are all kept."""
         kept = (s for s in reversed(self._settled) if s.verdict != Verdict.REJECTED and not s.pruned)
-        return next((s for s in kept if s.tally.extracted or s.tally.keyless), None)
+        return next((s for s in kept if s.counts.extracted or s.counts.keyless), None)
 
     def filled_fields(self) -> set[str]:
-        return {name for snapshot in self._settled for name in snapshot.tally.filled}
+        return {name for snapshot in self._settled for name in snapshot.counts.filled}
 
     def restless(self) -> list[Snapshot]:
         """Each spider's latest, if its runs are jobs of their own though they find the same items."""
@@ -97,9 +97,9 @@ class Jobs:
         live = self._live_jobs()
         for job in live:
             applied = [s for s in job if s.applied]
-            if len(applied) > 1 and applied[-1].tally.unknown and applied[-2].tally.unknown:
+            if len(applied) > 1 and applied[-1].counts.unknown and applied[-2].counts.unknown:
                 yield from self._unknown(applied[-1], applied[-2].started_at)
-            if applied and applied[-1].complete and applied[-1].tally.unlinked:
+            if applied and applied[-1].complete and applied[-1].counts.unlinked:
                 yield from self._unlinked(applied[-1])
         if live and not any(job[-1].covers_everything for job in live):
             yield from self._uncovered([job[-1] for job in live])
@@ -171,10 +171,10 @@ def _repeat_one_another(tx: Tx, crawls: Sequence[Snapshot]) -> bool:
     """The latest, or two of the latest: a spider may have several jobs, and a run may be low."""
 
     def is_alone(s: Snapshot) -> bool:
-        return bool(s.tally.first and s.scope is None and s.policy.remove_after)
+        return bool(s.counts.first and s.scope is None and s.policy.remove_after)
 
     def repeats(one: Snapshot, other: Snapshot) -> bool:
-        smaller, larger = sorted((one.tally.items, other.tally.items))
+        smaller, larger = sorted((one.counts.items, other.counts.items))
         return 2 * smaller > larger and 2 * _count_shared(tx, one, other) > larger
 
     latest = list(takewhile(is_alone, reversed(crawls[-_COMPARED:])))

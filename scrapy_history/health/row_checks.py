@@ -14,7 +14,7 @@ from scrapy_history.rules.values.fields import Schema, load_normal
 from scrapy_history.store.database import Database, Row
 from scrapy_history.store.records import record_digests
 from scrapy_history.store.settling.deriving import Deriver
-from scrapy_history.store.settling.settle_context import Ledger
+from scrapy_history.store.settling.settle_context import SettleContext
 
 _PAGE = 2000
 _SHOWN = 1000
@@ -227,7 +227,7 @@ def why_in_flux(db: Database, dataset: int) -> str | None:
 def unsettled_items(db: Database, dataset: int) -> Iterator[str]:
     """The keys whose history deriving it again would change. The caller holds the lease."""
     with db.read() as tx:
-        deriver = Deriver(Ledger(db, tx, dataset), EARLIEST)
+        deriver = Deriver(SettleContext(db, tx, dataset), EARLIEST)
     low = KEYLESS
     while True:
         with db.read() as tx:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from scrapy_history.errors import UsageError
 from scrapy_history.history.base import Area, When
-from scrapy_history.rules.history.verdicts import Policy
+from scrapy_history.rules.history.verdicts import RemovalPolicy
 from scrapy_history.rules.times import parse_duration, parse_time
 from scrapy_history.rules.values.codec import is_storable
 from scrapy_history.rules.values.fields import Schema, parse_declaration
@@ -33,8 +33,8 @@ class _NoProject:
     def schema(self, name: str, is_new: bool) -> None:
         pass
 
-    def policy(self, name: str) -> Policy:
-        return Policy()
+    def policy(self, name: str) -> RemovalPolicy:
+        return RemovalPolicy()
 
 
 def _project(settings: "BaseSettings") -> "ProjectDatasets":

@@ -6,7 +6,7 @@ from scrapy_history.store.jobs import retire_jobs
 from scrapy_history.store.overrules import overrule
 from scrapy_history.store.queries.lookups import find_runs, shared_runs
 from scrapy_history.store.queries.run_list import Run, datasets_of, list_runs
-from scrapy_history.store.runs import bury_dead_legs, finish_shared_run
+from scrapy_history.store.runs import close_crashed_runs, finish_shared_run
 from scrapy_history.store.settling.settle import settle, unsettled_datasets
 
 
@@ -40,14 +40,14 @@ class Overrules(Area):
             elif found.state == "running":
                 raise UsageError(f"Run {run} is still running, and will settle itself when it ends.")
             else:
-                bury_dead_legs(self._store)
+                close_crashed_runs(self._store)
         self._settle_all()
         return list(list_runs(self._store, ids=runs))
 
     def _overrule(self, run: int | str, word: str, dataset: str | None) -> list[Run]:
         chosen = None if dataset is None else self._dataset(dataset).id
         named = find_runs(self._store, run)
-        buried = bury_dead_legs(self._store)
+        buried = close_crashed_runs(self._store)
         runs = {number for number, owner in datasets_of(self._store, named) if chosen in (None, owner)}
         if not runs:
             raise NotFoundError(f"Run {run} has no items to {word}. `runs` lists each run's datasets.")

@@ -16,7 +16,7 @@ from scrapy_history.store.queries.item_counts import count_items
 from scrapy_history.store.queries.lookups import Dataset
 from scrapy_history.store.queries.schemas import Declared, declared
 from scrapy_history.store.queries.suggested import suggestions
-from scrapy_history.store.runs import bury_dead_legs
+from scrapy_history.store.runs import close_crashed_runs
 from scrapy_history.store.snapshots import load_snapshots
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Rebuilding(Area):
             (each, self._new_schema(each, fields, project), self._waits(each, accept_low_after, project))
             for each in chosen
         ]
-        bury_dead_legs(self._store)
+        close_crashed_runs(self._store)
         return [self._rebuild(*plan) for plan in plans]
 
     def suggest(self, *, dataset: str | None = None) -> list[Suggestion]:

@@ -11,7 +11,7 @@ from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import load_guesswork, load_schemas
-from scrapy_history.store.runs import bury_dead_legs
+from scrapy_history.store.runs import close_crashed_runs
 from scrapy_history.store.settling.settle_context import CHUNK, chunk_end
 from scrapy_history.store.snapshots import Snapshot, load_snapshots
 from scrapy_history.store.store import Store
@@ -34,7 +34,7 @@ def load_destination(store: Store, name: str) -> Destination:
         if row is None or not snapshots:
             return Destination()
         schema = load_schemas(tx, row[0])[snapshots[-1].schema]
-    fields = dict.fromkeys(name for s in reversed(snapshots) if s.applied for name in s.tally.filled)
+    fields = dict.fromkeys(name for s in reversed(snapshots) if s.applied for name in s.counts.filled)
     return Destination(row[0], schema, tuple(fields), row[1])
 
 
@@ -101,7 +101,7 @@ def verdicts(store: Store, dataset: int) -> dict[int, tuple[str | None, str | No
 
 def discard_broken_imports(store: Store) -> None:
     """Delete the runs of imports that were cut off. Nothing was derived from them."""
-    bury_dead_legs(store)
+    close_crashed_runs(store)
     with store.db.read() as tx:
         broken = tx.column("SELECT id FROM runs WHERE kind = 'import' AND problems <> '[]'")
     for run in broken:

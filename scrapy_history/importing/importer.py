@@ -14,7 +14,7 @@ from scrapy_history.importing.import_warnings import import_warnings
 from scrapy_history.importing.readers import Export, ExportOptions, open_export, time_from_name
 from scrapy_history.importing.readers.fitting import check_fields
 from scrapy_history.importing.spool import Spool, spool
-from scrapy_history.rules.history.verdicts import Policy
+from scrapy_history.rules.history.verdicts import RemovalPolicy
 from scrapy_history.rules.terms import WHOLE_DATASET, Outcome, State
 from scrapy_history.rules.times import iso, to_datetime
 from scrapy_history.rules.values import codec
@@ -23,7 +23,7 @@ from scrapy_history.rules.values.origins import IMPORTED, TABLES
 from scrapy_history.store.interning import Page, digest
 from scrapy_history.store.overrules import overrule
 from scrapy_history.store.recording.recorder import Batch, Fetch, Recorder, Target
-from scrapy_history.store.runs import RunPlan, begin_leg, end_leg
+from scrapy_history.store.runs import RunPlan, begin_process, end_process
 from scrapy_history.store.settling.settle import LEASE_WAIT, BusyError, settle
 from scrapy_history.store.store import Store
 
@@ -64,7 +64,7 @@ class ImportPlan:
     at: int | None = None
     period: int | None = None
     options: ExportOptions = field(default_factory=ExportOptions)
-    policy: Policy = field(default_factory=Policy)
+    policy: RemovalPolicy = field(default_factory=RemovalPolicy)
 
 
 def import_files(
@@ -233,11 +233,11 @@ class _Importer:
         target = Target(
             self._plan.dataset, self._schema, origin="json" if export.format == "jsonl" else export.format
         )
-        leg = begin_leg(store, plan)
+        process = begin_process(store, plan)
         try:
             if columns is not None:
-                import_runs.note_columns(store, leg.run, columns)
-            recorder = Recorder(store, leg)
+                import_runs.note_columns(store, process.run, columns)
+            recorder = Recorder(store, process)
             fetch = Fetch(page, recorder.next_visit(), at, outcome=Outcome.ANSWERED, items=count)
             for records in batches if count else [[]]:
                 batch = Batch(fetches=[fetch])
@@ -246,11 +246,11 @@ class _Importer:
         except BaseException:
             # Where the store itself has failed, the next import clears up.
             with suppress(HistoryError):
-                end_leg(store, leg, at, "failed")
+                end_process(store, process, at, "failed")
                 import_runs.discard_broken_imports(store)
             raise
-        end_leg(store, leg, at, arguments=self._reading(export.encoding))
-        return leg.run
+        end_process(store, process, at, arguments=self._reading(export.encoding))
+        return process.run
 
     def finish(self) -> ImportReport:
         store, name, warnings = self._store, self._plan.dataset, list(self._remarks)

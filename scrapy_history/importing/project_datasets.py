@@ -12,7 +12,7 @@ from scrapy.spiderloader import get_spider_loader
 from scrapy_history.errors import HistoryError, UsageError
 from scrapy_history.project.declarations import dataset_for, item_classes, schema_for
 from scrapy_history.project.markers import declarations_on
-from scrapy_history.rules.history.verdicts import Policy
+from scrapy_history.rules.history.verdicts import RemovalPolicy
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.settings import Config, read_config
 
@@ -59,7 +59,7 @@ class ProjectDatasets:
         schema = config and schema_for(_load(item_class) if item_class else dict, config.fields)
         return schema if schema and schema.fields else None
 
-    def policy(self, name: str, spider: str | None = None) -> Policy:
+    def policy(self, name: str, spider: str | None = None) -> RemovalPolicy:
         own = (e for e in self._expected if (e.name == name if spider is None else e.spider == spider))
         return next((each.config for each in own), self._config).policy
 

@@ -35,13 +35,13 @@ class Emitter:
         self._all_recorded = True
         self._ended_whole = False
 
-    def begin(self, leg: int) -> None:
+    def begin(self, process: int) -> None:
         """Blocks. From here on, a crawl that dies or loses its store is known to have done so."""
         session = self._session
         if session.spider.name in receipts.withdraw_receipts(session.store) and self._only_changes:
             message = "An earlier crawl was killed or lost its store, so this one emits unchanged items too."
             session.log(logging.INFO, message)
-        receipts.note_emitting(session.store, leg)
+        receipts.note_emitting(session.store, process)
         self._left_a_trace = True
 
     def go_unrecorded(self) -> None:
@@ -93,7 +93,7 @@ class Emitter:
         """Blocks. When the last batch has been written, and before the leg ends."""
         session = self._session
         if self._all_recorded and not session.failed:
-            receipts.note_recorded(session.store, session.leg.id)
+            receipts.note_recorded(session.store, session.process.id)
             self._ended_whole = True
 
     async def _note_outcome(self, fault: str | None) -> None:
@@ -106,7 +106,7 @@ class Emitter:
                 session.log(logging.WARNING, "The next crawl will emit this one's items again: %s.", fault)
             return
         try:
-            await run_in_thread(receipts.note_delivered, session.store, session.leg.id)
+            await run_in_thread(receipts.note_delivered, session.store, session.process.id)
         except Exception as error:
             session.log_failure("History couldn't note that this crawl's items were delivered.", error)
         finally:

@@ -26,7 +26,7 @@ class Identities:
         language = defaults.get("accept-language")
         self._language = language.encode() if isinstance(language, str) else language
 
-    def speaker(self, request: Request) -> tuple[Any, ...]:
+    def identity_headers(self, request: Request) -> tuple[Any, ...]:
         """The headers that count and the place that it comes from, which middlewares may still change.
 
         Proxies rotate, so it is the job's scope that stands for a proxy's place.
@@ -47,7 +47,7 @@ class Identities:
         own_header = not self._jar_sends_cookies or meta.get("dont_merge_cookies")
         parts = (
             *(self._spider, request.method, _canonical(url), request.body, meta.get("cookiejar"), cookies),
-            *(request.headers.get(b"Cookie") if own_header else None, *self.speaker(request), via),
+            *(request.headers.get(b"Cookie") if own_header else None, *self.identity_headers(request), via),
         )
         if meta.get("dont_history"):
             shown = f"{url.partition(':')[0]}://{host_of(url)}/"

@@ -31,13 +31,13 @@ class Interim:
     def _run(self) -> None:
         session = self._session
         every = session.config.settle_every or 0
-        tried_at = applied_to = session.leg.plan.started_at
+        tried_at = applied_to = session.process.plan.started_at
         # It naps and looks at the clock, because HISTORY_CLOCK need not keep pace with the system's.
         while not self._stopping.wait(min(_LONGEST_NAP, every / SECOND)) and session.recording:
             if (now := session.now()) - tried_at < every:
                 continue
             try:
-                if settle_so_far(session.store, session.leg.run, applied_to - _LAG):
+                if settle_so_far(session.store, session.process.run, applied_to - _LAG):
                     applied_to = now
             except Exception as error:
                 session.log_failure("History couldn't apply this run's values so far.", error)

@@ -23,7 +23,7 @@ from scrapy_history.store.recording.recorder import Fetch, Target
 _UNKNOWN_BY_FLAG = (
     (Flag.UNTRACKED, State.UNTRACKED),
     (Flag.CACHED, State.CACHED),
-    (Flag.CARRIED, State.CARRIED),
+    (Flag.NOT_DUE, State.CARRIED),
 )
 _STABILITY_SAMPLE = 20
 _MOST_UNDECIDED = 1000

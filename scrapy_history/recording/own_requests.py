@@ -19,7 +19,7 @@ _TIMEOUT = 60.0
 
 async def download(crawler: Crawler, url: str, meta: dict[str, Any], **options: Any) -> Response:
     assert crawler.engine is not None
-    patience = {
+    limits = {
         "download_timeout": min(_TIMEOUT, crawler.settings.getfloat("DOWNLOAD_TIMEOUT") or _TIMEOUT),
         "max_retry_times": min(1, crawler.settings.getint("RETRY_TIMES")),
         "give_up_log_level": "DEBUG",
@@ -27,14 +27,14 @@ async def download(crawler: Crawler, url: str, meta: dict[str, Any], **options: 
     _count_as_page(crawler, -1)
     calling.set(None)
     try:
-        return await crawler.engine.download_async(Request(url, NO_CALLBACK, meta=meta | patience, **options))
+        return await crawler.engine.download_async(Request(url, NO_CALLBACK, meta=meta | limits, **options))
     except Exception:
         _count_as_page(crawler, 1)
         raise
 
 
-async def together(errands: Iterable[Coroutine[Any, Any, None]]) -> None:
-    await maybe_deferred_to_future(DeferredList([deferred_from_coro(errand) for errand in errands]))
+async def together(downloads: Iterable[Coroutine[Any, Any, None]]) -> None:
+    await maybe_deferred_to_future(DeferredList([deferred_from_coro(each) for each in downloads]))
 
 
 def _count_as_page(crawler: Crawler, amount: int) -> None:

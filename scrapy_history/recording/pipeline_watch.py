@@ -117,4 +117,4 @@ class PipelineWatch:
             conduct.version = pipeline_version(kind, type(session.spider), session.crawler.settings)
             conduct.met = set(map(field_number, self._met[kind]))
         if self._conduct and session.recording:
-            keep_conduct(session.store, session.leg.id, {path_of(k): c for k, c in self._conduct.items()})
+            keep_conduct(session.store, session.process.id, {path_of(k): c for k, c in self._conduct.items()})

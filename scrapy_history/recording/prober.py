@@ -94,7 +94,7 @@ class Prober:
         for _ in range(2 if session.config.policy.confirm_removals else 1):
             if not session.recording or self._stopped:
                 return
-            probes = await run_in_thread(choose_probes, session.store, session.leg.run, session.now())
+            probes = await run_in_thread(choose_probes, session.store, session.process.run, session.now())
             if not probes:
                 return
             if asked := sum(probe.askable for probe in probes):
@@ -123,7 +123,7 @@ class Prober:
                 answers[probe] = Answered(answers[probe].at, probe.url, 302)
         if answers:
             largest = session.config.max_body_size
-            await run_in_thread(keep_answers, session.store, session.leg.run, answers, largest)
+            await run_in_thread(keep_answers, session.store, session.process.run, answers, largest)
 
     async def _all_lead_to(self, url: str) -> str | None:
         """Where a page that gave the crawl items redirects now, as all do once a session has ended."""

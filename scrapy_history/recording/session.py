@@ -22,9 +22,9 @@ from scrapy_history.rules.terms import Flag, State
 from scrapy_history.settings import Config
 from scrapy_history.store.recording.batch_writer import ENTRY, Writer
 from scrapy_history.store.recording.recorder import Fetch, Recorder, Target
-from scrapy_history.store.runs import Leg
+from scrapy_history.store.runs import Process
 from scrapy_history.store.store import Store
-from scrapy_history.store.stored_pages import Copy
+from scrapy_history.store.stored_pages import StoredResponse
 
 logger = logging.getLogger("scrapy_history")
 
@@ -40,7 +40,7 @@ class Session:
     Components pass everything through untouched unless it is `recording`.
     """
 
-    leg: Leg
+    process: Process
     visits: Visits
     writer: Writer
 
@@ -73,9 +73,9 @@ class Session:
         self._warned: set[str] = set()
         self.observers: list[Callable[[Target, Fetch, str, State], None]] = []
 
-    def begin(self, leg: Leg) -> None:
-        recorder = Recorder(self.store, leg)
-        self.leg = leg
+    def begin(self, process: Process) -> None:
+        recorder = Recorder(self.store, process)
+        self.process = process
         self.visits = Visits(self.identities, recorder, self.now, self.write_fetch)
         self.writer = Writer(recorder, self.now, self.fail)
         self.begun = self.recording = True
@@ -163,7 +163,7 @@ class Session:
             batch.bodies.append(body)
             self.writer.weight += ENTRY + len(body.data or b"")
 
-    def write_fetch(self, fetch: Fetch, copy: Copy | None = None) -> None:
+    def write_fetch(self, fetch: Fetch, copy: StoredResponse | None = None) -> None:
         with self.writer as batch:
             batch.fetches.append(fetch)
             if copy is not None:

@@ -17,10 +17,10 @@ FIGURES = (
 
 
 async def summarise(session: Session) -> None:
-    reports = await run_in_thread(run_reports, session.store, session.leg.run)
+    reports = await run_in_thread(run_reports, session.store, session.process.run)
     reports = [report for report in reports if report.verdict is not None]
     counts = session.counts
-    stats: dict[str, Any] = {"run": session.leg.run, **_stats(reports)}
+    stats: dict[str, Any] = {"run": session.process.run, **_stats(reports)}
     if counts["requests"]:
         stats["not_modified_rate"] = round(counts["not_modified"] / counts["requests"], 4)
     if session.crawler.stats is not None:
@@ -28,9 +28,9 @@ async def summarise(session: Session) -> None:
             session.crawler.stats.set_value(f"history/{name}", value)
     for report in reports:
         _log_report(session, report)
-    if session.leg.plan.shared:
+    if session.process.plan.shared:
         message = "History: once all its workers have ended, settle the run with `scrapy history finish %s`."
-        session.log(logging.INFO, message, session.leg.plan.name)
+        session.log(logging.INFO, message, session.process.plan.name)
     session.log(
         logging.INFO,
         "History: %s of %s requests were answered with 304, which saved %s bytes.",

@@ -25,7 +25,7 @@ from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.store.bodies import NewBody
 from scrapy_history.store.interning import Page
 from scrapy_history.store.recording.recorder import Fetch, Recorder
-from scrapy_history.store.stored_pages import Copy
+from scrapy_history.store.stored_pages import StoredResponse
 
 TAG = "_history"
 START = " "
@@ -40,13 +40,13 @@ class Visit:
 
     fetch: Fetch
     page: Page  # the one on the wire
-    speaker: tuple[object, ...]
+    identity_headers: tuple[object, ...]
     given: Given
     job: int = 0  # a hash of the job, where its request may depend on it
     own_hops: int = 0
-    stored: Copy | None = None  # what the store had of it
+    stored: StoredResponse | None = None  # what the store had of it
     stored_body: bytes | None = None
-    copy: Copy | None = None  # what the store is to keep of it
+    copy: StoredResponse | None = None  # what the store is to keep of it
     body: NewBody | None = None
     wire_size: int = 0
     caller: "Visit | None" = None
@@ -64,7 +64,7 @@ class Visit:
         return self.fetch.outcome in (Outcome.UNFINISHED, Outcome.IGNORED)
 
     @property
-    def lead_tag(self) -> str:
+    def link_tag(self) -> str:
         fetch = self.fetch
         return f"{fetch.page.identity.hex()} {(fetch.source or fetch.page.identity).hex()}"
 
@@ -108,7 +108,7 @@ class Visits:
             fetch = Fetch(page, self._recorder.next_visit(), self._now(), *_identities(parent, source))
             # Until a callback gets it, a request from nowhere is taken for an inline download.
             fetch.flags = 0 if TAG in request.meta else Flag.INLINE
-            visit = Visit(fetch, page, self._identities.speaker(request), given_to(request))
+            visit = Visit(fetch, page, self._identities.identity_headers(request), given_to(request))
             if caller is not None:
                 self._callers[fetch.visit] = caller
             parts = (parent, source, page.identity.hex(), fetch.visit, len(redirected), page.method, page.url)
@@ -141,11 +141,11 @@ class Visits:
             targets = map(redact_url, [*left[1:], request.url])
             fetch.redirects = json.dumps(list(zip(map(str, reasons), targets, strict=False)))
         fetch.final = None if wire.identity == page.identity else wire
-        return Visit(fetch, wire, self._identities.speaker(request), given_to(request))
+        return Visit(fetch, wire, self._identities.identity_headers(request), given_to(request))
 
     def settle_identity(self, visit: Visit, request: Request) -> None:
         """Middlewares may have set the language, the account or the place, which makes it another page."""
-        if self._identities.speaker(request) != visit.speaker:
+        if self._identities.identity_headers(request) != visit.identity_headers:
             visit.page = visit.fetch.final = self._identities.page(request, visit.fetch.page.identity)
 
     def arrive(self, visit: Visit, request: Request, seen_as: Request | None = None) -> None:
@@ -154,7 +154,7 @@ class Visits:
         self._callers.pop(visit.fetch.visit, None)
         calling.set(visit.caller)
         for each in (request, seen_as or request):
-            each.meta[TAG] = visit.lead_tag
+            each.meta[TAG] = visit.link_tag
             each.meta.pop(STAMP, None)
             self._visits[each] = visit
 

@@ -10,7 +10,7 @@ from scrapy_history.retention.pruning import exclusively
 from scrapy_history.retention.table_copy import copy_to_directory, copy_to_postgresql
 from scrapy_history.store import meta
 from scrapy_history.store.addresses import is_url
-from scrapy_history.store.runs import bury_dead_legs
+from scrapy_history.store.runs import close_crashed_runs
 from scrapy_history.store.settling.settle import settle, unsettled_datasets
 from scrapy_history.store.store import Store
 from scrapy_history.store.views import refresh_views
@@ -47,7 +47,7 @@ def _take_up(source: Store, address: str, rows: int) -> Copied:
     with closing(Store(address, timeout=source.db.timeout, cold=source.cold)) as store:
         cut_short = meta.count_open_runs(store.db)
         refresh_views(store.db)
-        bury_dead_legs(store)
+        close_crashed_runs(store)
         for dataset in unsettled_datasets(store):
             settle(store, dataset)
         return Copied(store.shown, rows, cut_short, store.bodies.usage().cold_bytes, list(verify(store)))

@@ -31,11 +31,11 @@ def reclaim(db: Database) -> None:
     empty_log(db)
 
 
-def empty_log(db: Database, patience: float = 1.0) -> bool:
+def empty_log(db: Database, wait: float = 1.0) -> bool:
     """In short tries, since writers wait for as long as a checkpoint waits for a reader."""
     if db.postgres:
         return True
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + wait
     while not _try_to_empty_log(db):
         if time.monotonic() >= deadline:
             return False

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store.database import Tx
-from scrapy_history.store.settling.settle_context import RECENT, Ledger
+from scrapy_history.store.settling.settle_context import RECENT, SettleContext
 from scrapy_history.store.snapshots import Snapshot, load_snapshots
 
 # A job that ran only once, as with start requests that differ each night, seldom comes again.
@@ -76,9 +76,9 @@ def counts(snapshot: Snapshot) -> bool:
     return bool(snapshot.applied and not snapshot.superseded)
 
 
-def find_references(tx: Tx, ledger: Ledger) -> References:
+def find_references(tx: Tx, context: SettleContext) -> References:
     jobs: dict[str | None, list[Snapshot]] = defaultdict(list)
-    for snapshot in reversed(ledger.snapshots):
+    for snapshot in reversed(context.snapshots):
         if snapshot.pruned and counts(snapshot):
             jobs[snapshot.job].append(snapshot)
     references = References()
@@ -86,9 +86,9 @@ def find_references(tx: Tx, ledger: Ledger) -> References:
         if number < _ONE_OFF_JOBS or len(snapshots) > 1:
             references.add(snapshots)
     # A rebuild judges these again.
-    for snapshot in ledger.snapshots:
+    for snapshot in context.snapshots:
         if not snapshot.pruned and snapshot.superseded != 1:
-            references.add(ledger.related(tx, snapshot))
+            references.add(context.related(tx, snapshot))
             if snapshot.job in jobs:
                 references.add(jobs[snapshot.job])
     return references

@@ -11,7 +11,7 @@ from scrapy_history.store import meta
 from scrapy_history.store.database import Database, Tx, batches
 from scrapy_history.store.settling.deriving import Deriver
 from scrapy_history.store.settling.history_diff import STATE_COLUMNS, next_cursor
-from scrapy_history.store.settling.settle_context import Ledger
+from scrapy_history.store.settling.settle_context import SettleContext
 
 _INTENT = "forgetting"
 _ADDRESS = "method, url, address, host"
@@ -82,7 +82,7 @@ def erase(db: Database, tx: Tx, traces: Traces) -> None:
 
 def _derive_afresh(db: Database, tx: Tx, traces: Traces) -> None:
     _each(tx, f"UPDATE items SET {_nulls(STATE_COLUMNS)} WHERE id IN ?", traces.mixed)
-    Deriver(Ledger(db, tx, traces.dataset), EARLIEST).derive(tx, traces.mixed).write(tx)
+    Deriver(SettleContext(db, tx, traces.dataset), EARLIEST).derive(tx, traces.mixed).write(tx)
 
 
 def _erase_pages(tx: Tx, pages: set[int], named: set[int]) -> None:

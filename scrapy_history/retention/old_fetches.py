@@ -7,7 +7,7 @@ from scrapy_history.rules.terms import Finding
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store.bodies.locks import turn
 from scrapy_history.store.database import Database, Tx, batches
-from scrapy_history.store.settling.settle_context import Ledger
+from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import Snapshot
 
 CHUNK = 4000
@@ -38,15 +38,15 @@ def _pages(tx: Tx, run: int, only: str = "1 = 1") -> set[int]:
 
 class _Needs:
     def __init__(self, db: Database, tx: Tx) -> None:
-        self._ledgers = [Ledger(db, tx, dataset) for dataset in tx.column("SELECT id FROM datasets")]
+        self._contexts = [SettleContext(db, tx, dataset) for dataset in tx.column("SELECT id FROM datasets")]
         self._snapshots: dict[int, list[Snapshot]] = defaultdict(list)
         # For a job's last few runs: the later ones, whose answer from a page counts before its own.
         self._outranked_by: dict[int, set[tuple[int, ...]]] = defaultdict(set)
         self._started: dict[int, set[int]] = defaultdict(set)
-        for ledger in self._ledgers:
-            for snapshot in ledger.snapshots:
+        for context in self._contexts:
+            for snapshot in context.snapshots:
                 self._snapshots[snapshot.manifest].append(snapshot)
-            for chain in find_references(tx, ledger).chains:
+            for chain in find_references(tx, context).chains:
                 for place, snapshot in enumerate(chain):
                     self._outranked_by[snapshot.manifest].add(tuple(s.manifest for s in chain[:place]))
 
@@ -54,10 +54,10 @@ class _Needs:
         """With their ends, latest first: those that no unpruned snapshot has, or could yet be given."""
         wanted = set(tx.column("SELECT MAX(id) FROM runs WHERE kind = 'crawl' GROUP BY spider"))
         limits: dict[str | None, list[int]] = defaultdict(list)
-        for ledger in self._ledgers:
-            wanted.update(run for s in ledger.snapshots if not s.pruned for run in (s.run, s.manifest))
-            for spider in {s.spider for s in ledger.snapshots if s.kind == "crawl"}:
-                limits[spider].append(max(ledger.pruned_before or EARLIEST, ledger.snapshots[0].started_at))
+        for context in self._contexts:
+            wanted.update(run for s in context.snapshots if not s.pruned for run in (s.run, s.manifest))
+            for spider in {s.spider for s in context.snapshots if s.kind == "crawl"}:
+                limits[spider].append(max(context.pruned_before or EARLIEST, context.snapshots[0].started_at))
         rows = tx.rows("SELECT id, kind, spider, started_at, ended_at FROM runs WHERE ended_at IS NOT NULL")
         finished = []
         for run, kind, spider, started_at, ended_at in rows:

@@ -14,7 +14,7 @@ from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store.bodies.locks import turn
 from scrapy_history.store.database import Database, Tx
 from scrapy_history.store.settling.facts import facts_in
-from scrapy_history.store.settling.settle_context import Ledger, chunk_end
+from scrapy_history.store.settling.settle_context import SettleContext, chunk_end
 from scrapy_history.store.snapshots import Snapshot
 
 CHUNK = 4000
@@ -24,11 +24,11 @@ _SPAN = "snapshot = ? AND item > ? AND item <= ?"
 def thin_snapshots(db: Database, dataset: int) -> int:
     """The caller holds the lease. Returns how many observations went."""
     with db.read() as tx:
-        ledger = Ledger(db, tx, dataset)
-        references = find_references(tx, ledger)
+        context = SettleContext(db, tx, dataset)
+        references = find_references(tx, context)
         thinner = _Thinner(db, tx.next_id("items"))
     referred, deleted = references.snapshots, 0
-    for snapshot in sorted(ledger.snapshots, key=lambda s: (s.end, s.rank), reverse=True):
+    for snapshot in sorted(context.snapshots, key=lambda s: (s.end, s.rank), reverse=True):
         if snapshot.pruned:
             deleted += thinner.thin_observations(snapshot, spare=snapshot.id in references.baselines)
             if snapshot.id not in referred:

@@ -13,8 +13,8 @@ from scrapy_history.retention.old_fetches import thin_manifests
 from scrapy_history.retention.old_observations import thin_snapshots
 from scrapy_history.retention.sweeping import sweep_records, sweep_texts
 from scrapy_history.store import meta
-from scrapy_history.store.runs import bury_dead_legs
-from scrapy_history.store.settling.settle import lease, work_off_chores
+from scrapy_history.store.runs import close_crashed_runs
+from scrapy_history.store.settling.settle import lease, settle_pending
 from scrapy_history.store.store import Store
 
 LOCK = "retention"
@@ -68,9 +68,9 @@ def exclusively(store: Store) -> Iterator[None]:
 def settled(store: Store, dataset: int) -> Iterator[None]:
     """The dataset's lease. Crawls that end meanwhile count on its holder to settle them."""
     with lease(store, dataset, busy="Another job is still settling this dataset. Run this again after it."):
-        work_off_chores(store, dataset)
+        settle_pending(store, dataset)
         yield
-        work_off_chores(store, dataset)
+        settle_pending(store, dataset)
 
 
 def prune(
@@ -106,7 +106,7 @@ def _prune_snapshots(
     store: Store, datasets: Sequence[tuple[int, str]], before: int, dry: bool
 ) -> list[Pruned]:
     if not dry:
-        bury_dead_legs(store)
+        close_crashed_runs(store)
     with store.db.read() as tx:
         cuts = {dataset: choose_cut(tx, dataset, before) for dataset, _ in datasets}
     if not dry:
@@ -151,8 +151,8 @@ def _insist_on_soundness(store: Store) -> None:
 def _set_checkpoint(store: Store, dataset: int, before: int) -> Cut:
     while True:
         with store.db.write() as tx:
-            if not meta.has_chores(tx, dataset):
+            if not meta.has_pending_settlements(tx, dataset):
                 cut = choose_cut(tx, dataset, before)
                 mark_pruned(tx, dataset, cut)
                 return cut
-        work_off_chores(store, dataset)
+        settle_pending(store, dataset)

@@ -21,8 +21,8 @@ def sweep_records(db: Database, dataset: int) -> None:
     with db.read() as tx:
         cited = _cited_records(tx, dataset)
         schemas = tx.column("SELECT id FROM schemas WHERE dataset = ?", dataset)
-        open_legs = tx.column("SELECT id FROM legs WHERE ended_at IS NULL")
-        next_leg = tx.next_id("legs")
+        open_processes = tx.column("SELECT id FROM legs WHERE ended_at IS NULL")
+        next_process = tx.next_id("legs")
     for ids in _uncited(cited):
         with db.read() as tx:
             items = dict(tx.rows("SELECT id, item FROM records WHERE id IN ? AND schema IN ?", ids, schemas))
@@ -32,7 +32,7 @@ def sweep_records(db: Database, dataset: int) -> None:
             growing = tx.column(
                 "SELECT id FROM snapshots WHERE dataset = ? "
                 "AND manifest IN (SELECT run FROM legs WHERE id >= ? OR id IN ?)",
-                *(dataset, next_leg, [0, *open_legs]),
+                *(dataset, next_process, [0, *open_processes]),
             )
             sql = "SELECT record FROM observations WHERE snapshot = ? AND item IN ?"
             unused = items.keys() - {r for s in growing for r in tx.column(sql, s, set(items.values()))}

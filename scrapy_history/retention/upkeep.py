@@ -85,7 +85,7 @@ def look_after(session: "Session", upkeep: Upkeep) -> None:
 
 
 def _archive(session: "Session", upkeep: Upkeep) -> None:
-    own = datasets_of(session.store, session.leg.run)
+    own = datasets_of(session.store, session.process.run)
     for dataset in all_datasets(session.store):
         if dataset.id in own and (rules := upkeep.rules(dataset.name)):
             done = archive(session.store.db, dataset, rules, session.now())

@@ -95,7 +95,7 @@ class Flag:
 
     NOT_MODIFIED = 1
     CONDITIONAL = 2
-    CARRIED = 4
+    NOT_DUE = 4
     CACHED = 8
     UNTRACKED = 16
     CHALLENGE = 32  # its callback asked for it again in vain; from format 1, also a suspected block page

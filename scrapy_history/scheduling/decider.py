@@ -25,10 +25,10 @@ from scrapy_history.rules.values import codec
 from scrapy_history.scheduling.feeds import read_lastmod
 from scrapy_history.scheduling.plan import Plan
 from scrapy_history.scheduling.schedule_settings import read_schedule
-from scrapy_history.store.interning import address_number
+from scrapy_history.store.interning import url_hash_of
 from scrapy_history.store.recording.page_notes import Note
 from scrapy_history.store.recording.recorder import Fetch, Target
-from scrapy_history.store.stored_pages import Copy
+from scrapy_history.store.stored_pages import StoredResponse
 
 # Added to a request's priority. Replays take no time, so they needn't wait for delayed requests.
 FRONT, RESTING = 100, 50
@@ -85,7 +85,7 @@ class Scheduling:
         # A retry or a redirect has its priority already.
         if tag.count(" ") > 1 or request.meta.get("dont_history"):
             return
-        address = address_number(request.url)
+        address = url_hash_of(request.url)
         if tag == START and (source := self.handed_out.get(address)):
             # As a start request of its own it would claim its items, and no full crawl could remove them.
             request.meta[TAG] = f"{source.hex()} {source.hex()}"
@@ -108,7 +108,7 @@ class Scheduling:
         meta = request.meta
         note = Note(Why.FORCED if meta.get("history_force") else Why.OFF, self.listed_date(request))
         if note.lastmod is None and self.plan.lastmods:
-            note.lastmod = self.plan.lastmods.get(address_number(visit.fetch.page.url))
+            note.lastmod = self.plan.lastmods.get(url_hash_of(visit.fetch.page.url))
         try:
             if meta.get("history_weight") is not None:
                 note.weight = parse_weight(meta["history_weight"])
@@ -126,8 +126,8 @@ class Scheduling:
         identity = visit.fetch.page.identity
         carries_on = visit.fetch.redirects is not None or bool(request.meta.get("retry_times"))
         if (earlier := self._decided.get(identity)) is not None:
-            return earlier if carries_on and not earlier.carried else Why.AGAIN
-        if page is not None and (carries_on or page.last_run == self._session.leg.run):
+            return earlier if carries_on and not earlier.skips_download else Why.AGAIN
+        if page is not None and (carries_on or page.last_run == self._session.process.run):
             return Why.AGAIN
         why = self._decided[identity] = note.why or self._why(visit, request, note, page, replayable)
         return why
@@ -166,7 +166,7 @@ class Scheduling:
             self._trials[page.identity] = _Trial(page)
         return _DUE.get(decision.cause, Why.DUE) if decision.due else Why.LIAR
 
-    def wants_in_full(self, visit: Visit, copy: Copy) -> Why | None:
+    def wants_in_full(self, visit: Visit, copy: StoredResponse) -> Why | None:
         plan, host = self.plan, host_of(copy.page.url)
         if (trust := plan.hosts.get(host)) and trust.validators.lying:
             return Why.LIAR

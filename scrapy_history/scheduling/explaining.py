@@ -17,7 +17,7 @@ from scrapy_history.rules.times import DAY, maybe_datetime
 from scrapy_history.store import known_pages
 from scrapy_history.store.database import Tx
 from scrapy_history.store.host_rows import load_trust
-from scrapy_history.store.interning import address_number
+from scrapy_history.store.interning import url_hash_of
 from scrapy_history.store.recording import earlier_crawls
 from scrapy_history.store.store import Store
 
@@ -78,10 +78,10 @@ def _scheduler(tx: Tx, run: int) -> tuple[str, Scheduler]:
 
 def explain(store: Store, url: str) -> list[Explanation]:
     with store.db.read() as tx:
-        pages = known_pages.by_address(tx, None, [address_number(url)])
+        pages = known_pages.by_address(tx, None, [url_hash_of(url)])
         if not pages:
             sql = "SELECT p.address FROM pages c JOIN pages p ON p.last_final = c.id WHERE c.address = ?"
-            pages = known_pages.by_address(tx, None, set(tx.column(sql, address_number(url))))
+            pages = known_pages.by_address(tx, None, set(tx.column(sql, url_hash_of(url))))
         return [_explain(tx, page) for page in sorted(pages, key=lambda page: page.id)]
 
 
@@ -100,7 +100,7 @@ def _explain(tx: Tx, page: KnownPage) -> Explanation:
     outlook = [] if always is None else [f"The next run will ask for it: {always.clause}."]
     return Explanation(
         *(page.url, page.method, spider, page.last_run),
-        fetched=why is not None and not why.carried,
+        fetched=why is not None and not why.skips_download,
         cause="not-sent" if why is None else why.label,
         reason=_reason(page.last_run, why),
         policy=policy,
@@ -135,7 +135,9 @@ def _decision(
 def _reason(run: int, why: Why | None) -> str:
     if why is None:
         return f"In run {run} a middleware stopped or answered its request before it could be scheduled."
-    return f"Run {run} {'answered it from the store' if why.carried else 'asked for it'}: {why.clause}."
+    return (
+        f"Run {run} {'answered it from the store' if why.skips_download else 'asked for it'}: {why.clause}."
+    )
 
 
 def schedule_savings(store: Store) -> list[ScheduleSavings]:

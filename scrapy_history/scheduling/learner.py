@@ -35,14 +35,14 @@ class _Visit(NamedTuple):
     page: int
     visit: int
     at: int
-    leg: int
+    process: int
     status: int | None
     outcome: int
     flags: int
     body: int | None
     input: int | None
     items: int
-    leads: int
+    links: int
     host: str
     last_run: int
     lead_hashes: int
@@ -77,12 +77,12 @@ def learn(store: Store, spider: str, scheduler: Scheduler, now: int) -> None:
                 spider,
             )
         for run, ended_at in runs:
-            _Lesson(store, run, scheduler, now).learn()
+            _RunLearner(store, run, scheduler, now).learn()
             with store.db.write() as tx:
                 tx.run("UPDATE runs SET learned_to = ? WHERE id = ?", ended_at, run)
 
 
-class _Lesson:
+class _RunLearner:
     def __init__(self, store: Store, run: int, scheduler: Scheduler, now: int) -> None:
         self._now = now
         self._db = store.db
@@ -91,9 +91,9 @@ class _Lesson:
         with self._db.read() as tx:
             sql = "SELECT id, applied FROM snapshots WHERE run = ? AND manifest = run AND superseded = 0"
             self._snapshots = dict(tx.rows(sql, run))
-            legs = tx.rows("SELECT id, extractor FROM legs WHERE run = ?", run)
+            processes = tx.rows("SELECT id, extractor FROM legs WHERE run = ?", run)
         self._applied = all(self._snapshots.values())
-        self._extractors = {leg: short_hash(extractor.encode()) for leg, extractor in legs}
+        self._extractors = {process: short_hash(extractor.encode()) for process, extractor in processes}
 
     def learn(self) -> None:
         # Observations are stored in order of item, and are needed in order of page.
@@ -118,33 +118,33 @@ class _Lesson:
     def _learn_pages(self, tx: Tx, low: int, high: int, gave: dict[tuple[int, int], _Gave]) -> None:
         visits = _visits(tx, self._run, low, high)
         hosts = load_trust(tx, {visit.host for visit in visits})
-        lessons = _HostLessons()
+        host_changes = _HostChanges()
         rows: dict[int, Row] = {}
         for visit in visits:
             if visit.page in rows:
                 visit = visit._replace(learned=rows[visit.page][0], differed=rows[visit.page][1])
             entry = gave.get((visit.page, visit.visit), _NOTHING)
-            if visit.flags & Flag.CARRIED:
+            if visit.flags & Flag.NOT_DUE:
                 learned, differed = self._carried(visit, entry), int(entry.differs)
-            elif self._applied and (checked := self._checked(visit, entry, hosts[visit.host], lessons)):
+            elif self._applied and (checked := self._checked(visit, entry, hosts[visit.host], host_changes)):
                 learned, differed = checked, 0
             else:
                 continue
             if (learned, differed) != (visit.learned, visit.differed):
                 rows[visit.page] = (learned, differed, visit.page)
         tx.update("pages", "learned, differed", "id", list(rows.values()))
-        add_trust(tx, lessons.by_host())
+        add_trust(tx, host_changes.by_host())
 
     def _check(self, visit: _Visit, gave: _Gave) -> Check:
         # A later run may have put its own notes and copy on the page's row.
-        told = visit.last_run == self._run or visit.items == 1 or not visit.leads
-        extracted = extracted_hash(visit.items, gave.hashes, visit.lead_hashes if visit.leads else 0)
+        told = visit.last_run == self._run or visit.items == 1 or not visit.links
+        extracted = extracted_hash(visit.items, gave.hashes, visit.lead_hashes if visit.links else 0)
         validator = (visit.etag or visit.last_modified) if visit.copy_body == visit.body else None
         return Check(
             extracted if told else None,
             visit.body or 0,
             short_hash(validator) if validator else None,
-            *(visit.input, self._extractors[visit.leg], gave.schema, visit.items, visit.leads),
+            *(visit.input, self._extractors[visit.process], gave.schema, visit.items, visit.links),
         )
 
     def _carried(self, visit: _Visit, gave: _Gave) -> bytes | None:
@@ -152,11 +152,13 @@ class _Lesson:
         schedule, before = decode_learned(visit.learned)
         if schedule is None or before is None or not self._applied or visit.body != before.body:
             return visit.learned
-        if (before.extractor, before.schema) == (self._extractors[visit.leg], gave.schema):
+        if (before.extractor, before.schema) == (self._extractors[visit.process], gave.schema):
             return visit.learned
         return encode_learned(schedule, self._check(visit, gave))
 
-    def _checked(self, visit: _Visit, gave: _Gave, host: HostTrust, lessons: "_HostLessons") -> bytes | None:
+    def _checked(
+        self, visit: _Visit, gave: _Gave, host: HostTrust, host_changes: "_HostChanges"
+    ) -> bytes | None:
         schedule, before = decode_learned(visit.learned)
         own_notes = visit.last_run == self._run
         after, lastmod = self._check(visit, gave), visit.lastmod if own_notes else None
@@ -171,16 +173,16 @@ class _Lesson:
         )
         # Listings would make a host's products look livelier than they are.
         if after.schedulable or before.schedulable:
-            lessons.rates[visit.host] += learned.host
+            host_changes.rates[visit.host] += learned.host
             if lastmod is not None:
-                lessons.feeds[visit.host] += learned.feed
+                host_changes.feeds[visit.host] += learned.feed
         conditional, saved = bool(visit.flags & Flag.CONDITIONAL), bool(visit.flags & Flag.NOT_MODIFIED)
         if evidence := validator_evidence(before, after, at, conditional, saved):
-            lessons.validators[visit.copy_host] += evidence
+            host_changes.validators[visit.copy_host] += evidence
         return encode_learned(learned.page, after)
 
 
-class _HostLessons:
+class _HostChanges:
     def __init__(self) -> None:
         self.rates: dict[str, HostRate] = defaultdict(HostRate)
         self.feeds: dict[str, FeedTrust] = defaultdict(FeedTrust)

@@ -20,7 +20,7 @@ _CARRYING = "_history_carrying"
 _NEW_EACH_NIGHT = {"", "cookie", "user-agent", "accept-encoding"}
 
 
-class Carrier:
+class NotDueResponder:
     def __init__(self, session: Session, scheduling: Scheduling) -> None:
         self._session = session
         self._scheduling = scheduling
@@ -36,7 +36,7 @@ class Carrier:
             note.why = Why(carrying) if replayable else Why.NO_COPY
         else:
             note.why = self._scheduling.decide(visit, request, note, page, replayable)
-        if not note.why.carried or page is None or page.schedule is None:
+        if not note.why.skips_download or page is None or page.schedule is None:
             return None
         if ahead:
             request.meta[_CARRYING] = int(note.why)
@@ -49,7 +49,7 @@ class Carrier:
             response = stored_response(request, headers, stored.body, stored.copy.landing, [NOT_DUE])
             visit.copy, visit.stored_body = stored.copy, stored.body
             self._count(note.why, stored.copy.wire_size)
-        fetch.flags |= Flag.CARRIED
+        fetch.flags |= Flag.NOT_DUE
         fetch.at = page.schedule.checked_at
         request.meta.setdefault("download_latency", 0.0)
         if self._has_cache:

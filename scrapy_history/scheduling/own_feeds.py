@@ -38,7 +38,7 @@ class OwnFeeds:
             await together(map(self._follow, urls))
         if claims_pages:
             fetch = session.visits.made_up(self._root)
-            fetch.leads = 1
+            fetch.links = 1
             # The items that only a feed leads to are then unknown, and the run has no failed page for it.
             fetch.outcome = Outcome.ANSWERED if self._whole and not self._waiting else Outcome.IGNORED
             session.write_fetch(fetch)

@@ -8,7 +8,7 @@ from scrapy_history.rules.schedule.known_page import KnownPage
 from scrapy_history.scheduling.decider import Scheduling
 from scrapy_history.store import known_pages
 from scrapy_history.store.interning import Page
-from scrapy_history.store.stored_pages import Copy, load_copies
+from scrapy_history.store.stored_pages import StoredResponse, load_stored_responses
 
 
 class Question(NamedTuple):
@@ -19,7 +19,7 @@ class Question(NamedTuple):
 
 class Stored(NamedTuple):
     page: KnownPage | None = None
-    copy: Copy | None = None
+    copy: StoredResponse | None = None
     body: bytes | None = None
     revalidates: bool = False
 
@@ -30,7 +30,7 @@ def load_stored(
     """A page is skipped, and validators go out, only with the body in hand."""
     store, every, now = session.store, session.config.full_refetch, session.now()
     with store.db.read() as tx:
-        copies = load_copies(tx, [question.on_the_wire for question in questions])
+        copies = load_stored_responses(tx, [question.on_the_wire for question in questions])
         requested = [question.requested for question in questions] if scheduling.is_on else []
         pages = {p.identity: p for p in scheduling.plan.complete(tx, known_pages.by_identity(tx, requested))}
         scheduling.plan.load_hosts(tx, {host_of(copy.page.url) for copy in copies.values()})
@@ -51,7 +51,7 @@ def load_stored(
     return found
 
 
-def _can_revalidate(copy: Copy, now: int, full_refetch: int | None) -> bool:
+def _can_revalidate(copy: StoredResponse, now: int, full_refetch: int | None) -> bool:
     return (
         bool(copy.validators.etag or copy.validators.last_modified)
         and not copy.personal

@@ -21,7 +21,7 @@ from scrapy_history.scheduling.schedule_settings import ScheduleConfig
 from scrapy_history.store import known_pages
 from scrapy_history.store.database import Tx, batches
 from scrapy_history.store.host_rows import load_trust
-from scrapy_history.store.interning import address_number
+from scrapy_history.store.interning import url_hash_of
 from scrapy_history.store.recording import earlier_crawls
 
 
@@ -45,12 +45,12 @@ class Plan:
         session, db = self._session, self._session.store.db
         hashes = input_hash(session.arguments), input_hash(session.plain_arguments)
         with db.write() as tx:
-            earlier_crawls.describe_run(tx, session.leg.run, *hashes, self.config.stored())
+            earlier_crawls.describe_run(tx, session.process.run, *hashes, self.config.stored())
         if not session.knows_pages:
             return
         self._learn()
         with db.read() as tx:
-            before = earlier_crawls.precedent(tx, session.leg.run)
+            before = earlier_crawls.precedent(tx, session.process.run)
             self._coverage = known_pages.Coverage(tx, session.spider.name)
         self.scheduler = replace(self.scheduler, run_gap=before.gap)
         if before.run is not None and self.scheduler.policy is not None:
@@ -66,7 +66,7 @@ class Plan:
         self._learn()
         if self.scheduler.policy is not None and self.config.name not in POLICIES:
             self.hosts.clear()
-            for pages in known_pages.of_run(self._session.store.db, self._session.leg.run):
+            for pages in known_pages.of_run(self._session.store.db, self._session.process.run):
                 self._keep_intervals([page for page in pages if page.schedule is not None])
 
     def _keep_intervals(self, pages: list[KnownPage]) -> None:
@@ -130,7 +130,7 @@ class Plan:
         for batch in batches(entries):
             dates = {}
             for url, lastmod in batch:
-                listed.append((address := address_number(url), url))
+                listed.append((address := url_hash_of(url), url))
                 if (lastmod := believable(lastmod, now)) is not None:
                     self.lastmods[address] = max(lastmod, self.lastmods.get(address, lastmod))
                 dates[address] = self.lastmods.get(address)

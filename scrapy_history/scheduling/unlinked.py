@@ -8,7 +8,7 @@ from scrapy.exceptions import DontCloseSpider
 
 from scrapy_history.recording.session import Session
 from scrapy_history.recording.visits import TAG
-from scrapy_history.store.interning import address_number
+from scrapy_history.store.interning import url_hash_of
 
 _AT_ONCE = 1000
 
@@ -22,13 +22,13 @@ class Unlinked:
         session.crawler.signals.connect(self._request_scheduled, signals.request_scheduled)
         session.crawler.signals.connect(self._spider_idle, signals.spider_idle)
 
-    def add(self, listed: Iterable[tuple[int, str]], lead_tag: str) -> None:
+    def add(self, listed: Iterable[tuple[int, str]], link_tag: str) -> None:
         for address, url in listed:
             if address not in self._requested:
-                self._listed.setdefault(address, (url, lead_tag))
+                self._listed.setdefault(address, (url, link_tag))
 
     def _request_scheduled(self, request: Request) -> None:
-        self._requested.add(address := address_number(request.url))
+        self._requested.add(address := url_hash_of(request.url))
         self._listed.pop(address, None)
 
     def _spider_idle(self) -> None:
@@ -37,8 +37,8 @@ class Unlinked:
         # Filters may drop a whole batch, and the next idle signal is seconds away.
         while self._listed and engine.spider_is_idle():
             for _ in range(min(_AT_ONCE, len(self._listed))):
-                _, (url, lead_tag) = self._listed.popitem()
+                _, (url, link_tag) = self._listed.popitem()
                 self._session.count("feeds/unlinked")
-                engine.crawl(Request(url, self._callback, meta={TAG: lead_tag}))
+                engine.crawl(Request(url, self._callback, meta={TAG: link_tag}))
         if not engine.spider_is_idle():
             raise DontCloseSpider

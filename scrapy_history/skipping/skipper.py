@@ -111,7 +111,7 @@ class Call:
             _warn(session, name, "its arguments, meta or response hold something that can't be compared")
             return None
         page = response.url, response.status, response.meta.get("link_text")
-        given = (session.leg.plan.extractor, part, page, hashes, codec.input_hash(session.arguments))
+        given = (session.process.plan.extractor, part, page, hashes, codec.input_hash(session.arguments))
         return cls(arrival, name, part, response, digest(repr(given)))
 
     def recall(self) -> tuple[str, list[Any]] | None:
@@ -174,7 +174,7 @@ class Call:
     def _write(self, output: Output) -> None:
         session = self._arrival.session
         # A backfill's pages are old, and must not displace what the next crawl will need.
-        if session.recording and session.leg.plan.kind == "crawl":
+        if session.recording and session.process.plan.kind == "crawl":
             with session.writer as batch:
                 batch.outputs.append((self._arrival.visit.fetch.page, output))
                 session.writer.weight += ENTRY + len(output.data)

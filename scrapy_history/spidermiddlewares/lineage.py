@@ -92,7 +92,7 @@ class LineageMiddleware(Component):
             async for output in result:
                 yield output
             return
-        fetch, tag, url = visit.fetch, visit.lead_tag, response.url
+        fetch, tag, url = visit.fetch, visit.link_tag, response.url
         fetch.flags &= ~Flag.INLINE
         try:
             calling.set(visit)
@@ -104,7 +104,7 @@ class LineageMiddleware(Component):
                         visit.led_to_form = True
                     # A page that only asks for itself again has led nowhere.
                     if output.url != url or output.method != "GET":
-                        fetch.leads += 1
+                        fetch.links += 1
                         fetch.lead_hashes += lead_hash(output.url)
                 elif output is not None:
                     fetch.items += 1
@@ -135,7 +135,7 @@ class LineageMiddleware(Component):
             fetch.input, visit.answers = with_answers(fetch.input, visit.answers), 0
             if fetch.outcome == Outcome.UNFINISHED:
                 fetch.outcome = Outcome.ANSWERED
-            if not (fetch.items or fetch.leads) and 200 <= response.status < 300:
+            if not (fetch.items or fetch.links) and 200 <= response.status < 300:
                 # The spider itself took the last answer for a bad one, and this one gave no more.
                 if fetch.parent == fetch.page.identity and "retry_times" in response.meta:
                     fetch.flags |= Flag.CHALLENGE
@@ -146,7 +146,7 @@ class LineageMiddleware(Component):
                 # A block page's date is later than the real page's, and would earn 304s for the wrong body.
                 if copy is not None and copy.validators.last_modified and not copy.validators.etag:
                     copy = None if fetch.flags & (Flag.CHALLENGE | Flag.WALLED) else copy
-            elif response.request is not None and not fetch.flags & (Flag.UNTRACKED | Flag.CARRIED):
+            elif response.request is not None and not fetch.flags & (Flag.UNTRACKED | Flag.NOT_DUE):
                 self._session.note_model(response.request, gave_items=fetch.items > 0)
             # A stored CSRF token or session cookie would be stale.
             goes_stale = visit.led_to_form or (visit.hands_on_state and visit.led_on)

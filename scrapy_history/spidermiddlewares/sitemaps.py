@@ -17,9 +17,9 @@ from scrapy_history.rules.terms import Flag
 from scrapy_history.scheduling.feeds import Feed, looks_like_feed, read_feed
 from scrapy_history.scheduling.own_feeds import OwnFeeds
 from scrapy_history.scheduling.unlinked import Unlinked
-from scrapy_history.store.interning import address_number
+from scrapy_history.store.interning import url_hash_of
 
-_NOT_FRESH = Flag.CARRIED | Flag.CACHED | Flag.UNTRACKED
+_NOT_FRESH = Flag.NOT_DUE | Flag.CACHED | Flag.UNTRACKED
 # Their parsers forgive a missing end, and the pages beyond the cut would pass for gone.
 _CUT_SILENTLY = ("urlset", "sitemapindex", "rss", "atom", "text")
 _MOST_WARNINGS = 20
@@ -51,7 +51,7 @@ class SitemapMiddleware(Component):
             with self._session.minding(visit.fetch):
                 kind = (response.headers.get(b"Content-Type") or b"").decode("latin-1")
                 if looks_like_feed(response.body, response.url, kind):
-                    feed = await self._read(response, visit.lead_tag)
+                    feed = await self._read(response, visit.link_tag)
                     if not feed.complete and feed.kind in _CUT_SILENTLY:
                         visit.fetch.flags |= Flag.TRUNCATED
         async for output in result:
@@ -66,7 +66,7 @@ class SitemapMiddleware(Component):
             return
         with session.minding(None):
             if (lastmod := self._scheduling.listed_date(output)) is not None:
-                page = await self._lookups.get(address := address_number(output.url))
+                page = await self._lookups.get(address := url_hash_of(output.url))
                 if page is None or self._plan.is_news(page, lastmod):
                     self._scheduling.watch_requests()
                     self._plan.front.add(address)
@@ -74,7 +74,7 @@ class SitemapMiddleware(Component):
     def _pages_at(self, addresses: list[int]) -> dict[int, KnownPage]:
         return {page.address: page for page in self._plan.at(addresses)}
 
-    async def _read(self, response: Response, lead_tag: str) -> Feed:
+    async def _read(self, response: Response, link_tag: str) -> Feed:
         total = response.headers.get(b"X-WP-TotalPages") or b""
         pages = int(total) if total.isdigit() and len(total) < 10 else None
         feed = await run_in_thread(read_feed, response.body, response.url, total_pages=pages)
@@ -82,7 +82,7 @@ class SitemapMiddleware(Component):
         if self._plan.front:
             self._scheduling.watch_requests()
         if self._unlinked is not None:
-            self._unlinked.add(listed, lead_tag)
+            self._unlinked.add(listed, link_tag)
         self._session.count("feeds/read")
         self._session.count("feeds/entries", len(feed.entries))
         for warning in feed.warnings:

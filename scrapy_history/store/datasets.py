@@ -68,7 +68,7 @@ def load_schemas(tx: Tx, dataset: int) -> dict[int, Schema]:
     return {number: Schema.from_json(text) for number, text in rows}
 
 
-def add_chore(
+def queue_settlement(
     tx: Tx, dataset: int, since: int, cause: Cause, snapshot: int | None = None, after: int | None = None
 ) -> None:
     """Say, in the transaction that changes a fact, that history from `since` on must be derived again."""

@@ -30,7 +30,7 @@ def dataset_fields(tx: Tx, dataset: int) -> list[Field]:
     if not (snapshots := _by_say(tx, dataset)):
         return []
     schema = schemas[snapshots[0].schema]
-    names = {name for s in snapshots for name in (*s.tally.types, *s.tally.filled)}
+    names = {name for s in snapshots for name in (*s.counts.types, *s.counts.filled)}
     names |= {name for name, declared in schema.fields.items() if declared.role != "ignored"} - {WHOLE_RECORD}
     fields = []
     for name in sorted(names, key=lambda name: (name not in schema.key_fields, name)):
@@ -38,7 +38,7 @@ def dataset_fields(tx: Tx, dataset: int) -> list[Field]:
         alike = [
             s
             for s in snapshots
-            if s.tally.types.get(name) and _normaliser(schemas[s.schema], name) == normaliser
+            if s.counts.types.get(name) and _normaliser(schemas[s.schema], name) == normaliser
         ]
         kind = _vote(name, alike) or _BY_NORMALISER.get(str(normaliser), "text")
         if normaliser and not tracked:
@@ -65,10 +65,10 @@ def _normaliser(schema: Schema, name: str) -> object:
 def _vote(name: str, snapshots: list[Snapshot]) -> str | None:
     votes: Counter[str] = Counter()
     for snapshot in ([s for s in snapshots if s.applied] or snapshots)[:_VOTERS]:
-        commonest = snapshot.tally.types[name][0]
-        votes[_TYPES.get(commonest, commonest)] += snapshot.tally.filled.get(name, 1)
+        commonest = snapshot.counts.types[name][0]
+        votes[_TYPES.get(commonest, commonest)] += snapshot.counts.filled.get(name, 1)
     if not votes:
         return None
     kind = votes.most_common(1)[0][0]
-    whole = kind == "number" and not any("number" in s.tally.types[name] for s in snapshots)
+    whole = kind == "number" and not any("number" in s.counts.types[name] for s in snapshots)
     return "integer" if whole else kind

@@ -11,7 +11,7 @@ from scrapy_history.rules.http.url_keys import blanked
 from scrapy_history.rules.http.urls import normalise_url, origin_of, redact_url
 from scrapy_history.store import meta
 from scrapy_history.store.database import Row, Tx, batches
-from scrapy_history.store.interning import address_number, digest
+from scrapy_history.store.interning import digest, url_hash_of
 
 # The ids of those pages.
 _NOTE = "inherited_addresses"
@@ -48,7 +48,7 @@ def note_inherited(tx: Tx) -> None:
     """Part of the step to format 2. Pages are looked up by their address as it is redacted now."""
     pages: list[int] = []
     for rows in batches(_affected(tx), _PAGE):
-        tx.update("pages", "address", "id", [(address_number(url), page) for page, url in rows])
+        tx.update("pages", "address", "id", [(url_hash_of(url), page) for page, url in rows])
         pages += (page for page, _ in rows)
     if pages:
         meta.write(tx, _NOTE, json.dumps(pages))

@@ -15,7 +15,7 @@ def digest(text: str) -> bytes:
     return sha256(text.encode("utf-8", "surrogatepass")).digest()[:16]
 
 
-def address_number(url: str) -> int:
+def url_hash_of(url: str) -> int:
     """What pages are looked up by: URLs are too long for PostgreSQL's indexes."""
     return int.from_bytes(digest(normalise_url(redact_url(without_user(url))))[:8], signed=True)
 
@@ -59,7 +59,7 @@ def page_ids(tx: Tx, spider: str | None, pages: dict[bytes, Page | None]) -> dic
             return spider, None, None, None, None
         if page.method is None:
             return spider, None, page.url, None, None
-        return spider, page.method, page.url, address_number(page.url), host_of(page.url)
+        return spider, page.method, page.url, url_hash_of(page.url), host_of(page.url)
 
     columns = "spider, method, url, address, host"
     known = tx.among("SELECT identity, id, url IS NULL FROM pages WHERE identity IN ?", pages)

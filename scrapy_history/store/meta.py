@@ -24,7 +24,7 @@ def claim_upkeep(db: Database, now: int, every: int) -> bool:
     return True
 
 
-def has_chores(tx: Tx, dataset: int) -> bool:
+def has_pending_settlements(tx: Tx, dataset: int) -> bool:
     return tx.value("SELECT 1 FROM chores WHERE dataset = ? LIMIT 1", dataset) is not None
 
 

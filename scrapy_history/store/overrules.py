@@ -6,9 +6,9 @@ from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store.database import Tx
-from scrapy_history.store.datasets import Cause, add_chore, load_schemas, store_schema
+from scrapy_history.store.datasets import Cause, load_schemas, queue_settlement, store_schema
 from scrapy_history.store.doubt_rows import lift_doubts
-from scrapy_history.store.settling.settle import lease, settle, work_off_chores
+from scrapy_history.store.settling.settle import lease, settle, settle_pending
 from scrapy_history.store.snapshots import load_snapshots
 from scrapy_history.store.store import Store
 
@@ -37,7 +37,7 @@ def overrule(store: Store, run: int, word: str, dataset: int | None = None) -> N
             if word == "accept":
                 _believe_its_pages(tx, owner, snapshot)
             tx.run("UPDATE snapshots SET overrule = ? WHERE id = ?", word, snapshot)
-            add_chore(tx, owner, started_at, Cause.OVERRULE, snapshot)
+            queue_settlement(tx, owner, started_at, Cause.OVERRULE, snapshot)
     for row in rows:
         settle(store, row[1])
 
@@ -45,7 +45,7 @@ def overrule(store: Store, run: int, word: str, dataset: int | None = None) -> N
 def _believe_its_pages(tx: Tx, dataset: int, number: int) -> None:
     """Only where nothing else was left to accept: a user who accepts a drop hasn't vouched for a captcha."""
     snapshot = next(s for s in load_snapshots(tx, dataset) if s.id == number)
-    if snapshot.settled and snapshot.applied and not snapshot.tally.low:
+    if snapshot.settled and snapshot.applied and not snapshot.counts.low:
         lift_doubts(tx, snapshot)
 
 
@@ -76,5 +76,5 @@ def rebuild(store: Store, dataset: int, schema: Schema | None = None, waits: Wai
                     "AND superseded = 0",
                     *(stored.id, dataset),
                 )
-            add_chore(tx, dataset, EARLIEST, Cause.REBUILD)
-        work_off_chores(store, dataset, [schema] if schema else [])
+            queue_settlement(tx, dataset, EARLIEST, Cause.REBUILD)
+        settle_pending(store, dataset, [schema] if schema else [])

@@ -25,21 +25,21 @@ class Receipt(IntEnum):
 _UNRECORDED = f"undelivered IN ({Receipt.EMITTING}, {Receipt.OVERTAKEN})"
 
 
-def note_emitting(store: Store, leg: int) -> None:
+def note_emitting(store: Store, process: int) -> None:
     with store.db.write() as tx:
-        tx.run(f"UPDATE legs SET undelivered = {Receipt.EMITTING} WHERE id = ?", leg)
+        tx.run(f"UPDATE legs SET undelivered = {Receipt.EMITTING} WHERE id = ?", process)
 
 
-def note_recorded(store: Store, leg: int) -> None:
+def note_recorded(store: Store, process: int) -> None:
     with store.db.write() as tx:
         after = f"CASE undelivered WHEN {Receipt.EMITTING} THEN {Receipt.CLOSING} ELSE {Receipt.UNPROVEN} END"
-        tx.run(f"UPDATE legs SET undelivered = {after} WHERE id = ?", leg)
+        tx.run(f"UPDATE legs SET undelivered = {after} WHERE id = ?", process)
 
 
-def note_delivered(store: Store, leg: int) -> None:
+def note_delivered(store: Store, process: int) -> None:
     with store.db.write() as tx:
         sql = "UPDATE legs SET undelivered = ? WHERE id = ? AND undelivered = ?"
-        tx.run(sql, Receipt.DELIVERED.value, leg, Receipt.CLOSING.value)
+        tx.run(sql, Receipt.DELIVERED.value, process, Receipt.CLOSING.value)
 
 
 def note_unrecorded_crawl(store: Store, spider: str) -> None:
@@ -89,8 +89,8 @@ def _memo(spider: str) -> str:
 
 
 def _unrecorded(tx: Tx) -> set[str]:
-    legs = f"SELECT run FROM legs WHERE {_UNRECORDED} AND ended_at IS NOT NULL"
-    return set(tx.column(f"SELECT spider FROM runs WHERE id IN ({legs})"))
+    processes = f"SELECT run FROM legs WHERE {_UNRECORDED} AND ended_at IS NOT NULL"
+    return set(tx.column(f"SELECT spider FROM runs WHERE id IN ({processes})"))
 
 
 def _sharing_a_dataset(tx: Tx, spider: str) -> list[str]:
@@ -101,10 +101,10 @@ def _sharing_a_dataset(tx: Tx, spider: str) -> list[str]:
     )
 
 
-def _withdraw(tx: Tx, legs: str, *params: object) -> None:
+def _withdraw(tx: Tx, processes: str, *params: object) -> None:
     tx.run(
         f"UPDATE legs SET undelivered = CASE undelivered WHEN {Receipt.EMITTING} THEN {Receipt.OVERTAKEN} "
         f"ELSE {Receipt.UNPROVEN} END "
-        f"WHERE undelivered NOT IN ({Receipt.UNPROVEN}, {Receipt.OVERTAKEN}) AND {legs}",
+        f"WHERE undelivered NOT IN ({Receipt.UNPROVEN}, {Receipt.OVERTAKEN}) AND {processes}",
         *params,
     )

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 
 from scrapy_history.errors import NotFoundError, UsageError
-from scrapy_history.rules.history.verdicts import Policy, why_pages_failed
+from scrapy_history.rules.history.verdicts import RemovalPolicy, why_pages_failed
 from scrapy_history.rules.terms import WHOLE_DATASET, Flag, Outcome
 from scrapy_history.store.database import Tx
-from scrapy_history.store.datasets import Cause, add_chore
+from scrapy_history.store.datasets import Cause, queue_settlement
 from scrapy_history.store.interning import Page, digest, page_ids
 from scrapy_history.store.recording.token_renewals import renew_start_requests
 from scrapy_history.store.store import Store
@@ -36,7 +36,7 @@ class RunPlan:
     spider: str | None
     started_at: int
     extractor: str
-    policy: Policy = field(default_factory=Policy)
+    policy: RemovalPolicy = field(default_factory=RemovalPolicy)
     scope: str | None = None
     name: str | None = None
     shared: bool = False
@@ -47,7 +47,7 @@ class RunPlan:
 
 
 @dataclass(frozen=True)
-class Leg:
+class Process:
     """One process's part of a run. It counts as alive until `alive` is closed or the process ends."""
 
     id: int
@@ -68,20 +68,20 @@ def whole_dataset_page(tx: Tx) -> int | None:
     return found
 
 
-def begin_leg(store: Store, plan: RunPlan) -> Leg:
+def begin_process(store: Store, plan: RunPlan) -> Process:
     with ExitStack() as alive:
         with store.db.write() as tx:
             run = _rejoin(tx, plan) or _add_run(tx, plan)
-            leg, now = tx.next_id("legs"), plan.started_at
+            process, now = tx.next_id("legs"), plan.started_at
             number = tx.value("SELECT COUNT(*) FROM legs WHERE run = ?", run)
             tx.insert(
                 "legs",
                 "id, run, started_at, alive_at, extractor, scraper, job_id, problem",
-                [(leg, run, now, now, plan.extractor, plan.scraper, plan.job_id, plan.problem)],
+                [(process, run, now, now, plan.extractor, plan.scraper, plan.job_id, plan.problem)],
             )
             # Taken before the row shows, or another job could find the leg dead.
-            alive.enter_context(store.locks.hold(f"leg-{leg}", store.db.timeout, lease=False))
-        return Leg(leg, run, number, plan, alive.pop_all())
+            alive.enter_context(store.locks.hold(f"leg-{process}", store.db.timeout, lease=False))
+        return Process(process, run, number, plan, alive.pop_all())
 
 
 def _rejoin(tx: Tx, plan: RunPlan) -> int | None:
@@ -118,62 +118,62 @@ def _add_run(tx: Tx, plan: RunPlan) -> int:
     return run
 
 
-def end_leg(
+def end_process(
     store: Store,
-    leg: Leg,
+    process: Process,
     now: int,
     reason: str = FINISHED,
     problem: str | None = None,
     arguments: Mapping[str, str | None] | None = None,
 ) -> None:
     """Ends the run too, unless workers share it. A backfill's run is never settled itself."""
-    with leg.alive, store.db.write() as tx:
+    with process.alive, store.db.write() as tx:
         tx.run(
             "UPDATE legs SET ended_at = ?, reason = ?, problem = COALESCE(problem, ?) WHERE id = ?",
-            *(now, reason, problem, leg.id),
+            *(now, reason, problem, process.id),
         )
         if arguments:
-            tx.run("UPDATE runs SET arguments = ? WHERE id = ?", json.dumps(arguments), leg.run)
-        if not leg.plan.shared:
-            _end_run(tx, leg.run)
-    store.locks.discard(f"leg-{leg.id}")
+            tx.run("UPDATE runs SET arguments = ? WHERE id = ?", json.dumps(arguments), process.run)
+        if not process.plan.shared:
+            _end_run(tx, process.run)
+    store.locks.discard(f"leg-{process.id}")
 
 
-def bury_dead_legs(store: Store) -> list[int]:
+def close_crashed_runs(store: Store) -> list[int]:
     """End the legs whose process is gone, and the unshared runs that they leave. Returns those runs."""
     with store.db.read() as tx:
-        open_legs = tx.rows(
+        open_processes = tx.rows(
             "SELECT l.id, r.id, r.shared FROM legs l JOIN runs r ON r.id = l.run WHERE l.ended_at IS NULL"
         )
     ended = []
-    for leg, run, shared in open_legs:
-        if store.locks.is_held(f"leg-{leg}"):
+    for process, run, shared in open_processes:
+        if store.locks.is_held(f"leg-{process}"):
             continue
         with store.db.write() as tx:
             sql = "UPDATE legs SET ended_at = alive_at, reason = ? WHERE id = ? AND ended_at IS NULL"
-            if tx.run(sql, KILLED, leg) and not shared and not _open_legs(tx, run):
+            if tx.run(sql, KILLED, process) and not shared and not _open_processes(tx, run):
                 _end_run(tx, run)
                 ended.append(run)
-        store.locks.discard(f"leg-{leg}")
+        store.locks.discard(f"leg-{process}")
     return ended
 
 
 def finish_shared_run(store: Store, name: str) -> list[int]:
     """Returns the runs of that name, one for each spider that used it."""
-    bury_dead_legs(store)
+    close_crashed_runs(store)
     with store.db.write() as tx:
         runs = tx.rows("SELECT id, ended_at FROM runs WHERE name = ? AND shared = 1 ORDER BY id", name)
         if not runs:
             raise NotFoundError(f"No worker has used HISTORY_RUN_ID={name!r}. `runs` lists the runs.")
         for run, ended_at in runs:
-            if working := _open_legs(tx, run):
+            if working := _open_processes(tx, run):
                 raise UsageError(f"{working} of the workers of {name!r} still run. Finish it after them.")
             if ended_at is None:
                 _end_run(tx, run)
     return [run for run, _ in runs]
 
 
-def _open_legs(tx: Tx, run: int) -> int:
+def _open_processes(tx: Tx, run: int) -> int:
     return int(tx.value("SELECT COUNT(*) FROM legs WHERE run = ? AND ended_at IS NULL", run))
 
 
@@ -181,11 +181,11 @@ def _end_run(tx: Tx, run: int) -> None:
     kind, spider, shared, started_at, scope = tx.rows(
         "SELECT kind, spider, shared, started_at, scope FROM runs WHERE id = ?", run
     )[0]
-    legs = tx.rows("SELECT ended_at, alive_at, reason, problem FROM legs WHERE run = ? ORDER BY id", run)
-    ended_at = max(max(leg[0] or leg[1], leg[1]) for leg in legs)
+    processes = tx.rows("SELECT ended_at, alive_at, reason, problem FROM legs WHERE run = ? ORDER BY id", run)
+    ended_at = max(max(process[0] or process[1], process[1]) for process in processes)
     if kind == "crawl":
         started_at, ended_at = _span(tx, run, started_at, ended_at)
-    problems = _problems([leg[2:] for leg in legs], shared)
+    problems = _problems([process[2:] for process in processes], shared)
     job = find_job(tx, run)
     tx.run(
         "UPDATE runs SET started_at = ?, ended_at = ?, job = ?, problems = ? WHERE id = ?",
@@ -201,25 +201,25 @@ def _end_run(tx: Tx, run: int) -> None:
     else:
         tx.run("UPDATE snapshots SET superseded = 0 WHERE run = ?", run)
     for snapshot, dataset in tx.rows("SELECT id, dataset FROM snapshots WHERE run = ?", run):
-        add_chore(tx, dataset, started_at, Cause(kind), snapshot)
+        queue_settlement(tx, dataset, started_at, Cause(kind), snapshot)
 
 
 def _span(tx: Tx, run: int, started_at: int, ended_at: int) -> tuple[int, int]:
     """Settling relies on a run's sightings lying within it, but clocks step back and workers' differ."""
     sql = "SELECT MIN(at), MAX(at) FROM fetches WHERE run = ? AND (flags & ?) = 0"
-    first, last = tx.rows(sql, run, Flag.CARRIED | Flag.CACHED)[0]
+    first, last = tx.rows(sql, run, Flag.NOT_DUE | Flag.CACHED)[0]
     return (started_at, ended_at) if first is None else (min(started_at, first), max(ended_at, last))
 
 
-def _problems(legs: list[tuple[str | None, str | None]], shared: bool) -> list[str]:
+def _problems(processes: list[tuple[str | None, str | None]], shared: bool) -> list[str]:
     """Why the run is partial whatever it found. A pause that a later leg took up is no problem."""
     problems = []
-    for number, (reason, problem) in enumerate(legs, 1):
+    for number, (reason, problem) in enumerate(processes, 1):
         if problem:
             problems.append(problem)
         if reason in (KILLED, None):
             problems.append("a worker died" if shared else "it was killed, or lost its store")
-        elif reason != FINISHED and (shared or number == len(legs)):
+        elif reason != FINISHED and (shared or number == len(processes)):
             problems.append(f"{'a worker' if shared else 'it'} was stopped before its end ({reason})")
     return list(dict.fromkeys(problems))
 

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 
-from scrapy_history.rules.history.verdicts import Policy, Tally
+from scrapy_history.rules.history.verdicts import Counts, RemovalPolicy
 from scrapy_history.rules.terms import Verdict
 from scrapy_history.rules.times import LATEST
 from scrapy_history.store.database import Tx
@@ -29,7 +29,7 @@ class Snapshot:
     applied: int
     settled: int
     verdict: str | None
-    tally_json: str | None
+    counts_json: str | None
     kind: str
     spider: str | None
     started_at: int
@@ -39,13 +39,13 @@ class Snapshot:
     problems_json: str | None
     extractor: str
     columns_json: str | None
-    policy: Policy
+    policy: RemovalPolicy
     covers_everything: bool
     rank: int
 
     @cached_property
-    def tally(self) -> Tally:
-        return Tally.from_json(self.tally_json)
+    def counts(self) -> Counts:
+        return Counts.from_json(self.counts_json)
 
     @cached_property
     def columns(self) -> list[str] | None:
@@ -94,5 +94,5 @@ def load_snapshots(tx: Tx, dataset: int) -> list[Snapshot]:
     ]
 
 
-def _policy(remove_after: int | None, ratio: float, wait: int | None, confirm: int | None) -> Policy:
-    return Policy(remove_after, ratio, wait, None if confirm is None else bool(confirm))
+def _policy(remove_after: int | None, ratio: float, wait: int | None, confirm: int | None) -> RemovalPolicy:
+    return RemovalPolicy(remove_after, ratio, wait, None if confirm is None else bool(confirm))

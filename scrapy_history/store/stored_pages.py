@@ -12,7 +12,7 @@ TRAFFIC = ("requests", "conditional", "not_modified", "bytes_received", "bytes_s
 
 
 @dataclass(frozen=True, slots=True)
-class Copy:
+class StoredResponse:
     """A page's last whole 200. `personal` pages lead on to forms or sessions, and are never replayed."""
 
     page: Page
@@ -32,7 +32,7 @@ def has_pages(tx: Tx, spider: str) -> bool:
     return tx.value(sql, spider) is not None
 
 
-def load_copies(tx: Tx, pages: Collection[Page]) -> dict[bytes, Copy]:
+def load_stored_responses(tx: Tx, pages: Collection[Page]) -> dict[bytes, StoredResponse]:
     by_identity = {page.identity: page for page in pages}
     rows = tx.among(
         "SELECT p.identity, b.sha256, b.size, t.text, p.etag, p.last_modified, p.vary, p.fetched_at, "
@@ -43,9 +43,9 @@ def load_copies(tx: Tx, pages: Collection[Page]) -> dict[bytes, Copy]:
     return {row[0]: _copy(by_identity[row[0]], row[1:]) for row in rows}
 
 
-def _copy(page: Page, row: Row) -> Copy:
+def _copy(page: Page, row: Row) -> StoredResponse:
     sha256, size, headers, *validators, fetched_at, checked_at, wire_size, personal, landing = row
-    return Copy(
+    return StoredResponse(
         page,
         sha256,
         size,
@@ -59,9 +59,9 @@ def _copy(page: Page, row: Row) -> Copy:
     )
 
 
-def keep_copies(
+def keep_stored_responses(
     tx: Tx,
-    copies: Sequence[Copy],
+    copies: Sequence[StoredResponse],
     pages: Mapping[bytes, int],
     bodies: Mapping[bytes, int],
     texts: Mapping[str, int],

@@ -21,7 +21,7 @@ from scrapy_history.web import (
     run_pages,
     words,
 )
-from scrapy_history.web.slow_counts import Patience
+from scrapy_history.web.slow_counts import SlowCounts
 
 # Any port, so that a tunnel works. Another name is how a site would reach the viewer by DNS rebinding.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)
@@ -67,7 +67,7 @@ def create_app(
     """`prog` and `options` go before and after the commands that pages suggest."""
     app = Flask(__name__)
     app.extensions["viewer"] = request_context.Viewer(
-        history, Patience(seconds), seconds, prog, options, dataset
+        history, SlowCounts(seconds), seconds, prog, options, dataset
     )
     _set_up_templates(app)
     for path, view in _PAGES.items():

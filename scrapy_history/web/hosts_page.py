@@ -9,7 +9,9 @@ _SCREEN = 100
 
 def hosts() -> str:
     history, text, start = viewer().history, request.args.get("q", "").strip(), asked_number("after")
-    answer = viewer().patience.ask("hosts", lambda: sorted(history.hosts(), key=lambda host: -host.requests))
+    answer = viewer().slow_counts.ask(
+        "hosts", lambda: sorted(history.hosts(), key=lambda host: -host.requests)
+    )
     found = [host for host in answer.value or () if text.lower() in host.host]
     totals = {
         name: sum(getattr(host, name) for host in found)

@@ -35,7 +35,9 @@ def overview() -> str:
     # A new run or verdict makes it another question, so that no answer from before it is shown.
     question = tuple((name, p.run.id, p.run.state, p.run.verdict) for name in points for p in points[name])
     only = viewer().only_dataset
-    answer = viewer().patience.ask(question, lambda: (history.status(dataset=only), _shares(history, points)))
+    answer = viewer().slow_counts.ask(
+        question, lambda: (history.status(dataset=only), _shares(history, points))
+    )
     status, shares = answer.value or (None, None)
     return render_template(
         "overview.html",

@@ -11,7 +11,7 @@ from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.history import History
 from scrapy_history.rules.values.keys import key_text, show_key
 from scrapy_history.store.queries.lookups import Key
-from scrapy_history.web.slow_counts import Patience
+from scrapy_history.web.slow_counts import SlowCounts
 
 T = TypeVar("T", bound=str)
 
@@ -24,7 +24,7 @@ class Viewer:
     """`seconds` is how long a page may spend on searching, or on waiting for figures."""
 
     history: History
-    patience: Patience
+    slow_counts: SlowCounts
     seconds: float
     prog: str
     options: str

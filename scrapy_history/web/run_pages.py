@@ -33,7 +33,7 @@ def run() -> str:
     history, number = viewer().history, request_context.asked_number("id")
     parts = Browser.of(history).run(number)
     shown = next((part for part in parts if part.dataset == request.args.get("dataset")), parts[0])
-    answer = viewer().patience.ask(repr(parts), lambda: history.report(number))
+    answer = viewer().slow_counts.ask(repr(parts), lambda: history.report(number))
     report = next((each for each in answer.value or () if each.dataset == shown.dataset), None)
     kind, found, differ = request_context.asked_choice("kind", _KINDS), None, Differ()
     if shown.dataset is not None:
@@ -66,7 +66,7 @@ def figure() -> str:
     history, number = viewer().history, request_context.asked_number("id")
     dataset, name = request_context.asked_dataset(), request.args.get("name", "")
     question = (repr(Browser.of(history).run(number)), dataset, name)
-    answer = viewer().patience.ask(
+    answer = viewer().slow_counts.ask(
         question, lambda: list(islice(history.pages_behind(number, name, dataset=dataset), _BEHIND + 1))
     )
     return render_template("figure.html", run=number, dataset=dataset, name=name, answer=answer, most=_BEHIND)

@@ -41,7 +41,7 @@ class _Count:
         self.done.set()
 
 
-class Patience:
+class SlowCounts:
     """A quick count is made for every page. A slow one goes on in a thread, and is shown with its time.
 
     It then rests for twenty times as long as it took, which leaves the store to the crawls.

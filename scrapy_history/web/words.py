@@ -23,7 +23,7 @@ _OUTCOMES = {
 }
 _FLAGS = {
     Flag.NOT_MODIFIED: "confirmed by a 304",
-    Flag.CARRIED: "not due, so replayed",
+    Flag.NOT_DUE: "not due, so replayed",
     Flag.CACHED: "from HttpCache",
     Flag.UNTRACKED: "dont_history",
     Flag.CHALLENGE: "taken for a block page",

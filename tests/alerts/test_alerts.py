@@ -216,7 +216,7 @@ def test_a_held_runs_changes_come_once_it_is_accepted(past, receiver):
 def test_an_open_run_waits_and_holds_up_no_other(past, receiver):
     long = past.begin(Run(2, listing({"a": 18}), scope="long"))
     long.write()
-    assert settle_so_far(past.store, long.leg.run, 0)
+    assert settle_so_far(past.store, long.process.run, 0)
     past.add(Run(2.01, listing({"b": 18}), scope="short"))
     past.deliver()
     assert receiver.heard() == [[("changed", "b")]]

@@ -117,9 +117,9 @@ def test_the_cut_waits_for_open_and_overlapping_runs(past):
     going = past.begin(Run(3, listing(SHELF), lasts=3 * DAY))
     past.add(Run(4, listing(SHELF)))
     (done,) = prune_before(past, 5)
-    assert (done.count, done.held_back_by) == (2, going.leg.run)
+    assert (done.count, done.held_back_by) == (2, going.process.run)
     going.end()
-    assert [(done.count, done.held_back_by) for done in prune_before(past, 5)] == [(0, going.leg.run)]
+    assert [(done.count, done.held_back_by) for done in prune_before(past, 5)] == [(0, going.process.run)]
     assert [(done.count, done.held_back_by) for done in prune_before(past, 7)] == [(2, None)]
     assert past.verdicts() == ["complete"] * 4
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from scrapy_history.errors import NotFoundError, StoreError
-from scrapy_history.store.bodies import BodyStore, Tally, body_retention, body_writer, locks
+from scrapy_history.store.bodies import BodyCounts, BodyStore, body_retention, body_writer, locks
 from tests.support.bodies import (
     body,
     capture,
@@ -128,7 +128,7 @@ def test_prune_keeps_hashes_and_what_was_met_since(store):
     assert (planned.bodies, planned.raw_bytes) == (5, 5 * captures[0, 1].size)
     assert store.prune(3) == planned
     assert outcomes(store, captures.values()) == ["pruned"] * 2 + ["ok"] + ["pruned"] * 3 + ["ok"] * 3
-    assert store.prune(3) == Tally()
+    assert store.prune(3) == BodyCounts()
     store.put_many(captures.values())
     assert set(outcomes(store, captures.values())) == {"ok"}
     store.prune(10)
@@ -158,9 +158,9 @@ def test_forget_leaves_no_trace_and_harms_nothing_else(db, store, gone, monkeypa
     shas = [captures[key].sha256 for key in gone]
     assert store.forget(shas, dry_run=True).bodies == len(gone)
     before = stored_bytes(db)
-    tally = store.forget(shas)
+    counts = store.forget(shas)
     after = stored_bytes(db)
-    assert (tally.bodies, bool(tally.remains)) == (len(gone), db.postgres)
+    assert (counts.bodies, bool(counts.remains)) == (len(gone), db.postgres)
     for key in gone:
         assert marker(*key)[8:40] in before and marker(*key)[8:40] not in after
     assert outcomes(store, captures.values()) == ["forgotten" if key in gone else "ok" for key in captures]

@@ -7,7 +7,13 @@ from dataclasses import replace
 import pytest
 
 from scrapy_history.errors import StoreError, UsageError
-from scrapy_history.store.bodies import BodyStore, BodyUnavailable, Tally, body_retention, open_cold_store
+from scrapy_history.store.bodies import (
+    BodyCounts,
+    BodyStore,
+    BodyUnavailable,
+    body_retention,
+    open_cold_store,
+)
 from tests.support.bodies import capture, create, fill, killed_at, marker, outcomes, read_files, stored_bytes
 
 
@@ -59,7 +65,7 @@ def test_old_bodies_move_and_stay_readable_with_no_setting(db, place):
     planned = store.move_to_cold(3, dry_run=True)
     assert (planned.bodies, contents()) == (6, b"")
     assert store.move_to_cold(3) == planned
-    assert store.move_to_cold(3) == Tally()
+    assert store.move_to_cold(3) == BodyCounts()
     assert set(outcomes(BodyStore(db), captures.values())) == {"ok"}
     assert store.get_many([captures[1, 2].sha256])[captures[1, 2].sha256].reason == "cold"
     store.move_to_cold(4)

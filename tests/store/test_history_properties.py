@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from scrapy_history import History
 from scrapy_history.health.verify import verify
-from scrapy_history.rules.history.verdicts import Policy
+from scrapy_history.rules.history.verdicts import RemovalPolicy
 from scrapy_history.rules.terms import Flag, Outcome, State
 from scrapy_history.rules.times import DAY, HOUR, to_datetime
 from scrapy_history.store.overrules import overrule, rebuild
@@ -91,7 +91,7 @@ def crawl_site(rng, prices, starts, failing):
 def random_runs(rng, lasting=()):
     skus = [f"{shelf}{n}" for shelf in "abx" for n in rng.sample(range(10), rng.choice([1, 2, 5]))]
     prices = dict.fromkeys([*skus, *lasting], 1)
-    policy = Policy(rng.choice([1, 2, 2]), rng.choice([0, 0.8]))
+    policy = RemovalPolicy(rng.choice([1, 2, 2]), rng.choice([0, 0.8]))
     runs, gone, extractor = [], set(), "v1"
     for number in range(1, rng.randint(3, 9)):
         gone ^= {sku for sku in skus if rng.random() < 0.2} - set(lasting)
@@ -131,7 +131,7 @@ def spoil(rng, run, visit):
                 (visit.items, State.CARRIED),
             ]
         )
-        visit.flags = Flag.CARRIED if visit.state is State.CARRIED else 0
+        visit.flags = Flag.NOT_DUE if visit.state is State.CARRIED else 0
 
 
 def random_words(rng, runs):
@@ -218,7 +218,7 @@ def test_settling_runs_while_they_are_open_ends_the_same(new_past, rng):
                 recording.write(rng.randint(1, 6))
                 since = rng.choice([day(recording.run.day), recording.time_of(recording.written - 1)])
                 if recording.run.kind == "crawl":
-                    settle.settle_so_far(past.store, recording.leg.run, since)
+                    settle.settle_so_far(past.store, recording.process.run, since)
         assert past.history() == expected(new_past, runs)
         assert_sound(past)
 
@@ -303,7 +303,7 @@ nights = st.tuples(
 @seeded
 @given(st.lists(nights, min_size=4, max_size=10), st.integers(1, 3), randoms)
 def test_versions_follow_the_rules(new_past, nights, remove_after, rng):
-    policy = Policy(remove_after, 0)
+    policy = RemovalPolicy(remove_after, 0)
     runs = [
         Run(number, listing(prices | {"z": 1}), policy=policy, reason=fate)
         for number, (prices, fate) in enumerate(nights, 1)

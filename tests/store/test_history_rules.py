@@ -6,7 +6,7 @@ import pytest
 
 from scrapy_history.errors import UsageError
 from scrapy_history.health.verify import verify
-from scrapy_history.rules.history.verdicts import Policy
+from scrapy_history.rules.history.verdicts import RemovalPolicy
 from scrapy_history.rules.terms import Flag, Outcome, State
 from scrapy_history.rules.times import DAY, HOUR, MINUTE
 from scrapy_history.store.overrules import overrule, rebuild
@@ -15,7 +15,7 @@ from tests.support.recording import Past, Run, Visit, day, details, imported, li
 
 OTHERS = {f"o{n}": 1 for n in range(12)}
 ALL = OTHERS | {"a": 20}
-AT_ONCE = Policy(remove_after=1)
+AT_ONCE = RemovalPolicy(remove_after=1)
 
 
 @pytest.fixture
@@ -112,7 +112,7 @@ BOTH = [Visit("/"), *details(OTHERS, "/1", "/"), *details({"a": 20}, "/2", "/")]
 def test_a_listing_that_keeps_failing_removes_nothing_behind_it(past, second):
     past.add(*nights(BOTH, *[two_listings(second)] * 4))
     assert past.removed() == set()
-    assert past.tally()["unknown"] == 1
+    assert past.counts()["unknown"] == 1
 
 
 def test_a_listing_is_believed_gone_from_its_second_404(past):
@@ -166,7 +166,7 @@ def test_a_scope_covers_what_was_seen_under_its_name(past):
     past.add(Run(1, listing({"b": 1}, "/b"), scope="other"))
     past.add(*nights(listing(ALL, "/1"), listing(OTHERS, "/2"), listing(OTHERS, "/3"), first=2, scope="s"))
     assert past.removed() == {"a"}
-    past.add(Run(5, listing(OTHERS, "/4"), scope="*", policy=Policy(1, 0)))
+    past.add(Run(5, listing(OTHERS, "/4"), scope="*", policy=RemovalPolicy(1, 0)))
     assert past.removed() == {"a", "b"}
 
 
@@ -178,7 +178,9 @@ def test_overlapping_runs_count_one_glitch_once(past):
 
 
 def test_a_rolling_window_removes_nothing_and_is_never_low(past):
-    past.add(*nights(listing(ALL), listing(some(3)), listing(some(1)), policy=Policy(remove_after=None)))
+    past.add(
+        *nights(listing(ALL), listing(some(3)), listing(some(1)), policy=RemovalPolicy(remove_after=None))
+    )
     assert (past.removed(), set(past.verdicts())) == (set(), {"complete"})
 
 
@@ -194,7 +196,7 @@ def test_the_fullest_record_wins_a_conflict_and_then_the_smallest_address(past, 
     ]
     past.add(Run(1, pages[::order], schema=schema(sku="key")))
     assert past.versions("a") == [("new", 2, 1, None)]
-    assert past.tally()["conflicts"] == 1
+    assert past.counts()["conflicts"] == 1
 
 
 def test_a_conflicts_loser_is_no_change_while_the_winners_page_fails(past):
@@ -245,7 +247,7 @@ def test_a_renumbered_site_is_low_and_under_a_new_extractor_held(past):
 
 
 def test_a_low_count_becomes_normal_only_as_configured(past):
-    policy = Policy(accept_low_after=2 * DAY)
+    policy = RemovalPolicy(accept_low_after=2 * DAY)
     past.add(*nights(listing(some(20)), *[listing(some(10))] * 4, policy=policy))
     assert past.verdicts() == ["complete", "partial", "partial", "complete", "complete"]
     assert len(past.removed()) == 10
@@ -303,7 +305,7 @@ def test_what_a_long_run_has_applied_is_undone_if_it_ends_up_held(past):
     past.add(Run(1, details(ALL)))
     recording = past.begin(Run(2, details({"a": 5} | dict.fromkeys(OTHERS))))
     recording.write(2)
-    assert settle_so_far(past.store, recording.leg.run, day(2))
+    assert settle_so_far(past.store, recording.process.run, day(2))
     assert past.versions("a")[-1] == ("changed", 5, 2, None)
     recording.end()
     past.settle()
@@ -383,7 +385,7 @@ def test_a_run_that_straddles_the_checkpoint_adds_only_what_is_later(past):
     early, late = listing({"a": 9, "c": 1}, after=MINUTE), listing({"b": 9}, "/2", "/", after=3 * DAY)
     past.add(*nights(*(listing(OTHERS | {"a": price, "b": 1}) for price in (1, 2, 3))))
     prune(past, 3.5)
-    run = past.add(Run(1.5, early + late, lasts=4 * DAY, policy=Policy(1, 0)))
+    run = past.add(Run(1.5, early + late, lasts=4 * DAY, policy=RemovalPolicy(1, 0)))
     assert past.verdicts()[1] == "partial"
     past.add(Run(6, listing(OTHERS | {"a": 9, "b": 9, "c": 1})))
     assert [version[1:3] for version in past.versions("a")] == [(1, 1), (2, 2), (3, 3), (9, 6)]

@@ -11,7 +11,7 @@ from scrapy_history.errors import StoreError
 from scrapy_history.retention.pruning import exclusively, settled
 from scrapy_history.store import watchdog
 from scrapy_history.store.bodies import locks
-from scrapy_history.store.runs import bury_dead_legs
+from scrapy_history.store.runs import close_crashed_runs
 from scrapy_history.store.store import Store
 from tests.support import sql
 from tests.support.recording import Past, Run, details
@@ -131,7 +131,7 @@ def test_the_servers_time_limits_end_no_job(postgres, postgres_url):
             holder = idle.column("SELECT pid FROM pg_locks WHERE locktype = 'advisory' ORDER BY pid")
             busy.value("SELECT pg_sleep(1)")
             assert idle.column("SELECT pid FROM pg_locks WHERE locktype = 'advisory' ORDER BY pid") == holder
-        assert bury_dead_legs(past.store) == []
+        assert close_crashed_runs(past.store) == []
         recording.end()
         past.settle()
         assert past.verdicts() == ["complete"]

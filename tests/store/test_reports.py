@@ -164,10 +164,10 @@ def test_dead_and_unsettled_runs_are_mended_by_finish(past, store_address):
     dying.write()
     assert attention(past) == (True, [])
     with pytest.raises(UsageError, match="still running"):
-        past.api.finish(dying.leg.run)
-    dying.leg.alive.close()
-    assert attention(past) == (False, [("dead", dying.leg.run)])
-    assert past.api.finish(dying.leg.run)[0].verdict == "partial"
+        past.api.finish(dying.process.run)
+    dying.process.alive.close()
+    assert attention(past) == (False, [("dead", dying.process.run)])
+    assert past.api.finish(dying.process.run)[0].verdict == "partial"
 
 
 def test_a_run_with_no_items_has_no_dataset(past, store_address):

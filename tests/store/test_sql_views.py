@@ -164,7 +164,7 @@ def test_views_are_made_again_only_when_fields_change(tmp_path):
 def test_a_long_first_crawl_has_its_columns_before_it_ends(past, store_address):
     recording = past.begin(run(1, {"sku": "a", "price": "1", "size": 3}))
     recording.write()
-    assert settle_so_far(past.store, recording.leg.run, 0)
+    assert settle_so_far(past.store, recording.process.run, 0)
     assert ask(store_address, "SELECT size + 1 FROM shop__current") == [(4,)]
     recording.end()
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import NamedTuple
 
-from scrapy_history.rules.history.verdicts import Policy
+from scrapy_history.rules.history.verdicts import RemovalPolicy
 from scrapy_history.rules.terms import WHOLE_DATASET, Outcome, State
 from scrapy_history.rules.times import DAY, HOUR, SECOND, to_datetime
 from scrapy_history.rules.values.fields import Schema, parse_declaration
@@ -58,7 +58,7 @@ class Run:
     visits: list
     extractor: str = "v1"
     schema: Schema = PRODUCTS
-    policy: Policy = field(default_factory=Policy)
+    policy: RemovalPolicy = field(default_factory=RemovalPolicy)
     scope: str | None = None
     reason: str = runs.FINISHED
     lasts: int = HOUR
@@ -91,8 +91,8 @@ class Recording:
         self.run = run
         self.keep_bodies = keep_bodies
         plan = runs.RunPlan(run.kind, "shop", day(run.day), run.extractor, run.policy, run.scope, run.name)
-        self.leg = runs.begin_leg(store, plan)
-        self.recorder = Recorder(store, self.leg)
+        self.process = runs.begin_process(store, plan)
+        self.recorder = Recorder(store, self.process)
         self.target = Target(dataset, run.schema)
         self.written = 0
 
@@ -103,11 +103,11 @@ class Recording:
     def write(self, count=None):
         """The next `count` visits, or all that are left."""
         batch, now = Batch(), day(self.run.day)
-        leads = Counter(visit.parent for visit in self.run.visits)
+        links = Counter(visit.parent for visit in self.run.visits)
         for visit in self.run.visits[self.written :][:count]:
             now = self.time_of(self.written)
             self.written += 1
-            fetch = self._fetch(visit, now, leads[visit.path], batch)
+            fetch = self._fetch(visit, now, links[visit.path], batch)
             batch.fetches.append(fetch)
             for item in visit.items:
                 batch.observations[self.target].append((fetch, self.run.schema.encode(item), visit.state))
@@ -115,15 +115,17 @@ class Recording:
 
     def end(self):
         self.write()
-        runs.end_leg(self.recorder.store, self.leg, day(self.run.day) + self.run.lasts, self.run.reason)
-        return self.leg.run
+        runs.end_process(
+            self.recorder.store, self.process, day(self.run.day) + self.run.lasts, self.run.reason
+        )
+        return self.process.run
 
     def _page(self, path):
         if self.run.kind == "import":
             return Page(digest(path), path)
         return Page(digest(path), f"https://shop.example{path}", "GET")
 
-    def _fetch(self, visit, at, leads, batch):
+    def _fetch(self, visit, at, links, batch):
         parents = {v.path: v.parent for v in reversed(self.run.visits)}
         source = visit.path
         while parents.get(source):
@@ -131,7 +133,7 @@ class Recording:
         fetch = Fetch(self._page(visit.path), self.recorder.next_visit(), at, source=digest(source))
         fetch.parent = visit.parent and digest(visit.parent)
         fetch.status, fetch.outcome, fetch.flags = visit.status, visit.outcome, visit.flags
-        fetch.input, fetch.items, fetch.leads = visit.input, len(visit.items), leads
+        fetch.input, fetch.items, fetch.links = visit.input, len(visit.items), links
         if visit.status is not None:
             body = (visit.body or repr(visit.items)).encode()
             fetch.sha256, fetch.size = sha256(body).digest(), len(body)
@@ -198,7 +200,7 @@ class Past:
         """Of the latest run."""
         return "; ".join(json.loads(self._snapshots("reasons")[-1]))
 
-    def tally(self):
+    def counts(self):
         return json.loads(self._snapshots("tally")[-1])
 
     def versions(self, key):

@@ -16,7 +16,7 @@ from scrapy_history.store.bodies import open_cold_store
 from scrapy_history.store.queries import scanning
 from scrapy_history.store.store import Store
 from scrapy_history.web import sources
-from scrapy_history.web.slow_counts import Patience
+from scrapy_history.web.slow_counts import SlowCounts
 from tests.support.recording import Past, Run, Visit, day, details, imported, listing, products, schema
 from tests.support.site import Page
 from tests.support.viewer import Visitor
@@ -286,16 +286,16 @@ def test_only_reading_under_its_own_name_is_allowed(visitor):
 
 
 def test_a_slow_count_never_holds_a_page_and_is_dated():
-    patience, release, calls = Patience(0.02), threading.Event(), []
+    slow_counts, release, calls = SlowCounts(0.02), threading.Event(), []
 
     def count():
         calls.append(release.wait(30))
         return 42
 
-    assert patience.ask("slow", count).value is None
+    assert slow_counts.ask("slow", count).value is None
     threading.Timer(0.2, release.set).start()
-    wait_until(lambda: patience.ask("slow", count).value == 42, "the count")
-    assert patience.ask("slow", count).counted_at is not None and len(calls) == 1
+    wait_until(lambda: slow_counts.ask("slow", count).value == 42, "the count")
+    assert slow_counts.ask("slow", count).counted_at is not None and len(calls) == 1
 
 
 def test_pages_stand_while_their_figures_are_counted(past, monkeypatch):

@@ -38,7 +38,7 @@ _DOUBTS = {
     Doubt.EMPTIED: "it was a listing, and has nothing left for the spider; that is believed after three days",
     Doubt.LONE: "it is unlike the page that it was and its host's others; that is believed after 45 days",
 }
-_NO_WORD = Flag.CARRIED | Flag.CACHED | Flag.INLINE_FAILED
+_NO_WORD = Flag.NOT_DUE | Flag.CACHED | Flag.INLINE_FAILED
 _SUSPECT = _NO_WORD | Flag.CHALLENGE | Flag.TRUNCATED
 
 
@@ -52,20 +52,20 @@ class Answer(NamedTuple):
     outcome: int
     flags: int
     items: int
-    leads: int
+    links: int
     body: int | None
     input: int | None
-    leg: int
+    process: int
     redirects: int | None = None
     doubt: int | None = None
 
     @property
     def is_listing(self) -> bool:
-        return self.items >= SEVERAL or (self.leads > 0 and not self.items)
+        return self.items >= SEVERAL or (self.links > 0 and not self.items)
 
     @property
     def gave(self) -> bool:
-        return bool(self.items or self.leads)
+        return bool(self.items or self.links)
 
     @property
     def is_gone(self) -> bool:
@@ -141,7 +141,7 @@ class Cover(IntEnum):
 
 def cover_on_path(now: Answer, then: Answer, own: bool, was_gone: bool) -> Cover:
     """Of a page on the path that last led to the item."""
-    was_listing = then.items >= SEVERAL or (then.leads > 0 and not (own and now.is_gone)) or not own
+    was_listing = then.items >= SEVERAL or (then.links > 0 and not (own and now.is_gone)) or not own
     if now.is_silent:
         return Cover.FAILURE if now.was_withheld else Cover.SILENCE
     return Cover.FAILURE if why_failed(now, was_listing, True, was_gone) else Cover.NONE

@@ -7,7 +7,7 @@ from statistics import median
 from scrapy_history.rules.guessing.guesswork import Remark
 from scrapy_history.rules.history.cures import Trouble, command
 from scrapy_history.rules.history.drops import FEW
-from scrapy_history.rules.history.verdicts import ENOUGH, Policy, Tally
+from scrapy_history.rules.history.verdicts import ENOUGH, Counts, RemovalPolicy
 from scrapy_history.rules.terms import Verdict
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.rules.values.lacking import name_lacking
@@ -41,12 +41,12 @@ class Situation:
 
     run: int
     verdict: str
-    tally: Tally
+    counts: Counts
     schema: Schema
     reasons: Sequence[str] = ()
     dataset: str | None = None
     spider: str | None = None  # none for an import
-    policy: Policy = field(default_factory=Policy)
+    policy: RemovalPolicy = field(default_factory=RemovalPolicy)
     churn: Churn = Churn()
     earlier: Sequence[Churn] = ()  # latest first
     deploy: bool = False
@@ -90,19 +90,19 @@ def may_be_restless(churns: Sequence[Churn]) -> bool:
 
 
 def _verdict(s: Situation) -> Iterator[str]:
-    why, cure = "; ".join(s.reasons), Trouble(s.run, s.verdict, s.tally, s.reasons, s.spider, s.dataset).cure
+    why, cure = "; ".join(s.reasons), Trouble(s.run, s.verdict, s.counts, s.reasons, s.spider, s.dataset).cure
     if s.verdict == Verdict.HELD:
         yield f"Run {s.run} is held, so nothing of it is applied: {why}. {cure()}"
     elif s.verdict == Verdict.PARTIAL:
-        way = f" {cure()}" if s.tally.low or s.tally.doubted_pages else ""
+        way = f" {cure()}" if s.counts.low or s.counts.doubted_pages else ""
         yield f"Run {s.run} is partial, so it removes nothing: {why}.{way}"
 
 
 def _slide(s: Situation) -> Iterator[str]:
     checked = s.verdict == Verdict.COMPLETE and s.policy.remove_after is not None and s.policy.min_count_ratio
-    if checked and s.tally.count < SLIDE_SHARE * s.weeks_peak and s.weeks_peak - s.tally.count >= FEW:
+    if checked and s.counts.count < SLIDE_SHARE * s.weeks_peak and s.weeks_peak - s.counts.count >= FEW:
         yield (
-            f"The count is on a slow slide: {s.tally.count} items, against the week's peak of "
+            f"The count is on a slow slide: {s.counts.count} items, against the week's peak of "
             f"{s.weeks_peak}. Check that the spider still finds everything. {s.pages('missing')}"
         )
 
@@ -122,7 +122,7 @@ def _spike(s: Situation) -> Iterator[str]:
 
 
 def _types(s: Situation) -> Iterator[str]:
-    for name, kinds in s.tally.types.items():
+    for name, kinds in s.counts.types.items():
         before, now = _families(s.earlier_types.get(name, ())), _families(kinds)
         if s.schema.is_tracked(name) and before and now - before:
             yield (
@@ -141,9 +141,9 @@ def _new_key(s: Situation) -> Iterator[str]:
 
 
 def _lacking(s: Situation) -> Iterator[str]:
-    if s.spider is not None or not s.tally.extracted:
+    if s.spider is not None or not s.counts.extracted:
         return
-    has = s.tally.filled if s.columns is None else s.columns
+    has = s.counts.filled if s.columns is None else s.columns
     declared = [n for n in s.schema.declared_tracked if s.columns or s.schema.fields[n].is_expected]
     if names := [n for n in sorted({*declared, *s.lacking}) if n not in has and s.schema.is_tracked(n)]:
         lacking = name_lacking(names, [name for name in has if name not in s.schema.fields])
@@ -158,19 +158,21 @@ def _guesses(s: Situation) -> Iterator[str]:
 
 
 def _pages_and_items(s: Situation) -> Iterator[str]:
-    tally = s.tally
-    if tally.failed_pages > tally.barred_pages or (tally.failed_pages and (tally.unknown or tally.first)):
-        failed = count_of(tally.failed_pages, "page")
+    counts = s.counts
+    if counts.failed_pages > counts.barred_pages or (
+        counts.failed_pages and (counts.unknown or counts.first)
+    ):
+        failed = count_of(counts.failed_pages, "page")
         yield f"{failed} failed, and the items behind them are unknown. {s.pages('failed')}"
-    if tally.empty:
-        errors = count_of(tally.empty, "extraction error")
+    if counts.empty:
+        errors = count_of(counts.empty, "extraction error")
         yield f"{errors}: every tracked field is empty, so no version opens. {s.pages('empty')}"
-    if tally.keyless:
-        yield f"{count_of(tally.keyless, 'keyless item')} got no history. {s.pages('keyless')}"
-    if tally.conflicts:
-        conflicts = count_of(tally.conflicts, "conflict")
+    if counts.keyless:
+        yield f"{count_of(counts.keyless, 'keyless item')} got no history. {s.pages('keyless')}"
+    if counts.conflicts:
+        conflicts = count_of(counts.conflicts, "conflict")
         yield f"{conflicts}: one key came with differing values. {s.pages('conflicts')}"
-    if tally.conflicts and s.spider is None:
+    if counts.conflicts and s.spider is None:
         yield (
             "Of a key's records in one file, the later wins. If `-o` appended to the file, it holds several "
             "crawls: to keep the earlier values too, split it, or name a column of times with --time-field."
@@ -178,7 +180,7 @@ def _pages_and_items(s: Situation) -> Iterator[str]:
 
 
 def _unreadable(s: Situation) -> Iterator[str]:
-    for name, count in sorted(s.tally.unreadable.items()):
+    for name, count in sorted(s.counts.unreadable.items()):
         yield (
             f"The field {name!r} has {count_of(count, 'unreadable value')}, compared as text because its "
             f"normaliser failed. {s.pages(f'unreadable:{name}')}"
@@ -204,7 +206,7 @@ def _unstable(s: Situation) -> Iterator[str]:
 
 def _reappearances(s: Situation) -> Iterator[str]:
     count, removed = s.churn.reappeared, sum(churn.removed for churn in s.earlier)
-    if count >= FEW and (count >= REAPPEARED_SHARE * s.tally.seen or count >= removed / 2 > 0):
+    if count >= FEW and (count >= REAPPEARED_SHARE * s.counts.seen or count >= removed / 2 > 0):
         yield (
             f"{count} removed items reappeared. If they were never gone, raise HISTORY_REMOVE_AFTER, or "
             f"crawl the listings in a stable order. {s.pages('reappeared')}"

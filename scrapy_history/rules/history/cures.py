@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from scrapy_history.rules.history.drops import Drop
-from scrapy_history.rules.history.verdicts import OTHER_KEY, Tally
+from scrapy_history.rules.history.verdicts import OTHER_KEY, Counts
 from scrapy_history.rules.terms import Verdict
 
 
@@ -20,7 +20,7 @@ class Trouble:
 
     run: int
     verdict: str | None
-    tally: Tally
+    counts: Counts
     reasons: Sequence[str]
     spider: str | None
     dataset: str | None
@@ -28,16 +28,16 @@ class Trouble:
     def cure(self) -> str:
         if self.verdict == Verdict.HELD:
             return self._for_a_hold()
-        cures = [self._for_a_drop()] if self.tally.low else []
-        if self.tally.failed_pages:
+        cures = [self._for_a_drop()] if self.counts.low else []
+        if self.counts.failed_pages:
             cures.append(f"{self._command('runs', '--pages', 'failed')} says why each page failed.")
-        if self.tally.doubted_pages and not self.tally.low:
+        if self.counts.doubted_pages and not self.counts.low:
             cures.append(
                 "If the site only has a new look, mend the spider and run "
                 f"`{command('backfill', self.spider)}`, or take the pages as they are with "
                 f"{self._command('accept')}."
             )
-        if not self.tally.low:
+        if not self.counts.low:
             cures.append("Mend the cause, and crawl again.")
         return " ".join(cures)
 
@@ -48,7 +48,7 @@ class Trouble:
         rebuild = f"`{command('rebuild', dataset=self.dataset)}`"
         if OTHER_KEY in self.reasons:
             cure = f"If the new key is right, run {rebuild}. If not, declare the old one again, and run that."
-        elif self.tally.badly_keyed:
+        elif self.counts.badly_keyed:
             suggest = f"`{command('suggest', dataset=self.dataset)}`"
             cure = (
                 f"If the key's selector broke, mend it and `backfill`. If not, declare a key that tells the "
@@ -65,17 +65,17 @@ class Trouble:
 
     def _for_a_drop(self) -> str:
         accept, probes = self._command("accept"), self._command("runs", "--pages", "probes")
-        if self.tally.drop == Drop.UNLINKED:
+        if self.counts.drop == Drop.UNLINKED:
             return (
                 f"Mend the spider's links or pagination; {probes} lists the pages that it no longer reaches. "
                 f"If unlisted items should count as removed, run {accept}. If they just roll off the list, "
                 'set HISTORY_REMOVE_AFTER = "never".'
             )
-        if self.tally.drop == Drop.UNANSWERED:
+        if self.counts.drop == Drop.UNANSWERED:
             return f"The next crawl asks again; {probes} has the answers. If the drop is real, run {accept}."
         if self.spider is None:
             return f"If the drop is real, {accept} ends the wait. If the file is cut short, import it whole."
         mend = f"mend the spider and run `{command('backfill', self.spider)}`"
-        if self.tally.drop == Drop.EMPTY:
+        if self.counts.drop == Drop.EMPTY:
             return f"If a selector broke, {mend}. If the site really has nothing left, run {accept}."
         return f"If the drop is real, {accept} ends the wait. If not, {mend}."

@@ -39,7 +39,7 @@ class Look:
     records: Mapping[int, Values]
     tracked: Mapping[int, Values]
     items: int
-    leads: int
+    followed_links: int
     extractor: str
     moved_for_good: bool = False
 
@@ -49,7 +49,7 @@ class Look:
 
     @property
     def gave(self) -> bool:
-        return bool(self.items or self.leads)
+        return bool(self.items or self.links)
 
     @cached_property
     def fields(self) -> set[str]:
@@ -103,7 +103,7 @@ class Crowd(NamedTuple):
 
 
 def has_lost(now: Look, then: Look) -> bool:
-    return now.items < then.items or now.leads < then.leads or not then.fields <= now.fields
+    return now.items < then.items or now.followed_links < then.followed_links or not then.fields <= now.fields
 
 
 def only_numbers_moved(now: Look, then: Look) -> bool:
@@ -191,18 +191,22 @@ def _is_emptied(now: Look, then: Look) -> bool:
         return False
     if then.items >= SEVERAL:
         return 2 * sum(stands_in(text, new) for text in then.read) < len(then.read)
-    if then.items or not then.leads:
+    if then.items or not then.followed_links:
         return False
-    return is_empty_list(new.body) if new.form == "json" else 2 * len(old.links - new.links) > then.leads
+    return (
+        is_empty_list(new.body)
+        if new.form == "json"
+        else 2 * len(old.links - new.links) > then.followed_links
+    )
 
 
 def _barren(now: Look, then: Look) -> Doubt | None:
     """A listing that keeps its content gives nothing if its sale has ended, or if a selector has broken."""
     new, old = now.outline, then.outline
-    if now.gave or (then.items or then.leads) < SEVERAL:
+    if now.gave or (then.items or then.followed_links) < SEVERAL:
         return None
     if not then.items:
-        return Doubt.BARREN if 2 * len(old.links - new.links) <= then.leads else None
+        return Doubt.BARREN if 2 * len(old.links - new.links) <= then.followed_links else None
     if 2 * sum(stands_in(text, new) for text in then.read) < len(then.read):
         return None
     is_readable = now.extractor == then.extractor and likeness.keeps_layout(new, old, SEVERAL)
@@ -219,7 +223,7 @@ def doubt_of_newcomer(now: Look, parent: Look | None, peer: Look | None) -> Doub
         return Doubt.ODD
     if new.form == "json" and alike and new.barriers.difference(*(each.barriers for each in alike)):
         return Doubt.ODD if now.gave else Doubt.WALL
-    if now.leads >= MENU or (now.gave and (peer is None or peer.fields <= now.fields)):
+    if now.followed_links >= MENU or (now.gave and (peer is None or peer.fields <= now.fields)):
         return None
     if new.barriers.difference(*(each.outline.barriers for each in others)):
         return Doubt.WALL
@@ -239,7 +243,11 @@ def _stranger(now: Look, then: Look, walled: bool) -> Doubt | None:
         if not lost:
             return None
         return Doubt.ODD if len(now.outline.links) >= min(MENU, len(then.outline.links)) else Doubt.STRANGE
-    if not then.records and then.gave and now.items + now.leads >= min(MENU, then.items + then.leads):
+    if (
+        not then.records
+        and then.gave
+        and now.items + now.followed_links >= min(MENU, then.items + then.followed_links)
+    ):
         return None
     if now.outline.form == then.outline.form == "other" and not has_lost(now, then):
         return None

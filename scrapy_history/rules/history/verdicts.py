@@ -17,7 +17,7 @@ OTHER_KEY = "its key is declared differently than before; `rebuild` gives earlie
 
 
 @dataclass(frozen=True)
-class Policy:
+class RemovalPolicy:
     """The settings that a run is judged by. They are stored with it, so a rebuild judges it alike."""
 
     remove_after: int | None = 2
@@ -27,7 +27,7 @@ class Policy:
 
 
 @dataclass(frozen=True)
-class Tally:
+class Counts:
     """A snapshot in figures. Items are counted by distinct key, except the keyless."""
 
     items: int = 0
@@ -53,7 +53,7 @@ class Tally:
     first: bool = False  # nothing that it covers was known before, so its new items are no news
 
     @classmethod
-    def from_json(cls, text: str | None) -> "Tally":
+    def from_json(cls, text: str | None) -> "Counts":
         figures = json.loads(text or "{}")
         figures.pop("better_keys", None)  # of format 1
         return cls(**figures)
@@ -114,9 +114,9 @@ class Judgement:
 
 
 def judge(
-    tally: Tally,
+    counts: Counts,
     baseline: Baseline,
-    policy: Policy,
+    policy: RemovalPolicy,
     is_tracked: Callable[[str], bool],
     problems: Sequence[str],
     overrule: str | None,
@@ -125,17 +125,17 @@ def judge(
 ) -> Judgement:
     if overrule == "reject":
         return Judgement(Verdict.REJECTED, ("you rejected it",))
-    broken = why_broken(tally, baseline, is_tracked)
+    broken = why_broken(counts, baseline, is_tracked)
     if broken and overrule != "accept":
         return Judgement(Verdict.HELD, (*broken, *problems))
-    failures = [*problems, *_why_unreached(tally, baseline)]
-    low = [] if problems else _why_low(tally, baseline, policy)
+    failures = [*problems, *_why_unreached(counts, baseline)]
+    low = [] if problems else _why_low(counts, baseline, policy)
     notes, drop = [], None
     if overrule == "accept":
         notes, low = [f"you accepted it, although {reason}" for reason in (*broken, *low)], []
     elif low:
         may_ask = policy.confirm_removals is not False
-        drop = evidence.explain(baseline.count, may_ask) if tally.items else Drop.EMPTY
+        drop = evidence.explain(baseline.count, may_ask) if counts.items else Drop.EMPTY
         is_real, why = _weigh_drop(drop, evidence, lull, policy.accept_low_after)
         notes, low = ([f"{low[0]}{why}"], []) if is_real else ([], [f"{low[0]}{why}"])
     if failures or low:
@@ -143,10 +143,10 @@ def judge(
     return Judgement(Verdict.COMPLETE, tuple(notes), False, drop)
 
 
-def _why_unreached(tally: Tally, baseline: Baseline) -> list[str]:
-    if not baseline.count or tally.unreached is None:
-        return why_pages_failed(tally.failed_pages, tally.pages)
-    if not is_much(unreached := min(tally.unreached, baseline.count), baseline.count):
+def _why_unreached(counts: Counts, baseline: Baseline) -> list[str]:
+    if not baseline.count or counts.unreached is None:
+        return why_pages_failed(counts.failed_pages, counts.pages)
+    if not is_much(unreached := min(counts.unreached, baseline.count), baseline.count):
         return []
     return [f"failed pages kept it from {unreached} of its {baseline.count} known items"]
 
@@ -181,25 +181,25 @@ def _weigh_drop(drop: Drop, evidence: Evidence, lull: Lull, wait: int | None) ->
     return False, f"; if that lasts {LASTING_RUNS} runs and until {when}, it is taken as real"
 
 
-def why_broken(tally: Tally, baseline: Baseline, is_tracked: Callable[[str], bool]) -> list[str]:
-    all_rekeyed = baseline.rekeyed == baseline.count >= FEW and tally.items >= FEW
+def why_broken(counts: Counts, baseline: Baseline, is_tracked: Callable[[str], bool]) -> list[str]:
+    all_rekeyed = baseline.rekeyed == baseline.count >= FEW and counts.items >= FEW
     if (
-        max(tally.items + tally.keyless, tally.items + tally.outvoted, baseline.count) < ENOUGH
+        max(counts.items + counts.keyless, counts.items + counts.outvoted, baseline.count) < ENOUGH
         and not all_rekeyed
     ):
         return []
     reasons = []
-    rates = tally.fill_rates()
-    for name in filter(is_tracked, baseline.fill_rates) if tally.extracted >= ENOUGH else ():
+    rates = counts.fill_rates()
+    for name in filter(is_tracked, baseline.fill_rates) if counts.extracted >= ENOUGH else ():
         usual, now = baseline.fill_rates[name], rates.get(name, 0)
         if usual >= USUALLY_FILLED and now < usual / 2:
             reasons.append(
                 f"the tracked field {name!r} is filled in {now:.0%} of the items, down from {usual:.0%}"
             )
-    if tally.badly_keyed:
+    if counts.badly_keyed:
         reasons.append(
-            f"its key doesn't tell items apart: {tally.conflicts} keys have conflicting values and "
-            f"{tally.keyless} items have no key"
+            f"its key doesn't tell items apart: {counts.conflicts} keys have conflicting values and "
+            f"{counts.keyless} items have no key"
         )
     if baseline.other_key and baseline.count:
         reasons.append(OTHER_KEY)
@@ -208,15 +208,15 @@ def why_broken(tally: Tally, baseline: Baseline, is_tracked: Callable[[str], boo
     return reasons
 
 
-def _why_low(tally: Tally, baseline: Baseline, policy: Policy) -> list[str]:
+def _why_low(counts: Counts, baseline: Baseline, policy: RemovalPolicy) -> list[str]:
     if policy.remove_after is None or not policy.min_count_ratio or not baseline.count:
         return []
-    if not tally.count:
+    if not counts.count:
         return [f"its count is low: it found no items, against {baseline.count} before"]
     usual = (baseline.count,) if baseline.earlier_count is None else (baseline.count, baseline.earlier_count)
-    if all(tally.count < policy.min_count_ratio * n and n - tally.count >= FEW for n in usual):
-        unknown = f" ({tally.unknown} of them unknown)" if tally.unknown else ""
-        return [f"its count is low: {tally.count} items{unknown}, against {baseline.count} before"]
+    if all(counts.count < policy.min_count_ratio * n and n - counts.count >= FEW for n in usual):
+        unknown = f" ({counts.unknown} of them unknown)" if counts.unknown else ""
+        return [f"its count is low: {counts.count} items{unknown}, against {baseline.count} before"]
     if baseline.count >= ENOUGH and baseline.gone > RENUMBERED_SHARE * baseline.count:
         return [f"its count of known keys is low: {baseline.gone} of {baseline.count} are gone"]
     return []

@@ -12,7 +12,7 @@ from scrapy_history.rules.terms import Kind
 
 class Evidence(NamedTuple):
     record: int
-    leg: int
+    process: int
     page: int
     body: int | None
     status: int | None
@@ -23,7 +23,7 @@ class Sighting(NamedTuple):
     at: int
     record: int
     snapshot: int
-    leg: int
+    process: int
     body: int | None
     input: int | None
     page: int = 0
@@ -31,7 +31,7 @@ class Sighting(NamedTuple):
 
     @property
     def evidence(self) -> Evidence:
-        return Evidence(self.record, self.leg, self.page, self.body, self.status, self.at)
+        return Evidence(self.record, self.process, self.page, self.body, self.status, self.at)
 
 
 class Presence(NamedTuple):

@@ -30,7 +30,7 @@ class Why(IntEnum):
     MISTAKE = 21
 
     @property
-    def carried(self) -> bool:
+    def skips_download(self) -> bool:
         return self in (Why.NOT_DUE, Why.OVER_BUDGET)
 
     @property

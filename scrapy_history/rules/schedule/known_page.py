@@ -29,11 +29,11 @@ class Check(NamedTuple):
     extractor: int
     schema: int | None
     items: int
-    leads: int
+    links: int
 
     @property
     def is_listing(self) -> bool:
-        return self.leads > 0 and self.items != 1
+        return self.links > 0 and self.items != 1
 
     @property
     def schedulable(self) -> bool:

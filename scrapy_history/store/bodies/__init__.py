@@ -2,14 +2,14 @@
 
 from scrapy_history.store.bodies.body_store import BodyStore
 from scrapy_history.store.bodies.cold import ColdStore, open_cold_store
-from scrapy_history.store.bodies.model import BodyUnavailable, NewBody, Tally, Usage
+from scrapy_history.store.bodies.model import BodyCounts, BodyUnavailable, NewBody, Usage
 
 __all__ = [
+    "BodyCounts",
     "BodyStore",
     "BodyUnavailable",
     "ColdStore",
     "NewBody",
-    "Tally",
     "Usage",
     "open_cold_store",
 ]

@@ -6,7 +6,7 @@ from scrapy_history.errors import StoreError, UsageError
 from scrapy_history.store.bodies import damage, locks, space
 from scrapy_history.store.bodies.chains import Chains, Decoded, Link, dependants, within_budget
 from scrapy_history.store.bodies.frames import MIB
-from scrapy_history.store.bodies.model import KEPT, LOCAL, State, Tally
+from scrapy_history.store.bodies.model import KEPT, LOCAL, BodyCounts, State
 from scrapy_history.store.bodies.packs import MAGIC, Packs, locate, publish, retire
 from scrapy_history.store.bodies.rebase import Succession
 from scrapy_history.store.database import Database, Row, Tx, batches
@@ -20,20 +20,20 @@ _STORED = State.STORED.value
 _FORGOTTEN = State.FORGOTTEN.value
 
 
-def _tally(tx: Tx, where: str, *params: object) -> Tally:
+def _counts(tx: Tx, where: str, *params: object) -> BodyCounts:
     (row,) = tx.rows(
         "SELECT COUNT(*), SUM(h.size), SUM(COALESCE(p.length, LENGTH(f.data))) FROM body_hashes h "
         "LEFT JOIN body_frames f ON f.id = h.id "
         f"LEFT JOIN body_packed p ON p.pack_id = h.pack_id AND p.id = h.id WHERE {where}",
         *params,
     )
-    return Tally(row[0], int(row[1] or 0), int(row[2] or 0))
+    return BodyCounts(row[0], int(row[1] or 0), int(row[2] or 0))
 
 
-def _mark(tx: Tx, state: State, pack_id: int | None, where: str, *params: object) -> Tally:
-    tally = _tally(tx, where, *params)
+def _mark(tx: Tx, state: State, pack_id: int | None, where: str, *params: object) -> BodyCounts:
+    counts = _counts(tx, where, *params)
     tx.run(f"UPDATE body_hashes AS h SET state = ?, pack_id = ? WHERE {where}", state.value, pack_id, *params)
-    return tally
+    return counts
 
 
 class Retention:
@@ -42,12 +42,12 @@ class Retention:
         self._packs = packs
         self._decoded = decoded
 
-    def prune(self, met_before: int, dry_run: bool) -> Tally:
+    def prune(self, met_before: int, dry_run: bool) -> BodyCounts:
         old = "h.state IN ? AND h.met_at < ?"
         if dry_run:
             with self._db.read() as tx:
-                return _tally(tx, old, KEPT, met_before)
-        total = Tally()
+                return _counts(tx, old, KEPT, met_before)
+        total = BodyCounts()
         with locks.hold(self._db, locks.MAINTENANCE):
             for ids in self._prunable(met_before):
                 with locks.turn(self._db) as tx:
@@ -59,12 +59,12 @@ class Retention:
             self._packs.delete_orphans()
         return total
 
-    def forget(self, shas: Collection[bytes], dry_run: bool) -> Tally:
+    def forget(self, shas: Collection[bytes], dry_run: bool) -> BodyCounts:
         named = "h.state <> ? AND h.sha256 IN ?"
         if dry_run:
             with self._db.read() as tx:
-                return sum((_tally(tx, named, _FORGOTTEN, batch) for batch in batches(shas)), Tally())
-        total = Tally()
+                return sum((_counts(tx, named, _FORGOTTEN, batch) for batch in batches(shas)), BodyCounts())
+        total = BodyCounts()
         with locks.hold(self._db, locks.MAINTENANCE):
             for batch in batches(shas, STEP_BODIES):
                 with locks.turn(self._db) as tx:
@@ -72,8 +72,8 @@ class Retention:
             # From here the marks drive the work, so this also finishes a forget that was killed.
             for id in self._holding_forgotten("id", "body_frames"):
                 self._erase_frame(id)
-            total += Tally(remains=space.scrub(self._db))
-            total += Tally(remains=self._erase_from_packs())
+            total += BodyCounts(remains=space.scrub(self._db))
+            total += BodyCounts(remains=self._erase_from_packs())
         return total
 
     def _erase_from_packs(self) -> tuple[str, ...]:
@@ -89,14 +89,14 @@ class Retention:
             ) from None
         return (*doubts, *self._packs.hidden())
 
-    def move_to_cold(self, met_before: int, dry_run: bool) -> Tally:
+    def move_to_cold(self, met_before: int, dry_run: bool) -> BodyCounts:
         if self._packs.cold is None:
             raise UsageError("There is no cold store: set HISTORY_COLD_STORE to a directory or s3://BUCKET.")
         old = "h.state = ? AND h.met_at < ?"
         if dry_run:
             with self._db.read() as tx:
-                return _tally(tx, old, _STORED, met_before)
-        total = Tally()
+                return _counts(tx, old, _STORED, met_before)
+        total = BodyCounts()
         with locks.hold(self._db, locks.MAINTENANCE):
             for links in self._packable(met_before):
                 pack_id, entries = self._packs.upload(self._packs.cold, links)

@@ -10,7 +10,7 @@ from scrapy_history.store.bodies.body_writer import Writer
 from scrapy_history.store.bodies.chains import Chains, Decoded, within_budget
 from scrapy_history.store.bodies.cold import ColdStore
 from scrapy_history.store.bodies.frames import MIB
-from scrapy_history.store.bodies.model import KEPT, LOCAL, BodyUnavailable, NewBody, State, Tally, Usage
+from scrapy_history.store.bodies.model import KEPT, LOCAL, BodyCounts, BodyUnavailable, NewBody, State, Usage
 from scrapy_history.store.bodies.packs import Packs, Trouble, locate
 from scrapy_history.store.database import Database, Row
 
@@ -69,15 +69,15 @@ class BodyStore:
             cold = tx.value("SELECT SUM(size) FROM body_packs WHERE live = 1")
         return Usage(*(int(number or 0) for number in (*counts, stored, spare, cold)))
 
-    def prune(self, met_before: int, *, dry_run: bool = False) -> Tally:
+    def prune(self, met_before: int, *, dry_run: bool = False) -> BodyCounts:
         """Drops the bodies, cold ones too, that were last met before then. Their hashes stay."""
         return self._retention.prune(met_before, dry_run)
 
-    def forget(self, shas: Iterable[bytes], *, dry_run: bool = False) -> Tally:
+    def forget(self, shas: Iterable[bytes], *, dry_run: bool = False) -> BodyCounts:
         """Erases these bodies and finishes any interrupted forget. Rewrites the files, so call it once."""
         return self._retention.forget(set(shas), dry_run)
 
-    def move_to_cold(self, met_before: int, *, dry_run: bool = False) -> Tally:
+    def move_to_cold(self, met_before: int, *, dry_run: bool = False) -> BodyCounts:
         return self._retention.move_to_cold(met_before, dry_run)
 
     def _next_to_check(self, after: int) -> list[Row]:

@@ -49,7 +49,7 @@ class Usage:
 
 
 @dataclass(frozen=True)
-class Tally:
+class BodyCounts:
     """The bodies that an operation took: their size as fetched, and that of their own frames.
 
     `remains` tells the user, in sentences, what `forget` could not reach.
@@ -60,8 +60,8 @@ class Tally:
     stored_bytes: int = 0
     remains: tuple[str, ...] = ()
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
+    def __add__(self, other: "BodyCounts") -> "BodyCounts":
+        return BodyCounts(
             self.bodies + other.bodies,
             self.raw_bytes + other.raw_bytes,
             self.stored_bytes + other.stored_bytes,

@@ -14,7 +14,7 @@ from scrapy_history.store.settling.expected_items import count_covered
 from scrapy_history.store.settling.locating import Located
 from scrapy_history.store.settling.missing import Lost
 from scrapy_history.store.settling.settle import lease
-from scrapy_history.store.settling.settle_context import Ledger
+from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.settling.trial import Trial
 from scrapy_history.store.snapshots import Snapshot, datasets_of
 from scrapy_history.store.store import Store
@@ -46,13 +46,13 @@ def choose_probes(store: Store, run: int, now: int) -> list[Probe]:
     probes: dict[int, Probe] = {}
     for dataset in datasets_of(store, run):
         with store.db.read() as tx:
-            ledger = Ledger(store.db, tx, dataset)
-        snapshot = next(s for s in ledger.snapshots if s.run == run)
+            context = SettleContext(store.db, tx, dataset)
+        snapshot = next(s for s in context.snapshots if s.run == run)
         snapshot.job, snapshot.ended_at, snapshot.problems_json = job, now, None
-        if _may_need_probes(ledger, snapshot):
+        if _may_need_probes(context, snapshot):
             with lease(store, dataset):
-                examine(ledger, store.bodies, snapshot)
-                _add_probes(ledger, snapshot, probes)
+                examine(context, store.bodies, snapshot)
+                _add_probes(context, snapshot, probes)
     with store.db.read() as tx:
         # Workers share a run, and one may have asked for what another has fetched since.
         spent = tx.value(
@@ -66,19 +66,19 @@ def choose_probes(store: Store, run: int, now: int) -> list[Probe]:
     return certain + sorted(others, key=lambda p: digest(f"{run} {p.url}"))[: max(0, MOST_PROBES - spent)]
 
 
-def _may_need_probes(ledger: Ledger, snapshot: Snapshot) -> bool:
+def _may_need_probes(context: SettleContext, snapshot: Snapshot) -> bool:
     """One count spares most runs a second trial."""
-    policy, yardsticks = snapshot.policy, Yardsticks(ledger, snapshot)
+    policy, yardsticks = snapshot.policy, Yardsticks(context, snapshot)
     if policy.remove_after is None:
         return False
-    with ledger.db.read() as tx:
+    with context.db.read() as tx:
         unobserved = count_covered(tx, snapshot, unobserved=True)
-    if not unobserved or policy.confirm_removals or any(s.tally.unlinked for s in yardsticks.lately()):
+    if not unobserved or policy.confirm_removals or any(s.counts.unlinked for s in yardsticks.lately()):
         return bool(unobserved)
     return unobserved >= int(min(1 - policy.min_count_ratio, RENUMBERED_SHARE) * yardsticks.baseline().count)
 
 
-def _add_probes(ledger: Ledger, snapshot: Snapshot, probes: dict[int, Probe]) -> None:
+def _add_probes(context: SettleContext, snapshot: Snapshot, probes: dict[int, Probe]) -> None:
     found: dict[int, Probe] = {}
 
     def ask(lost: Lost, located: Located, needed: bool) -> None:
@@ -88,16 +88,16 @@ def _add_probes(ledger: Ledger, snapshot: Snapshot, probes: dict[int, Probe]) ->
             probe.items.append(lost.item)
             probe.needed |= needed
 
-    judgement = Trial(ledger, snapshot, lambda findings: None, ask).run()
+    judgement = Trial(context, snapshot, lambda findings: None, ask).run()
     complete, answers = judgement.verdict is Verdict.COMPLETE, Answers()
-    with ledger.db.read() as tx:
+    with context.db.read() as tx:
         for page, probe in found.items():
             if not (judgement.low or (complete and probe.needed)):
                 continue
             then = answers.of(tx, probe.trail, page)
             probe.url, probe.listed = answers.address(tx, page).url, then is not None and then.items > 1
             probe.needed &= complete and bool(snapshot.policy.confirm_removals)
-            if probe.listed and probe.trail is not ledger.snapshots[0]:
+            if probe.listed and probe.trail is not context.snapshots[0]:
                 sql = "SELECT 1 FROM page_bodies WHERE page = ? AND since < ? LIMIT 1"
                 probe.fleeting = not tx.value(sql, page, probe.trail.started_at)
             if (other := probes.setdefault(page, probe)) is not probe:  # for another dataset

@@ -48,10 +48,10 @@ class Lists:
 
     def _stops_short(self, now: list[Line], then: list[Line]) -> bool:
         """Whether the run stopped at a full page that doesn't look as the list's last one did."""
-        full = min((line.items for line in then if line.leads), default=None)
-        stops = [line for line in now if not line.leads and full is not None and line.items >= full]
+        full = min((line.items for line in then if line.links), default=None)
+        stops = [line for line in now if not line.links and full is not None and line.items >= full]
         try:
-            ends = [self._outline(line.sha256) for line in then if not line.leads][:_PAGES_COMPARED]
+            ends = [self._outline(line.sha256) for line in then if not line.links][:_PAGES_COMPARED]
             return any(points_on(self._outline(line.sha256), ends) for line in stops[:_PAGES_COMPARED])
         except BodyUnavailable:
             return bool(stops)

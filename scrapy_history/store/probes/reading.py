@@ -14,7 +14,7 @@ from scrapy_history.rules.values import codec
 from scrapy_history.store.bodies import BodyUnavailable, NewBody
 from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import load_schemas
-from scrapy_history.store.interning import address_number, body_ids
+from scrapy_history.store.interning import body_ids, url_hash_of
 from scrapy_history.store.probes.choosing import Probe
 from scrapy_history.store.probes.lists import Lists
 from scrapy_history.store.settling.looks import read_outline
@@ -88,8 +88,8 @@ def _read_answers(
 
 
 def _reply(tx: Tx, run: int, probe: Probe, answer: Answered) -> Reply:
-    address = address_number(answer.url)
-    redirected = address != address_number(probe.url)
+    address = url_hash_of(answer.url)
+    redirected = address != url_hash_of(probe.url)
     crawled = redirected and tx.value(
         "SELECT 1 FROM pages p CROSS JOIN fetches f WHERE p.address = ? AND f.run = ? AND f.page = p.id "
         "AND f.items + f.leads > 0 LIMIT 1",

@@ -2,7 +2,7 @@
 
 from scrapy_history.rules.http.url_keys import blanked
 from scrapy_history.rules.http.urls import redact_url
-from scrapy_history.store.interning import address_number
+from scrapy_history.store.interning import url_hash_of
 from scrapy_history.store.store import Store
 
 
@@ -13,7 +13,7 @@ def body_at(store: Store, url: str, at: int) -> bytes | None:
     first may hold a secret, and is compared here so that no database logs it.
     """
     with store.db.read() as tx:
-        address = address_number(url)
+        address = url_hash_of(url)
         inherited = blanked(url) in tx.column("SELECT url FROM pages WHERE address = ?", address)
         found: bytes | None = tx.value(
             "SELECT b.sha256 FROM pages p JOIN page_bodies h ON h.page = p.id JOIN bodies b ON b.id = h.body "

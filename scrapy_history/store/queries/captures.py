@@ -13,7 +13,7 @@ from scrapy_history.store.store import Store
 
 PageFilter = Literal["all", "failed", "sent", "replayed"]
 
-_REPLAYED = Flag.NOT_MODIFIED | Flag.CARRIED | Flag.CACHED
+_REPLAYED = Flag.NOT_MODIFIED | Flag.NOT_DUE | Flag.CACHED
 _DETAILS = (
     "p.url, p.method, q.url, b.sha256, b.size, f.outcome, f.flags, f.items, f.leads, "
     "(SELECT text FROM texts WHERE id = f.detail), (SELECT text FROM texts WHERE id = f.headers), "
@@ -52,7 +52,7 @@ class Capture:
     outcome: Outcome
     flags: int
     items: int | None
-    leads: int | None
+    links: int | None
     detail: str | None
     headers: dict[str, list[str]]
     failure: str | None
@@ -157,9 +157,9 @@ def _sighting(tx: Tx, dataset: int, item: int, first: int, before: int) -> Captu
 
 def _capture(row: Row) -> Capture:
     page, visit, run, at, status, url, method, final_url, sha256, size = row[:10]
-    outcome, flags, items, leads, detail, headers, failure = row[10:]
+    outcome, flags, items, links, detail, headers, failure = row[10:]
     return Capture(
         *(page, visit, run, to_datetime(at), status, url, method, None if final_url == url else final_url),
-        *(sha256 and sha256.hex(), size, Outcome(outcome or 0), flags or 0, items, leads, detail),
+        *(sha256 and sha256.hex(), size, Outcome(outcome or 0), flags or 0, items, links, detail),
         *(json.loads(headers or "{}"), failure),
     )

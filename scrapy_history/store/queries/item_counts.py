@@ -10,7 +10,7 @@ from scrapy_history.store.queries.paging import paged
 from scrapy_history.store.store import Store
 
 
-class Counts(NamedTuple):
+class ItemCounts(NamedTuple):
     items: int
     removed: int
     missing: int
@@ -28,7 +28,7 @@ class Savings:
     bytes_saved: int
 
 
-def count_items(store: Store, dataset: int) -> Counts:
+def count_items(store: Store, dataset: int) -> ItemCounts:
     with store.db.read() as tx:
         row = tx.rows(
             f"SELECT COUNT(CASE WHEN {IS_CURRENT} THEN 1 END), COUNT(i.removed_at), "
@@ -36,7 +36,7 @@ def count_items(store: Store, dataset: int) -> Counts:
             "FROM items i WHERE i.dataset = ?",
             dataset,
         )[0]
-    return Counts._make(int(number or 0) for number in row)
+    return ItemCounts._make(int(number or 0) for number in row)
 
 
 def savings(store: Store) -> Savings:

@@ -14,7 +14,7 @@ from scrapy_history.store.datasets import load_guesswork
 from scrapy_history.store.queries.run_list import Run, datasets_of, list_runs
 from scrapy_history.store.records import changed_fields, load_records
 from scrapy_history.store.runs import GAVE_AN_ERROR, count_pages
-from scrapy_history.store.settling.settle_context import Ledger
+from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
 
@@ -22,7 +22,7 @@ STANDING = f"e.standing <> {Standing.RETRACTED.value}"
 _RUNS_COMPARED = 5
 _SAMPLE = 100
 _UNSTABLE = "unstable/"
-_TALLIED = ("seen", "empty", "unknown", "missing", "keyless", "conflicts", "pages", "failed_pages", "low")
+_COUNTED = ("seen", "empty", "unknown", "missing", "keyless", "conflicts", "pages", "failed_pages", "low")
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def run_reports(store: Store, run: int) -> list[Report]:
     for dataset in datasets:
         for row in list(list_runs(store, dataset, [run])):
             with store.db.read() as tx:
-                reports.append(_report(tx, Ledger(store.db, tx, dataset), row, len(datasets) > 1))
+                reports.append(_report(tx, SettleContext(store.db, tx, dataset), row, len(datasets) > 1))
     return reports or [_bare_report(store, row) for row in list(list_runs(store, ids=[run]))]
 
 
@@ -70,8 +70,8 @@ def warnings_of_runs(store: Store, dataset: int, runs: Collection[int]) -> dict[
     """For many runs, as one import may make thousands."""
     rows = [row for row in list_runs(store, dataset) if row.id in runs]
     with store.db.read() as tx:
-        ledger = Ledger(store.db, tx, dataset)
-        return {row.id: _report(tx, ledger, row, False).warnings for row in rows}
+        context = SettleContext(store.db, tx, dataset)
+        return {row.id: _report(tx, context, row, False).warnings for row in rows}
 
 
 def _bare_report(store: Store, run: Run) -> Report:
@@ -93,48 +93,48 @@ def _code_versions(tx: Tx, run: int) -> tuple[str | None, str | None]:
     return tx.row(sql, run) or (None, None)
 
 
-def _report(tx: Tx, ledger: Ledger, run: Run, several: bool) -> Report:
-    snapshot = next(s for s in ledger.snapshots if s.run == run.id and not s.superseded)
+def _report(tx: Tx, context: SettleContext, run: Run, several: bool) -> Report:
+    snapshot = next(s for s in context.snapshots if s.run == run.id and not s.superseded)
     report = _facts(tx, run, snapshot.manifest)
     if run.verdict is None:
         return report
-    tally, earlier = snapshot.tally, ledger.related(tx, snapshot)
+    counts, earlier = snapshot.counts, context.related(tx, snapshot)
     kinds = _count_events(tx, snapshot)
     churns = [_churn(snapshot, kinds), *(_churn(s, _count_events(tx, s)) for s in earlier[:_RUNS_COMPARED])]
     situation = Situation(
         run=run.id,
         verdict=run.verdict,
-        tally=tally,
-        schema=ledger.schemas[snapshot.schema],
+        counts=counts,
+        schema=context.schemas[snapshot.schema],
         reasons=run.reasons,
         dataset=run.dataset if several else None,
         spider=None if run.kind == "import" else run.spider,
         policy=snapshot.policy,
         churn=churns[0],
         earlier=churns[1:],
-        deploy=_came_with_deploy(tx, ledger, snapshot, earlier),
+        deploy=_came_with_deploy(tx, context, snapshot, earlier),
         weeks_peak=_weeks_peak(snapshot, earlier),
-        earlier_types=_earlier_types(ledger, snapshot, earlier[:_RUNS_COMPARED]),
-        remarks=[each for each in load_guesswork(tx, ledger.dataset).remarks if each.run == run.id],
-        changing_fields=_changing_fields(tx, ledger, [snapshot, *earlier], churns),
+        earlier_types=_earlier_types(context, snapshot, earlier[:_RUNS_COMPARED]),
+        remarks=[each for each in load_guesswork(tx, context.dataset).remarks if each.run == run.id],
+        changing_fields=_changing_fields(tx, context, [snapshot, *earlier], churns),
         columns=snapshot.columns,
-        lacking=ledger.lacking(snapshot),
+        lacking=context.lacking(snapshot),
         unstable=[
             name.removeprefix(_UNSTABLE)
             for name in sorted(report.stats)
-            if name.startswith(_UNSTABLE) and name.removeprefix(_UNSTABLE) in tally.filled
+            if name.startswith(_UNSTABLE) and name.removeprefix(_UNSTABLE) in counts.filled
         ],
     )
     compared = churns[0].compared
     return replace(
         report,
-        **{name: getattr(tally, name) for name in _TALLIED},
+        **{name: getattr(counts, name) for name in _COUNTED},
         **{kind.value: kinds[kind] for kind in Kind if kind is not Kind.RETRACTED},  # type: ignore[arg-type]
         deploy=situation.deploy,
         unchanged=compared - churns[0].differed,
         share_changed=min(1.0, (kinds[Kind.CHANGED] + kinds[Kind.UNCERTAIN]) / compared) if compared else 0.0,
         fill_rates=_fill_rates(situation),
-        unreadable=dict(tally.unreadable),
+        unreadable=dict(counts.unreadable),
         warnings=advice.warnings_for(situation),
         advice=advice.advice_for(situation),
     )
@@ -142,8 +142,8 @@ def _report(tx: Tx, ledger: Ledger, run: Run, several: bool) -> Report:
 
 def _fill_rates(s: Situation) -> dict[str, float]:
     """A field that no item fills is the one most worth showing."""
-    expected = [*s.schema.declared_tracked, *s.earlier_types] if s.tally.extracted else []
-    return dict(sorted((dict.fromkeys(expected, 0.0) | s.tally.fill_rates()).items()))
+    expected = [*s.schema.declared_tracked, *s.earlier_types] if s.counts.extracted else []
+    return dict(sorted((dict.fromkeys(expected, 0.0) | s.counts.fill_rates()).items()))
 
 
 def _count_events(tx: Tx, snapshot: Snapshot) -> Counter[str]:
@@ -154,13 +154,15 @@ def _count_events(tx: Tx, snapshot: Snapshot) -> Counter[str]:
 def _churn(snapshot: Snapshot, kinds: Counter[str]) -> Churn:
     if not snapshot.applied:
         return Churn()
-    compared = max(0, snapshot.tally.seen - kinds[Kind.NEW] - kinds[Kind.REAPPEARED])
+    compared = max(0, snapshot.counts.seen - kinds[Kind.NEW] - kinds[Kind.REAPPEARED])
     differed = kinds[Kind.CHANGED] + kinds[Kind.UNCERTAIN] + kinds[Kind.CORRECTED]
     return Churn(compared, min(compared, differed), kinds[Kind.REMOVED], kinds[Kind.REAPPEARED])
 
 
-def _came_with_deploy(tx: Tx, ledger: Ledger, snapshot: Snapshot, earlier: Sequence[Snapshot]) -> bool:
-    same_job = (s for s in reversed(ledger.snapshots[: snapshot.rank]) if s.job == snapshot.job)
+def _came_with_deploy(
+    tx: Tx, context: SettleContext, snapshot: Snapshot, earlier: Sequence[Snapshot]
+) -> bool:
+    same_job = (s for s in reversed(context.snapshots[: snapshot.rank]) if s.job == snapshot.job)
     previous = next((s for s in (*same_job, *earlier) if not s.superseded), None)
     if previous is None or "import" in (previous.kind, snapshot.kind):
         return False
@@ -174,28 +176,30 @@ def _weeks_peak(snapshot: Snapshot, earlier: Sequence[Snapshot]) -> int:
         if s.started_at < snapshot.started_at - 7 * DAY:
             break
         if s.complete and s.job == snapshot.job:
-            peak = max(peak, s.tally.count)
-            if s.overrule == "accept" or s.tally.drop:
+            peak = max(peak, s.counts.count)
+            if s.overrule == "accept" or s.counts.drop:
                 break
     return peak
 
 
-def _earlier_types(ledger: Ledger, snapshot: Snapshot, earlier: Sequence[Snapshot]) -> dict[str, list[str]]:
+def _earlier_types(
+    context: SettleContext, snapshot: Snapshot, earlier: Sequence[Snapshot]
+) -> dict[str, list[str]]:
     """A new normaliser changes a type on purpose, and a file's format by the way, so neither counts."""
 
     def normaliser(s: Snapshot, name: str) -> object:
-        return getattr(ledger.schemas[s.schema].fields.get(name), "normaliser", None)
+        return getattr(context.schemas[s.schema].fields.get(name), "normaliser", None)
 
     types: dict[str, list[str]] = defaultdict(list)
     for s in earlier:
         comparable = "import" not in (s.kind, snapshot.kind) or s.extractor == snapshot.extractor
-        for name, kinds in s.tally.types.items():
+        for name, kinds in s.counts.types.items():
             types[name] += kinds if comparable and normaliser(s, name) == normaliser(snapshot, name) else []
     return dict(types)
 
 
 def _changing_fields(
-    tx: Tx, ledger: Ledger, snapshots: Sequence[Snapshot], churns: Sequence[Churn]
+    tx: Tx, context: SettleContext, snapshots: Sequence[Snapshot], churns: Sequence[Churn]
 ) -> list[dict[str, float]]:
     if not advice.may_be_restless(churns):
         return []
@@ -207,7 +211,7 @@ def _changing_fields(
             *(snapshot.id, Kind.CHANGED.value, _SAMPLE),
         )
         records = load_records(tx, {number for pair in pairs for number in pair})
-        schema = ledger.schemas[snapshot.schema]
+        schema = context.schemas[snapshot.schema]
         names = Counter(n for old, new in pairs for n in changed_fields(schema, records[old], records[new]))
         shares.append({name: churn.share * count / len(pairs) for name, count in names.items()})
     return shares

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from scrapy_history.rules.history.verdicts import Tally
+from scrapy_history.rules.history.verdicts import Counts
 from scrapy_history.rules.times import EARLIEST, maybe_datetime, to_datetime
 from scrapy_history.store.database import Row
 from scrapy_history.store.queries.paging import paged
@@ -72,14 +72,14 @@ def snapshot_of(store: Store, run: int, dataset: int) -> Snapshot:
 
 def _run(store: Store, row: Row) -> Run:
     started_at, run, snapshot, kind, spider, name, shared, ended_at, problems, dataset, settled = row[:11]
-    verdict, reasons, tally, overrule = row[11:15]
+    verdict, reasons, counts, overrule = row[11:15]
     state: RunState
     if ended_at is None:
         state, verdict, reasons, items = _open_state(store, run, shared), None, None, None
     elif not snapshot:
         state, reasons, items = "settled", problems, 0
     elif settled:
-        state, items = "settled", Tally.from_json(tally).items
+        state, items = "settled", Counts.from_json(counts).items
     else:
         state, verdict, reasons, items = "unsettled", None, None, None
     times = to_datetime(started_at), maybe_datetime(ended_at)
@@ -89,7 +89,7 @@ def _run(store: Store, row: Row) -> Run:
 
 def _open_state(store: Store, run: int, shared: int) -> RunState:
     with store.db.read() as tx:
-        legs = tx.column("SELECT id FROM legs WHERE run = ? AND ended_at IS NULL", run)
-    if any(store.locks.is_held(f"leg-{leg}") for leg in legs):
+        processes = tx.column("SELECT id FROM legs WHERE run = ? AND ended_at IS NULL", run)
+    if any(store.locks.is_held(f"leg-{process}") for process in processes):
         return "running"
     return "waiting" if shared else "dead"

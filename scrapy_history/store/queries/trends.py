@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from scrapy_history.rules.history.verdicts import Tally
+from scrapy_history.rules.history.verdicts import Counts
 from scrapy_history.rules.terms import Kind, Verdict
 from scrapy_history.store.queries.events import EVENT_COLUMNS, EVENT_JOINS, Change, to_change
 from scrapy_history.store.queries.lookups import Schemas
@@ -18,7 +18,7 @@ class Point:
     """`deploy`: its extractor isn't that of the dataset's crawl before it."""
 
     run: Run
-    tally: Tally | None
+    counts: Counts | None
     extractor: str | None
     deploy: bool
 
@@ -40,8 +40,8 @@ def latest_points(store: Store, dataset: int, limit: int, until: int | None = No
         )
     runs = {run.id: run for run in list_runs(store, dataset, [row[0] for row in rows])}
     points, before = [], None
-    for run, kind, settled, tally, extractor in reversed(rows):
-        figures = Tally.from_json(tally) if settled and tally else None
+    for run, kind, settled, counts, extractor in reversed(rows):
+        figures = Counts.from_json(counts) if settled and counts else None
         if run in runs:
             points.append(
                 Point(runs[run], figures, extractor, kind == "crawl" and before not in (None, extractor))
@@ -64,13 +64,13 @@ def latest_runs(store: Store, dataset: int | None, skip: int, limit: int) -> lis
 
 def share_changed(store: Store, dataset: int, point: Point) -> float | None:
     """As in the run's report, but None where nothing was compared. It reads all of the run's events."""
-    if point.tally is None or point.tally.first or not Verdict(point.run.verdict or "held").applies:
+    if point.counts is None or point.counts.first or not Verdict(point.run.verdict or "held").applies:
         return None
     snapshot = _snapshot(store, dataset, point.run.id)
     sql = f"SELECT kind, COUNT(DISTINCT item) FROM events e WHERE snapshot = ? AND {STANDING} GROUP BY kind"
     with store.db.read() as tx:
         kinds = Counter(dict(tx.rows(sql, snapshot)))
-    compared = point.tally.seen - kinds[Kind.NEW] - kinds[Kind.REAPPEARED]
+    compared = point.counts.seen - kinds[Kind.NEW] - kinds[Kind.REAPPEARED]
     return min(1.0, (kinds[Kind.CHANGED] + kinds[Kind.UNCERTAIN]) / compared) if compared > 0 else None
 
 

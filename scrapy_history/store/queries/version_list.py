@@ -135,7 +135,7 @@ def _corrections(store: Store, schemas: Schemas, text: str) -> list[Correction]:
     )
     replaced = [(at, Evidence(*old)) for at, old in json.loads(text)]
     with store.db.read() as tx:
-        rows = [(at, *row) for at, old in replaced for row in tx.rows(sql, old.leg, old.record)]
+        rows = [(at, *row) for at, old in replaced for row in tx.rows(sql, old.process, old.record)]
     return [
         Correction(to_datetime(at), schemas[schema].tracked_values(codec.decode(data)), extractor)
         for at, schema, data, extractor in rows

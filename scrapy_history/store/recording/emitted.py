@@ -91,13 +91,13 @@ def _anchors(tx: Tx, schema: int, items: set[int]) -> dict[int, _Anchor]:
         for row in tx.among(
             "SELECT l.id FROM legs l JOIN runs r ON r.id = l.run WHERE r.kind = 'crawl' "
             "AND r.ended_at IS NOT NULL AND l.reason <> ? AND l.undelivered = 0 AND l.id IN ?",
-            *(KILLED, {leg for row in rows for leg in (row[2], row[4])}),
+            *(KILLED, {process for row in rows for process in (row[2], row[4])}),
         )
     }
     anchors = {}
     for item, fingerprint, *sightings in rows:
-        for leg, at in (sightings[:2], sightings[2:]):
-            if leg in delivered:
+        for process, at in (sightings[:2], sightings[2:]):
+            if process in delivered:
                 anchors[item] = _Anchor(at, fingerprint)
                 break
     waiting = {row[0]: _Anchor(row[3], row[1]) for row in rows if row[0] not in anchors}

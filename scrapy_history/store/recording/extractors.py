@@ -9,9 +9,9 @@ def extractor_name(tx: Tx, version: str) -> str:
 
 def carry_name_over(tx: Tx, spider: str, version: str, as_in_format_1: str) -> None:
     """A spider's first crawl after the upgrade is no deploy if the code that format 1 counted is the same."""
-    legs = "FROM legs l JOIN runs r ON r.id = l.run WHERE r.spider = ?"
-    known = set(tx.column(f"SELECT DISTINCT l.extractor {legs}", spider))
+    processes = "FROM legs l JOIN runs r ON r.id = l.run WHERE r.spider = ?"
+    known = set(tx.column(f"SELECT DISTINCT l.extractor {processes}", spider))
     # Every crawl of format 2 has `plain_arguments`.
-    upgraded = tx.value(f"SELECT 1 {legs} AND r.plain_arguments IS NOT NULL LIMIT 1", spider)
+    upgraded = tx.value(f"SELECT 1 {processes} AND r.plain_arguments IS NOT NULL LIMIT 1", spider)
     if as_in_format_1 in known and version not in known and not upgraded:
         tx.insert("meta", "name, value", [(f"extractor-{version}", as_in_format_1)], "DO NOTHING")

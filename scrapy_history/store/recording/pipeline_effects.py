@@ -27,10 +27,10 @@ class Conduct:
         return bool(self.met) and not self.altered
 
 
-def keep_conduct(store: Store, leg: int, by_path: Mapping[str, Conduct]) -> None:
+def keep_conduct(store: Store, process: int, by_path: Mapping[str, Conduct]) -> None:
     text = json.dumps({path: vars(conduct) for path, conduct in by_path.items()}, default=sorted)
     with store.db.write() as tx:
-        tx.run("UPDATE legs SET pipelines = ? WHERE id = ?", text, leg)
+        tx.run("UPDATE legs SET pipelines = ? WHERE id = ?", text, process)
 
 
 def load_conduct(store: Store, spider: str, versions: Mapping[str, str]) -> dict[str, Conduct]:

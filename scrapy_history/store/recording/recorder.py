@@ -15,9 +15,9 @@ from scrapy_history.store.interning import Page, body_ids, page_ids, text_ids
 from scrapy_history.store.recording.callback_outputs import Output, keep_outputs
 from scrapy_history.store.recording.page_notes import Note, keep_notes
 from scrapy_history.store.records import place_records
-from scrapy_history.store.runs import Leg, add_snapshot
+from scrapy_history.store.runs import Process, add_snapshot
 from scrapy_history.store.store import Store
-from scrapy_history.store.stored_pages import Copy, add_traffic, keep_copies, note_bodies
+from scrapy_history.store.stored_pages import StoredResponse, add_traffic, keep_stored_responses, note_bodies
 
 _FETCH_KEY = "run, page, visit"
 _FETCH_REST = (
@@ -50,7 +50,7 @@ class Fetch:
     headers: str | None = None
     input: int | None = 0
     items: int = 0
-    leads: int = 0
+    links: int = 0
     lead_hashes: int = 0
     note: Note | None = None
     landing: str | None = None
@@ -74,7 +74,7 @@ Observation = tuple[Fetch, str, State]
 class Batch:
     bodies: list[NewBody] = field(default_factory=list)
     fetches: list[Fetch] = field(default_factory=list)
-    copies: list[Copy] = field(default_factory=list)
+    copies: list[StoredResponse] = field(default_factory=list)
     observations: defaultdict[Target, list[Observation]] = field(default_factory=lambda: defaultdict(list))
     traffic: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     stats: dict[str, int] | None = None
@@ -84,10 +84,10 @@ class Batch:
 class Recorder:
     """Used from one thread at a time. After a failed write it can be used again."""
 
-    def __init__(self, store: Store, leg: Leg) -> None:
+    def __init__(self, store: Store, process: Process) -> None:
         self.store = store
-        self.leg = leg
-        self._visits = count(leg.number << 32)
+        self.process = process
+        self._visits = count(process.number << 32)
         self._places = count(1)
         self._snapshots: dict[Target, tuple[int, StoredSchema]] = {}
 
@@ -109,58 +109,60 @@ class Recorder:
                 if target not in snapshots or target.schema.leaves_open:
                     snapshots[target] = self._open_snapshot(tx, target)
                 self._write_observations(tx, *snapshots[target], observations, pages, target.origin)
-            keep_outputs(tx, self.leg.plan.spider, batch.outputs)
+            keep_outputs(tx, self.process.plan.spider, batch.outputs)
             add_traffic(tx, batch.traffic)
             tx.run(
                 "UPDATE legs SET alive_at = ?, stats = COALESCE(?, stats) WHERE id = ?",
-                *(now, json.dumps(batch.stats) if batch.stats else None, self.leg.id),
+                *(now, json.dumps(batch.stats) if batch.stats else None, self.process.id),
             )
         self._snapshots = snapshots
 
     def _open_snapshot(self, tx: Tx, target: Target) -> tuple[int, StoredSchema]:
         dataset = dataset_id(tx, target.dataset)
         stored = store_schema(tx, dataset, target.schema, target.item_class)
-        found = tx.value("SELECT id FROM snapshots WHERE run = ? AND dataset = ?", self.leg.run, dataset)
+        found = tx.value("SELECT id FROM snapshots WHERE run = ? AND dataset = ?", self.process.run, dataset)
         if found is None:
             # An import's snapshot counts for nothing until it is whole, a backfill's until it takes its
             # original's place.
-            found = add_snapshot(tx, dataset, self.leg.run, stored.id, self.leg.plan.kind != "crawl")
+            found = add_snapshot(tx, dataset, self.process.run, stored.id, self.process.plan.kind != "crawl")
         tx.run("UPDATE snapshots SET schema = ? WHERE id = ?", stored.id, found)
         return found, stored
 
-    def _write_fetches(self, tx: Tx, fetches: Sequence[Fetch], copies: Sequence[Copy]) -> dict[bytes, int]:
+    def _write_fetches(
+        self, tx: Tx, fetches: Sequence[Fetch], copies: Sequence[StoredResponse]
+    ) -> dict[bytes, int]:
         wanted: dict[bytes, Page | None] = {page.identity: page for f in fetches for page in _pages(f)}
         wanted.update((copy.page.identity, copy.page) for copy in copies)
         for fetch in fetches:
             for identity in (fetch.parent, fetch.source):
                 if identity is not None:
                     wanted.setdefault(identity, None)
-        pages = page_ids(tx, self.leg.plan.spider, wanted)
+        pages = page_ids(tx, self.process.plan.spider, wanted)
         sizes = {fetch.sha256: fetch.size for fetch in fetches if fetch.sha256}
         bodies = body_ids(tx, sizes | {copy.sha256: copy.size for copy in copies})
         used = {text for f in fetches for text in (f.redirects, f.detail, f.headers, f.landing) if text}
         texts = text_ids(tx, used | {copy.headers for copy in copies})
         rows = [
             (
-                *(self.leg.run, pages[f.page.identity], f.visit, self.leg.id, f.at),
+                *(self.process.run, pages[f.page.identity], f.visit, self.process.id, f.at),
                 pages[f.parent] if f.parent else None,
                 pages[f.source or f.page.identity],
                 pages[f.final.identity] if f.final else None,
                 *(texts.get(f.redirects or ""), f.status, int(f.outcome), f.flags, texts.get(f.detail or "")),
-                *(bodies.get(f.sha256 or b""), texts.get(f.headers or ""), f.input, f.items, f.leads),
+                *(bodies.get(f.sha256 or b""), texts.get(f.headers or ""), f.input, f.items, f.links),
                 texts.get(f.landing or ""),
             )
             for f in fetches
         ]
         conflict = f"({_FETCH_KEY}) DO UPDATE SET {_FETCH_UPDATE}"
         tx.insert("fetches", f"{_FETCH_KEY}, {_FETCH_REST}", rows, conflict)
-        if self.leg.plan.kind == "crawl":
+        if self.process.plan.kind == "crawl":
             met = [
                 (pages[p.identity], f.at, bodies[f.sha256]) for f in fetches if f.sha256 for p in _pages(f)
             ]
             note_bodies(tx, met)
-            keep_copies(tx, copies, pages, bodies, texts)
-            keep_notes(tx, self.leg.run, fetches, pages)
+            keep_stored_responses(tx, copies, pages, bodies, texts)
+            keep_notes(tx, self.process.run, fetches, pages)
         return pages
 
     def _write_observations(

@@ -35,7 +35,7 @@ def load_answers(tx: Tx, snapshot: Snapshot, pages: Collection[int]) -> dict[int
                 # A link back to a start page hands it to another callback, which has no use for it.
                 if first.gave and not answer.gave:
                     doubt = None if answer.doubt == Doubt.END else answer.doubt
-                    answer = answer._replace(items=first.items, leads=first.leads, doubt=doubt)
+                    answer = answer._replace(items=first.items, links=first.links, doubt=doubt)
             answers[answer.page] = answer
     return answers
 

@@ -7,15 +7,15 @@ from scrapy_history.rules.history.verdicts import Baseline, Lull
 from scrapy_history.store.runs import covers_sql
 from scrapy_history.store.settling.counting import count_items
 from scrapy_history.store.settling.expected_items import count_covered
-from scrapy_history.store.settling.settle_context import Ledger
+from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import Snapshot
 
 
 class Yardsticks:
-    def __init__(self, ledger: Ledger, snapshot: Snapshot) -> None:
-        self._ledger, self._snapshot = ledger, snapshot
+    def __init__(self, context: SettleContext, snapshot: Snapshot) -> None:
+        self._context, self._snapshot = context, snapshot
         job = snapshot.job
-        self._same_job = [s for s in ledger.yardsticks(snapshot) if s.job == job and job is not None]
+        self._same_job = [s for s in context.yardsticks(snapshot) if s.job == job and job is not None]
         self._complete = [s for s in self._same_job if s.complete][:2]
         self.last_complete = next(iter(self._complete), None)
 
@@ -27,30 +27,30 @@ class Yardsticks:
         )
 
     def baseline(self, gone: int = 0, rekeyed: int = 0) -> Baseline:
-        ledger, snapshot, complete = self._ledger, self._snapshot, self._complete
-        with ledger.db.read() as tx:
-            related = ledger.related(tx, snapshot)
+        context, snapshot, complete = self._context, self._snapshot, self._complete
+        with context.db.read() as tx:
+            related = context.related(tx, snapshot)
             if complete:
-                count = complete[0].tally.count
-            elif related and snapshot.run in ledger.selective:
-                count = related[0].tally.count
+                count = complete[0].counts.count
+            elif related and snapshot.run in context.selective:
+                count = related[0].counts.count
             else:
                 count = count_covered(tx, snapshot)
         baseline = Baseline(count, gone, rekeyed=rekeyed)
         if not related or not count:
             return baseline
         model = next((s for s in related if s.complete), related[0])
-        rates = model.tally.sure_fill_rates()
-        other_job = model.job != snapshot.job and snapshot.run not in ledger.selective
+        rates = model.counts.sure_fill_rates()
+        other_job = model.job != snapshot.job and snapshot.run not in context.selective
         if other_job and model.scope is None and snapshot.scope is None:
             shared = covers_sql(snapshot.manifest, None, False, "f.source")
-            rates = count_items(ledger, model, shared)[0].fill_rates()
+            rates = count_items(context, model, shared)[0].fill_rates()
         if snapshot.columns is not None:
             rates = {name: rate for name, rate in rates.items() if name in snapshot.columns}
-        old, new = ledger.schemas[model.schema], ledger.schemas[snapshot.schema]
+        old, new = context.schemas[model.schema], context.schemas[snapshot.schema]
         return replace(
             baseline,
-            earlier_count=complete[1].tally.count if len(complete) > 1 else None,
+            earlier_count=complete[1].counts.count if len(complete) > 1 else None,
             fill_rates=rates,
             other_extractor=model.extractor != snapshot.extractor,
             other_key=old.keying != new.keying and (gone + rekeyed > count / 2 or bool(snapshot.problems)),
@@ -61,9 +61,9 @@ class Yardsticks:
         since, runs = self._snapshot.started_at, 1
         usual = self._snapshot.policy.min_count_ratio * baseline.count
         for earlier in self._same_job:
-            tally = earlier.tally
-            if earlier.complete or tally.drop == Drop.UNLINKED or (not tally.low and tally.seen >= usual):
+            counts = earlier.counts
+            if earlier.complete or counts.drop == Drop.UNLINKED or (not counts.low and counts.seen >= usual):
                 break
-            if tally.items and (tally.drop == Drop.UNEXPLAINED or (tally.low and tally.drop is None)):
+            if counts.items and (counts.drop == Drop.UNEXPLAINED or (counts.low and counts.drop is None)):
                 since, runs = earlier.started_at, runs + 1
         return Lull(since, self._snapshot.ended_at or self._snapshot.started_at, runs)

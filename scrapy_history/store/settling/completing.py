@@ -17,19 +17,19 @@ from scrapy_history.store.database import Tx
 from scrapy_history.store.records import Record, load_records
 from scrapy_history.store.settling.facts import facts_before, precedence
 from scrapy_history.store.settling.rereading import Content, replace_records
-from scrapy_history.store.settling.settle_context import Ledger, pieces
+from scrapy_history.store.settling.settle_context import SettleContext, pieces
 from scrapy_history.store.snapshots import Snapshot
 
 
-def complete(ledger: Ledger, snapshot: Snapshot) -> None:
+def complete(context: SettleContext, snapshot: Snapshot) -> None:
     """The snapshots before it have been judged."""
     if snapshot.columns is None:
         return
-    lacking = ledger.lacking(snapshot)
-    has_repeats = _has_repeats(ledger, snapshot)
+    lacking = context.lacking(snapshot)
+    has_repeats = _has_repeats(context, snapshot)
     if not (lacking or has_repeats or snapshot.judged):
         return
-    earlier = [s for s in ledger.snapshots if s.applied and not s.superseded]
+    earlier = [s for s in context.snapshots if s.applied and not s.superseded]
 
     def completed(tx: Tx, found: Mapping[int, Content], items: Mapping[int, int]) -> dict[int, Content]:
         keyed = set(items.values()) - {KEYLESS}
@@ -43,14 +43,14 @@ def complete(ledger: Ledger, snapshot: Snapshot) -> None:
 
     # With nothing to borrow, only those that once borrowed something are in question.
     which = "1 = 1" if lacking or has_repeats else f"r.origin NOT IN {TABLES}"
-    replace_records(ledger, snapshot, which, completed)
+    replace_records(context, snapshot, which, completed)
 
 
-def _has_repeats(ledger: Ledger, snapshot: Snapshot) -> bool:
+def _has_repeats(context: SettleContext, snapshot: Snapshot) -> bool:
     sql = (
         "SELECT 1 FROM observations WHERE snapshot = ? AND item > ? GROUP BY item HAVING COUNT(*) > 1 LIMIT 1"
     )
-    with ledger.db.read() as tx:
+    with context.db.read() as tx:
         return bool(tx.value(sql, snapshot.id, KEYLESS))
 
 

@@ -5,15 +5,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from scrapy_history.rules.history.verdicts import Tally
+from scrapy_history.rules.history.verdicts import Counts
 from scrapy_history.rules.terms import KEYLESS, Finding, State
 from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.joins import WITH_FETCH
-from scrapy_history.store.settling.settle_context import Ledger, choose_among, load_observed, pieces
+from scrapy_history.store.settling.settle_context import SettleContext, choose_among, load_observed, pieces
 from scrapy_history.store.snapshots import Snapshot
 
 
-def count_items(ledger: Ledger, snapshot: Snapshot, only: str | None = None) -> tuple[Tally, list[int]]:
+def count_items(
+    context: SettleContext, snapshot: Snapshot, only: str | None = None
+) -> tuple[Counts, list[int]]:
     """The tally of its observations, and the items seen more than once.
 
     `only` is a condition on the fetch `f`. Counting goes by chunk, so that no sort outgrows memory.
@@ -23,9 +25,9 @@ def count_items(ledger: Ledger, snapshot: Snapshot, only: str | None = None) -> 
     states: Counter[int] = Counter()
     shapes: Counter[int] = Counter()
     repeated: list[int] = []
-    for low, high in ledger.ranges(snapshot):
+    for low, high in context.ranges(snapshot):
         span = f"{where} AND o.item > {low} AND o.item <= {high}"
-        with ledger.db.read() as tx:
+        with context.db.read() as tx:
             for state, shape, count, many in tx.rows(
                 "SELECT state, shape, COUNT(*), MAX(n) FROM (SELECT MIN(o.state) AS state, COUNT(*) AS n, "
                 f"MIN(r.shape) AS shape FROM {origin} LEFT JOIN records r ON r.id = o.record "
@@ -38,15 +40,15 @@ def count_items(ledger: Ledger, snapshot: Snapshot, only: str | None = None) -> 
                     shapes[0] += count
             if shapes.pop(0, 0):
                 repeated += _count_repeated(tx, snapshot, origin, span, shapes)
-    with ledger.db.read() as tx:
+    with context.db.read() as tx:
         keyless = tx.value(
             f"SELECT COUNT(*) FROM {origin} WHERE {where} AND o.item = {KEYLESS} AND o.state <= 1"
         )
         texts = dict(tx.among("SELECT id, text FROM texts WHERE id IN ?", shapes))
     seen, empty, items = states[State.SEEN], states[State.EMPTY], states.total()
-    tally = Tally(items=items, seen=seen, empty=empty, unknown=items - seen - empty, keyless=keyless)
+    counts = Counts(items=items, seen=seen, empty=empty, unknown=items - seen - empty, keyless=keyless)
     return _with_fields(
-        tally, [(json.loads(texts[shape]), count) for shape, count in shapes.items()]
+        counts, [(json.loads(texts[shape]), count) for shape, count in shapes.items()]
     ), repeated
 
 
@@ -65,7 +67,7 @@ def _count_repeated(tx: Tx, snapshot: Snapshot, origin: str, span: str, shapes: 
     return items
 
 
-def _with_fields(tally: Tally, shapes: list[Row]) -> Tally:
+def _with_fields(counts: Counts, shapes: list[Row]) -> Counts:
     filled: Counter[str] = Counter()
     unreadable: Counter[str] = Counter()
     blank: Counter[str] = Counter()
@@ -82,7 +84,7 @@ def _with_fields(tally: Tally, shapes: list[Row]) -> Tally:
     # The commonest first: it decides the type of the field's column.
     named = {name: sorted(sorted(n), key=n.__getitem__, reverse=True) for name, n in sorted(types.items())}
     return replace(
-        tally,
+        counts,
         filled=dict(sorted(filled.items())),
         unreadable=dict(unreadable),
         blank=dict(blank),

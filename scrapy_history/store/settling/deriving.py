@@ -18,21 +18,21 @@ from scrapy_history.store import version_rows
 from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.settling.facts import StoreReader, confirmations, facts_before, facts_in
 from scrapy_history.store.settling.history_diff import STATE_COLUMNS, Changes, StoredEvent, state_row
-from scrapy_history.store.settling.settle_context import CHUNK, LEAST_CHUNK, Ledger, pieces
+from scrapy_history.store.settling.settle_context import CHUNK, LEAST_CHUNK, SettleContext, pieces
 
 _VERSION, _FIRST_SEEN, _REMOVED_AT, _MISSING_SINCE, _AS_OF, _LAST_SEEN, _RECORD = range(7)
 
 
 @dataclass
 class Deriver:
-    ledger: Ledger
+    context: SettleContext
     since: int
     amend: bool = False
     note_corrections: bool = False
     is_quiet: Callable[[Event], bool] = lambda event: True
 
     def __post_init__(self) -> None:
-        self._applied = [s for s in self.ledger.snapshots if s.applied and not s.superseded]
+        self._applied = [s for s in self.context.snapshots if s.applied and not s.superseded]
         self.window = [s for s in self._applied if s.end >= self.since]
         self.chunk = max(LEAST_CHUNK, CHUNK // max(1, len(self.window)))
         self._confirmed = confirmations(self._applied)
@@ -40,7 +40,7 @@ class Deriver:
     def next_items(self, tx: Tx, low: int) -> list[int]:
         """The dataset's items above `low`, as many as can be derived at once."""
         sql = "SELECT id FROM items WHERE id > ? AND dataset + 0 = ? ORDER BY id LIMIT ?"
-        items = tx.column(sql, low, self.ledger.dataset, self.chunk)
+        items = tx.column(sql, low, self.context.dataset, self.chunk)
         for snapshot in self.window:
             items = next(pieces(tx, snapshot, items), [])
         return items
@@ -66,8 +66,8 @@ class Deriver:
         facts = {item: found for item, found in facts.items() if found or item in ahead}
         stored = self._load_versions(tx, [i for i in facts if states[i][_VERSION] or i in ahead], ahead)
         events = self._load_events(tx, ahead)
-        reader = StoreReader(self.ledger, tx, self._confirmed, _records(facts, states, events))
-        changes = Changes(self.ledger.dataset, self.amend, self.is_quiet)
+        reader = StoreReader(self.context, tx, self._confirmed, _records(facts, states, events))
+        changes = Changes(self.context.dataset, self.amend, self.is_quiet)
         for item, found in facts.items():
             cut = cuts.get(item, self.since)
             self._derive_item(item, states[item], stored[item], events.get(item), found, cut, reader, changes)

@@ -14,30 +14,30 @@ from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store.bodies import BodyStore, BodyUnavailable
 from scrapy_history.store.database import Tx, batches
 from scrapy_history.store.doubt_rows import Conclusion, Key, keep_conclusions, load_conclusions
-from scrapy_history.store.interning import address_number
+from scrapy_history.store.interning import url_hash_of
 from scrapy_history.store.known_pages import page_chunks
 from scrapy_history.store.settling.looks import Line, Looks, load_lines, visits_of
 from scrapy_history.store.settling.neighbours import Neighbours
 from scrapy_history.store.settling.precedents import Precedent, Precedents, may_end_a_list
-from scrapy_history.store.settling.settle_context import CHUNK, Ledger, by_visits
+from scrapy_history.store.settling.settle_context import CHUNK, SettleContext, by_visits
 from scrapy_history.store.settling.suspects import Case, is_as_whole
 from scrapy_history.store.snapshots import Snapshot
 
-_NOT_FRESH = Flag.CARRIED | Flag.CACHED | Flag.UNTRACKED | Flag.INLINE
+_NOT_FRESH = Flag.NOT_DUE | Flag.CACHED | Flag.UNTRACKED | Flag.INLINE
 
 
-def examine(ledger: Ledger, bodies: BodyStore, snapshot: Snapshot, since: int = EARLIEST) -> None:
+def examine(context: SettleContext, bodies: BodyStore, snapshot: Snapshot, since: int = EARLIEST) -> None:
     """The caller holds the lease. Of an open run, only the answers from `since` on need a look."""
     if snapshot.kind == "crawl":
-        _Examination(ledger, bodies, snapshot, since).run()
+        _Examination(context, bodies, snapshot, since).run()
 
 
 class _Examination:
-    def __init__(self, ledger: Ledger, bodies: BodyStore, snapshot: Snapshot, since: int) -> None:
-        self._db, self._snapshot, self._since = ledger.db, snapshot, since
-        self._looks = partial(Looks, ledger, bodies)
+    def __init__(self, context: SettleContext, bodies: BodyStore, snapshot: Snapshot, since: int) -> None:
+        self._db, self._snapshot, self._since = context.db, snapshot, since
+        self._looks = partial(Looks, context, bodies)
         with self._db.read() as tx:
-            self._precedents = Precedents(ledger, tx, snapshot)
+            self._precedents = Precedents(context, tx, snapshot)
             self._stored = load_conclusions(tx, snapshot)
         self._concluded = dict(self._stored)
         self._open: list[Case] = []
@@ -95,7 +95,7 @@ class _Examination:
 
     def _targets(self, tx: Tx, lines: Sequence[Line]) -> dict[Key, Line]:
         """For redirects that gave nothing, the fullest answer that the run has from where they led."""
-        wanted = {n.key: address_number(n.hops[-1][1]) for n in lines if n.redirects and not n.gave}
+        wanted = {n.key: url_hash_of(n.hops[-1][1]) for n in lines if n.redirects and not n.gave}
         if not wanted:
             return {}
         where = (
@@ -112,7 +112,7 @@ class _Examination:
             return False
         if not line.gave and (line.is_sequel or self._precedents.has_ended(tx, line)):
             return False
-        if line.items < good.items or line.leads < good.leads:
+        if line.items < good.items or line.links < good.links:
             return False
         return line.items >= SEVERAL or not line.items or self._precedents.gives_the_same(tx, line, good)
 

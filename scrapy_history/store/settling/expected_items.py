@@ -8,7 +8,7 @@ from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.times import LATEST
 from scrapy_history.store.database import Tx
 from scrapy_history.store.joins import WITH_FETCH
-from scrapy_history.store.settling.settle_context import CHUNK, Ledger
+from scrapy_history.store.settling.settle_context import CHUNK, SettleContext
 from scrapy_history.store.snapshots import Snapshot
 
 
@@ -28,12 +28,12 @@ def not_observed_in(snapshot: Snapshot) -> str:
     return f"NOT EXISTS (SELECT 1 FROM observations o WHERE o.snapshot = {snapshot.id} AND o.item = c.item)"
 
 
-def open_claims(ledger: Ledger, snapshot: Snapshot) -> None:
+def expect_items(context: SettleContext, snapshot: Snapshot) -> None:
     source = "f.source" if snapshot.scope is None else snapshot.scope
     origin = WITH_FETCH if snapshot.scope is None else "observations o"
     manifest = [snapshot.manifest] if snapshot.scope is None else []
-    for low, high in ledger.ranges(snapshot):
-        with ledger.db.write() as tx:
+    for low, high in context.ranges(snapshot):
+        with context.db.write() as tx:
             tx.run(
                 "INSERT INTO claims (dataset, item, source, since) "
                 f"SELECT DISTINCT {snapshot.dataset}, o.item, {source}, o.snapshot FROM {origin} "
@@ -43,7 +43,7 @@ def open_claims(ledger: Ledger, snapshot: Snapshot) -> None:
             )
 
 
-def close_claims(tx: Tx, snapshot: Snapshot) -> None:
+def stop_expecting(tx: Tx, snapshot: Snapshot) -> None:
     tx.run(
         "UPDATE claims SET until = ? WHERE dataset = ? AND until IS NULL "
         "AND item IN (SELECT item FROM findings WHERE snapshot = ? AND removal IS NOT NULL)",
@@ -51,21 +51,24 @@ def close_claims(tx: Tx, snapshot: Snapshot) -> None:
     )
 
 
-def undo_claims(ledger: Ledger, snapshots: list[int]) -> None:
+def undo_expectations(context: SettleContext, snapshots: list[int]) -> None:
     """Put the claims back as they were before these snapshots were judged."""
     low, ids = KEYLESS, ", ".join(map(str, snapshots))
     span = "dataset = ? AND item > ? AND item <= ?"
     while True:
-        with ledger.db.write() as tx:
+        with context.db.write() as tx:
             high = tx.value(
                 "SELECT MAX(item) FROM (SELECT item FROM claims WHERE dataset = ? AND item > ? "
                 "ORDER BY item LIMIT ?) chunk",
-                *(ledger.dataset, low, 10 * CHUNK),
+                *(context.dataset, low, 10 * CHUNK),
             )
             if high is None:
                 return
-            tx.run(f"DELETE FROM claims WHERE {span} AND since IN ({ids})", ledger.dataset, low, high)
+            tx.run(f"DELETE FROM claims WHERE {span} AND since IN ({ids})", context.dataset, low, high)
             tx.run(
-                f"UPDATE claims SET until = NULL WHERE {span} AND until IN ({ids})", ledger.dataset, low, high
+                f"UPDATE claims SET until = NULL WHERE {span} AND until IN ({ids})",
+                context.dataset,
+                low,
+                high,
             )
         low = high

@@ -12,7 +12,7 @@ from scrapy_history.rules.values.origins import IMPORTED, TABLES, load_origin
 from scrapy_history.store.database import Tx
 from scrapy_history.store.records import Record, changed_fields, load_records
 from scrapy_history.store.settling.settle_context import (
-    Ledger,
+    SettleContext,
     choose_among,
     load_observed,
     pieces,
@@ -79,13 +79,15 @@ def _compare_plainly(old: Record, new: Record) -> bool:
 class StoreReader:
     """The `Reader` of the version rules, for one chunk."""
 
-    def __init__(self, ledger: Ledger, tx: Tx, confirmed: dict[int, int], records: Collection[int]) -> None:
-        self._ledger = ledger
+    def __init__(
+        self, context: SettleContext, tx: Tx, confirmed: dict[int, int], records: Collection[int]
+    ) -> None:
+        self._context = context
         self._tx = tx
         self._confirmed = confirmed
         self._records = load_records(tx, records)
         self._changed: dict[tuple[int, int], tuple[str, ...]] = {}
-        self._ranks = {snapshot.id: snapshot.rank for snapshot in ledger.snapshots}
+        self._ranks = {snapshot.id: snapshot.rank for snapshot in context.snapshots}
 
     def record(self, number: int) -> Record:
         if number not in self._records:
@@ -102,7 +104,7 @@ class StoreReader:
 
     def _changed_fields(self, old: Record, new: Record) -> tuple[str, ...]:
         if (old.id, new.id) not in self._changed:
-            schema = self._ledger.schemas[new.schema]
+            schema = self._context.schemas[new.schema]
             self._changed[old.id, new.id] = tuple(changed_fields(schema, old, new))
         return self._changed[old.id, new.id]
 
@@ -118,7 +120,7 @@ class StoreReader:
 
     def changed_beside_import(self, shown: Evidence, old: Sighting, new: Sighting) -> tuple[str, ...] | None:
         # The extractors are at hand, and the version's record would have to be fetched.
-        extractors = {self._ledger.extractor(self._tx, leg) for leg in (shown.leg, new.leg)}
+        extractors = {self._context.extractor(self._tx, process) for process in (shown.process, new.process)}
         if extractors <= _JSON_IMPORTS or not any(name.startswith(IMPORTED) for name in extractors):
             return None
         now = self.record(new.record)
@@ -128,8 +130,8 @@ class StoreReader:
 
     def same_extractor(self, old: Sighting, new: Sighting) -> bool:
         """Other declarations count as other code: a field that was ignored has only now come into view."""
-        extractors = {self._ledger.extractor(self._tx, sighting.leg) for sighting in (old, new)}
-        first, second = (self._ledger.schemas[self.record(s.record).schema].declared for s in (old, new))
+        extractors = {self._context.extractor(self._tx, sighting.process) for sighting in (old, new)}
+        first, second = (self._context.schemas[self.record(s.record).schema].declared for s in (old, new))
         return len(extractors) == 1 and first == second
 
     def precedence(self, sighting: Sighting) -> tuple[bytes, int, bytes]:
@@ -147,6 +149,6 @@ def confirmations(snapshots: Iterable[Snapshot]) -> dict[int, int]:
         like = (snapshot.job, snapshot.extractor)
         if (earlier := latest.get(like)) and earlier.end < snapshot.started_at:
             confirmed[snapshot.id] = earlier.started_at
-        if snapshot.complete and snapshot.ended_at is not None and snapshot.tally.thorough:
+        if snapshot.complete and snapshot.ended_at is not None and snapshot.counts.thorough:
             latest[like] = snapshot
     return confirmed

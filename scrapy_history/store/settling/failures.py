@@ -10,7 +10,7 @@ from scrapy_history.store.doubt_rows import is_doubted
 from scrapy_history.store.runs import count_pages
 from scrapy_history.store.settling.answers import load_answers
 from scrapy_history.store.settling.places import Place, Places
-from scrapy_history.store.settling.settle_context import Ledger
+from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.settling.shifts import shifted_pages
 from scrapy_history.store.snapshots import Snapshot
 
@@ -49,9 +49,9 @@ class _Was(NamedTuple):
 
 
 class Failures:
-    def __init__(self, ledger: Ledger, tx: Tx, snapshot: Snapshot) -> None:
+    def __init__(self, context: SettleContext, tx: Tx, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self.recent = ledger.recent(tx, snapshot)
+        self.recent = context.recent(tx, snapshot)
         self._places: dict[Snapshot, Places] = {}
         self.pages: dict[int, Failure] = {}
         self.bare: set[int] = set()

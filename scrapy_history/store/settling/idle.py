@@ -7,7 +7,7 @@ while it covers nothing.
 from scrapy_history.store.database import Tx
 from scrapy_history.store.runs import add_snapshot
 from scrapy_history.store.settling.expected_items import count_covered
-from scrapy_history.store.settling.settle_context import Ledger
+from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import Snapshot
 
 # A value of `snapshots.superseded` that, unlike 1, can be taken back.
@@ -33,13 +33,13 @@ def adopt_idle_runs(tx: Tx, dataset: int) -> None:
         )
 
 
-def is_idle(ledger: Ledger, snapshot: Snapshot) -> bool:
+def is_idle(context: SettleContext, snapshot: Snapshot) -> bool:
     """Hides or shows the snapshot, by the claims of those before it."""
-    with ledger.db.read() as tx:
-        idle = snapshot.kind == "crawl" and _has_nothing_to_say(ledger, tx, snapshot)
+    with context.db.read() as tx:
+        idle = snapshot.kind == "crawl" and _has_nothing_to_say(context, tx, snapshot)
     if idle != bool(snapshot.superseded):
         snapshot.superseded, snapshot.applied = IDLE if idle else 0, 0
-        with ledger.db.write() as tx:
+        with context.db.write() as tx:
             tx.run(
                 "UPDATE snapshots SET superseded = ?, applied = 0, settled = 0 WHERE id = ?",
                 *(snapshot.superseded, snapshot.id),
@@ -47,13 +47,13 @@ def is_idle(ledger: Ledger, snapshot: Snapshot) -> bool:
     return idle
 
 
-def _has_nothing_to_say(ledger: Ledger, tx: Tx, snapshot: Snapshot) -> bool:
-    if snapshot.superseded and any(s.run == snapshot.run and not s.superseded for s in ledger.snapshots):
+def _has_nothing_to_say(context: SettleContext, tx: Tx, snapshot: Snapshot) -> bool:
+    if snapshot.superseded and any(s.run == snapshot.run and not s.superseded for s in context.snapshots):
         return True  # a backfill has given its run items since
     if tx.value("SELECT 1 FROM observations WHERE snapshot = ? LIMIT 1", snapshot.id):
         return False
     if snapshot.job is None:  # it made no start request, so it should have found whatever there is
         return not tx.value(
-            "SELECT 1 FROM claims WHERE dataset = ? AND until IS NULL LIMIT 1", ledger.dataset
+            "SELECT 1 FROM claims WHERE dataset = ? AND until IS NULL LIMIT 1", context.dataset
         )
     return not count_covered(tx, snapshot, limit=1)

@@ -3,14 +3,14 @@
 import json
 from dataclasses import asdict
 
-from scrapy_history.rules.history.verdicts import Tally, why_broken
+from scrapy_history.rules.history.verdicts import Counts, why_broken
 from scrapy_history.rules.terms import Finding, Verdict
 from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.settling.baselines import Yardsticks
 from scrapy_history.store.settling.completing import complete
-from scrapy_history.store.settling.expected_items import close_claims, open_claims
-from scrapy_history.store.settling.settle_context import Ledger
-from scrapy_history.store.settling.trial import Trial, tally_own
+from scrapy_history.store.settling.expected_items import expect_items, stop_expecting
+from scrapy_history.store.settling.settle_context import SettleContext
+from scrapy_history.store.settling.trial import Trial, count_own
 from scrapy_history.store.snapshots import Snapshot
 
 
@@ -20,10 +20,10 @@ def void_judgement(tx: Tx, snapshot: Snapshot) -> None:
     tx.run("DELETE FROM failures WHERE snapshot = ?", snapshot.id)
 
 
-def judge_snapshot(ledger: Ledger, snapshot: Snapshot) -> None:
+def judge_snapshot(context: SettleContext, snapshot: Snapshot) -> None:
     def keep(rows: list[Row]) -> None:
         if rows:
-            with ledger.db.write() as tx:
+            with context.db.write() as tx:
                 tx.insert(
                     "findings",
                     "snapshot, item, kind, page, removal, trail",
@@ -32,34 +32,34 @@ def judge_snapshot(ledger: Ledger, snapshot: Snapshot) -> None:
                     "removal = excluded.removal, trail = excluded.trail",
                 )
 
-    complete(ledger, snapshot)
-    with ledger.db.write() as tx:
+    complete(context, snapshot)
+    with context.db.write() as tx:
         void_judgement(tx, snapshot)
-    trial = Trial(ledger, snapshot, keep)
+    trial = Trial(context, snapshot, keep)
     judgement = trial.run()
     if judgement.verdict.applies:
-        open_claims(ledger, snapshot)
-    snapshot.tally, snapshot.verdict = trial.tally, judgement.verdict.value
+        expect_items(context, snapshot)
+    snapshot.counts, snapshot.verdict = trial.counts, judgement.verdict.value
     snapshot.applied = int(judgement.verdict.applies)
-    with ledger.db.write() as tx:
+    with context.db.write() as tx:
         rows = [(snapshot.id, page, f.reason, int(f.was_listing)) for page, f in trial.failures.pages.items()]
         tx.insert("failures", "snapshot, page, reason, listing", rows)
         if judgement.verdict is Verdict.COMPLETE:
-            close_claims(tx, snapshot)
-        tally = json.dumps(asdict(trial.tally))
+            stop_expecting(tx, snapshot)
+        counts = json.dumps(asdict(trial.counts))
         tx.run(
             "UPDATE snapshots SET verdict = ?, reasons = ?, tally = ?, applied = ? WHERE id = ?",
-            *(snapshot.verdict, json.dumps(judgement.reasons), tally, snapshot.applied, snapshot.id),
+            *(snapshot.verdict, json.dumps(judgement.reasons), counts, snapshot.applied, snapshot.id),
         )
 
 
-def looks_sound(ledger: Ledger, snapshot: Snapshot, fetched_after: int) -> bool:
+def looks_sound(context: SettleContext, snapshot: Snapshot, fetched_after: int) -> bool:
     """Whether what an open run has fetched lately may be applied before its end."""
-    tally = tally_own(ledger, snapshot, only=f"f.at >= {fetched_after}")
-    schema = ledger.schemas[snapshot.schema]
-    baseline = Yardsticks(ledger, snapshot).baseline()
-    snapshot.tally = Tally(first=not baseline.count, types={**snapshot.tally.types, **tally.types})
-    unsure_of_key = schema.guesses_key and tally.badly_keyed
+    counts = count_own(context, snapshot, only=f"f.at >= {fetched_after}")
+    schema = context.schemas[snapshot.schema]
+    baseline = Yardsticks(context, snapshot).baseline()
+    snapshot.counts = Counts(first=not baseline.count, types={**snapshot.counts.types, **counts.types})
+    unsure_of_key = schema.guesses_key and counts.badly_keyed
     return not (
-        snapshot.overrule == "reject" or unsure_of_key or why_broken(tally, baseline, schema.is_tracked)
+        snapshot.overrule == "reject" or unsure_of_key or why_broken(counts, baseline, schema.is_tracked)
     )

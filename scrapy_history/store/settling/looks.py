@@ -18,7 +18,7 @@ from scrapy_history.store.bodies import BodyStore, BodyUnavailable
 from scrapy_history.store.database import Tx
 from scrapy_history.store.doubt_rows import Conclusion
 from scrapy_history.store.records import load_records
-from scrapy_history.store.settling.settle_context import Ledger
+from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import Snapshot
 
 # So many of a page's records are enough to know it by.
@@ -48,7 +48,7 @@ class Line(NamedTuple):
     outcome: int
     flags: int
     items: int
-    leads: int
+    links: int
     sha256: bytes | None
     size: int | None
     headers: int | None
@@ -66,7 +66,7 @@ class Line(NamedTuple):
 
     @property
     def gave(self) -> bool:
-        return bool(self.items or self.leads)
+        return bool(self.items or self.links)
 
     @property
     def has_ended(self) -> bool:
@@ -130,8 +130,8 @@ def read_outline(bodies: BodyStore, sha256: bytes | None, headers: str | None) -
 class Looks:
     """For a batch of lines. Records are read at once, and a body only if a comparison needs it."""
 
-    def __init__(self, ledger: Ledger, bodies: BodyStore, tx: Tx, lines: Iterable[Line]) -> None:
-        self._ledger, self._bodies = ledger, bodies
+    def __init__(self, context: SettleContext, bodies: BodyStore, tx: Tx, lines: Iterable[Line]) -> None:
+        self._context, self._bodies = context, bodies
         self._gave: dict[tuple[int, int, int], dict[int, int]] = {}
         pages, headers = defaultdict(set), set()
         for line in lines:
@@ -156,7 +156,7 @@ class Looks:
         for item, number in self._gave.get((line.snapshot.id, *line.key), {}).items():
             record = self._records[number]
             values = records[item] = codec.decode(record.data)
-            chosen = self._ledger.schemas[record.schema].tracked_values(values)
+            chosen = self._context.schemas[record.schema].tracked_values(values)
             tracked[item] = {name: value for name, value in chosen.items() if not is_empty(value)}
         outline, extractor = partial(self.outline, line), line.snapshot.extractor
-        return Look(outline, records, tracked, line.items, line.leads, extractor, line.moved_for_good)
+        return Look(outline, records, tracked, line.items, line.links, extractor, line.moved_for_good)

@@ -11,7 +11,7 @@ from scrapy_history.rules.terms import KEYLESS, Finding, Flag, State
 from scrapy_history.rules.times import EARLIEST, LATEST
 from scrapy_history.store.database import Tx
 from scrapy_history.store.settling.expected_items import not_observed_in
-from scrapy_history.store.settling.settle_context import CHUNK, Ledger, each_observed, walk_back
+from scrapy_history.store.settling.settle_context import CHUNK, SettleContext, each_observed, walk_back
 from scrapy_history.store.settling.shielding import Shields
 from scrapy_history.store.snapshots import Snapshot
 
@@ -63,25 +63,25 @@ def was_counted_in(snapshots: Sequence[Snapshot], item: str = "c.item") -> str:
 
 
 class MissingItems:
-    def __init__(self, ledger: Ledger, snapshot: Snapshot, shields: Shields) -> None:
-        self._ledger = ledger
+    def __init__(self, context: SettleContext, snapshot: Snapshot, shields: Shields) -> None:
+        self._context = context
         self._snapshot = snapshot
         self._shields = shields
-        self._earlier = ledger.before(snapshot)
-        self._by_id = {each.id: each for each in ledger.snapshots}
+        self._earlier = context.before(snapshot)
+        self._by_id = {each.id: each for each in context.snapshots}
         self._retired: dict[int, bool] = {}
 
     def chunks(self, only: str) -> Iterator[list[Lost]]:
         """`only` is a condition on the claim `c`."""
         snapshot, low = self._snapshot, KEYLESS
-        with self._ledger.db.read() as tx:
+        with self._context.db.read() as tx:
             # An item can move to a page that wasn't due, so a removal waits until those were all fetched.
             carried_since = tx.value(
                 "SELECT MIN(at) FROM fetches WHERE run = ? AND (flags & ?) > 0 AND items > 1",
-                *(snapshot.manifest, Flag.CARRIED),
+                *(snapshot.manifest, Flag.NOT_DUE),
             )
         while True:
-            with self._ledger.db.read() as tx:
+            with self._context.db.read() as tx:
                 items = tx.column(
                     "SELECT DISTINCT c.item FROM claims c WHERE c.dataset = ? AND c.item > ? "
                     f"AND c.until IS NULL AND {not_observed_in(snapshot)} "
@@ -130,7 +130,7 @@ class MissingItems:
         if cover := max(covers, default=Cover.NONE):
             return Lost(item, trail, past.pages, cover, None, past.unlinked, past.released)
         absences = [
-            Absence(s.started_at, s.end, partial(self._ledger.made, tx, s))
+            Absence(s.started_at, s.end, partial(self._context.made, tx, s))
             for s in (*past.absences, snapshot)
         ]
         sources = [source for source in past.sources if not self._is_retired(tx, source)]
@@ -142,10 +142,10 @@ class MissingItems:
     def _is_retired(self, tx: Tx, source: int) -> bool:
         """An import's claim is too, for a crawl that carries its dataset on."""
         if source not in self._retired:
-            snapshot, made = self._snapshot, partial(self._ledger.made, tx, source=source)
+            snapshot, made = self._snapshot, partial(self._context.made, tx, source=source)
             recent = (s for s in self._earlier if s.started_at > snapshot.started_at - RETIRED_AFTER)
             self._retired[source] = not made(snapshot) and (
-                source == self._ledger.whole_dataset
+                source == self._context.whole_dataset
                 or not any(made(s) for s in recent if not s.covers_everything)
             )
         return self._retired[source]

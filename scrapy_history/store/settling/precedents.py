@@ -13,7 +13,7 @@ from scrapy_history.rules.terms import Doubt, Flag, Outcome, State
 from scrapy_history.store.database import Tx
 from scrapy_history.store.settling.looks import Line, load_lines, visits_of
 from scrapy_history.store.settling.places import Places
-from scrapy_history.store.settling.settle_context import Ledger
+from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import Snapshot
 
 _ENDS_OF_A_KIND = 3
@@ -27,13 +27,13 @@ class Precedent:
 
 
 class Precedents:
-    def __init__(self, ledger: Ledger, tx: Tx, snapshot: Snapshot) -> None:
+    def __init__(self, context: SettleContext, tx: Tx, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self.earlier = [
-            s for s in ledger.before(snapshot) if (s.kind, s.spider) == ("crawl", snapshot.spider)
+            s for s in context.before(snapshot) if (s.kind, s.spider) == ("crawl", snapshot.spider)
         ]
-        self._recent = [s for s in ledger.recent(tx, snapshot) if s.kind == "crawl"]
-        self._related = [s for s in ledger.related(tx, snapshot) if s.kind == "crawl"]
+        self._recent = [s for s in context.recent(tx, snapshot) if s.kind == "crawl"]
+        self._related = [s for s in context.related(tx, snapshot) if s.kind == "crawl"]
         self.previous = next(iter(self._recent or self.earlier), None)
         self._places: dict[Snapshot, Places] = {}
         self._touched: set[int] | None = None

@@ -10,7 +10,7 @@ from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.datasets import StoredSchema
 from scrapy_history.store.receipts import withdraw_for_other_fields
 from scrapy_history.store.records import place_records
-from scrapy_history.store.settling.settle_context import CHUNK, Ledger
+from scrapy_history.store.settling.settle_context import CHUNK, SettleContext
 from scrapy_history.store.snapshots import Snapshot
 
 _KEY = "item, page, visit, record, state, n"
@@ -29,20 +29,20 @@ class Content(NamedTuple):
 Edit = Callable[[Tx, Mapping[int, Content], Mapping[int, int]], Mapping[int, Content]]
 
 
-def reread(ledger: Ledger, snapshot: Snapshot) -> None:
-    with ledger.db.write() as tx:
+def reread(context: SettleContext, snapshot: Snapshot) -> None:
+    with context.db.write() as tx:
         withdraw_for_other_fields(tx, snapshot.dataset)
-    replace_records(ledger, snapshot, f"r.schema <> {snapshot.schema}")
-    with ledger.db.write() as tx:
+    replace_records(context, snapshot, f"r.schema <> {snapshot.schema}")
+    with context.db.write() as tx:
         tx.run("UPDATE snapshots SET reread = 0 WHERE id = ?", snapshot.id)
 
 
-def replace_records(ledger: Ledger, snapshot: Snapshot, which: str, edit: Edit | None = None) -> None:
+def replace_records(context: SettleContext, snapshot: Snapshot, which: str, edit: Edit | None = None) -> None:
     """`which` is a condition on the record `r`. What an edit makes may come before it again."""
-    stored = StoredSchema(snapshot.schema, snapshot.dataset, ledger.schemas[snapshot.schema])
+    stored = StoredSchema(snapshot.schema, snapshot.dataset, context.schemas[snapshot.schema])
     after: Row = (-1, 0, 0, 0, 0, 0)
     while True:
-        with ledger.db.write() as tx:
+        with context.db.write() as tx:
             rows = tx.rows(
                 f"SELECT {_ORDER}, r.data, r.origin, r.normal, "
                 "CASE WHEN p.method IS NOT NULL THEN p.url END "

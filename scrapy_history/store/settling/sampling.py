@@ -41,9 +41,9 @@ def load_sample(tx: Tx, snapshot: Snapshot) -> Sample:
             values=codec.decode(data[record]),
             page=page,
             address=addresses.get(page),
-            at=None if flags & (Flag.CARRIED | Flag.CACHED) or snapshot.kind == "import" else at,
+            at=None if flags & (Flag.NOT_DUE | Flag.CACHED) or snapshot.kind == "import" else at,
             input=None if body is None or given is None else (body, given, snapshot.extractor),
-            replayed=bool(flags & (Flag.CARRIED | Flag.CACHED | Flag.NOT_MODIFIED)),
+            replayed=bool(flags & (Flag.NOT_DUE | Flag.CACHED | Flag.NOT_MODIFIED)),
         )
         for page, _, record, at, flags, body, given in rows
         if record in data

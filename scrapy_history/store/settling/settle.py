@@ -13,15 +13,15 @@ from scrapy_history.rules.times import LATEST
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store.bodies import BodyStore
 from scrapy_history.store.database import Tx
-from scrapy_history.store.datasets import Cause, add_chore
+from scrapy_history.store.datasets import Cause, queue_settlement
 from scrapy_history.store.joins import WITH_FETCH
 from scrapy_history.store.settling.deriving import Deriver
 from scrapy_history.store.settling.examining import examine
-from scrapy_history.store.settling.expected_items import undo_claims
+from scrapy_history.store.settling.expected_items import undo_expectations
 from scrapy_history.store.settling.idle import IDLE, adopt_idle_runs, is_idle
 from scrapy_history.store.settling.judging import judge_snapshot, looks_sound, void_judgement
 from scrapy_history.store.settling.rereading import reread
-from scrapy_history.store.settling.settle_context import Ledger, chunk_end
+from scrapy_history.store.settling.settle_context import SettleContext, chunk_end
 from scrapy_history.store.settling.steady import confirm_steady_items
 from scrapy_history.store.settling.surveying import revise_guess
 from scrapy_history.store.snapshots import Snapshot
@@ -37,7 +37,7 @@ _NEW_RECORDS = (Cause.CRAWL, Cause.IMPORT, Cause.BACKFILL)
 _NEWS = (Cause.CRAWL, Cause.INTERIM, Cause.OVERRULE)
 
 
-class Chore(NamedTuple):
+class PendingSettlement(NamedTuple):
     id: int
     since: int
     cause: str
@@ -65,31 +65,34 @@ def unsettled_datasets(store: Store) -> list[int]:
 
 def settle(store: Store, dataset: int, schemas: Iterable[Schema] = (), wait: float = LEASE_WAIT) -> None:
     with lease(store, dataset, wait):
-        work_off_chores(store, dataset, schemas)
+        settle_pending(store, dataset, schemas)
 
 
-def work_off_chores(store: Store, dataset: int, schemas: Iterable[Schema] = ()) -> None:
+def settle_pending(store: Store, dataset: int, schemas: Iterable[Schema] = ()) -> None:
     """The caller holds the lease. `schemas` bring the normalisers that only the project has."""
     live = {schema.declared: schema for schema in schemas}
     surveyed = 0
     while True:
         with store.db.write() as tx:
             adopt_idle_runs(tx, dataset)
-            sql = f"SELECT {', '.join(Chore._fields)} FROM chores WHERE dataset = ? ORDER BY id"
-            chores = [Chore._make(row) for row in tx.rows(sql, dataset)]
-            if not chores:
+            sql = f"SELECT {', '.join(PendingSettlement._fields)} FROM chores WHERE dataset = ? ORDER BY id"
+            settlements = [PendingSettlement._make(row) for row in tx.rows(sql, dataset)]
+            if not settlements:
                 break
-            ledger = Ledger(store.db, tx, dataset)
+            context = SettleContext(store.db, tx, dataset)
             done, low = tx.rows("SELECT cursor_chore, cursor_item FROM datasets WHERE id = ?", dataset)[0]
-        ledger.schemas = {n: live.get(s.declared, s).with_guess(s.guess) for n, s in ledger.schemas.items()}
-        low = low if done == chores[-1].id else None
-        if low is None and chores[-1].id > surveyed:
-            new, surveyed = [chore for chore in chores if chore.id > surveyed], chores[-1].id
-            afresh = any(chore.cause == Cause.REBUILD for chore in new)
-            numbers = {chore.snapshot for chore in new if chore.cause in _NEW_RECORDS}
-            if revise_guess(ledger, [s for s in ledger.snapshots if afresh or s.id in numbers], afresh):
+        context.schemas = {n: live.get(s.declared, s).with_guess(s.guess) for n, s in context.schemas.items()}
+        low = low if done == settlements[-1].id else None
+        if low is None and settlements[-1].id > surveyed:
+            new, surveyed = (
+                [settlement for settlement in settlements if settlement.id > surveyed],
+                settlements[-1].id,
+            )
+            afresh = any(settlement.cause == Cause.REBUILD for settlement in new)
+            numbers = {settlement.snapshot for settlement in new if settlement.cause in _NEW_RECORDS}
+            if revise_guess(context, [s for s in context.snapshots if afresh or s.id in numbers], afresh):
                 continue
-        _Pass(ledger, store.bodies, chores).run(low)
+        _Pass(context, store.bodies, settlements).run(low)
         surveyed = 0
     keep_views_fresh(store.db, dataset)
 
@@ -106,46 +109,51 @@ def _settle_so_far(store: Store, number: int, dataset: int, fetched_after: int) 
     try:
         with lease(store, dataset, wait=0):
             with store.db.read() as tx:
-                ledger = Ledger(store.db, tx, dataset)
-            snapshot = next(s for s in ledger.snapshots if s.id == number)
+                context = SettleContext(store.db, tx, dataset)
+            snapshot = next(s for s in context.snapshots if s.id == number)
             if snapshot.ended_at is not None:
                 return False
-            revise_guess(ledger, [snapshot])
+            revise_guess(context, [snapshot])
             if snapshot.reread:
-                reread(ledger, snapshot)
-            examine(ledger, store.bodies, snapshot, fetched_after)
-            if not looks_sound(ledger, snapshot, fetched_after):
+                reread(context, snapshot)
+            examine(context, store.bodies, snapshot, fetched_after)
+            if not looks_sound(context, snapshot, fetched_after):
                 return False
             with store.db.write() as tx:
-                tally = json.dumps(asdict(snapshot.tally))
-                tx.run("UPDATE snapshots SET applied = 1, tally = ? WHERE id = ?", tally, number)
-                add_chore(tx, dataset, snapshot.started_at, Cause.INTERIM, number, fetched_after)
-            work_off_chores(store, dataset)
+                counts = json.dumps(asdict(snapshot.counts))
+                tx.run("UPDATE snapshots SET applied = 1, tally = ? WHERE id = ?", counts, number)
+                queue_settlement(tx, dataset, snapshot.started_at, Cause.INTERIM, number, fetched_after)
+            settle_pending(store, dataset)
     except BusyError:
         return False
     return True
 
 
 class _Pass:
-    def __init__(self, ledger: Ledger, bodies: BodyStore, chores: list[Chore]) -> None:
-        self.ledger = ledger
+    def __init__(
+        self, context: SettleContext, bodies: BodyStore, settlements: list[PendingSettlement]
+    ) -> None:
+        self.context = context
         self.bodies = bodies
-        self.chores = chores
-        self.causes = {chore.cause for chore in chores}
-        since = min((chore.since for chore in chores if chore.cause != Cause.INTERIM), default=LATEST)
-        self.changed = [s for s in ledger.snapshots if s.started_at >= since and not s.pruned]
+        self.settlements = settlements
+        self.causes = {settlement.cause for settlement in settlements}
+        since = min(
+            (settlement.since for settlement in settlements if settlement.cause != Cause.INTERIM),
+            default=LATEST,
+        )
+        self.changed = [s for s in context.snapshots if s.started_at >= since and not s.pruned]
         self.ended = [s for s in self.changed if s.ended_at is not None and s.superseded in (0, IDLE)]
         # An open run's values are applied only in part, so nothing after its start can be built on.
-        starts = [s.started_at for s in ledger.snapshots if s.applied and s.ended_at is None]
-        self.since = min([*(chore.since for chore in chores), *starts])
+        starts = [s.started_at for s in context.snapshots if s.applied and s.ended_at is None]
+        self.since = min([*(settlement.since for settlement in settlements), *starts])
 
     def run(self, low: int | None) -> None:
-        self.ledger.db.analyse("observations", "fetches", "records", "items", "claims")
+        self.context.db.analyse("observations", "fetches", "records", "items", "claims")
         if low is None:
             self._judge()
-            self.ledger.db.analyse("findings")
+            self.context.db.analyse("findings")
         deriver = Deriver(
-            self.ledger,
+            self.context,
             self.since,
             amend=bool(self.causes & {Cause.BACKFILL, *_REREADING}),
             note_corrections=Cause.BACKFILL in self.causes,
@@ -154,7 +162,7 @@ class _Pass:
         low = low or KEYLESS
         while (high := self._derive_chunk(deriver, low)) is not None:
             low = high
-        with self.ledger.db.write() as tx:
+        with self.context.db.write() as tx:
             for snapshot in self.ended:
                 tx.run(
                     "DELETE FROM findings WHERE snapshot = ? AND kind = ?", snapshot.id, Finding.VOID.value
@@ -165,41 +173,43 @@ class _Pass:
                     "AND (SELECT ended_at FROM runs WHERE id = snapshots.run) = ?",
                     *(snapshot.id, snapshot.ended_at),
                 )
-            tx.run("DELETE FROM chores WHERE id IN ?", [chore.id for chore in self.chores])
-            tx.run("UPDATE datasets SET cursor_chore = NULL WHERE id = ?", self.ledger.dataset)
+            tx.run("DELETE FROM chores WHERE id IN ?", [settlement.id for settlement in self.settlements])
+            tx.run("UPDATE datasets SET cursor_chore = NULL WHERE id = ?", self.context.dataset)
 
     def _judge(self) -> None:
         # What a run was judged against is gone once a later one has been pruned, so its verdict stands.
-        final = {s.id for s in self.changed if s.settled and self.ledger.is_behind_checkpoint(s)}
+        final = {s.id for s in self.changed if s.settled and self.context.is_behind_checkpoint(s)}
         if judged := [s.id for s in self.changed if s.judged and s.id not in final]:
-            undo_claims(self.ledger, judged)
+            undo_expectations(self.context, judged)
         for snapshot in self.changed:
             if snapshot.reread and snapshot.superseded in (0, IDLE):
-                reread(self.ledger, snapshot)
+                reread(self.context, snapshot)
         for snapshot in self.ended:
             if snapshot.id in final:
                 continue
-            if is_idle(self.ledger, snapshot):
-                with self.ledger.db.write() as tx:
+            if is_idle(self.context, snapshot):
+                with self.context.db.write() as tx:
                     void_judgement(tx, snapshot)
             else:
-                examine(self.ledger, self.bodies, snapshot)
-                judge_snapshot(self.ledger, snapshot)
+                examine(self.context, self.bodies, snapshot)
+                judge_snapshot(self.context, snapshot)
 
     def _quiet_events(self) -> Callable[[Event], bool]:
         """Baselines, corrections, imports, backfills and rebuilds are news to nobody."""
-        news_since = min((chore.since for chore in self.chores if chore.cause in _NEWS), default=LATEST)
-        loud = {s.id: s for s in self.ledger.snapshots if s.kind == "crawl" and s.end >= news_since}
+        news_since = min(
+            (settlement.since for settlement in self.settlements if settlement.cause in _NEWS), default=LATEST
+        )
+        loud = {s.id: s for s in self.context.snapshots if s.kind == "crawl" and s.end >= news_since}
 
         def is_quiet(event: Event) -> bool:
             if event.snapshot not in loud or event.kind is Kind.CORRECTED:
                 return True
-            return event.kind is Kind.NEW and loud[event.snapshot].tally.first
+            return event.kind is Kind.NEW and loud[event.snapshot].counts.first
 
         return is_quiet
 
     def _derive_chunk(self, deriver: Deriver, low: int) -> int | None:
-        db = self.ledger.db
+        db = self.context.db
         with db.read() as tx:
             items, high = self._affected(tx, deriver, low)
         if high is None:
@@ -212,7 +222,7 @@ class _Pass:
         with db.write() as tx:
             changes.write(tx)
             sql = "UPDATE datasets SET cursor_chore = ?, cursor_item = ? WHERE id = ?"
-            tx.run(sql, self.chores[-1].id, high, self.ledger.dataset)
+            tx.run(sql, self.settlements[-1].id, high, self.context.dataset)
         return high
 
     def _affected(self, tx: Tx, deriver: Deriver, low: int) -> tuple[set[int], int | None]:
@@ -222,11 +232,11 @@ class _Pass:
             return set(items), max(items, default=None)
         sources: list[tuple[Snapshot, int | None]] = [(snapshot, None) for snapshot in self.changed]
         lately = {
-            chore.snapshot: chore.fetched_after
-            for chore in reversed(self.chores)
-            if chore.fetched_after is not None
+            settlement.snapshot: settlement.fetched_after
+            for settlement in reversed(self.settlements)
+            if settlement.fetched_after is not None
         }
-        sources += [(s, lately[s.id]) for s in self.ledger.snapshots if s.id in lately]
+        sources += [(s, lately[s.id]) for s in self.context.snapshots if s.id in lately]
         tables, size = ("observations", "findings"), deriver.chunk
         ends = [end for s, _ in sources for table in tables if (end := chunk_end(tx, table, s.id, low, size))]
         affected: set[int] = set()

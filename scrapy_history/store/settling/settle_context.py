@@ -29,7 +29,7 @@ class Observed(NamedTuple):
     visit: int
     at: int
     record: int
-    leg: int
+    process: int
     body: int | None
     input: int | None
     final: int | None
@@ -38,10 +38,12 @@ class Observed(NamedTuple):
 
     def sighting(self, snapshot: int) -> Sighting:
         page = self.final or self.page
-        return Sighting(self.at, self.record, snapshot, self.leg, self.body, self.input, page, self.status)
+        return Sighting(
+            self.at, self.record, snapshot, self.process, self.body, self.input, page, self.status
+        )
 
 
-class Ledger:
+class SettleContext:
     def __init__(self, db: Database, tx: Tx, dataset: int) -> None:
         self.db = db
         self.dataset = dataset
@@ -67,7 +69,7 @@ class Ledger:
         names: set[str] = set()
         for earlier in self.snapshots[: snapshot.rank]:
             if earlier.applied and not earlier.superseded:
-                names.update(earlier.tally.filled, fields if earlier.columns is None else earlier.columns)
+                names.update(earlier.counts.filled, fields if earlier.columns is None else earlier.columns)
         names -= {WHOLE_RECORD, *snapshot.columns}
         return sorted(name for name in names if name not in fields or fields[name].role != "ignored")
 
@@ -75,10 +77,10 @@ class Ledger:
         """Whether a run that started after it has been pruned."""
         return snapshot.rank < self._checkpoint
 
-    def extractor(self, tx: Tx, leg: int) -> str:
-        if leg not in self._extractors:
-            self._extractors[leg] = tx.value("SELECT extractor FROM legs WHERE id = ?", leg) or ""
-        return self._extractors[leg]
+    def extractor(self, tx: Tx, process: int) -> str:
+        if process not in self._extractors:
+            self._extractors[process] = tx.value("SELECT extractor FROM legs WHERE id = ?", process) or ""
+        return self._extractors[process]
 
     def made(self, tx: Tx, snapshot: Snapshot, source: int) -> bool:
         """Whether the snapshot's run covers what a start request or scope reaches."""

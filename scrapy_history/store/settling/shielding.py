@@ -11,7 +11,7 @@ from scrapy_history.store.database import Tx
 from scrapy_history.store.settling.answers import Answers
 from scrapy_history.store.settling.failures import Failures
 from scrapy_history.store.settling.places import Place, names_of
-from scrapy_history.store.settling.settle_context import Ledger
+from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.settling.shifts import shifted_pages
 from scrapy_history.store.snapshots import Snapshot
 
@@ -27,8 +27,8 @@ _START = _Step(Cover.NONE, Place(None, 0))
 
 
 class Shields:
-    def __init__(self, ledger: Ledger, tx: Tx, snapshot: Snapshot, failures: Failures) -> None:
-        self._ledger, self._snapshot, self._failures = ledger, snapshot, failures
+    def __init__(self, context: SettleContext, tx: Tx, snapshot: Snapshot, failures: Failures) -> None:
+        self._context, self._snapshot, self._failures = context, snapshot, failures
         self.answers = Answers()
         self._steps: dict[tuple[int, int], _Step] = {}
         self._shifted: dict[Snapshot, set[int]] = {}
@@ -59,12 +59,12 @@ class Shields:
         then = None if "import" in (trail.kind, self._snapshot.kind) else self.answers.of(tx, trail, page)
         if then is None:
             return anything
-        if self._failures.pages and not self._ledger.made(tx, self._snapshot, trail.scope or then.source):
+        if self._failures.pages and not self._context.made(tx, self._snapshot, trail.scope or then.source):
             # Another job found it last, so the path that this one would take isn't known.
             return Cover.FAILURE
         covers = [self._step(tx, trail, then, self._above(tx, trail, then.parent), own=True).cover]
         if now := self.answers.of(tx, self._snapshot, page):
-            other = self._ledger.extractor(tx, now.leg) != self._ledger.extractor(tx, then.leg)
+            other = self._context.extractor(tx, now.process) != self._context.extractor(tx, then.process)
             covers.append(cover_on_own_page(now, then, page in self._keyless, other))
         if self._next and self._may_have_shifted(tx, trail, then):
             covers.append(Cover.FAILURE)
@@ -125,5 +125,5 @@ class Shields:
     def gave_no_answer(self, tx: Tx, page: int) -> bool:
         now = self.answers.of(tx, self._snapshot, page)
         if now is None:
-            return self._snapshot.run in self._ledger.selective
+            return self._snapshot.run in self._context.selective
         return page in self._failures.pages or now.is_silent

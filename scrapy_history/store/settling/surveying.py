@@ -11,10 +11,10 @@ from scrapy_history.rules.guessing.samples import Sample
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store.database import Tx
-from scrapy_history.store.datasets import Cause, add_chore, load_guesswork, store_schema
+from scrapy_history.store.datasets import Cause, load_guesswork, queue_settlement, store_schema
 from scrapy_history.store.settling.rereading import reread
 from scrapy_history.store.settling.sampling import SIZE, load_sample
-from scrapy_history.store.settling.settle_context import Ledger
+from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import Snapshot
 
 # How many runs are searched for one to compare with, and how many keys are tried on a large snapshot.
@@ -25,16 +25,16 @@ _TRIES = 4
 class Surveyor:
     """It only reads."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, context: SettleContext) -> None:
+        self._context = context
         self.snapshots = [
-            s for s in ledger.snapshots if not (s.superseded or s.pruned or s.overrule == "reject")
+            s for s in context.snapshots if not (s.superseded or s.pruned or s.overrule == "reject")
         ]
         self._large: set[Snapshot] = set()
         self.sample = lru_cache(maxsize=4)(self._load)
 
     def _load(self, snapshot: Snapshot) -> Sample:
-        with self._ledger.db.read() as tx:
+        with self._context.db.read() as tx:
             sample = load_sample(tx, snapshot)
         if len(sample.records) >= SIZE:
             self._large.add(snapshot)
@@ -57,7 +57,7 @@ class Surveyor:
         """Of the latest run that shares items with it, else of the latest that had any."""
         latest = [s for s in reversed(self.snapshots) if s.rank < snapshot.rank][:_RUNS_BACK]
         latest.sort(key=lambda s: s.job != snapshot.job)
-        with self._ledger.db.read() as tx:
+        with self._context.db.read() as tx:
             sharing = next(([s] for s in latest if _share_items(tx, snapshot, s)), [])
         return next((sample for sample in map(self.sample, [*sharing, *latest]) if sample.records), None)
 
@@ -72,62 +72,62 @@ def _share_items(tx: Tx, one: Snapshot, other: Snapshot) -> bool:
     )
 
 
-def revise_guess(ledger: Ledger, new: Sequence[Snapshot], afresh: bool = False) -> bool:
+def revise_guess(context: SettleContext, new: Sequence[Snapshot], afresh: bool = False) -> bool:
     """By what the `new` snapshots show; `afresh` forgets what others showed. Returns whether it changed."""
-    surveyor = Surveyor(ledger)
-    new = [s for s in new if s in surveyor.snapshots and ledger.schemas[s.schema].leaves_open]
+    surveyor = Surveyor(context)
+    new = [s for s in new if s in surveyor.snapshots and context.schemas[s.schema].leaves_open]
     if not new:
         return False
-    with ledger.db.read() as tx:
-        first, may_rekey = load_guesswork(tx, ledger.dataset), _may_rekey(tx, ledger)
+    with context.db.read() as tx:
+        first, may_rekey = load_guesswork(tx, context.dataset), _may_rekey(tx, context)
     work = Guesswork() if afresh and may_rekey else first
     for snapshot in new:
-        if survey := surveyor.survey(work, snapshot, ledger.schemas[snapshot.schema].declared, may_rekey):
+        if survey := surveyor.survey(work, snapshot, context.schemas[snapshot.schema].declared, may_rekey):
             work = survey.conclude()
     # A rebuild has snapshots of format 1 to bring up to the guess.
-    changed = (work != first or afresh) and _adopt(ledger, work)
+    changed = (work != first or afresh) and _adopt(context, work)
     large = [s for s in new if s.reread and may_rekey and surveyor.is_large(s)]
     for _ in range(_TRIES if large else 0):
         # Once the records have their new keys, clashes beyond the sample show.
         tried = work
         for snapshot in large:
-            reread(ledger, snapshot)
+            reread(context, snapshot)
             surveyor.sample.cache_clear()
-            if survey := surveyor.survey(work, snapshot, ledger.schemas[snapshot.schema].declared, True):
+            if survey := surveyor.survey(work, snapshot, context.schemas[snapshot.schema].declared, True):
                 work = survey.reconsider_key()
         if work == tried:
             break
-        changed |= _adopt(ledger, work)
+        changed |= _adopt(context, work)
     return changed
 
 
-def _may_rekey(tx: Tx, ledger: Ledger) -> bool:
+def _may_rekey(tx: Tx, context: SettleContext) -> bool:
     """History before a checkpoint, and the archive, would belong to no item under another key."""
-    if tx.value("SELECT inherited FROM datasets WHERE id = ?", ledger.dataset) is not None:
+    if tx.value("SELECT inherited FROM datasets WHERE id = ?", context.dataset) is not None:
         return False
     archived = "SELECT 1 FROM items WHERE dataset = ? AND archived_at IS NOT NULL LIMIT 1"
-    return not any(s.pruned for s in ledger.snapshots) and not tx.value(archived, ledger.dataset)
+    return not any(s.pruned for s in context.snapshots) and not tx.value(archived, context.dataset)
 
 
-def _adopt(ledger: Ledger, work: Guesswork) -> bool:
+def _adopt(context: SettleContext, work: Guesswork) -> bool:
     """Returns whether any snapshot is to be read again. Those of format 1 wait for a rebuild."""
-    with ledger.db.write() as tx:
-        tx.run("UPDATE datasets SET guesswork = ? WHERE id = ?", work.to_json(), ledger.dataset)
-        inherited = tx.value("SELECT COALESCE(inherited, 0) FROM datasets WHERE id = ?", ledger.dataset)
+    with context.db.write() as tx:
+        tx.run("UPDATE datasets SET guesswork = ? WHERE id = ?", work.to_json(), context.dataset)
+        inherited = tx.value("SELECT COALESCE(inherited, 0) FROM datasets WHERE id = ?", context.dataset)
         starts, changed = [], False
-        for snapshot in (s for s in ledger.snapshots if s.id > inherited and not (s.superseded or s.pruned)):
-            schema = ledger.schemas[snapshot.schema]
+        for snapshot in (s for s in context.snapshots if s.id > inherited and not (s.superseded or s.pruned)):
+            schema = context.schemas[snapshot.schema]
             if (wanted := schema.with_guess(work.guess)) == schema or not _matters(snapshot, schema, wanted):
                 continue
             item_class = tx.value("SELECT item_class FROM schemas WHERE id = ?", snapshot.schema)
-            stored = store_schema(tx, ledger.dataset, wanted, item_class)
+            stored = store_schema(tx, context.dataset, wanted, item_class)
             tx.run("UPDATE snapshots SET schema = ?, reread = 1 WHERE id = ?", stored.id, snapshot.id)
-            ledger.schemas[stored.id], snapshot.schema, snapshot.reread = stored.schema, stored.id, 1
+            context.schemas[stored.id], snapshot.schema, snapshot.reread = stored.schema, stored.id, 1
             changed = True
             if snapshot.judged or snapshot.applied:
                 starts.append(snapshot.started_at if wanted.keying == schema.keying else EARLIEST)
         if starts:
-            add_chore(tx, ledger.dataset, min(starts), Cause.GUESS)
+            queue_settlement(tx, context.dataset, min(starts), Cause.GUESS)
     return changed
 
 
@@ -137,4 +137,4 @@ def _matters(snapshot: Snapshot, old: Schema, new: Schema) -> bool:
         return True
     paths = {*old.guess.noise} ^ {*new.guess.noise}
     names = {path[0] for path in paths} | {*old.guess.unordered} ^ {*new.guess.unordered}
-    return not names.isdisjoint(snapshot.tally.filled)
+    return not names.isdisjoint(snapshot.counts.filled)

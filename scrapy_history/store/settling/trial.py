@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from scrapy_history.rules.history.absences import Cover
-from scrapy_history.rules.history.verdicts import Judgement, Tally, judge
+from scrapy_history.rules.history.verdicts import Counts, Judgement, judge
 from scrapy_history.rules.terms import Finding, State, Verdict, Whereabouts
 from scrapy_history.store.database import Row, batches
 from scrapy_history.store.settling.baselines import Yardsticks
@@ -17,7 +17,7 @@ from scrapy_history.store.settling.counting import (
 from scrapy_history.store.settling.failures import Failures
 from scrapy_history.store.settling.locating import Located, Locator
 from scrapy_history.store.settling.missing import Lost, MissingItems, was_counted_in
-from scrapy_history.store.settling.settle_context import CHUNK, Ledger, each_observed
+from scrapy_history.store.settling.settle_context import CHUNK, SettleContext, each_observed
 from scrapy_history.store.settling.shielding import Shields
 from scrapy_history.store.snapshots import Snapshot
 
@@ -29,40 +29,44 @@ _THERE = (Whereabouts.THERE, Whereabouts.FURTHER_ON)
 _CONFIRMED = (Whereabouts.GONE, Whereabouts.NOT_SHOWN)
 
 
-def tally_own(ledger: Ledger, snapshot: Snapshot, only: str | None = None, keep: Keep | None = None) -> Tally:
+def count_own(
+    context: SettleContext, snapshot: Snapshot, only: str | None = None, keep: Keep | None = None
+) -> Counts:
     """All that can be counted without a look at other runs."""
-    tally, repeated = count_items(ledger, snapshot, only)
+    counts, repeated = count_items(context, snapshot, only)
     for items in batches(repeated, CHUNK):
-        with ledger.db.read() as tx:
+        with context.db.read() as tx:
             conflicts = list(find_conflicts(tx, snapshot, items))
         if keep:
             keep([row for row, _ in conflicts])
-        outvoted = tally.outvoted + sum(count for _, count in conflicts)
-        tally = replace(tally, conflicts=tally.conflicts + len(conflicts), outvoted=outvoted)
-    return tally
+        outvoted = counts.outvoted + sum(count for _, count in conflicts)
+        counts = replace(counts, conflicts=counts.conflicts + len(conflicts), outvoted=outvoted)
+    return counts
 
 
 class Trial:
     """Works out a verdict. It writes only through `keep`, so a crawl can hold one before it closes."""
 
-    def __init__(self, ledger: Ledger, snapshot: Snapshot, keep: Keep, ask: Ask | None = None) -> None:
-        self._ledger, self._snapshot, self._keep, self._ask = ledger, snapshot, keep, ask
-        self._yardsticks = Yardsticks(ledger, snapshot)
-        with ledger.db.read() as tx:
-            self.failures = Failures(ledger, tx, snapshot)
-            self._shields = Shields(ledger, tx, snapshot, self.failures)
+    def __init__(
+        self, context: SettleContext, snapshot: Snapshot, keep: Keep, ask: Ask | None = None
+    ) -> None:
+        self._context, self._snapshot, self._keep, self._ask = context, snapshot, keep, ask
+        self._yardsticks = Yardsticks(context, snapshot)
+        with context.db.read() as tx:
+            self.failures = Failures(context, tx, snapshot)
+            self._shields = Shields(context, tx, snapshot, self.failures)
             self._locator = Locator(tx, snapshot, self.failures, self._shields.answers)
-        self._missing = MissingItems(ledger, snapshot, self._shields)
+        self._missing = MissingItems(context, snapshot, self._shields)
         self._counts: Counter[str] = Counter()
         self._still_there: list[Lost] = []
-        self.tally = Tally()
+        self.counts = Counts()
 
     def run(self) -> Judgement:
-        ledger, snapshot, counts = self._ledger, self._snapshot, self._counts
+        context, snapshot, counts = self._context, self._snapshot, self._counts
         problems = snapshot.problems
-        if ledger.is_behind_checkpoint(snapshot):
+        if context.is_behind_checkpoint(snapshot):
             problems.append("runs that started after it were pruned before it ended")
-        own = self._doubt(tally_own(ledger, snapshot, keep=self._keep))
+        own = self._doubt(count_own(context, snapshot, keep=self._keep))
         lately = self._yardsticks.lately()
         removes = not problems and snapshot.policy.remove_after is not None
         # A run that was cut short says nothing of what it didn't reach.
@@ -70,7 +74,12 @@ class Trial:
             self._count_recent_losses(own, lately, removes)
         baseline = self._yardsticks.baseline(counts["gone"], counts["rekeyed"])
         judgement = judge(
-            *(self._tally(own), baseline, snapshot.policy, ledger.schemas[snapshot.schema].is_tracked),
+            *(
+                self._with_findings(own),
+                baseline,
+                snapshot.policy,
+                context.schemas[snapshot.schema].is_tracked,
+            ),
             *(problems, snapshot.overrule, self._locator.evidence(), self._yardsticks.lull(baseline)),
         )
         if judgement.drop is not None:
@@ -80,13 +89,13 @@ class Trial:
         if removes and lately and judgement.verdict is Verdict.COMPLETE:
             for chunk in self._missing.chunks(f"NOT {was_counted_in(lately)}"):
                 self._find(chunk, recent=False)
-        self.tally = replace(
-            self._tally(own), low=judgement.low, drop=judgement.drop, first=not baseline.count
+        self.counts = replace(
+            self._with_findings(own), low=judgement.low, drop=judgement.drop, first=not baseline.count
         )
         return judgement
 
-    def _tally(self, own: Tally) -> Tally:
-        counts, selective = self._counts, self._snapshot.run in self._ledger.selective
+    def _with_findings(self, own: Counts) -> Counts:
+        counts, selective = self._counts, self._snapshot.run in self._context.selective
         return replace(
             own,
             pages=self.failures.total,
@@ -99,13 +108,13 @@ class Trial:
             unreached=None if selective else counts["unreached"],
         )
 
-    def _count_recent_losses(self, own: Tally, lately: list[Snapshot], removes: bool) -> None:
+    def _count_recent_losses(self, own: Counts, lately: list[Snapshot], removes: bool) -> None:
         snapshot, counts, last = self._snapshot, self._counts, self._yardsticks.last_complete
         if own.unknown:
-            with self._ledger.db.read() as tx:
+            with self._context.db.read() as tx:
                 counts["unreached"] += count_spoiled(tx, snapshot)
         # A rolling window removes nothing, so all that matters is what its failures hid.
-        if not removes and (not self.failures.pages or snapshot.run in self._ledger.selective):
+        if not removes and (not self.failures.pages or snapshot.run in self._context.selective):
             return
         for chunk in self._missing.chunks(was_counted_in(lately) if lately else "1 = 1"):
             counts["unreached"] += sum(lost.cover is Cover.FAILURE for lost in chunk)
@@ -113,7 +122,7 @@ class Trial:
                 continue
             known = {lost.item for lost in chunk}
             if last is not None and len(lately) > 1:
-                with self._ledger.db.read() as tx:
+                with self._context.db.read() as tx:
                     sql = f"SELECT i.id FROM items i WHERE i.id IN ? AND {was_counted_in([last], 'i.id')}"
                     known = set(tx.column(sql, known))
             for lost in (lost for lost in chunk if lost.item in known):
@@ -127,7 +136,7 @@ class Trial:
         rows = [_row(lost, Finding.UNKNOWN) for lost in chunk if lost.cover]
         self._counts["unknown"] += len(rows)
         self._counts["missing"] += len(chunk) - len(rows)
-        with self._ledger.db.read() as tx:
+        with self._context.db.read() as tx:
             for lost in (lost for lost in chunk if not lost.cover):
                 located = self._locator.locate(tx, lost)
                 if recent:
@@ -151,11 +160,11 @@ class Trial:
             return _row(lost, Finding.UNLINKED)
         return _row(lost, Finding.MISSING, lost.removal if where in _CONFIRMED else None)
 
-    def _doubt(self, tally: Tally) -> Tally:
+    def _doubt(self, counts: Counts) -> Counts:
         """Keep the loser of a conflict from passing for a change when the winner's page is out."""
         if not self.failures.recent:
-            return tally
-        with self._ledger.db.read() as tx:
+            return counts
+        with self._context.db.read() as tx:
             sql = "SELECT item, page FROM findings WHERE snapshot = ? AND kind IN ?"
             winners = tx.rows(
                 sql, self.failures.recent[0].id, [Finding.CONFLICT.value, Finding.DOUBTED.value]
@@ -167,7 +176,7 @@ class Trial:
                 if any(o.state == State.SEEN for o in observed)
             ]
         self._keep(rows)
-        return replace(tally, seen=tally.seen - len(rows), unknown=tally.unknown + len(rows))
+        return replace(counts, seen=counts.seen - len(rows), unknown=counts.unknown + len(rows))
 
 
 def _row(lost: Lost, kind: Finding, removal: int | None = None) -> Row:

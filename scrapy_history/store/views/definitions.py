@@ -112,7 +112,7 @@ def _runs(sql: Dialect) -> str:
     def settled(value: str) -> str:
         return f"CASE WHEN s.settled = 1 THEN {value} END"
 
-    def last_leg(name: str) -> str:
+    def last_process(name: str) -> str:
         return f"(SELECT {name} FROM legs WHERE run = COALESCE(s.manifest, r.id) ORDER BY id DESC LIMIT 1)"
 
     bare = sql.json("r.fruitless")
@@ -126,8 +126,8 @@ def _runs(sql: Dialect) -> str:
         "verdict": f"CASE WHEN COALESCE(s.settled, 1) = 1 THEN {VERDICT} END",
         "reasons": f"CASE WHEN s.settled = 1 THEN {sql.json('s.reasons')} WHEN s.id IS NULL THEN {bare} END",
         **{name: settled(sql.count("s.tally", name)) for name in ("items", *counts)},
-        "extractor": last_leg("extractor"),
-        "scraper": last_leg("scraper"),
+        "extractor": last_process("extractor"),
+        "scraper": last_process("scraper"),
     }
     return _select(
         columns,
@@ -148,7 +148,7 @@ def _pages(sql: Dialect) -> str:
         "status": "f.status",
         "outcome": f"CASE f.outcome {outcomes} END",
         "not_modified": f"(f.flags & {Flag.NOT_MODIFIED}) <> 0",
-        "carried": f"(f.flags & {Flag.CARRIED}) <> 0",
+        "carried": f"(f.flags & {Flag.NOT_DUE}) <> 0",
         "items": "f.items",
         "body_sha256": sql.hex("b.sha256"),
         "body_size": "b.size",
