@@ -49,7 +49,7 @@ class Look:
 
     @property
     def gave(self) -> bool:
-        return bool(self.items or self.links)
+        return bool(self.items or self.followed_links)
 
     @cached_property
     def fields(self) -> set[str]:
