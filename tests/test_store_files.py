@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from scrapy_history import History
 from scrapy_history.errors import StoreError, UsageError
-from scrapy_history.store.connections import SqlitePool
+from scrapy_history.store import connections
 from scrapy_history.store.store import Store
 from tests.support.bodies import in_process
 from tests.support.recording import Past, Run, details
@@ -205,10 +205,10 @@ def test_a_read_only_store_of_format_1_is_read_from_a_copy(tmp_path, read_only):
 
 def test_no_checkpoint_can_start_beside_a_write(tmp_path, monkeypatch):
     """Which is what SQLite's WAL-reset bug needs. COMMIT and VACUUM may end in a checkpoint."""
-    connect, seen = SqlitePool._connect, set()
+    connect, seen = connections._connect, set()
 
-    def traced(pool):
-        connection = connect(pool)
+    def traced(path, timeout):
+        connection = connect(path, timeout)
         assert connection.execute("PRAGMA fullfsync").fetchone() == (1,)
 
         def note(sql):
@@ -218,7 +218,7 @@ def test_no_checkpoint_can_start_beside_a_write(tmp_path, monkeypatch):
                 changes[0] = connection.total_changes
             if wrote or word in ("INSERT", "UPDATE", "DELETE", "VACUUM", "wal_checkpoint"):
                 try:
-                    with FileLock(f"{pool._path}-writer.lock", timeout=0):
+                    with FileLock(f"{path}-writer.lock", timeout=0):
                         seen.add(f"unguarded {sql}")
                 except Timeout:
                     seen.add(word)
@@ -227,7 +227,7 @@ def test_no_checkpoint_can_start_beside_a_write(tmp_path, monkeypatch):
         connection.set_trace_callback(note)
         return connection
 
-    monkeypatch.setattr(SqlitePool, "_connect", traced)
+    monkeypatch.setattr(connections, "_connect", traced)
     with closing(Past(str(record(tmp_path, 1, 2, 9)), keep_bodies=True)) as past:
         history_on(past, 10).prune(bodies="5d", snapshots="5d")
         history_on(past, 10).forget("a")

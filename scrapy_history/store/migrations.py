@@ -2,10 +2,16 @@
 
 from collections.abc import Callable
 
+from sqlalchemy import select
+from sqlalchemy.schema import CreateColumn
+
 from scrapy_history.errors import StoreError
-from scrapy_history.store.database import Database, Tx
+from scrapy_history.store import tables as t
+from scrapy_history.store.bodies import tables as bodies
+from scrapy_history.store.database import Database, Tx, create_schema, has_table
 
 FORMAT = 2
+_IS_FORMAT = t.meta.c.name == "format"
 
 _ADDED_IN_2 = {
     "runs": "confirm_removals expected_gap retired fruitless plain_arguments column_names",
@@ -22,13 +28,13 @@ _ADDED_IN_2 = {
 def _to_format_2(tx: Tx, bodies_db: Database) -> None:
     """It only adds, so verdicts and versions stay as they are until something derives them again."""
     from scrapy_history.store.inherited_addresses import note_inherited
-    from scrapy_history.store.tables import metadata
 
     for table, columns in _ADDED_IN_2.items():
         for column in columns.split():
-            tx.add_column(metadata.tables[table].columns[column])
-    for table in ("doubts", "probes"):
-        tx.create(metadata.tables[table])
+            definition = CreateColumn(t.metadata.tables[table].c[column]).compile(tx)
+            tx.exec_driver_sql(f"ALTER TABLE {table} ADD COLUMN {definition}")
+    t.doubts.create(tx)
+    t.probes.create(tx)
     # These runs took a lasting low count for real without asking the site, and a rebuild must do so too.
     tx.run("UPDATE runs SET confirm_removals = 0 WHERE accept_low_after IS NOT NULL")
     tx.run("UPDATE datasets SET inherited = (SELECT MAX(id) FROM snapshots WHERE dataset = datasets.id)")
@@ -55,7 +61,7 @@ STEPS: dict[int, Callable[[Tx, Database], None]] = {1: _to_format_2}
 def stored_format(db: Database) -> int | None:
     """None for a store that is yet to be created. Writes nothing."""
     with db.read() as tx:
-        found = tx.value("SELECT value FROM meta WHERE name = 'format'") if tx.has_table("meta") else None
+        found = tx.scalar(select(t.meta.c.value).where(_IS_FORMAT)) if has_table(tx, t.meta) else None
     if found is not None and int(found) > FORMAT:
         raise StoreError(
             f"The store {db.shown} has format {found}, and this scrapy_history knows formats up to {FORMAT}. "
@@ -73,37 +79,32 @@ def upgrade(db: Database, bodies_db: Database) -> None:
     for number in range(found, FORMAT):
         with db.write() as tx:
             STEPS[number](tx, bodies_db)
-            tx.run("UPDATE meta SET value = ? WHERE name = 'format'", str(number + 1))
+            tx.execute(t.meta.update().where(_IS_FORMAT).values(value=str(number + 1)))
 
 
 def _create(db: Database, bodies_db: Database) -> None:
-    from scrapy_history.store.tables import metadata
-
     if db.postgres:
         with db.write() as tx:
-            tx.create_schema()
+            create_schema(tx)
     else:
         _prepare_file(db, 4096)
     create_bodies(bodies_db)
     with db.write() as tx:
-        for table in metadata.tables.values():
-            tx.create(table)
-        tx.run("INSERT INTO meta (name, value) VALUES ('format', ?)", str(FORMAT))
+        t.metadata.create_all(tx, checkfirst=False)
+        tx.execute(t.meta.insert().values(name="format", value=str(FORMAT)))
 
 
 def create_bodies(bodies_db: Database) -> None:
     """Leaves any that are there."""
-    from scrapy_history.store.bodies import tables as bodies
-
     if not bodies_db.postgres:
         _prepare_file(bodies_db, bodies.PAGE_SIZE)
     with bodies_db.write() as tx:
-        if not tx.has_table(bodies.TABLES[0].name):
+        if not has_table(tx, bodies.body_hashes):
             bodies.create_tables(tx)
 
 
 def _prepare_file(db: Database, page_size: int) -> None:
     with db.maintenance() as tx:
-        tx.run(f"PRAGMA page_size = {page_size}")
-        tx.run("PRAGMA auto_vacuum = INCREMENTAL")
-        tx.rows("PRAGMA journal_mode = WAL")
+        tx.exec_driver_sql(f"PRAGMA page_size = {page_size}")
+        tx.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
+        tx.exec_driver_sql("PRAGMA journal_mode = WAL").all()

@@ -1,17 +1,15 @@
-"""The pool of PostgreSQL connections. Imported only for them: SQLAlchemy doubles a crawl's start-up."""
+"""PostgreSQL's engine. Imported only for such a store, since psycopg is optional."""
 
 import math
-import weakref
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from collections.abc import Set, ValuesView
+from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import psycopg
-from sqlalchemy import URL, create_engine, event
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy import URL, BindTyping, Engine, event
 
-from scrapy_history.store.connections import SCHEMA
+from scrapy_history.store.connections import SCHEMA, make_engine
 from scrapy_history.store.watchdog import SHORTEST, Connection, Watchdog
 
 _KEEPALIVES = {"keepalives_idle": 10, "keepalives_interval": 5}
@@ -44,44 +42,36 @@ _SHARED_SESSIONS = (
     "Connect directly, or set pool_mode = session for this database"
 )
 _MOST_MILLISECONDS = 2**31 - 1
+_LISTS = (list, tuple, Set, ValuesView)
 
 
-class PostgresPool:
-    errors: tuple[type[Exception], ...] = (psycopg.Error, SQLAlchemyError)
+def postgres_engine(url: URL, timeout: float) -> tuple[Engine, Watchdog]:
+    engine = make_engine(
+        url.set(drivername="postgresql+psycopg"),
+        pool_pre_ping=True,
+        pool_size=3,
+        max_overflow=-1,
+        pool_use_lifo=True,
+        use_native_hstore=False,
+    )
+    # The server infers each parameter's type. A cast to INTEGER would refuse a time in microseconds.
+    engine.dialect.bind_typing = BindTyping.NONE
+    _, parameters = engine.dialect.create_connect_args(engine.url)
+    sessions = _Sessions(dict(parameters), timeout)
+    event.listen(engine, "do_connect", lambda *_: sessions.open())
+    return engine, sessions.watchdog
 
-    def __init__(self, url: URL, timeout: float) -> None:
-        self._engine = create_engine(
-            url.set(drivername="postgresql+psycopg"),
-            isolation_level="AUTOCOMMIT",
-            pool_pre_ping=True,
-            pool_reset_on_return=None,
-            pool_size=3,
-            max_overflow=-1,
-            pool_use_lifo=True,
-        )
-        _, parameters = self._engine.dialect.create_connect_args(self._engine.url)
-        sessions = _Sessions(dict(parameters), timeout)
-        event.listen(self._engine, "do_connect", lambda *_: sessions.open())
-        self._watchdog = sessions.watchdog
-        weakref.finalize(self, self._watchdog.close)
 
-    @contextmanager
-    def lend(self) -> Iterator[Any]:
-        pooled = self._engine.raw_connection()
-        try:
-            yield pooled.driver_connection
-        except self.errors:
-            pooled.invalidate()
-            raise
-        finally:
-            pooled.close()
-
-    def sole_writer(self, wait: float) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def close(self) -> None:
-        self._engine.dispose()
-        self._watchdog.close()
+class _Cursor(psycopg.Cursor[Any]):
+    def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
+        """Without parameters it stays in text, the only form in which a query may hold several statements."""
+        if isinstance(params, dict):
+            lists = {name: list(each) for name, each in params.items() if isinstance(each, _LISTS)}
+            params = params | lists
+            for name, values in lists.items():
+                if values and isinstance(values[0], bytes):  # or psycopg spells out each in hex, in Python
+                    query = query.replace(f"%({name})s", f"%({name})b")
+        return super().execute(query, params, binary=bool(params))
 
 
 class _Sessions:
@@ -128,7 +118,8 @@ class _Sessions:
 
 def _connect(parameters: dict[str, Any], timeout: float) -> Connection:
     options = {"connect_timeout": math.ceil(max(timeout, SHORTEST)), **_KEEPALIVES, **parameters}
-    options["autocommit"] = True
+    # A plan made for one run's rows is wrong for the next's, so none is kept.
+    options |= {"autocommit": True, "prepare_threshold": None, "cursor_factory": _Cursor}
     return Connection.connect(**options)
 
 

@@ -3,11 +3,14 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import NoReturn
 
-from scrapy_history.store.connections import SqlitePool
+from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import DBAPIError
+
+from scrapy_history.store.connections import SqliteConnection, unpooled_engine
 
 READ_ONLY = "it is on a read-only mount, or this user may not write to it"
 
@@ -25,48 +28,61 @@ def stamp(path: Path | str) -> tuple[int, int]:
     return found.st_size, found.st_mtime_ns
 
 
-class ReadOnlyPool(SqlitePool):
+def read_only_engine(path: Path, timeout: float) -> Engine:
     """No connection is kept, since the way to read depends on whether someone else is writing."""
+    return unpooled_engine(partial(_connect, path, timeout))
 
-    @contextmanager
-    def lend(self) -> Iterator[sqlite3.Connection]:
-        with ExitStack() as stack:
-            yield self._beside_a_writer(stack) or stack.enter_context(self._without_locks())
 
-    def sole_writer(self, wait: float) -> NoReturn:
-        raise sqlite3.OperationalError(READ_ONLY)
+@contextmanager
+def unchanged_meanwhile(tx: Connection) -> Iterator[None]:
+    """Fails what was read without locks, if a writer came meanwhile."""
+    reader = tx.connection.dbapi_connection
+    if not isinstance(reader, _WithoutLocks):
+        yield
+        return
+    try:
+        yield
+    except (DBAPIError, sqlite3.Error):
+        reader.insist_on_no_change()
+        raise
+    reader.insist_on_no_change()
 
-    def _is_in_use(self) -> bool:
-        return all(os.path.exists(f"{self._path}-{ending}") for ending in ("wal", "shm"))
 
-    def _beside_a_writer(self, stack: ExitStack) -> sqlite3.Connection | None:
-        if not self._is_in_use():
-            return None
-        connection = stack.enter_context(closing(self._open("mode=ro")))
+def _connect(path: Path, timeout: float) -> SqliteConnection:
+    return _beside_a_writer(path, timeout) or _WithoutLocks(path, timeout)
+
+
+def _is_in_use(path: Path) -> bool:
+    return all(os.path.exists(f"{path}-{ending}") for ending in ("wal", "shm"))
+
+
+def _beside_a_writer(path: Path, timeout: float) -> SqliteConnection | None:
+    if not _is_in_use(path):
+        return None
+    connection = SqliteConnection(path, timeout, "mode=ro")
+    with ExitStack() as on_failure:
+        on_failure.callback(connection.close)
         try:
-            connection.execute("PRAGMA schema_version")
+            connection.execute("PRAGMA schema_version").close()
         except sqlite3.OperationalError:
-            if self._is_in_use():
+            if _is_in_use(path):
                 raise
             return None  # the writer has just left
-        return connection
+        on_failure.pop_all()
+    return connection
 
-    @contextmanager
-    def _without_locks(self) -> Iterator[sqlite3.Connection]:
-        """SQLite's locks need the -shm file. A writer that comes meanwhile shows in the file's stamp."""
-        before = stamp(self._path)
+
+class _WithoutLocks(SqliteConnection):
+    """SQLite's locks need the -shm file. A writer that comes meanwhile shows in the file's stamp."""
+
+    def __init__(self, path: Path, timeout: float) -> None:
+        self._path, self._stamp = path, stamp(path)
         # `immutable` would pass over the commits in a log. In exclusive mode, its index is built in memory.
-        has_log = stamp(f"{self._path}-wal")[0] > 0
+        has_log = stamp(f"{path}-wal")[0] > 0
         no_locks = "win32-none" if os.name == "nt" else "unix-none"
-        with closing(self._open(f"mode=ro&vfs={no_locks}" if has_log else "mode=ro&immutable=1")) as reader:
-            reader.execute("PRAGMA locking_mode = EXCLUSIVE")
-            try:
-                yield reader
-            except sqlite3.Error:
-                self._insist_on(before)
-                raise
-        self._insist_on(before)
+        super().__init__(path, timeout, f"mode=ro&vfs={no_locks}" if has_log else "mode=ro&immutable=1")
+        self.execute("PRAGMA locking_mode = EXCLUSIVE").close()
 
-    def _insist_on(self, before: tuple[int, int]) -> None:
-        if stamp(self._path) != before:
+    def insist_on_no_change(self) -> None:
+        if stamp(self._path) != self._stamp:
             raise sqlite3.OperationalError("another job changed it while it was being read. Try again")

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from scrapy_history.errors import StoreError
 from scrapy_history.store.bodies.model import State
+from scrapy_history.store.connections import unpooled_engine
 from scrapy_history.store.database import Database, Row
 from scrapy_history.store.read_only import stamp
 
@@ -21,21 +22,15 @@ class ForeignBodiesError(StoreError):
     pass
 
 
-class AbsentPool:
+def absent_bodies(file: Path, timeout: float) -> Database:
     """Stands in for the bodies' file, so that the history can be read and no empty file takes its place."""
 
-    errors: tuple[type[Exception], ...] = (sqlite3.Error,)
-
-    def lend(self) -> NoReturn:
+    def refuse() -> NoReturn:
         raise sqlite3.OperationalError(
             "it is missing or empty. Put it back from a backup, or the next crawl starts a new one"
         )
 
-    def sole_writer(self, wait: float) -> NoReturn:
-        self.lend()
-
-    def close(self) -> None:
-        pass
+    return Database(unpooled_engine(refuse), file.name, str(file), timeout)
 
 
 def refuse_if_displaced(file: Path) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from scrapy_history.errors import StoreError
+from scrapy_history.store import bulk
 from scrapy_history.store.store import ROWS_FILE, Store
 from scrapy_history.store.tables import metadata
 
@@ -32,10 +33,7 @@ def _copy_file(store: Store, copy: Store, folder: Path) -> None:
 
 def _copy_tables(store: Store, copy: Store, folder: Path) -> None:
     with store.db.read() as source, copy.db.write() as target:
-        for name, table in metadata.tables.items():
-            columns = ", ".join(table.columns.keys())
-            target.run(f"DELETE FROM {name}")
-            source.run(f"DECLARE copying CURSOR FOR SELECT {columns} FROM {name}")
-            while rows := source.rows("FETCH 2000 FROM copying"):
-                target.insert(name, columns, rows)
-            source.run("CLOSE copying")
+        for table in metadata.tables.values():
+            target.execute(table.delete())
+            for rows in source.execute(table.select().execution_options(yield_per=2000)).partitions():
+                bulk.insert(target, table, table.c, rows)

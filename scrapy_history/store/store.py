@@ -17,7 +17,7 @@ from scrapy_history.store.bodies.locks import wait_for_release
 from scrapy_history.store.database import DEFAULT_TIMEOUT, ROWS_REWRITE, SCHEMA, Database
 from scrapy_history.store.locks import Locks
 from scrapy_history.store.misplaced import misplaced_schema, move_into_schema
-from scrapy_history.store.read_only import READ_ONLY, ReadOnlyPool, is_read_only
+from scrapy_history.store.read_only import READ_ONLY, is_read_only, read_only_engine
 from scrapy_history.store.roles import why_unwritable
 
 logger = logging.getLogger("scrapy_history")
@@ -110,7 +110,7 @@ class Store:
                 f"The store {self.shown} is read-only and of an older format, so it is read from an upgraded "
                 f"copy of its rows, which couldn't be made ({error}). Set TMPDIR to a directory with room."
             ) from None
-        self.db = Database(ReadOnlyPool(file, timeout), ROWS_FILE, self.db.shown, timeout)
+        self.db = Database(read_only_engine(file, timeout), ROWS_FILE, self.db.shown, timeout, read_only=True)
 
     def copy_rows_file(self, file: Path) -> None:
         with self.db.session() as tx, closing(sqlite3.connect(file)) as target:
@@ -147,7 +147,7 @@ class Store:
         self._note_fault(f"{fault}.")
         if absent:
             bodies_db.close()
-            self.bodies_db = Database(remains.AbsentPool(), BODIES_FILE, bodies_db.shown, db.timeout)
+            self.bodies_db = remains.absent_bodies(Path(bodies_db.shown), db.timeout)
 
     def _note_fault(self, fault: str) -> None:
         self.bodies_fault = fault

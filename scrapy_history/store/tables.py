@@ -1,144 +1,470 @@
 """The tables of the current format; docs/store-format.md explains them.
 
 Times are microseconds since the epoch. There are no foreign keys: writers take turns, and the order of
-writes and deletes keeps references whole.
+writes and deletes keeps references whole. Where a column has a `key`, that is its name in Python.
 """
 
-from typing import Any
-
-from sqlalchemy import BigInteger, Column, Float, Index, Integer, LargeBinary, MetaData, Table, Text, text
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Connection,
+    Float,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    event,
+    text,
+)
+from sqlalchemy.engine import Dialect
 
 metadata = MetaData()
 
 # In SQLite only a column declared INTEGER becomes the row id, and it holds 64 bits anyway.
-_NUMBER = BigInteger().with_variant(Integer(), "sqlite")
-_TYPES: dict[str, Any] = {
-    "int": _NUMBER,
-    "real": Float(53),
-    "blob": LargeBinary(),
-    "text": Text().with_variant(Text(collation="C"), "postgresql"),
-}
+Number = BigInteger().with_variant(Integer(), "sqlite")
+# Both databases then sort alike.
+String = Text().with_variant(Text(collation="C"), "postgresql")
 _ACTIVE = text("removed_at IS NULL AND archived_at IS NULL")
 
 
-def _table(name: str, key: str, columns: str, *indexes: Index) -> Table:
-    """`columns` is `name[:type][?][=default]` for each; the type is int unless given, and `?` allows NULL."""
-    made = []
-    for column in columns.split():
-        column, _, default = column.partition("=")
-        label, _, kind = column.rstrip("?").partition(":")
-        made.append(
-            Column(
-                label,
-                _TYPES[kind or "int"],
-                primary_key=label in key.split(),
-                autoincrement=False,
-                nullable=column.endswith("?"),
-                server_default=default or None,
-            )
-        )
-    return Table(name, metadata, *made, *indexes, sqlite_with_rowid=len(key.split()) == 1)
+class Bytes(LargeBinary):
+    """Both drivers take and give bytes, so no value needs a call to convert it."""
+
+    def bind_processor(self, dialect: Dialect) -> None:
+        return None
+
+    def result_processor(self, dialect: Dialect, coltype: object) -> None:
+        return None
 
 
 # Facts: what runs recorded, and what users said about them.
 
-_table("meta", "name", "name:text value:text")
-_table("texts", "id", "id digest:blob text:text", Index("texts_digest", "digest", unique=True))
-_table("bodies", "id", "id sha256:blob size", Index("bodies_sha256", "sha256", unique=True))
-_table(
+meta = Table(
+    "meta",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("value", String, nullable=False),
+)
+
+texts = Table(
+    "texts",
+    metadata,
+    Column("id", Number, primary_key=True, autoincrement=False),
+    Column("digest", Bytes, nullable=False),
+    Column("text", String, nullable=False),
+    Index("texts_digest", "digest", unique=True),
+)
+
+bodies = Table(
+    "bodies",
+    metadata,
+    Column("id", Number, primary_key=True, autoincrement=False),
+    Column("sha256", Bytes, nullable=False),
+    Column("size", Number, nullable=False),
+    Index("bodies_sha256", "sha256", unique=True),
+)
+
+datasets = Table(
     "datasets",
-    "id",
-    "id name:text whole_record=0 pruned_before? cursor_chore? cursor_item? guesswork:text? inherited?",
+    metadata,
+    Column("id", Number, primary_key=True, autoincrement=False),
+    Column("name", String, nullable=False),
+    Column("whole_record", Number, nullable=False, server_default="0"),
+    Column("pruned_before", Number),
+    Column("cursor_chore", Number, key="cursor_settlement"),
+    Column("cursor_item", Number),
+    Column("guesswork", String),  # JSON: the guessed key and noise
+    Column("inherited", Number),  # the last snapshot of format 1
     Index("datasets_name", "name", unique=True),
 )
-_table("schemas", "id", "id dataset version declarations:text item_class:text?")
-_table(
+
+schemas = Table(
+    "schemas",
+    metadata,
+    Column("id", Number, primary_key=True, autoincrement=False),
+    Column("dataset", Number, nullable=False),
+    Column("version", Number, nullable=False),
+    Column("declarations", String, nullable=False),
+    Column("item_class", String),
+)
+
+runs = Table(
     "runs",
-    "id",
-    """id kind:text spider:text? name:text? shared=0 started_at ended_at? scope? job:text? arguments:text?
-    remove_after? min_count_ratio:real accept_low_after? problems:text?
-    arguments_hash? schedule:text? selective=0 newer_than? learned_to?
-    confirm_removals? expected_gap? retired=0 fruitless:text? plain_arguments? column_names:text?""",
+    metadata,
+    Column("id", Number, primary_key=True, autoincrement=False),
+    Column("kind", String, nullable=False),
+    Column("spider", String),
+    Column("name", String),
+    Column("shared", Number, nullable=False, server_default="0"),
+    Column("started_at", Number, nullable=False),
+    Column("ended_at", Number),
+    Column("scope", Number),
+    Column("job", String),
+    Column("arguments", String),
+    Column("remove_after", Number),
+    Column("min_count_ratio", Float(53), nullable=False),
+    Column("accept_low_after", Number),
+    Column("problems", String),
+    Column("arguments_hash", Number),
+    Column("schedule", String),
+    Column("selective", Number, nullable=False, server_default="0"),
+    Column("newer_than", Number),
+    Column("learned_to", Number),
+    Column("confirm_removals", Number),
+    Column("expected_gap", Number),
+    Column("retired", Number, nullable=False, server_default="0"),
+    Column("fruitless", String),
+    Column("plain_arguments", Number),
+    Column("column_names", String),
     Index("runs_name", "name"),
 )
-_table(
+
+# One process's part of a run.
+processes = Table(
     "legs",
-    "id",
-    """id run started_at alive_at ended_at? reason:text? problem:text? extractor:text scraper:text?
-    job_id:text? stats:text? undelivered=0 pipelines:text?""",
+    metadata,
+    Column("id", Number, primary_key=True, autoincrement=False),
+    Column("run", Number, nullable=False),
+    Column("started_at", Number, nullable=False),
+    Column("alive_at", Number, nullable=False),  # its last write
+    Column("ended_at", Number),
+    Column("reason", String),
+    Column("problem", String),
+    Column("extractor", String, nullable=False),
+    Column("scraper", String),
+    Column("job_id", String),
+    Column("stats", String),
+    Column("undelivered", Number, nullable=False, server_default="0"),
+    Column("pipelines", String),
     Index("legs_run", "run"),
 )
-_table(
+
+# What one run saw of one dataset.
+snapshots = Table(
     "snapshots",
-    "id",
-    """id dataset run manifest schema overrule:text? superseded=0 pruned=0 reread=0
-    judged=0 applied=0 settled=0 verdict:text? reasons:text? tally:text?""",
+    metadata,
+    Column("id", Number, primary_key=True, autoincrement=False),
+    Column("dataset", Number, nullable=False),
+    Column("run", Number, nullable=False),
+    Column("manifest", Number, nullable=False),  # the run whose fetches it has
+    Column("schema", Number, nullable=False),
+    Column("overrule", String),
+    Column("superseded", Number, nullable=False, server_default="0"),
+    Column("pruned", Number, nullable=False, server_default="0"),
+    Column("reread", Number, nullable=False, server_default="0"),
+    Column("judged", Number, nullable=False, server_default="0"),
+    Column("applied", Number, nullable=False, server_default="0"),
+    Column("settled", Number, nullable=False, server_default="0"),
+    Column("verdict", String),
+    Column("reasons", String),
+    Column("tally", String, key="counts"),
     Index("snapshots_dataset", "dataset"),
     Index("snapshots_run", "run"),
 )
-_table(
+
+pages = Table(
     "pages",
-    "id",
-    """id identity:blob spider:text? method:text? url:text? address? host:text?
-    body? headers? etag:blob? last_modified:blob? vary:text? fetched_at? checked_at? personal=0
-    wire_size? last_run? last_source? last_ending? last_final? last_redirects:text? last_leads? last_why?
-    last_listed? weight:real? pin? landing:text? differed=0 learned:blob? own_interval?""",
+    metadata,
+    Column("id", Number, primary_key=True, autoincrement=False),
+    Column("identity", Bytes, nullable=False),
+    Column("spider", String),
+    Column("method", String),
+    Column("url", String),
+    Column("address", Number, key="url_hash"),
+    Column("host", String),
+    Column("body", Number),
+    Column("headers", Number),
+    Column("etag", Bytes),
+    Column("last_modified", Bytes),
+    Column("vary", String),
+    Column("fetched_at", Number),
+    Column("checked_at", Number),
+    Column("personal", Number, nullable=False, server_default="0"),  # never replayed
+    Column("wire_size", Number),
+    Column("last_run", Number),
+    Column("last_source", Number),
+    Column("last_ending", Number),
+    Column("last_final", Number),
+    Column("last_redirects", String),
+    Column("last_leads", Number, key="last_links"),
+    Column("last_why", Number, key="fetch_reason"),
+    Column("last_listed", Number),
+    Column("weight", Float(53)),
+    Column("pin", Number),
+    Column("landing", String),
+    Column("differed", Number, nullable=False, server_default="0"),
+    Column("learned", Bytes),  # its change rate and last check, packed
+    Column("own_interval", Number),
+    Index("pages_address", "url_hash"),
     Index("pages_identity", "identity", unique=True),
-    Index("pages_address", "address"),
 )
-_table("callback_outputs", "page callback", "page callback:text input:blob sha256:blob part:blob data:text")
-_table("page_bodies", "page since", "page since body")
-_table(
+
+# A cache for `skip_unchanged`.
+callback_outputs = Table(
+    "callback_outputs",
+    metadata,
+    Column("page", Number, primary_key=True),
+    Column("callback", String, primary_key=True),
+    Column("input", Bytes, nullable=False),
+    Column("sha256", Bytes, nullable=False),
+    Column("part", Bytes, nullable=False),
+    Column("data", String, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+page_bodies = Table(
+    "page_bodies",
+    metadata,
+    Column("page", Number, primary_key=True),
+    Column("since", Number, primary_key=True),
+    Column("body", Number, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# A row for each request of a run.
+fetches = Table(
     "fetches",
-    "run page visit",
-    """run page visit leg at parent? source final? redirects? status? outcome flags detail?
-    body? headers? input? items leads landing?""",
+    metadata,
+    Column("run", Number, primary_key=True),
+    Column("page", Number, primary_key=True),
+    Column("visit", Number, primary_key=True),  # tells a run's requests for one page apart
+    Column("leg", Number, key="process", nullable=False),
+    Column("at", Number, nullable=False),
+    Column("parent", Number),  # the page that led to it
+    Column("source", Number, nullable=False),  # its start request
+    Column("final", Number),  # the page after redirects
+    Column("redirects", Number),
+    Column("status", Number),
+    Column("outcome", Number, nullable=False),
+    Column("flags", Number, nullable=False),
+    Column("detail", Number),
+    Column("body", Number),
+    Column("headers", Number),
+    Column("input", Number),
+    Column("items", Number, key="item_count", nullable=False),  # `.c.items` is a method
+    Column("leads", Number, key="links", nullable=False),
+    Column("landing", Number),
+    sqlite_with_rowid=False,
 )
-_table(
+
+# An item's values as scraped, kept once however many runs see them.
+records = Table(
     "records",
-    "id",
-    "id item schema digest:blob fingerprint:blob empty filled shape normal:text data:text origin:text?",
+    metadata,
+    Column("id", Number, primary_key=True, autoincrement=False),
+    Column("item", Number, nullable=False),
+    Column("schema", Number, nullable=False),
+    Column("digest", Bytes, nullable=False),
+    Column("fingerprint", Bytes, nullable=False),
+    Column("empty", Number, nullable=False),
+    Column("filled", Number, nullable=False),
+    Column("shape", Number, nullable=False),
+    Column("normal", String, nullable=False),  # the normalised tracked values
+    Column("data", String, nullable=False),
+    Column("origin", String),
     Index("records_digest", "digest", unique=True),
 )
-_table(
+
+observations = Table(
     "observations",
-    "snapshot item page visit record state n",
-    "snapshot item page visit record state n",
+    metadata,
+    Column("snapshot", Number, primary_key=True),
+    Column("item", Number, primary_key=True),  # 0 for no key
+    Column("page", Number, primary_key=True),
+    Column("visit", Number, primary_key=True),
+    Column("record", Number, primary_key=True),
+    Column("state", Number, primary_key=True),
+    Column("n", Number, primary_key=True),  # tells equal keyless records apart
+    sqlite_with_rowid=False,
 )
-_table(
+
+hosts = Table(
     "hosts",
-    "name",
-    "name:text requests=0 conditional=0 not_modified=0 bytes_received=0 bytes_saved=0 trust:text?",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("requests", Number, nullable=False, server_default="0"),
+    Column("conditional", Number, nullable=False, server_default="0"),
+    Column("not_modified", Number, nullable=False, server_default="0"),
+    Column("bytes_received", Number, nullable=False, server_default="0"),
+    Column("bytes_saved", Number, nullable=False, server_default="0"),
+    Column("trust", String),  # JSON: its change rate, and how its feeds and validators have done
 )
-_table("subscriptions", "receiver spider", "receiver:text spider:text start cursor")
-_table("deliveries", "receiver run", "receiver:text run tried cursor mark:text pending=0 tries=0")
-_table("doubts", "run page visit snapshot", "run page visit snapshot kind since runs good? good_page? lifted")
-_table("probes", "run item", "run item page asked at status? body? answer")
+
+subscriptions = Table(
+    "subscriptions",
+    metadata,
+    Column("receiver", String, primary_key=True),
+    Column("spider", String, primary_key=True),
+    Column("start", Number, nullable=False),
+    Column("cursor", Number, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("receiver", String, primary_key=True),
+    Column("run", Number, primary_key=True),
+    Column("tried", Number, nullable=False),
+    Column("cursor", Number, nullable=False),
+    Column("mark", String, nullable=False),
+    Column("pending", Number, nullable=False, server_default="0"),
+    Column("tries", Number, nullable=False, server_default="0"),
+    sqlite_with_rowid=False,
+)
+
+# Answers that a snapshot doubts, or takes for a list's end.
+doubts = Table(
+    "doubts",
+    metadata,
+    Column("run", Number, primary_key=True),
+    Column("page", Number, primary_key=True),
+    Column("visit", Number, primary_key=True),
+    Column("snapshot", Number, primary_key=True),
+    Column("kind", Number, nullable=False),
+    Column("since", Number, nullable=False),
+    Column("runs", Number, nullable=False),
+    Column("good", Number),
+    Column("good_page", Number),
+    Column("lifted", Number, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# Missing items whose pages a run looked into.
+probes = Table(
+    "probes",
+    metadata,
+    Column("run", Number, primary_key=True),
+    Column("item", Number, primary_key=True),
+    Column("page", Number, nullable=False),
+    Column("asked", Number, nullable=False),
+    Column("at", Number, nullable=False),
+    Column("status", Number),
+    Column("body", Number),
+    Column("answer", Number, nullable=False),
+    sqlite_with_rowid=False,
+)
 
 # Derived: what settling works out from the facts.
 
-_table("chores", "id", "id dataset since cause:text snapshot? fetched_after?")
-_table("failures", "snapshot page", "snapshot page reason:text listing")
-_table("findings", "snapshot item", "snapshot item kind page? removal? trail?")
-_table("claims", "dataset item source since", "dataset item source since until?")
-_table(
+# That a dataset's history must be derived again from some time on.
+pending_settlements = Table(
+    "chores",
+    metadata,
+    Column("id", Number, primary_key=True, autoincrement=False),
+    Column("dataset", Number, nullable=False),
+    Column("since", Number, nullable=False),
+    Column("cause", String, nullable=False),
+    Column("snapshot", Number),
+    Column("fetched_after", Number),
+)
+
+failures = Table(
+    "failures",
+    metadata,
+    Column("snapshot", Number, primary_key=True),
+    Column("page", Number, primary_key=True),
+    Column("reason", String, nullable=False),
+    Column("listing", Number, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# Items that a snapshot has in conflict, unknown, missing or unlinked.
+findings = Table(
+    "findings",
+    metadata,
+    Column("snapshot", Number, primary_key=True),
+    Column("item", Number, primary_key=True),
+    Column("kind", Number, nullable=False),
+    Column("page", Number),
+    Column("removal", Number),
+    Column("trail", Number),  # the snapshot that last had the item
+    sqlite_with_rowid=False,
+)
+
+# That a start request or a scope reaches an item, so that a run is expected to find it.
+expected_items = Table(
+    "claims",
+    metadata,
+    Column("dataset", Number, primary_key=True),
+    Column("item", Number, primary_key=True),
+    Column("source", Number, primary_key=True),
+    Column("since", Number, primary_key=True),  # a snapshot, as is `until`
+    Column("until", Number),
+    sqlite_with_rowid=False,
+)
+
+items = Table(
     "items",
-    "id",
-    """id dataset key:text version? first_seen? removed_at? missing_since? as_of?
-    last_seen? record? snapshot? leg? body? input? archived_at? was_archived_at? restored_at?""",
-    Index("items_key", "dataset", "key", unique=True),
+    metadata,
+    Column("id", Number, primary_key=True, autoincrement=False),
+    Column("dataset", Number, nullable=False),
+    Column("key", String, nullable=False),
+    Column("version", Number),
+    Column("first_seen", Number),
+    Column("removed_at", Number),
+    Column("missing_since", Number),
+    Column("as_of", Number),
+    Column("last_seen", Number),
+    Column("record", Number),
+    Column("snapshot", Number),
+    Column("leg", Number, key="process"),
+    Column("body", Number),
+    Column("input", Number),
+    Column("archived_at", Number),
+    Column("was_archived_at", Number),
+    Column("restored_at", Number),
     Index("items_active", "dataset", "key", sqlite_where=_ACTIVE, postgresql_where=_ACTIVE),
+    Index("items_key", "dataset", "key", unique=True),
 )
-_table(
+
+versions = Table(
     "versions",
-    "item number",
-    """item number kind:text valid_from valid_to? window_from? removal_at? snapshot
-    record leg page body? status? fetched_at corrections:text? changed:text?""",
+    metadata,
+    Column("item", Number, primary_key=True),
+    Column("number", Number, primary_key=True),
+    Column("kind", String, nullable=False),
+    Column("valid_from", Number, nullable=False),
+    Column("valid_to", Number),
+    Column("window_from", Number),
+    Column("removal_at", Number),
+    Column("snapshot", Number, nullable=False),
+    Column("record", Number, nullable=False),
+    Column("leg", Number, key="process", nullable=False),
+    Column("page", Number, nullable=False),
+    Column("body", Number),
+    Column("status", Number),
+    Column("fetched_at", Number, nullable=False),
+    Column("corrections", String),
+    Column("changed", String),
+    sqlite_with_rowid=False,
 )
-_table(
+
+events = Table(
     "events",
-    "id",
-    "id dataset item kind:text at decided_at snapshot old_record? new_record? standing quiet retracts?",
+    metadata,
+    Column("id", Number, primary_key=True, autoincrement=False),  # the cursor
+    Column("dataset", Number, nullable=False),
+    Column("item", Number, nullable=False),
+    Column("kind", String, nullable=False),
+    Column("at", Number, nullable=False),
+    Column("decided_at", Number, nullable=False),
+    Column("snapshot", Number, nullable=False),
+    Column("old_record", Number),
+    Column("new_record", Number),
+    Column("standing", Number, nullable=False),
+    Column("quiet", Number, nullable=False),
+    Column("retracts", Number),
     Index("events_item", "item"),
     Index("events_snapshot", "snapshot"),
 )
+
+
+@event.listens_for(items, "after_create")
+@event.listens_for(pages, "after_create")
+def _leave_room(table: Table, tx: Connection, **_: object) -> None:
+    """Each run rewrites these. With room on its own page, a row is updated without touching the indexes."""
+    if tx.dialect.name == "postgresql":
+        tx.exec_driver_sql(f"ALTER TABLE {table.name} SET (fillfactor = 30)")

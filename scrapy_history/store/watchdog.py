@@ -164,7 +164,7 @@ class _Witness:
         deadline.daemon = True
         deadline.start()
         try:
-            return {row[0] for row in connection.execute(_AT_WORK, [backends], prepare=False)}
+            return {row[0] for row in connection.execute(_AT_WORK, [backends])}
         except psycopg.Error:
             self.close()
             if is_new or connection.cut_because:

@@ -8,10 +8,12 @@ import signal
 import threading
 from pathlib import Path
 
-from scrapy_history.store import database, writer
+from sqlalchemy import Engine, event
+
+from scrapy_history.store import writer
 
 writer._BATCH = 60_000  # many small batches
-_statements, _run, _process = itertools.count(1), database.Tx._execute, os.getpid()
+_statements, _process = itertools.count(1), os.getpid()
 _kill_at, _delay = int(os.environ["KILL_AT"]), float(os.environ["KILL_DELAY"])
 
 
@@ -19,14 +21,14 @@ def _die():
     os.kill(_process, signal.SIGKILL)
 
 
-def _execute(*args, **kwargs):
+@event.listens_for(Engine, "before_cursor_execute")
+@event.listens_for(Engine, "commit")
+def _count(*args):
     if next(_statements) == _kill_at:
         # With a delay, it lands in a statement, a commit, or the writing of a file.
         threading.Timer(_delay, _die).start() if _delay else _die()
-    return _run(*args, **kwargs)
 
 
-database.Tx._execute = _execute
 atexit.register(lambda: Path(os.environ["PROBE_DIRECTORY"], "statements").write_text(str(next(_statements))))
 
 

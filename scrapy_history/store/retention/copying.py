@@ -102,7 +102,7 @@ def _copy_tables(source: Database, target: Tx, tables: Collection[Table]) -> int
     count, sent = 0, {table.name: sha256() for table in tables}
     with closing(_read_all(source, tables)) as pages:
         for table, rows in pages:
-            target.insert(table.name, ", ".join(table.columns.keys()), rows)
+            target.insert(table.name, ", ".join(column.name for column in table.c), rows)
             sent[table.name].update(repr(rows).encode())
             count += len(rows)
     for table in tables:
@@ -122,7 +122,7 @@ def _read_all(db: Database, tables: Collection[Table]) -> Generator[tuple[Table,
 
 
 def _read(tx: Tx, table: Table) -> Iterator[list[Row]]:
-    names, key = table.columns.keys(), [column.name for column in table.primary_key]
+    names, key = [column.name for column in table.c], [column.name for column in table.primary_key]
     select = f"SELECT {', '.join(names)} FROM {table.name}"
     order = f"ORDER BY {', '.join(key)} LIMIT {_PAGES.get(table.name, _PAGE)}"
     later = f"{select} WHERE ({', '.join(key)}) > ({', '.join('?' * len(key))}) {order}"
