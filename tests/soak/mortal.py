@@ -10,9 +10,9 @@ from pathlib import Path
 
 from sqlalchemy import Engine, event
 
-from scrapy_history.store import writer
+from scrapy_history.store.recording import batch_writer
 
-writer._BATCH = 60_000  # many small batches
+batch_writer._BATCH = 60_000  # many small batches
 _statements, _process = itertools.count(1), os.getpid()
 _kill_at, _delay = int(os.environ["KILL_AT"]), float(os.environ["KILL_DELAY"])
 

@@ -9,8 +9,9 @@ from scrapy_history.store.database import Tx
 from scrapy_history.store.settling.settle_context import by_visits
 from scrapy_history.store.snapshots import Snapshot
 
+_COLUMNS = ", ".join(Answer._fields[:-1]).replace("links", "leads").replace("process", "leg")
 _SELECT = (
-    f"SELECT {', '.join(Answer._fields[:-1]).replace('links', 'leads')}, (SELECT kind FROM doubts d WHERE d.run = f.run "
+    f"SELECT {_COLUMNS}, (SELECT kind FROM doubts d WHERE d.run = f.run "
     "AND d.page = f.page AND d.visit = f.visit AND d.snapshot = ? "
     f"AND (d.lifted = 0 OR d.kind = {Doubt.END.value})) "
     "FROM fetches f WHERE run = ? AND page IN ? ORDER BY page, at, visit"
