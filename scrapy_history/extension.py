@@ -1,29 +1,34 @@
-"""Opening a run when the spider opens, and settling it when the spider closes."""
+"""The extension, which opens a run and settles it, and the base of the components that record into it."""
 
 import logging
 import os
-from typing import Any, Self
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+from uuid import uuid4
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 from scrapy.utils.asyncio import run_in_thread
 
+from scrapy_history import _compat
 from scrapy_history.alerts.alert_settings import read_alerts
 from scrapy_history.alerts.announcing import Announcer
-from scrapy_history.errors import StoreError
+from scrapy_history.errors import HistoryError, StoreError
 from scrapy_history.project.code_versions import extractor_of, scraper_version
 from scrapy_history.project.declarations import check_item_classes
-from scrapy_history.recording.emitting import Emitter
-from scrapy_history.recording.interim import Interim
-from scrapy_history.recording.item_flow import Items
-from scrapy_history.recording.jobdir import JobDir
+from scrapy_history.recording.item_flow import ItemFlow
 from scrapy_history.recording.pipeline_watch import PipelineWatch
 from scrapy_history.recording.prober import Prober
-from scrapy_history.recording.session import Session
+from scrapy_history.recording.receipt import Receipt
+from scrapy_history.recording.session import Session, logger
 from scrapy_history.recording.summary import summarise
-from scrapy_history.refusals import told_plainly
+from scrapy_history.recording.visits import Visit
 from scrapy_history.retention.upkeep import look_after, read_upkeep
+from scrapy_history.rules.times import MINUTE, SECOND
 from scrapy_history.rules.values.codec import input_hash
 from scrapy_history.scheduling.decider import Scheduling
 from scrapy_history.settings import Reader, open_store, read_config
@@ -32,12 +37,27 @@ from scrapy_history.store.datasets import load_guesses
 from scrapy_history.store.inherited_addresses import load_inherited
 from scrapy_history.store.missed_runs import MissedRun, clear_missed_run, note_missed_run
 from scrapy_history.store.recording.extractors import carry_name_over, extractor_name
-from scrapy_history.store.settling.settle import LEASE_WAIT, BusyError, settle, unsettled_datasets
+from scrapy_history.store.settling.settle import (
+    LEASE_WAIT,
+    BusyError,
+    settle,
+    settle_so_far,
+    unsettled_datasets,
+)
 from scrapy_history.store.snapshots import datasets_of
 from scrapy_history.store.stored_pages import has_pages
 
+# An item can be written this long after its page was fetched; a slower one waits for the run's end.
+_SETTLE_LAG = 10 * MINUTE
+_LONGEST_SLEEP = 1.0
+
 
 class HistoryExtension:
+    """Opens a run when the spider opens, and settles it when the spider closes.
+
+    It holds what the other components share, so switching it off switches them all off.
+    """
+
     def __init__(self, crawler: Crawler) -> None:
         """Whatever is wrong with the settings, the declarations or the store stops the crawl here."""
         settings = crawler.settings
@@ -50,50 +70,48 @@ class HistoryExtension:
         store = open_store(settings, create=True)
         if config.run_id:
             runs.check_joinable(store, crawler.spider.name, config.run_id)
-        self._session = Session(crawler, config, store)
-        self._items = Items(self._session)
-        self._emitter = Emitter(self._session)
-        self._watch = PipelineWatch(self._session)
-        self._interim = Interim(self._session)
-        self._prober = Prober(self._session, self._items)
-        self._announcer = Announcer(self._session, alerts)
-        self._scheduling = Scheduling(self._session)
-        self._jobdir = JobDir(settings["JOBDIR"]) if settings.get("JOBDIR") and not config.run_id else None
+        self.session = Session(crawler, config, store)
+        self.items = ItemFlow(self.session)
+        self.receipt = Receipt(self.session)
+        self._watch = PipelineWatch(self.session)
+        self._settler = _PeriodicSettler(self.session)
+        self._prober = Prober(self.session, self.items)
+        self._announcer = Announcer(self.session, alerts)
+        self.scheduling = Scheduling(self.session)
+        self._jobdir = _JobDir(settings["JOBDIR"]) if settings.get("JOBDIR") and not config.run_id else None
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
         crawler.signals.connect(self._spider_closed, signals.spider_closed)
         crawler.signals.connect(self._request_dropped, signals.request_dropped)
-        crawler.signals.connect(self._item_lost, signals.item_dropped)
-        crawler.signals.connect(self._item_lost, signals.item_error)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
-        with told_plainly():
+        with without_traceback():
             return cls(crawler)
 
     async def _spider_opened(self) -> None:
-        session = self._session
+        session = self.session
         with session:
-            session.begin(await run_in_thread(self._begin_or_leave_a_note))
+            session.begin(await run_in_thread(self._begin_or_note_missed_run))
             session.log(
                 logging.INFO, "History: run %s, in the store %s", session.process.run, session.store.shown
             )
             if self._jobdir and (problem := self._jobdir.begin(first_process=session.process.number == 0)):
                 session.problems.append(problem)
-            await self._scheduling.open()
-            self._interim.start()
+            await self.scheduling.open()
+            self._settler.start()
             self._prober.attach()
             self._watch.attach()
-            self._emitter.attach()
+            self.receipt.attach()
 
-    def _begin_or_leave_a_note(self) -> runs.Process:
-        session = self._session
+    def _begin_or_note_missed_run(self) -> runs.Process:
+        session = self.session
         arguments = input_hash(session.plain_arguments)
         crawl = MissedRun(session.spider.name, session.config.scope, arguments, session.now())
         try:
             process = self._begin_process()
-            self._emitter.begin(process.id)
+            self.receipt.begin(process.id)
         except Exception as error:
-            self._emitter.go_unrecorded()
+            self.receipt.note_unrecorded()
             note_missed_run(
                 session.store,
                 crawl._replace(cause=str(error) if isinstance(error, StoreError) else type(error).__name__),
@@ -103,7 +121,7 @@ class HistoryExtension:
         return process
 
     def _begin_process(self) -> runs.Process:
-        session = self._session
+        session = self.session
         config, spider, store = session.config, session.spider, session.store
         runs.close_crashed_runs(store)
         with store.db.read() as tx:
@@ -127,7 +145,7 @@ class HistoryExtension:
         return runs.begin_process(store, plan)
 
     def _extractor(self) -> str:
-        session = self._session
+        session = self.session
         extractor = extractor_of(type(session.spider), session.crawler.settings)
         if extractor.version == extractor.as_in_format_1:
             return extractor.version
@@ -136,32 +154,27 @@ class HistoryExtension:
             return extractor_name(tx, extractor.version)
 
     def _request_dropped(self, request: Request) -> None:
-        if self._session.recording:
-            with self._session:
-                self._session.visits.drop(request)
-
-    def _item_lost(self, item: Any) -> None:
-        if self._session.recording:
-            with self._session:
-                self._items.lose(item)
+        if self.session.recording:
+            with self.session:
+                self.session.visits.drop(request)
 
     async def _spider_closed(self, reason: str) -> None:
-        session = self._session
+        session = self.session
         try:
             if session.begun:
                 await self._close(str(reason))
             else:
-                await run_in_thread(self._emitter.go_unrecorded)
+                await run_in_thread(self.receipt.note_unrecorded)
         except Exception as error:
             session.log_failure("History couldn't settle this run; the next crawl will.", error)
         finally:
             await run_in_thread(session.store.close)
 
     async def _close(self, reason: str) -> None:
-        session = self._session
-        await self._interim.stop()
+        session = self.session
+        await self._settler.stop()
         with session:
-            self._items.decide_drops()
+            self.items.decide_drops()
             session.visits.close()
         if self._jobdir and reason == runs.FINISHED:
             self._jobdir.finish()
@@ -171,25 +184,25 @@ class HistoryExtension:
         await run_in_thread(self._end_process, reason)
         if not session.process.plan.shared:
             await run_in_thread(self._settle)
-            await self._scheduling.close()
+            await self.scheduling.close()
         await summarise(session)
         await self._announcer.announce()
         if not session.process.plan.shared and not session.counts["errors"]:
             await run_in_thread(look_after, session, self._upkeep)
 
     def _end_process(self, reason: str) -> None:
-        session = self._session
+        session = self.session
         session.stop_writing()
-        self._emitter.end()
+        self.receipt.end()
         problem = "; ".join(session.problems) or None
         runs.end_process(
             session.store, session.process, session.now(), reason, problem, session.stored_arguments()
         )
 
     def _settle(self) -> None:
-        """Its own datasets, then whatever dead or interrupted jobs have left."""
-        session, store = self._session, self._session.store
-        schemas = [target.schema for target in self._items.targets.values()]
+        """Its own datasets, then whatever crashed or interrupted jobs have left."""
+        session, store = self.session, self.session.store
+        schemas = [target.schema for target in self.items.targets.values()]
         runs.close_crashed_runs(store)
         own = datasets_of(store, session.process.run)
         for dataset in dict.fromkeys([*own, *unsettled_datasets(store)]):
@@ -198,3 +211,98 @@ class HistoryExtension:
             except BusyError as error:
                 if dataset in own:
                     session.log(logging.WARNING, "%s", error)
+
+
+class Component:
+    """The base of the middlewares and pipelines. Without the extension there is no run, and they stay off."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        extension = crawler.get_extension(HistoryExtension)
+        if extension is None:
+            raise NotConfigured
+        self._session = extension.session
+        self._items = extension.items
+        self._receipt = extension.receipt
+        self._scheduling = extension.scheduling
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    def _visit(self, request: Request | None) -> Visit | None:
+        return self._session.visits.of(request) if self._session.recording else None
+
+
+@contextmanager
+def without_traceback() -> Iterator[None]:
+    """Logs a HistoryError's message once, and still raises it for a program that awaits the crawl.
+
+    `scrapy crawl` doesn't await it, so asyncio or Twisted would log it again, with all its frames.
+    """
+    try:
+        yield
+    except HistoryError as error:
+        message = str(error)
+        logger.error("%s", message)
+
+        def is_logged(other: object) -> bool:
+            return isinstance(other, HistoryError) and str(other) == message
+
+        logging.getLogger("asyncio").addFilter(
+            lambda entry: not is_logged(entry.exc_info and entry.exc_info[1])
+        )
+        _compat.hide_unhandled_failures(is_logged)
+        raise
+
+
+class _JobDir:
+    """One run for a paused and resumed crawl. A file names it: only a clean close saves `spider.state`."""
+
+    def __init__(self, path: str) -> None:
+        self._marker = Path(path, "history-run")
+        self._used = _compat.has_seen_requests(path)
+        self.run_name = (self._marker.read_text() if self._marker.exists() else "") or f"jobdir-{uuid4().hex}"
+
+    def begin(self, first_process: bool) -> str | None:
+        """Returns the problem, if the directory will hide pages from a new run."""
+        self._marker.parent.mkdir(parents=True, exist_ok=True)
+        self._marker.write_text(self.run_name)
+        if first_process and self._used:
+            return "its JOBDIR was used before, so pages were skipped as seen; give each crawl an empty one"
+        return None
+
+    def finish(self) -> None:
+        self._marker.unlink(missing_ok=True)
+
+
+class _PeriodicSettler:
+    """Applies a long crawl's values while it runs, every HISTORY_SETTLE_EVERY."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="history-interim", daemon=True)
+
+    def start(self) -> None:
+        if self._session.config.settle_every:
+            self._thread.start()
+
+    async def stop(self) -> None:
+        self._stopping.set()
+        if self._thread.is_alive():
+            await run_in_thread(self._thread.join)
+
+    def _run(self) -> None:
+        session = self._session
+        every = session.config.settle_every or 0
+        tried_at = applied_to = session.process.plan.started_at
+        # It polls the clock, because HISTORY_CLOCK need not keep pace with the system's.
+        while not self._stopping.wait(min(_LONGEST_SLEEP, every / SECOND)) and session.recording:
+            if (now := session.now()) - tried_at < every:
+                continue
+            try:
+                if settle_so_far(session.store, session.process.run, applied_to - _SETTLE_LAG):
+                    applied_to = now
+            except Exception as error:
+                session.log_failure("History couldn't apply this run's values so far.", error)
+            tried_at = session.now()

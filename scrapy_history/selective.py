@@ -28,7 +28,7 @@ async def due_urls(spider: Spider) -> list[str]:
     """The spider's known item pages that are due, most urgent first. No listings, no POSTs."""
     if (extension := _recording(spider)) is None:
         return []
-    session, scheduling = extension._session, extension._scheduling
+    session, scheduling = extension.session, extension.scheduling
     due = await run_in_thread(_due, session, scheduling.plan)
     scheduling.handed_out.update((address, source) for _, address, source in due)
     scheduling.watch_requests()
@@ -39,12 +39,12 @@ async def last_complete_run(spider: Spider) -> datetime | None:
     """When the last complete run with the same scope or arguments started, or None if there is none."""
     if (extension := _recording(spider)) is None:
         return None
-    return maybe_datetime(await run_in_thread(_last_complete_start, extension._session))
+    return maybe_datetime(await run_in_thread(_last_complete_start, extension.session))
 
 
 def _recording(spider: Spider) -> HistoryExtension | None:
     extension = spider.crawler.get_extension(HistoryExtension)
-    return extension if extension is not None and extension._session.recording else None
+    return extension if extension is not None and extension.session.recording else None
 
 
 def _make_selective(session: Session, kind: int, asked_for: str) -> None:

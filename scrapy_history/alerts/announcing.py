@@ -4,10 +4,9 @@ import logging
 from contextlib import ExitStack
 from itertools import islice
 
-from pydispatch.dispatcher import getAllReceivers, liveReceivers
 from scrapy.utils.asyncio import run_in_thread
 
-from scrapy_history import signals
+from scrapy_history import _compat, signals
 from scrapy_history.alerts.outbox import SIGNALS, Due, Outbox
 from scrapy_history.alerts.sending import Alerts, deliver, subscribe
 from scrapy_history.recording.session import Session
@@ -40,7 +39,7 @@ class Announcer:
         try:
             if self._alerts.receivers:
                 await run_in_thread(subscribe, session.store, self._alerts, session.spider.name)
-            if self._is_heard(signals.run_settled, *_SIGNALS.values()):
+            if self._has_handlers(signals.run_settled, *_SIGNALS.values()):
                 await run_in_thread(self._outbox.subscribe)
         except Exception as error:
             session.log_failure("History couldn't turn its alerts on.", error)
@@ -52,12 +51,11 @@ class Announcer:
             except Exception as error:
                 self._session.log_failure("History couldn't send its alerts; the next crawl will.", error)
 
-    def _is_heard(self, *wanted: object) -> bool:
-        sender = self._session.crawler.signals.sender
-        return any(True for signal in wanted for _ in liveReceivers(getAllReceivers(sender, signal)))
+    def _has_handlers(self, *wanted: object) -> bool:
+        return any(_compat.has_handlers(self._session.crawler, signal) for signal in wanted)
 
     async def _send_signals(self) -> None:
-        if not self._is_heard(signals.run_settled, *_SIGNALS.values()):
+        if not self._has_handlers(signals.run_settled, *_SIGNALS.values()):
             return
         turn = ExitStack()
         try:
@@ -72,7 +70,7 @@ class Announcer:
         session = self._session
         send, spider = session.crawler.signals.send_catch_log_async, session.spider
         await run_in_thread(self._outbox.note_attempt, due)
-        news = self._outbox.news(due) if self._is_heard(*_SIGNALS.values()) else iter(())
+        news = self._outbox.news(due) if self._has_handlers(*_SIGNALS.values()) else iter(())
         while batch := await run_in_thread(lambda: list(islice(news, _BATCH))):
             for each in batch:
                 if signal := _SIGNALS.get(each.change.kind):

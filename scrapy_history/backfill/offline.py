@@ -1,20 +1,22 @@
 """The settings under which a spider reaches nothing but the store."""
 
 import logging
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from functools import cached_property
 from typing import Any
 
 from scrapy import Request, Spider
 from scrapy.crawler import Crawler
+from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from scrapy.logformatter import LogFormatter
 from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.asyncio import run_in_thread
 from scrapy.utils.misc import load_object
 
-from scrapy_history.backfill.guard import Guard
+from scrapy_history import _compat
+from scrapy_history.backfill.guard import Guard, with_spider
 from scrapy_history.backfill.pipeline_choice import Choice, Way
-from scrapy_history.backfill.preparing import Preparer
 from scrapy_history.backfill.replayer import TRACEBACKS, BackfillExtension, ReplayMiddleware, replay_of
 from scrapy_history.backfill.stand_ins import Absent, Guarded, Stored
 from scrapy_history.downloadermiddlewares.capture import CaptureMiddleware
@@ -89,7 +91,7 @@ def go_offline(crawler: Crawler, pipelines: Mapping[str, Choice], silenced: Coll
     packages = {path.partition(".")[0] for path in (*guarded, type(crawler.spider).__module__)}
     guard = Guard(packages, replay.stop) if guarded else None
     if guard and preparing:
-        replay.prepare = Preparer(crawler, guard, preparing)
+        replay.prepare = _Preparer(crawler, guard, preparing)
     if settings.get("JOBDIR") and not hasattr(crawler.spider, "state"):
         crawler.spider.state = {}  # type: ignore[union-attr]
     forced = {
@@ -118,7 +120,7 @@ def numbered(settings: BaseSettings, name: str) -> dict[type, float]:
 def _middlewares(settings: BaseSettings) -> dict[type, float]:
     """A stored body has been through those beyond CaptureMiddleware, and has yet to pass the others."""
     components = numbered(settings, "DOWNLOADER_MIDDLEWARES")
-    capture = components.get(CaptureMiddleware, 584)
+    capture = components.get(CaptureMiddleware, CaptureMiddleware.PLACE)
     kept = {kind: n for kind, n in components.items() if n < capture and kind is not ManifestMiddleware}
     return {ReplayMiddleware: min(kept.values(), default=0) - 1, **kept}
 
@@ -155,3 +157,29 @@ def without_redis(spider_class: type[Spider], start_urls: list[str]) -> type[Spi
 
 def uses_redis(spider_class: type) -> bool:
     return any(base.__module__.startswith("scrapy_redis.") for base in spider_class.__mro__)
+
+
+class _Preparer:
+    """Shows a replayed request to the project's downloader middlewares, which may fill in its meta."""
+
+    def __init__(self, crawler: Crawler, guard: Guard, paths: Collection[str]) -> None:
+        self._crawler, self._guard, self._paths = crawler, guard, paths
+
+    @cached_property
+    def _methods(self) -> list[tuple[str, Callable[..., Any]]]:
+        """The middlewares don't exist until the engine does."""
+        return [
+            (path, with_spider(middleware.process_request, self._crawler))
+            for middleware in _compat.downloader_middlewares(self._crawler)
+            if (path := path_of(type(middleware))) in self._paths
+        ]
+
+    def __call__(self, request: Request) -> None:
+        """The stored answer stands, whatever they return. One that would fetch it itself is stopped."""
+        for path, method in self._methods:
+            try:
+                self._guard.run(path, method, request)
+            except IgnoreRequest:
+                continue
+            except Exception as error:  # it may rely on an extension, or on what only a server has
+                self._guard.stop(path, f"it raises {type(error).__name__}")

@@ -9,12 +9,12 @@ from weakref import WeakKeyDictionary
 
 from scrapy import Request, exceptions, signals
 from scrapy.crawler import Crawler
-from scrapy.exceptions import IgnoreRequest
+from scrapy.exceptions import DontCloseSpider, IgnoreRequest
 from scrapy.http import Headers, Response
 from scrapy.utils.asyncio import run_in_thread
 from twisted.internet import error as network_errors
 
-from scrapy_history.backfill.link_order import Turns
+from scrapy_history import _compat
 from scrapy_history.backfill.past_runs import Found, Manifest, Recorded
 from scrapy_history.backfill.replacing import first_visit
 from scrapy_history.downloadermiddlewares.manifest import ManifestMiddleware
@@ -25,8 +25,8 @@ from scrapy_history.recording.batched_reads import Lookups
 from scrapy_history.recording.inputs import callback_input
 from scrapy_history.recording.renderers import needs_more_than_a_body, needs_no_body
 from scrapy_history.recording.replay import NOT_DUE, NOT_MODIFIED, Landing, stored_response
-from scrapy_history.recording.session import logger
-from scrapy_history.recording.visits import Visit, calling
+from scrapy_history.recording.session import Session, logger
+from scrapy_history.recording.visits import Visit, calling, parent_of
 from scrapy_history.rules.http.urls import has_stand_in, host_of, redact_url, with_secrets_of
 from scrapy_history.rules.http.validators import replay_headers
 from scrapy_history.rules.schedule.known_page import hops
@@ -84,7 +84,7 @@ class BackfillExtension(HistoryExtension):
     """Records a run of its own, and neither settles it nor tells anybody."""
 
     async def _spider_opened(self) -> None:
-        session = self._session
+        session = self.session
         with session:
             plan = runs.RunPlan(
                 kind="backfill",
@@ -99,9 +99,9 @@ class BackfillExtension(HistoryExtension):
             session.begin(replace(process, number=first_visit(process.run) >> 32))
 
     async def _close(self, reason: str) -> None:
-        session = self._session
+        session = self.session
         with session:
-            self._items.decide_drops()
+            self.items.decide_drops()
             session.visits.close()
         await run_in_thread(self._end_process, reason)
         result = replay_of(session.crawler).result
@@ -126,10 +126,10 @@ class ReplayMiddleware(ManifestMiddleware):
         self._used: defaultdict[bytes, set[int]] = defaultdict(set)
         self._taken_by: dict[bytes, tuple[bytes, str]] = {}
         self._asked: Counter[tuple[bytes, bytes | None]] = Counter()
-        self._turns = Turns(self._session, self._replay.manifest)
+        self._link_order = _LinkOrder(self._session, self._replay.manifest)
         self._crawler = crawler
         self._tracebacks = TRACEBACKS
-        crawler.signals.connect(self._watch_the_others, signals.spider_opened)
+        crawler.signals.connect(self._watch_other_middlewares, signals.spider_opened)
         self._session.is_backfill = True
         self._session.observers.append(self._doubt_redacted)
 
@@ -138,22 +138,11 @@ class ReplayMiddleware(ManifestMiddleware):
         if has_stand_in(data):
             self._replay.result.doubted.add(fetch.page.identity)
 
-    def _watch_the_others(self) -> None:
+    def _watch_other_middlewares(self) -> None:
         """No middleware hears of it when another raises on a response, as a broken page object does."""
-        assert self._crawler.engine is not None
-        manager: Any = self._crawler.engine.downloader.middleware
-        download = manager.download_async
+        _compat.on_download_error(self._crawler, self._note_error)
 
-        async def watched(handler: Any, request: Request) -> Any:
-            try:
-                return await download(handler, request)
-            except Exception as error:
-                self._note_refusal(request, error)
-                raise
-
-        manager.download_async = watched
-
-    def _note_refusal(self, request: Request, error: Exception) -> None:
+    def _note_error(self, request: Request, error: Exception) -> None:
         if (adopted := self._adopt(request)) is None:
             return
         fetch = adopted[0].fetch
@@ -289,7 +278,7 @@ def _end(request: Request) -> Exception:
 def _failure(request: Request, recorded: Recorded) -> Exception:
     """An exception of the type that the errback got then, as far as that can be had."""
     if recorded.outcome in (Outcome.ROBOTS, Outcome.IGNORED):
-        return IgnoreRequest("Forbidden by robots.txt" if recorded.outcome == Outcome.ROBOTS else "")
+        return IgnoreRequest(_compat.FORBIDDEN_BY_ROBOTS if recorded.outcome == Outcome.ROBOTS else "")
     if recorded.outcome != Outcome.DOWNLOAD_ERROR:
         return _end(request)
     for module in (exceptions, network_errors, builtins):
@@ -311,9 +300,47 @@ def _response(request: Request, recorded: Recorded, body: bytes, is_target: bool
             request.meta["redirect_reasons"] = [int(why) if why.isdigit() else why for why, _ in chain]
             request.meta["redirect_times"] = len(chain)
         # Not a copy: middlewares get this request, and scrapy-poet reads its address and fills it in.
-        request._set_url(with_secrets_of(final.url, request.url) or final.url)
+        _compat.set_url(request, with_secrets_of(final.url, request.url) or final.url)
         request.method = final.method or request.method
     headers = Headers(replay_headers(recorded.headers or "{}"))
     flags = [name for flag, name in _RESPONSE_FLAGS if recorded.flags & flag]
     status = recorded.status or 200
     return stored_response(request, headers, body, recorded.landing, flags, status=status, request=request)
+
+
+class _LinkOrder:
+    """Of several links to one page, the dupefilter must let through the one that it did in the run.
+
+    A replay goes in another order, and each link may give the callback other data. Another link waits until
+    nothing else is left, since today's spider may no longer follow the first.
+    """
+
+    def __init__(self, session: Session, manifest: Manifest) -> None:
+        self._session, self._manifest = session, manifest
+        self._waiting: dict[bytes, Request] = {}
+        self._let_through: set[bytes] = set()
+        session.crawler.signals.connect(self._request_scheduled, signals.request_scheduled)
+        session.crawler.signals.connect(self._spider_idle, signals.spider_idle)
+
+    def _request_scheduled(self, request: Request) -> None:
+        if (
+            request.dont_filter
+            or (page := self._session.identities.page(request)).identity in self._let_through
+        ):
+            return
+        if self._manifest.came_another_way(page, parent_of(request)):
+            self._waiting.setdefault(page.identity, request)
+            raise IgnoreRequest
+        self._let_through.add(page.identity)
+        self._waiting.pop(page.identity, None)
+
+    def _spider_idle(self) -> None:
+        crawler = self._session.crawler
+        assert crawler.engine is not None
+        # One at a time, as its page may have the right link to the others.
+        while self._waiting and _compat.is_idle(crawler):
+            identity = next(iter(self._waiting))
+            self._let_through.add(identity)
+            crawler.engine.crawl(self._waiting.pop(identity))
+        if not _compat.is_idle(crawler):
+            raise DontCloseSpider

@@ -11,9 +11,9 @@ from scrapy.utils.misc import build_from_crawler
 
 from scrapy_history.backfill.guard import Guard, with_spider
 from scrapy_history.backfill.replayer import replay_of
-from scrapy_history.component import Component
+from scrapy_history.extension import Component
 from scrapy_history.project.declarations import item_values
-from scrapy_history.recording.item_flow import current_fetch
+from scrapy_history.recording.item_flow import current_binding
 from scrapy_history.recording.pipeline_watch import path_of, shapes_in
 from scrapy_history.rules.guessing.shapes import moment_of
 from scrapy_history.rules.values.fields import Schema
@@ -156,10 +156,10 @@ class Stored(_StandIn):
     def process_item(self, item: Any) -> Any:
         if not is_item(item):
             return item
-        values, fetch = item_values(item), current_fetch()
+        values, binding = item_values(item), current_binding.get()
         results = self._by_urls.get(normal_json(values.get(self._urls)))
         # A subclass may take its addresses from any field, so the page's likest item stands for it.
-        if results is None and fetch and (olds := self._by_page.get(fetch.page.identity)):
+        if results is None and binding and (olds := self._by_page.get(binding.fetch.page.identity)):
             marks = _marks(values)
             results = max(olds, key=lambda old: len(old[0] & marks))[1]
         ItemAdapter(item).update(results or {})

@@ -13,11 +13,11 @@ from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from scrapy import Spider
-from scrapy.addons import AddonManager
-from scrapy.crawler import AsyncCrawlerProcess, Crawler, CrawlerProcess
+from scrapy.crawler import Crawler, CrawlerProcess
 from scrapy.settings import Settings
 from scrapy.utils.project import get_project_settings
 
+from scrapy_history import _compat
 from scrapy_history.backfill.offline import FORCED, go_offline, uses_redis, without_redis
 from scrapy_history.backfill.past_runs import Manifest, PastRun
 from scrapy_history.backfill.pipeline_choice import Choice
@@ -100,30 +100,26 @@ def _main(job: Job, theirs: Connection, pipe: Connection) -> None:
 def _replay(job: Job, advance: Callable[[], None], stop: Callable[[str, str], NoReturn]) -> Replayed:
     settings = get_project_settings()
     settings.setdict({"LOG_LEVEL": "ERROR", "LOG_FILE": None, **job.overrides}, "cmdline")
-    process: Any = (CrawlerProcess if _needs_twisted(settings) else AsyncCrawlerProcess)(settings)
-    crawler: Crawler = process.create_crawler(job.spider)
+    process = _compat.crawler_process(settings)
+    crawler = process.create_crawler(job.spider)
     source = open_store(crawler.settings)
     replay = Replay(source, Manifest(source, job.past.id), advance, stop)
     attach(crawler, replay)
     if uses_redis(crawler.spidercls):
         crawler.spidercls = without_redis(crawler.spidercls, replay.manifest.start_urls())
 
-    class Offline(AddonManager):
-        def load_settings(self, settings: Settings) -> None:
-            super().load_settings(settings)
-            assert crawler.spider is not None
-            if missing := _missing_arguments(job, crawler.spider):
-                flags = " ".join(f"-a {name}=..." for name in missing)
-                replay.result.refusal = (
-                    f"it had arguments that may be secret, and weren't stored. Give {flags}"
-                )
-                raise UsageError(replay.result.refusal)
-            go_offline(crawler, job.pipelines, job.silenced)
-            settings.set("HISTORY_EXTRACTOR_VERSION", job.extractor, FORCED)
-            if job.scratch:
-                settings.setdict({"HISTORY_STORE": job.scratch, "HISTORY_COLD_STORE": None}, FORCED)
+    def override(settings: Settings) -> None:
+        assert crawler.spider is not None
+        if missing := _missing_arguments(job, crawler.spider):
+            flags = " ".join(f"-a {name}=..." for name in missing)
+            replay.result.refusal = f"it had arguments that may be secret, and weren't stored. Give {flags}"
+            raise UsageError(replay.result.refusal)
+        go_offline(crawler, job.pipelines, job.silenced)
+        settings.set("HISTORY_EXTRACTOR_VERSION", job.extractor, FORCED)
+        if job.scratch:
+            settings.setdict({"HISTORY_STORE": job.scratch, "HISTORY_COLD_STORE": None}, FORCED)
 
-    crawler.addons = Offline(crawler)
+    _compat.after_addons(crawler, override)
     _run(process, crawler, _arguments(job, crawler.spidercls), replay.result)
     if replay.result.run is None and not replay.result.failure:
         replay.result.failure = "The spider didn't run to its end, as logged above."
@@ -136,21 +132,12 @@ def _run(process: Any, crawler: Crawler, arguments: dict[str, str], result: Repl
             result.failure = f"The spider couldn't start ({type(error).__name__}: {error})."
             logging.getLogger("scrapy_history").debug("%s", result.failure, exc_info=error)
 
-    # Given a crawler, Scrapy would lay the process's settings over the spider's once more.
-    process.create_crawler = lambda _: crawler
-    crawl = process.crawl(crawler, **arguments)
+    crawl = _compat.crawl_as_it_is(process, crawler, arguments)
     if isinstance(process, CrawlerProcess):
         crawl.addErrback(lambda failure: note(failure.value))
     else:
         crawl.add_done_callback(lambda task: note(task.exception()))
     process.start(install_signal_handlers=False)
-
-
-def _needs_twisted(settings: Settings) -> bool:
-    """As `scrapy crawl` decides it."""
-    on_asyncio = str(settings["TWISTED_REACTOR"]).endswith(".AsyncioSelectorReactor")
-    plain = not on_asyncio or settings.getbool("FORCE_CRAWLER_PROCESS")
-    return plain and settings.getbool("TWISTED_REACTOR_ENABLED", True)
 
 
 def _arguments(job: Job, spider_class: type[Spider]) -> dict[str, str]:

@@ -8,9 +8,8 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.utils.asyncio import run_in_thread
 
-from scrapy_history.component import Component
-from scrapy_history.recording.headers import lowered
-from scrapy_history.recording.replay import landing_of
+from scrapy_history.extension import Component
+from scrapy_history.recording.replay import landing_of, lowered
 from scrapy_history.recording.visits import Visit, calling
 from scrapy_history.rules.history.outlines import flags_of
 from scrapy_history.rules.http.urls import host_of
@@ -30,6 +29,15 @@ _NOT_WHOLE_OR_FRESH = frozenset({"cached", "dataloss", "download_stopped", "part
 
 
 class CaptureMiddleware(Component):
+    """Takes each response's decoded body, hash, headers and validators, before the project's middlewares.
+
+    The body reaches the store only if this answer turns out to be the final one, which ManifestMiddleware
+    sees: that of a retried 503 is not kept. Switched off, items are still recorded, but no body is stored and
+    so no request is conditional.
+    """
+
+    PLACE = 584
+
     async def process_response(self, request: Request, response: Response) -> Response:
         visit = self._visit(request)
         if visit is not None and not visit.fetch.flags & Flag.UNTRACKED:

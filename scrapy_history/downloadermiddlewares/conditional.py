@@ -8,12 +8,12 @@ from scrapy.crawler import Crawler
 from scrapy.http import Headers, Response
 from scrapy.statscollectors import StatsCollector
 
-from scrapy_history.component import Component
+from scrapy_history import _compat
+from scrapy_history.extension import Component
 from scrapy_history.recording.batched_reads import Lookups
-from scrapy_history.recording.headers import lowered
 from scrapy_history.recording.inputs import job_hash, may_depend_on_job
 from scrapy_history.recording.renderers import is_rendered
-from scrapy_history.recording.replay import NOT_MODIFIED, OWN_CONDITIONS, stored_response
+from scrapy_history.recording.replay import NOT_MODIFIED, OWN_CONDITIONS, lowered, stored_response
 from scrapy_history.recording.visits import Visit, note_redirect
 from scrapy_history.rules.http.urls import host_of
 from scrapy_history.rules.http.validators import replay_headers
@@ -31,6 +31,11 @@ _REFETCH = "_history_refetch"
 
 
 class ConditionalMiddleware(Component):
+    """Sends validators, turns a 304 into the stored page, and answers a page that is not due from the store.
+
+    Switched off, every page is downloaded in full, whatever HISTORY_SCHEDULE says.
+    """
+
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
         settings = crawler.settings
@@ -42,7 +47,7 @@ class ConditionalMiddleware(Component):
             partial(load_stored, self._session, self._scheduling),
             self._session.fail,
             # The other half keeps the network busy meanwhile.
-            enough=lambda: len(crawler.engine.downloader.active) / 2 if crawler.engine else 1,
+            enough=lambda: _compat.active_downloads(crawler) / 2,
         )
         self._job = job_hash(
             self._session.plain_arguments, self._session.config.scope, typed_settings(settings)

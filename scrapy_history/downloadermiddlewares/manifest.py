@@ -1,4 +1,4 @@
-"""The downloader middleware nearest the engine: it sees each request first, and its final answer."""
+"""The run's manifest: each request that the spider made, and how it ended."""
 
 from dataclasses import replace
 
@@ -7,7 +7,8 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 
-from scrapy_history.component import Component
+from scrapy_history import _compat
+from scrapy_history.extension import Component
 from scrapy_history.recording.inputs import STAMP, answer_hash, with_answers
 from scrapy_history.recording.renderers import needs_more_than_a_body
 from scrapy_history.recording.visits import waiting_caller
@@ -16,6 +17,12 @@ from scrapy_history.rules.terms import Flag, Outcome
 
 
 class ManifestMiddleware(Component):
+    """Begins a visit for each request, and notes its final answer or error.
+
+    It is nearest the engine, so it alone knows that an answer is final: not retried, redirected or refused by
+    a middleware. That is why it, and not CaptureMiddleware, queues the captured body for the store.
+    """
+
     async def process_request(self, request: Request) -> None:
         session = self._session
         if session.recording and (request.callback is not NO_CALLBACK or _is_inline(request)):
@@ -66,13 +73,12 @@ class ManifestMiddleware(Component):
 
 def _is_inline(request: Request) -> bool:
     """Whether a callback waits for it. Scrapy may fetch a robots.txt on its way."""
-    if STAMP in request.meta:  # it carries on one that was
+    if STAMP in request.meta:  # it is a retry or a redirect of one that was
         return True
-    is_robots = request.meta.get("dont_obey_robotstxt") and request.url.endswith("/robots.txt")
-    return waiting_caller() is not None and not is_robots
+    return waiting_caller() is not None and not _compat.is_robots_request(request)
 
 
 def _outcome(exception: Exception) -> Outcome:
     if not isinstance(exception, IgnoreRequest):
         return Outcome.DOWNLOAD_ERROR
-    return Outcome.ROBOTS if "robots.txt" in str(exception) else Outcome.IGNORED
+    return Outcome.ROBOTS if _compat.is_robots_refusal(exception) else Outcome.IGNORED

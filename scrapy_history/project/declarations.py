@@ -10,6 +10,7 @@ from typing import Any
 from scrapy import Item
 from scrapy.settings import BaseSettings
 
+from scrapy_history import _compat
 from scrapy_history.errors import UsageError
 from scrapy_history.project.markers import declaration_in, declarations_on, field_names, is_marker
 from scrapy_history.project.source_code import ProjectCode
@@ -90,7 +91,7 @@ def item_values(item: Any) -> dict[str, Any]:
     if isinstance(item, dict):
         return dict(item)
     if isinstance(item, Item) and type(item).__getitem__ is Item.__getitem__:
-        return item._values.copy()
+        return _compat.values_of(item)
     return fields_of(item)
 
 
@@ -117,8 +118,7 @@ def item_classes(spider_class: type, settings: BaseSettings) -> Iterator[type]:
 
 def _classes(namespace: Mapping[str, Any], modules: Mapping[str, Any], seen: set[type]) -> Iterator[type]:
     for name, value in list(namespace.items()):
-        # An Item's _class is a twin that its metaclass makes.
-        is_class = issubclass(type(value), type) and name != "_class"
+        is_class = issubclass(type(value), type) and name != _compat.ITEM_TWIN
         if is_class and value.__module__ in modules and value not in seen:
             seen.add(value)
             yield value

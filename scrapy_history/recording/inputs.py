@@ -12,12 +12,13 @@ from urllib.request import getproxies
 from scrapy import Request
 from scrapy.settings import default_settings
 
+from scrapy_history import _compat
 from scrapy_history.rules.http.secrets import is_secret
 from scrapy_history.rules.values.codec import input_hash
 
 STAMP = "_history_given"
 # Meta keys that Scrapy and this add-on document. They steer the download, and tell nothing of the item.
-_STEERING = frozenset(
+_STEERING = _compat.PRIVATE_META.union(
     """allow_offsite autothrottle_dont_adjust_delay bindaddress cache_timestamp cached_response cookiejar
     depth depth_reset dont_cache dont_history dont_merge_cookies dont_obey_robotstxt dont_proxy dont_redirect
     dont_retry download_fail_on_dataloss download_latency download_maxsize download_slot download_timeout
@@ -25,7 +26,7 @@ _STEERING = frozenset(
     handle_httpstatus_all handle_httpstatus_list history_force history_interval history_lastmod history_weight
     http_auth_domain http_pass http_user impersonate impersonate_args is_secure is_start_request link_text
     max_retry_times priority_adjust redirect_reasons redirect_times redirect_ttl redirect_urls referrer_policy
-    retry_times rule verbatim_url _auth_proxy _callback _depth _dont_cache _scheme_proxy""".split()  # noqa: SIM905
+    retry_times rule verbatim_url""".split()  # noqa: SIM905
 )
 # These choose where a request comes from and what renders it, and so which page it gets.
 _ROUTE = ("proxy", "splash", "playwright", "zyte_api")

@@ -8,6 +8,7 @@ from itemadapter import is_item
 from scrapy import signals
 from scrapy.pipelines.media import MediaPipeline
 
+from scrapy_history import _compat
 from scrapy_history.project.code_versions import pipeline_version
 from scrapy_history.project.declarations import item_values
 from scrapy_history.recording.session import Session
@@ -18,7 +19,7 @@ from scrapy_history.store.recording.pipeline_effects import Conduct, field_numbe
 _MOST_SHAPES = 1000
 
 
-class _Passing(NamedTuple):
+class _Entry(NamedTuple):
     """An item as it entered a pipeline."""
 
     kind: type
@@ -27,7 +28,7 @@ class _Passing(NamedTuple):
 
 
 # Scrapy takes each item through the pipelines in a context of its own.
-_passing: ContextVar[_Passing | None] = ContextVar("history_passing", default=None)
+_last_entry: ContextVar[_Entry | None] = ContextVar("history_passing", default=None)
 
 
 def path_of(kind: type) -> str:
@@ -60,55 +61,53 @@ class PipelineWatch:
         self._met: dict[type, set[Any]] = {}
 
     def attach(self) -> None:
-        """Puts a look between each two pipelines, up to ours. Scrapy has no hook for that."""
+        """Puts a check between each two of the project's pipelines, up to where history takes the values."""
         crawler = self._session.crawler
-        assert crawler.engine is not None
-        methods = getattr(crawler.engine.scraper.itemproc, "methods", {}).get("process_item")
-        kinds = [type(getattr(method, "__self__", None)) for method in methods or ()]
+        kinds = _compat.pipeline_classes(crawler)
         ours = [kind.__module__ == "scrapy_history.pipelines" for kind in kinds]
         end = next((n for n, kind in enumerate(kinds) if ours[n] and kind.__name__ != "RawBodyPipeline"), 0)
         watched = [n for n in range(end) if not ours[n]]
-        if methods is None or not watched:
+        if not watched:
             return
-        methods.insert(end, self._look(None))
+        _compat.insert_item_step(crawler, end, self._check(None))
         for n in reversed(watched):
             self._conduct[kinds[n]], self._met[kinds[n]] = Conduct(""), set()
-            methods.insert(n, self._look(kinds[n]))
+            _compat.insert_item_step(crawler, n, self._check(kinds[n]))
         crawler.signals.connect(self._item_dropped, signals.item_dropped)
 
-    def _look(self, entering: type | None) -> Callable[[Any], Any]:
-        def look(item: Any) -> Any:
+    def _check(self, entering: type | None) -> Callable[[Any], Any]:
+        def check(item: Any) -> Any:
             if self._session.recording:
                 self._compare(item, entering)
             return item
 
-        return look
+        return check
 
     def _compare(self, item: Any, entering: type | None) -> None:
-        left = _passing.get()
+        left = _last_entry.get()
         data = None
         try:
-            if is_item(item) and (self._is_open(entering) or (left and self._is_open(left.kind))):
+            if is_item(item) and (self._is_undecided(entering) or (left and self._is_undecided(left.kind))):
                 values = item_values(item)
                 data = codec.encode(values)
                 if entering and len(met := self._met[entering]) < _MOST_SHAPES:
                     met.update(shapes_in(values))
         except Exception:
             data = None  # what can't be compared counts as altered
-        if left and self._is_open(left.kind):
+        if left and self._is_undecided(left.kind):
             conduct = self._conduct[left.kind]
             conduct.altered |= data is None or data != left.data or type(item) is not left.item_class
             if is_media(left.kind) and data and left.data and data != left.data:
                 old, new = codec.decode(left.data), codec.decode(data)
                 conduct.wrote.update(field_number(name) for name in new if old.get(name) != new[name])
-        _passing.set(_Passing(entering, type(item), data) if entering else None)
+        _last_entry.set(_Entry(entering, type(item), data) if entering else None)
 
-    def _is_open(self, kind: type | None) -> bool:
+    def _is_undecided(self, kind: type | None) -> bool:
         """Whether there is still something to find out about it."""
         return kind is not None and (not self._conduct[kind].altered or is_media(kind))
 
     def _item_dropped(self) -> None:
-        if left := _passing.get():
+        if left := _last_entry.get():
             self._conduct[left.kind].altered = True
 
     def keep(self) -> None:

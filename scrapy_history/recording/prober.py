@@ -10,7 +10,8 @@ from scrapy.utils.asyncio import run_in_thread
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import DeferredLock
 
-from scrapy_history.recording.item_flow import Items
+from scrapy_history import _compat
+from scrapy_history.recording.item_flow import ItemFlow
 from scrapy_history.recording.own_requests import AT_ONCE, download, together
 from scrapy_history.recording.replay import OWN_CONDITIONS
 from scrapy_history.recording.session import Session
@@ -25,12 +26,13 @@ from scrapy_history.store.runs import FINISHED
 
 # A meta key. Its list of statuses is shared by a probe's redirects.
 _STATUSES = "_history_probe"
-_DIVERSIONS = (302, 303, 307)
+_TEMPORARY_REDIRECTS = (302, 303, 307)
 # The meta keys that say how the spider reaches a site, and the headers that belong to one request alone.
-_ROUTE = frozenset(
-    """proxy _auth_proxy bindaddress cookiejar dont_merge_cookies download_slot http_user http_pass
-    http_auth_domain impersonate playwright playwright_context zyte_api zyte_api_automap""".split()  # noqa: SIM905
-)
+_ROUTE = {
+    *("proxy", _compat.AUTH_PROXY, "bindaddress", "cookiejar", "dont_merge_cookies", "download_slot"),
+    *("http_user", "http_pass", "http_auth_domain"),
+    *("impersonate", "playwright", "playwright_context", "zyte_api", "zyte_api_automap"),
+}
 _OWN_HEADERS = (b"Content-Type", b"Content-Length", *OWN_CONDITIONS)
 _RAISED = (
     "History asked the site for {}, and got {}. If a downloader middleware of yours raised that, "
@@ -39,42 +41,36 @@ _RAISED = (
 
 
 class Prober:
-    def __init__(self, session: Session, items: Items) -> None:
+    def __init__(self, session: Session, items: ItemFlow) -> None:
         self._session, self._items = session, items
         self._asking = DeferredLock()
         self._asked = self._stopped = False
         self._controls: dict[str, str | None] = {}
 
     def attach(self) -> None:
-        """Steps in front of the engine's closing.
+        session = self._session
+        if session.knows_pages and session.config.policy.confirm_removals is not False:
+            _compat.before_closing(session.crawler, self._before_closing)
 
-        A `spider_idle` handler can't tell whether another keeps the spider open, and by `spider_closed` the
-        downloader is closed.
-        """
-        session, engine = self._session, self._session.crawler.engine
-        if engine is None or not session.knows_pages or session.config.policy.confirm_removals is False:
-            return
-        close = engine.close_spider_async
+    async def _before_closing(self, reason: str) -> str | None:
+        crawler = self._session.crawler
+        if self._asking.locked:
+            if reason == FINISHED:
+                return None
+            # The spider had finished, and whoever stops it now expects to wait for the closing.
+            self._stopped = True
+            await maybe_deferred_to_future(self._asking.run(lambda: None))
+            return FINISHED
+        if reason == FINISHED and not self._asked and _compat.is_idle(crawler):
+            self._asked = True
+            assert crawler.engine is not None
+            crawler.engine.pause()
+            await self._ask_under_lock()
+            if self._stopped:
+                return None
+        return reason
 
-        async def ask_and_close(*, reason: str = "cancelled") -> None:
-            if self._asking.locked:
-                if reason == FINISHED:
-                    return
-                # The spider had finished, and whoever stops it now expects to wait for the closing.
-                self._stopped, reason = True, FINISHED
-                await maybe_deferred_to_future(self._asking.run(lambda: None))
-            elif reason == FINISHED and not self._asked and engine.spider and engine.spider_is_idle():
-                self._asked = True
-                engine.pause()
-                await self._ask_in_turn()
-                if self._stopped:
-                    return
-            if engine.spider is not None:
-                await close(reason=reason)
-
-        engine.close_spider_async = ask_and_close  # type: ignore[method-assign]
-
-    async def _ask_in_turn(self) -> None:
+    async def _ask_under_lock(self) -> None:
         self._asking.acquire()
         try:
             await self._ask()
@@ -112,7 +108,7 @@ class Prober:
         async def ask(probe: Probe) -> None:
             statuses: list[int] = []
             answers[probe] = await self._download(probe.url, statuses)
-            if any(status in _DIVERSIONS for status in statuses):
+            if any(status in _TEMPORARY_REDIRECTS for status in statuses):
                 diverted.append(probe)
 
         for some in batches((probe for probe in probes if probe.askable), AT_ONCE):

@@ -8,6 +8,8 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
+from scrapy_history import _compat
+
 _RENDERERS = ("playwright", "splash", "zyte_api")
 # What a browser can be told to do without handing the callback a result.
 _ACTIONS = (
@@ -61,8 +63,7 @@ def is_bodiless(response: Response) -> bool:
 
 def needs_no_body(request: Request, crawler: Crawler) -> bool:
     """Whether scrapy-poet would skip its download."""
-    assert crawler.engine is not None
-    for middleware in crawler.engine.downloader.middleware.middlewares:
+    for middleware in _compat.downloader_middlewares(crawler):
         if is_required := getattr(getattr(middleware, "injector", None), "is_scrapy_response_required", None):
             return not is_required(request)
     return False

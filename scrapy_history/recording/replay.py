@@ -9,6 +9,7 @@ from scrapy import Request
 from scrapy.http import Headers, HtmlResponse, Response, TextResponse
 from scrapy.responsetypes import responsetypes
 
+from scrapy_history import _compat
 from scrapy_history.recording.renderers import is_bodiless, is_rendered
 from scrapy_history.recording.visits import Visit
 from scrapy_history.rules.http.urls import REDACTED, redact_url
@@ -46,8 +47,7 @@ def landing_of(request: Request, response: Response, visit: Visit) -> str | None
     """None for an ordinary download. Of the request's redirects, Scrapy followed the first `own_hops`."""
     route, own_hops = visit.given.route, visit.own_hops
     rendered, moved, by_zyte = is_rendered(request), response.url != request.url, _ZYTE in response.flags
-    # Only whoever made the response can have given it an encoding. Reading `encoding` would decode the body.
-    encoding = getattr(response, "_encoding", None)
+    encoding = _compat.given_encoding(response)
     bodiless = is_bodiless(response)
     if not (rendered or moved or by_zyte or encoding or route or visit.job or bodiless):
         return None
@@ -118,3 +118,8 @@ def _as_from_zyte(response: Response, landing: Landing) -> Response:
         raw["httpResponseHeaders"] = [{"name": name, "value": value} for name, value in headers.items()]
     made: Response = response.replace(cls=kind, flags=[*response.flags, _ZYTE], raw_api_response=raw)
     return made
+
+
+def lowered(headers: Headers) -> dict[bytes, list[bytes]]:
+    """In the form that the validator rules take."""
+    return {name.lower(): values for name, values in headers.items()}

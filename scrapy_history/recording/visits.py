@@ -185,6 +185,11 @@ class Visits:
         return Fetch(page, visit, now, outcome=Outcome.ANSWERED, flags=Flag.INLINE, input=None)
 
 
+def is_new(request: Request) -> bool:
+    """Whether it is neither a retry nor a redirect, which have their priority already, nor `dont_history`."""
+    return str(request.meta.get(TAG, START)).count(" ") <= 1 and not request.meta.get("dont_history")
+
+
 def parent_of(request: Request) -> bytes | None:
     """The identity of the page that led to it."""
     return bytes.fromhex(str(request.meta.get(TAG, START)).partition(" ")[0]) or None

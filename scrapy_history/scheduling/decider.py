@@ -10,7 +10,7 @@ from scrapy_history.recording.inputs import callback_input
 from scrapy_history.recording.renderers import needs_more_than_a_body
 from scrapy_history.recording.replay import OWN_CONDITIONS, can_replay
 from scrapy_history.recording.session import Session
-from scrapy_history.recording.visits import START, TAG, Visit
+from scrapy_history.recording.visits import START, TAG, Visit, is_new
 from scrapy_history.rules.http.urls import host_of
 from scrapy_history.rules.http.validator_trust import AUDIT_AFTER
 from scrapy_history.rules.schedule.decision import Decision
@@ -30,8 +30,8 @@ from scrapy_history.store.recording.page_notes import Note
 from scrapy_history.store.recording.recorder import Fetch, Target
 from scrapy_history.store.stored_pages import StoredResponse
 
-# Added to a request's priority. Replays take no time, so they needn't wait for delayed requests.
-FRONT, RESTING = 100, 50
+# Replays take no time, so they needn't wait for delayed requests.
+_NOT_DUE_PRIORITY = 50
 _DUE = {"flag": Why.FLAGGED, "pin": Why.PINNED}
 
 
@@ -57,7 +57,7 @@ class Scheduling:
         self._watching = False
         # Replays count towards these limits, and would use them up before any page that is due.
         limits = ("CLOSESPIDER_PAGECOUNT", "CLOSESPIDER_ITEMCOUNT")
-        self._resting = -RESTING if any(map(settings.getint, limits)) else RESTING
+        self._not_due_priority = _NOT_DUE_PRIORITY * (-1 if any(map(settings.getint, limits)) else 1)
         if self.is_on:
             self.watch_requests()
             session.observers.append(self._observe)
@@ -81,18 +81,14 @@ class Scheduling:
             self._session.crawler.signals.connect(self._request_scheduled, signals.request_scheduled)
 
     def _request_scheduled(self, request: Request) -> None:
-        tag = str(request.meta.get(TAG, START))
-        # A retry or a redirect has its priority already.
-        if tag.count(" ") > 1 or request.meta.get("dont_history"):
+        if not is_new(request):
             return
-        address = url_hash_of(request.url)
-        if tag == START and (source := self.handed_out.get(address)):
-            # As a start request of its own it would claim its items, and no full crawl could remove them.
+        url_hash = url_hash_of(request.url)
+        if request.meta.get(TAG, START) == START and (source := self.handed_out.get(url_hash)):
+            # As a start request of its own it would cover its items, and no full crawl could remove them.
             request.meta[TAG] = f"{source.hex()} {source.hex()}"
-        if address in self.plan.front:
-            request.priority += FRONT
-        elif address in self.plan.resting:
-            request.priority += self._resting
+        if url_hash in self.plan.resting and url_hash not in self.plan.front:
+            request.priority += self._not_due_priority
 
     def listed_date(self, request: Request) -> int | None:
         if (given := request.meta.get("history_lastmod")) in (None, ""):

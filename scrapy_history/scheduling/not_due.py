@@ -3,6 +3,7 @@
 from scrapy import Request
 from scrapy.http import Headers, Response
 
+from scrapy_history import _compat
 from scrapy_history.recording.replay import NOT_DUE, stored_redirect, stored_response
 from scrapy_history.recording.session import Session
 from scrapy_history.recording.visits import Visit
@@ -53,7 +54,7 @@ class NotDueResponder:
         fetch.at = page.schedule.checked_at
         request.meta.setdefault("download_latency", 0.0)
         if self._has_cache:
-            request.meta["_dont_cache"] = True  # HttpCache's own mark for one response
+            request.meta[_compat.DONT_CACHE_RESPONSE] = True
         return response
 
     def _count(self, why: Why, size: int) -> None:

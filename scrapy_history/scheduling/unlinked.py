@@ -6,6 +6,7 @@ from typing import Any
 from scrapy import Request, signals
 from scrapy.exceptions import DontCloseSpider
 
+from scrapy_history import _compat
 from scrapy_history.recording.session import Session
 from scrapy_history.recording.visits import TAG
 from scrapy_history.store.interning import url_hash_of
@@ -32,13 +33,13 @@ class Unlinked:
         self._listed.pop(address, None)
 
     def _spider_idle(self) -> None:
-        engine = self._session.crawler.engine
-        assert engine is not None
+        crawler = self._session.crawler
+        assert crawler.engine is not None
         # Filters may drop a whole batch, and the next idle signal is seconds away.
-        while self._listed and engine.spider_is_idle():
+        while self._listed and _compat.is_idle(crawler):
             for _ in range(min(_AT_ONCE, len(self._listed))):
                 _, (url, link_tag) = self._listed.popitem()
                 self._session.count("feeds/unlinked")
-                engine.crawl(Request(url, self._callback, meta={TAG: link_tag}))
-        if not engine.spider_is_idle():
+                crawler.engine.crawl(Request(url, self._callback, meta={TAG: link_tag}))
+        if not _compat.is_idle(crawler):
             raise DontCloseSpider

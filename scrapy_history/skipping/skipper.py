@@ -2,37 +2,31 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from hashlib import sha256
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from scrapy import Request
-from scrapy.crawler import Crawler
-from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
 
-from scrapy_history.component import Component
-from scrapy_history.project.declarations import schema_for
-from scrapy_history.recording.batched_reads import Lookups
 from scrapy_history.recording.inputs import callback_input, with_answers
 from scrapy_history.recording.session import Session
 from scrapy_history.recording.visits import Visit
-from scrapy_history.rules.terms import Flag
 from scrapy_history.rules.values import codec
 from scrapy_history.skipping.packing import Packer, Unfaithful
 from scrapy_history.skipping.parts import Part, with_links
 from scrapy_history.store.interning import digest
 from scrapy_history.store.recording.batch_writer import ENTRY
-from scrapy_history.store.recording.callback_outputs import Output, load_outputs
+from scrapy_history.store.recording.callback_outputs import Output
 
 # The names of the decorated callbacks of this process.
 decorated: set[str] = set()
-_SHORTEST_SECRET = 6
 
 
 @dataclass(slots=True)
-class _Arrival:
+class CallContext:
+    """What OutputsMiddleware has readied for the decorated callbacks of one response."""
+
     session: Session
     packer: Packer
     visit: Visit
@@ -41,54 +35,21 @@ class _Arrival:
     sha256: bytes
 
 
-_arrivals: WeakKeyDictionary[Request, _Arrival] = WeakKeyDictionary()
-
-
-class OutputsMiddleware(Component):
-    """Reads a page's stored outputs before its callback, which may be a plain function that can't wait."""
-
-    def __init__(self, crawler: Crawler) -> None:
-        if not decorated:
-            raise NotConfigured
-        super().__init__(crawler)
-        session = self._session
-        self._lookups = Lookups(lambda pages: load_outputs(session.store, pages), session.fail)
-
-        @cache
-        def ignored(kind: type) -> list[str]:
-            fields = schema_for(kind, session.config.fields).fields
-            return [name for name, declaration in fields.items() if declaration.role == "ignored"]
-
-        self._ignored = ignored
-
-    async def process_response(self, request: Request, response: Response) -> Response:
-        session, visit = self._session, self._visit(request)
-        if visit is None or visit.fetch.flags & Flag.UNTRACKED:
-            return response
-        with session.minding(visit.fetch):
-            page, body, asker = visit.fetch.page, visit.body, response.request or request
-            stored = None if request.meta.get("history_force") else await self._lookups.get(page.identity)
-            unstored = [session.arguments[n] for n, value in session.stored_arguments().items() if not value]
-            packer = Packer(
-                session.spider, self._ignored, [s for s in unstored if len(s) >= _SHORTEST_SECRET]
-            )
-            hashed = (body.data, body.sha256) if body else (None, b"")
-            _arrivals[asker] = _Arrival(session, packer, visit, stored or {}, *hashed)
-        return response
+call_contexts: WeakKeyDictionary[Request, CallContext] = WeakKeyDictionary()
 
 
 class Call:
     """One call of a decorated callback. Whatever goes wrong here, the callback runs."""
 
-    def __init__(self, arrival: _Arrival, name: str, part: Part, response: Response, given: bytes) -> None:
-        self._arrival = arrival
+    def __init__(self, context: CallContext, name: str, part: Part, response: Response, given: bytes) -> None:
+        self._context = context
         self._name = name
         self._part = part
         self._response = response
         self._input = given
-        self._answers = arrival.visit.answers
-        same = response.body is arrival.body
-        self._sha256 = arrival.sha256 if same else sha256(response.body).digest()
+        self._answers = context.visit.answers
+        same = response.body is context.body
+        self._sha256 = context.sha256 if same else sha256(response.body).digest()
         self._packed: list[Any] | None = []
         self._urls: list[str] = []
         self._text: bytes | None = None
@@ -98,25 +59,25 @@ class Call:
         response = next((each for each in (*args, *kwargs.values()) if isinstance(each, Response)), None)
         if response is None or response.request is None:
             return None
-        arrival = _arrivals.get(response.request)
-        if arrival is None or not arrival.session.recording:
+        context = call_contexts.get(response.request)
+        if context is None or not context.session.recording:
             return None
-        session = arrival.session
+        session = context.session
         passed = {k: v for k, v in (*enumerate(args), *kwargs.items()) if v is not response}
-        injected = response.request.cb_kwargs.keys() - set(arrival.visit.given.cb_kwargs)
+        injected = response.request.cb_kwargs.keys() - set(context.visit.given.cb_kwargs)
         passed = {k: v for k, v in passed.items() if v is not session.spider and k not in injected}
-        own = callback_input(response.request, arrival.visit.given)
-        hashes = codec.input_hash(passed), with_answers(own, arrival.visit.answers)
+        own = callback_input(response.request, context.visit.given)
+        hashes = codec.input_hash(passed), with_answers(own, context.visit.answers)
         if None in hashes:
             _warn(session, name, "its arguments, meta or response hold something that can't be compared")
             return None
         page = response.url, response.status, response.meta.get("link_text")
         given = (session.process.plan.extractor, part, page, hashes, codec.input_hash(session.arguments))
-        return cls(arrival, name, part, response, digest(repr(given)))
+        return cls(context, name, part, response, digest(repr(given)))
 
     def recall(self) -> tuple[str, list[Any]] | None:
         """The form of the stored output and its members, if it holds. A known body isn't even parsed."""
-        stored = self._arrival.stored.get(self._name)
+        stored = self._context.stored.get(self._name)
         if stored is not None and stored.input != self._input:
             stored = None
         same_body = stored is not None and stored.sha256 == self._sha256
@@ -129,13 +90,13 @@ class Call:
             data = codec.decode(stored.data)
             if not same_body and stored.part != self._part_digest(data["urls"]):
                 return None
-            members = self._arrival.packer.unpack(data["members"])
+            members = self._context.packer.unpack(data["members"])
         except Exception:
             self._text = self._part.digest(self._response)
             return None
         if not same_body:
             self._write(stored._replace(sha256=self._sha256))
-        self._arrival.session.count("callbacks_skipped")
+        self._context.session.count("callbacks_skipped")
         return data["form"], members
 
     def _part_digest(self, urls: list[str]) -> bytes | None:
@@ -147,7 +108,7 @@ class Call:
         """At once, before a pipeline can change it."""
         if self._packed is not None and self._text is not None:
             try:
-                self._packed.append(self._arrival.packer.pack(member))
+                self._packed.append(self._context.packer.pack(member))
             except Exception as error:
                 self.give_up(str(error) if isinstance(error, Unfaithful) else f"of {type(error).__name__}")
             if isinstance(member, Request):
@@ -156,11 +117,11 @@ class Call:
 
     def give_up(self, why: str) -> None:
         self._packed = None
-        _warn(self._arrival.session, self._name, why)
+        _warn(self._context.session, self._name, why)
 
     def keep(self, form: str) -> None:
         """The callback has ended without an exception."""
-        if self._packed is not None and self._arrival.visit.answers != self._answers:
+        if self._packed is not None and self._context.visit.answers != self._answers:
             self.give_up("it makes requests of its own, whose answers may change while the page doesn't")
         if self._packed is None or (part := self._part_digest(self._urls)) is None:
             return
@@ -172,11 +133,11 @@ class Call:
             self._write(Output(self._name, self._input, self._sha256, part, data))
 
     def _write(self, output: Output) -> None:
-        session = self._arrival.session
+        session = self._context.session
         # A backfill's pages are old, and must not displace what the next crawl will need.
         if session.recording and session.process.plan.kind == "crawl":
             with session.writer as batch:
-                batch.outputs.append((self._arrival.visit.fetch.page, output))
+                batch.outputs.append((self._context.visit.fetch.page, output))
                 session.writer.weight += ENTRY + len(output.data)
 
 

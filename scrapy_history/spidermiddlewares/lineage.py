@@ -10,8 +10,8 @@ from scrapy.exceptions import CloseSpider
 from scrapy.http import Response, TextResponse
 from scrapy.spidermiddlewares.httperror import HttpError
 
-from scrapy_history.component import Component
-from scrapy_history.recording.headers import WatchedHeaders
+from scrapy_history import _compat
+from scrapy_history.extension import Component
 from scrapy_history.recording.inputs import callback_input, foreign_meta, stamp, with_answers
 from scrapy_history.recording.replay import NOT_DUE, NOT_MODIFIED
 from scrapy_history.recording.session import Session
@@ -29,7 +29,10 @@ _NOT_STORED = (
 
 
 class CallbackMiddleware(Component):
-    """Nearest the spider, where no other middleware has changed its input or swallowed its exceptions."""
+    """Notes what the spider gave each request, what each callback was given, and whether it raised.
+
+    It is nearest the spider, where no other middleware has changed the input or swallowed an exception.
+    """
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
         async for output in start:
@@ -43,7 +46,7 @@ class CallbackMiddleware(Component):
                 visit.fetch.input = callback_input(response.request, visit.given)
                 visit.foreign = foreign_meta(response.request, visit.given)
                 if visit.secret_headers or _is_replay(self._session, response):
-                    response.headers = WatchedHeaders.of(response.headers, visit.asked_headers)
+                    response.headers = _compat.WatchedHeaders.of(response.headers, visit.asked_headers)
                 calling.set(visit)
 
     async def process_spider_output(
@@ -66,7 +69,10 @@ class CallbackMiddleware(Component):
 
 
 class LineageMiddleware(Component):
-    """Nearest the engine, where it sees just what will be scheduled and scraped."""
+    """Notes each page's items and links, and queues its fetch for the store once its callback has ended.
+
+    It is nearest the engine, where it sees just what will be scheduled and scraped.
+    """
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
         session = self._session
@@ -77,7 +83,8 @@ class LineageMiddleware(Component):
                     session.note_start_request(output)
                 elif output is not None and session.recording:
                     with session:
-                        self._items.bind_to_start(output)
+                        page = session.identities.start_page(session.arguments)
+                        self._items.add(output, session.visits.made_up(page))
                 yield output
         except Exception as error:
             if not isinstance(error, CloseSpider):
@@ -110,7 +117,7 @@ class LineageMiddleware(Component):
                     fetch.items += 1
                     if isinstance(output, dict) and TAG in output:
                         del output[TAG]  # it was made of the request's meta
-                    self._items.bind(output, fetch)
+                    self._items.add(output, fetch)
                 calling.set(None)  # what pipelines download is no input of the callback
                 yield output
                 calling.set(visit)  # Scrapy resumes a generator in whatever context is at hand

@@ -4,13 +4,14 @@ import logging
 from collections.abc import AsyncIterator
 from typing import Any
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.utils.asyncio import run_in_thread
 
-from scrapy_history.component import Component
+from scrapy_history.extension import Component
 from scrapy_history.recording.batched_reads import Lookups
+from scrapy_history.recording.visits import is_new
 from scrapy_history.rules.http.urls import redact_text, redact_url
 from scrapy_history.rules.schedule.known_page import KnownPage
 from scrapy_history.rules.terms import Flag
@@ -23,9 +24,16 @@ _NOT_FRESH = Flag.NOT_DUE | Flag.CACHED | Flag.UNTRACKED
 # Their parsers forgive a missing end, and the pages beyond the cut would pass for gone.
 _CUT_SILENTLY = ("urlset", "sitemapindex", "rss", "atom", "text")
 _MOST_WARNINGS = 20
+_CHANGED_PRIORITY = 100
 
 
 class SitemapMiddleware(Component):
+    """Reads the sitemaps and feeds that the spider fetches, and those in HISTORY_FEEDS.
+
+    Requests for the pages that they show to be new or changed get a higher priority, and are due. Switched
+    off, no sitemap or feed is read, and no request goes first.
+    """
+
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
         self._plan = self._scheduling.plan
@@ -33,6 +41,7 @@ class SitemapMiddleware(Component):
         self._unlinked = Unlinked(self._session, callback) if callback else None
         self._lookups = Lookups(self._pages_at, self._session.fail)
         self._warnings = 0
+        self._prioritising = False
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
         if self._plan.config.feeds and self._session.recording:
@@ -40,7 +49,7 @@ class SitemapMiddleware(Component):
                 own = OwnFeeds(self._session, self._plan.config.feeds, self._read, self._warn)
                 await own.read_all(claims_pages=self._unlinked is not None)
         async for output in start:
-            await self._consider(output)
+            await self._check_listed_date(output)
             yield output
 
     async def process_spider_output(
@@ -56,10 +65,10 @@ class SitemapMiddleware(Component):
                         visit.fetch.flags |= Flag.TRUNCATED
         async for output in result:
             if isinstance(output, Request) and "history_lastmod" in output.meta:
-                await self._consider(output)
+                await self._check_listed_date(output)
             yield output
 
-    async def _consider(self, output: Any) -> None:
+    async def _check_listed_date(self, output: Any) -> None:
         """A date that a listing passed counts as a feed's does."""
         session = self._session
         if not (isinstance(output, Request) and session.recording and session.knows_pages):
@@ -68,8 +77,18 @@ class SitemapMiddleware(Component):
             if (lastmod := self._scheduling.listed_date(output)) is not None:
                 page = await self._lookups.get(address := url_hash_of(output.url))
                 if page is None or self._plan.is_news(page, lastmod):
-                    self._scheduling.watch_requests()
+                    self._begin_prioritising()
                     self._plan.front.add(address)
+
+    def _begin_prioritising(self) -> None:
+        """By a signal, as what an errback yields or `engine.crawl()` is given passes no spider middleware."""
+        if not self._prioritising:
+            self._prioritising = True
+            self._session.crawler.signals.connect(self._prioritise, signals.request_scheduled)
+
+    def _prioritise(self, request: Request) -> None:
+        if is_new(request) and url_hash_of(request.url) in self._plan.front:
+            request.priority += _CHANGED_PRIORITY
 
     def _pages_at(self, addresses: list[int]) -> dict[int, KnownPage]:
         return {page.address: page for page in self._plan.at(addresses)}
@@ -80,7 +99,7 @@ class SitemapMiddleware(Component):
         feed = await run_in_thread(read_feed, response.body, response.url, total_pages=pages)
         listed = await run_in_thread(self._plan.take_in, feed.entries)
         if self._plan.front:
-            self._scheduling.watch_requests()
+            self._begin_prioritising()
         if self._unlinked is not None:
             self._unlinked.add(listed, link_tag)
         self._session.count("feeds/read")
