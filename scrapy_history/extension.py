@@ -27,7 +27,7 @@ from scrapy_history.recording.receipt import Receipt
 from scrapy_history.recording.session import Session, logger
 from scrapy_history.recording.summary import summarise
 from scrapy_history.recording.visits import Visit
-from scrapy_history.retention.upkeep import look_after, read_upkeep
+from scrapy_history.retention.upkeep import read_upkeep, run_upkeep
 from scrapy_history.rules.times import MINUTE, SECOND
 from scrapy_history.rules.values.codec import input_hash
 from scrapy_history.scheduling.decider import Scheduling
@@ -188,7 +188,7 @@ class HistoryExtension:
         await summarise(session)
         await self._announcer.announce()
         if not session.process.plan.shared and not session.counts["errors"]:
-            await run_in_thread(look_after, session, self._upkeep)
+            await run_in_thread(run_upkeep, session, self._upkeep)
 
     def _end_process(self, reason: str) -> None:
         session = self.session

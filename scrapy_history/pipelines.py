@@ -18,7 +18,7 @@ from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_history.extension import Component
 from scrapy_history.project.declarations import item_values
-from scrapy_history.recording.batched_reads import Lookups
+from scrapy_history.recording.batched_reads import BatchedReads
 from scrapy_history.recording.item_flow import Binding, current_binding
 from scrapy_history.rules.history.absences import is_failure
 from scrapy_history.rules.terms import Flag, State
@@ -54,7 +54,7 @@ class _Pipeline(Component):
         if binding is None:
             # No callback yielded this object: an errback did, or a pipeline made it.
             page = Page(digest(f"errback {session.spider.name}"), "errback")
-            binding = Binding(item, session.visits.made_up(page), State.FAILED)
+            binding = Binding(item, session.visits.placeholder(page), State.FAILED)
         if is_item(item):
             binding.first_key = _key_values(items.target(type(item)), item_values(item))
         current_binding.set(binding)
@@ -142,7 +142,7 @@ class RawBodyPipeline(_Pipeline):
 
     def process_item(self, item: Any) -> Any:
         if self._session.recording:
-            with self._session.minding(None):
+            with self._session.isolating(None):
                 self._bind(item)
         return item
 
@@ -156,7 +156,7 @@ class FingerprintPipeline(_Pipeline):
 
     def process_item(self, item: Any) -> Any:
         if self._session.recording:
-            with self._session.minding(None):
+            with self._session.isolating(None):
                 self._encode(self._binding_of(item), item)
         return item
 
@@ -169,14 +169,14 @@ class HistoryPipeline(_Pipeline):
 
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
-        self._settled = Lookups(partial(compare, self._session.store), self._session.fail)
+        self._settled = BatchedReads(partial(compare, self._session.store), self._session.fail)
         self._emitted: set[int] = set()
         self._stopping = False
 
     async def process_item(self, item: Any) -> Any:
         session, recorded = self._session, None
         if session.recording:
-            with session.minding(None):
+            with session.isolating(None):
                 binding = self._binding_of(item)
                 if binding.data is None:
                     self._encode(binding, item)

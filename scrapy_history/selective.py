@@ -30,7 +30,7 @@ async def due_urls(spider: Spider) -> list[str]:
         return []
     session, scheduling = extension.session, extension.scheduling
     due = await run_in_thread(_due, session, scheduling.plan)
-    scheduling.handed_out.update((address, source) for _, address, source in due)
+    scheduling.due_urls.update((url_hash, source) for _, url_hash, source in due)
     scheduling.watch_requests()
     return list(dict.fromkeys(url for url, _, _ in due))
 
@@ -76,7 +76,7 @@ def _due(session: Session, plan: Plan) -> list[tuple[str, int, bytes | None]]:
     due = always + scheduled
     with session.store.db.read() as tx:
         sources = earlier_crawls.identities(tx, {source for _, _, source in due if source})
-    return [(url, address, sources.get(source or 0)) for url, address, source in due]
+    return [(url, url_hash, sources.get(source or 0)) for url, url_hash, source in due]
 
 
 def _decisions(session: Session, plan: Plan, always: list[_Address]) -> Iterator[tuple[_Address, Decision]]:

@@ -24,7 +24,7 @@ _SIGNALS: dict[str, object] = {
     Kind.RETRACTED: signals.change_retracted,
 }
 _BATCH = 200
-_TURN_WAIT = 10.0
+_LOCK_WAIT = 10.0
 
 
 class Announcer:
@@ -59,7 +59,7 @@ class Announcer:
             return
         turn = ExitStack()
         try:
-            had = await run_in_thread(turn.enter_context, self._outbox.turn(_TURN_WAIT))
+            had = await run_in_thread(turn.enter_context, self._outbox.turn(_LOCK_WAIT))
             while had and (queue := await run_in_thread(self._outbox.due)):
                 for due in queue:
                     await self._signal_run(due)
@@ -91,7 +91,7 @@ class Announcer:
                     "HISTORY_ALERTS has no receiver. Set HISTORY_ALERT_WEBHOOK or HISTORY_ALERT_APPRISE.",
                 )
             return
-        for rule in await run_in_thread(self._idle_rules):
+        for rule in await run_in_thread(self._unmatchable_rules):
             session.log(logging.WARNING, "The alert %r can't match: this spider tracks no such field.", rule)
         for each in await run_in_thread(
             deliver, session.store, alerts, session.spider.name, "send", alerts.timeout
@@ -105,7 +105,7 @@ class Announcer:
                     *(each.run, each.receiver, each.problem),
                 )
 
-    def _idle_rules(self) -> list[str]:
+    def _unmatchable_rules(self) -> list[str]:
         store = self._session.store
         datasets = datasets_of(store, self._session.process.run)
         with store.db.read() as tx:

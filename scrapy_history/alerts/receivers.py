@@ -25,7 +25,7 @@ _TRY_AGAIN = (408, 425, 429)
 
 class Failure(NamedTuple):
     why: str
-    passing: bool = True
+    temporary: bool = True
 
 
 class Receiver(Protocol):
@@ -100,7 +100,7 @@ class Apprise:
         except subprocess.TimeoutExpired:
             return Failure("it didn't answer in time")
         except (OSError, ValueError):
-            return Failure("Apprise can't be run", passing=False)
+            return Failure("Apprise can't be run", temporary=False)
         return Failure("Apprise couldn't notify it") if failed else None
 
 

@@ -18,7 +18,7 @@ Mode = Literal["send", "list", "skip"]
 
 _PAUSES = (0.1, 0.4)
 # Whoever has the turn looks again for what came in meanwhile, so this only has to bridge its last moment.
-_TURN_WAIT = 0.5
+_LOCK_WAIT = 0.5
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def deliver(
     """Receivers are served side by side. None is offered another digest after `budget` seconds of sending."""
 
     def serve(receiver: Receiver) -> list[Delivery]:
-        return list(_Courier(store, alerts, receiver, spider, budget).work(mode))
+        return list(_Sender(store, alerts, receiver, spider, budget).work(mode))
 
     if len(alerts.receivers) == 1:
         return serve(alerts.receivers[0])
@@ -60,7 +60,7 @@ def deliver(
         return [delivery for served in pool.map(serve, alerts.receivers) for delivery in served]
 
 
-class _Courier:
+class _Sender:
     def __init__(self, store: Store, alerts: Alerts, receiver: Receiver, spider: str, budget: float) -> None:
         self._store, self._alerts, self._receiver, self._budget = store, alerts, receiver, budget
         self._outbox = Outbox(store, receiver.name, spider)
@@ -70,7 +70,7 @@ class _Courier:
         if mode == "list":
             yield from (self._report(due, "pending", d) for due in outbox.due() if (d := self._digest(due)))
             return
-        with outbox.turn(_TURN_WAIT) as had:
+        with outbox.turn(_LOCK_WAIT) as had:
             if not had:
                 yield from (
                     self._report(due, "pending", None, "another job is sending") for due in outbox.due()
@@ -111,7 +111,7 @@ class _Courier:
                     yield self._report(due, "sent", digest)
                     continue
                 yield self._report(due, "pending", digest, failure.why)
-                if passed_over is not None or (failure.passing and not due.tries):
+                if passed_over is not None or (failure.temporary and not due.tries):
                     return
                 passed_over = due.run
 
@@ -127,7 +127,7 @@ class _Courier:
         deadline = begun + self._alerts.timeout
         failure = self._receiver.send(digest, self._alerts.timeout)
         for pause in _PAUSES:
-            if not (failure and failure.passing) or (left := deadline - time.monotonic() - pause) < pause:
+            if not (failure and failure.temporary) or (left := deadline - time.monotonic() - pause) < pause:
                 break
             time.sleep(pause)
             failure = self._receiver.send(digest, left)

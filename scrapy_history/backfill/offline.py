@@ -16,9 +16,9 @@ from scrapy.utils.misc import load_object
 
 from scrapy_history import _compat
 from scrapy_history.backfill.guard import Guard, with_spider
-from scrapy_history.backfill.pipeline_choice import Choice, Way
+from scrapy_history.backfill.pipeline_choice import Choice, Handling
 from scrapy_history.backfill.replayer import TRACEBACKS, BackfillExtension, ReplayMiddleware, replay_of
-from scrapy_history.backfill.stand_ins import Absent, Guarded, Stored
+from scrapy_history.backfill.stand_ins import Guarded, LeftOut, StoredMedia
 from scrapy_history.downloadermiddlewares.capture import CaptureMiddleware
 from scrapy_history.downloadermiddlewares.manifest import ManifestMiddleware
 from scrapy_history.project.source_code import ProjectCode
@@ -87,7 +87,7 @@ def go_offline(crawler: Crawler, pipelines: Mapping[str, Choice], silenced: Coll
     asked = [path_of(kind) for kind in middlewares if hasattr(kind, "process_request")]
     code = ProjectCode(crawler.spidercls, settings)
     preparing = set(code.own(asked)) - set(silenced)
-    guarded = preparing | {path for path, choice in pipelines.items() if choice.way is Way.GUARDED}
+    guarded = preparing | {path for path, choice in pipelines.items() if choice.handling is Handling.GUARDED}
     packages = {path.partition(".")[0] for path in (*guarded, type(crawler.spider).__module__)}
     guard = Guard(packages, replay.stop) if guarded else None
     if guard and preparing:
@@ -129,15 +129,17 @@ def _pipelines(
     crawler: Crawler, choices: Mapping[str, Choice], guard: Guard | None, own: Collection[str]
 ) -> dict[type, float]:
     def stand_in(kind: type) -> type | None:
-        if (choice := choices.get(path_of(kind))) is None or choice.way is Way.RUN:
+        if (choice := choices.get(path_of(kind))) is None or choice.handling is Handling.RUN:
             return kind
         assert choice.conduct is not None
-        if choice.way is Way.STORED:
-            return Stored.of(kind, wrote=choice.conduct.wrote)
-        if choice.way is Way.ABSENT:
-            return Absent.of(kind, met=choice.conduct.met)
+        if choice.handling is Handling.STORED:
+            return StoredMedia.of(kind, wrote=choice.conduct.wrote)
+        if choice.handling is Handling.LEFT_OUT:
+            return LeftOut.of(kind, met=choice.conduct.met)
         return (
-            Guarded.of(kind, guard=guard, is_own=path_of(kind) in own) if choice.way is Way.GUARDED else None
+            Guarded.of(kind, guard=guard, is_own=path_of(kind) in own)
+            if choice.handling is Handling.GUARDED
+            else None
         )
 
     order = numbered(crawler.settings, "ITEM_PIPELINES")

@@ -17,17 +17,17 @@ from scrapy_history.store.recording.pipeline_effects import Conduct
 _OURS = (RawBodyPipeline, FingerprintPipeline, HistoryPipeline)
 
 
-class Way(Enum):
+class Handling(Enum):
     RUN = auto()
     GUARDED = auto()
     STORED = auto()
-    ABSENT = auto()
+    LEFT_OUT = auto()
     OFF = auto()
 
 
 class Choice(NamedTuple):
     name: str
-    way: Way
+    handling: Handling
     why: str
     conduct: Conduct | None = None
     gets_items: bool = True
@@ -38,7 +38,7 @@ class Choice(NamedTuple):
 
     @property
     def runs(self) -> bool:
-        return self.way not in (Way.ABSENT, Way.OFF)
+        return self.handling not in (Handling.LEFT_OUT, Handling.OFF)
 
 
 class Pipelines:
@@ -59,20 +59,20 @@ class Pipelines:
     def learn(self, conduct: Mapping[str, Conduct]) -> None:
         self.choices = {path: choice._replace(conduct=conduct[path]) for path, choice in self.choices.items()}
         for path, choice in self.choices.items():
-            if choice.way is Way.OFF and choice.altered:
+            if choice.handling is Handling.OFF and choice.altered:
                 self.choices[path] = choice._replace(why=f"{choice.why}, although crawls saw it alter items")
 
     def leave_out(self, path: str, why: str) -> None:
         """For one that was stopped. It raises unless the items are sure to be right without it."""
         choice = self.choices[path]
-        if choice.way is Way.GUARDED and not choice.gets_items:
-            self.choices[path] = choice._replace(way=Way.OFF, why=f"{why}, and it gets no items")
+        if choice.handling is Handling.GUARDED and not choice.gets_items:
+            self.choices[path] = choice._replace(handling=Handling.OFF, why=f"{why}, and it gets no items")
             return
-        if choice.way is Way.GUARDED and choice.conduct and choice.conduct.is_passive:
+        if choice.handling is Handling.GUARDED and choice.conduct and choice.conduct.is_passive:
             why = f"{why}, and crawls never saw it alter an item"
-            self.choices[path] = choice._replace(way=Way.ABSENT, why=why)
+            self.choices[path] = choice._replace(handling=Handling.LEFT_OUT, why=why)
             return
-        if choice.way is Way.GUARDED:
+        if choice.handling is Handling.GUARDED:
             why += ", and " + (
                 "crawls saw it alter items" if choice.altered else "no crawl has watched its code of today"
             )
@@ -83,7 +83,11 @@ class Pipelines:
         )
 
     def _options(self, doubtful: Choice) -> str:
-        others = [each for each in self.choices.values() if each.way is Way.GUARDED and each is not doubtful]
+        others = [
+            each
+            for each in self.choices.values()
+            if each.handling is Handling.GUARDED and each is not doubtful
+        ]
         needed = [each.name for each in others if each.altered]
         with_it, without = ",".join([*needed, doubtful.name]), ",".join(needed) or "none"
         text = f"--pipelines {with_it} with it, or --pipelines {without} without"
@@ -96,11 +100,15 @@ class Pipelines:
 def _choose(kind: type, late: bool, wanted: Collection[str] | None) -> Choice:
     name = kind.__name__
     if late:
-        return Choice(name, Way.OFF, "it comes after history")
+        return Choice(name, Handling.OFF, "it comes after history")
     if is_media(kind):
-        return Choice(name, Way.STORED, "it downloads nothing, and items get the results that the run stored")
+        return Choice(
+            name, Handling.STORED, "it downloads nothing, and items get the results that the run stored"
+        )
     if wanted is None:
-        return Choice(name, Way.GUARDED, "it only computes", gets_items=hasattr(kind, "process_item"))
+        return Choice(name, Handling.GUARDED, "it only computes", gets_items=hasattr(kind, "process_item"))
     return Choice(
-        name, Way.OFF if {"all", name, path_of(kind)}.isdisjoint(wanted) else Way.RUN, "as you chose"
+        name,
+        Handling.OFF if {"all", name, path_of(kind)}.isdisjoint(wanted) else Handling.RUN,
+        "as you chose",
     )

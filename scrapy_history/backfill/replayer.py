@@ -21,7 +21,7 @@ from scrapy_history.downloadermiddlewares.manifest import ManifestMiddleware
 from scrapy_history.errors import StoreError
 from scrapy_history.extension import HistoryExtension
 from scrapy_history.project.code_versions import scraper_version
-from scrapy_history.recording.batched_reads import Lookups
+from scrapy_history.recording.batched_reads import BatchedReads
 from scrapy_history.recording.inputs import callback_input
 from scrapy_history.recording.renderers import needs_more_than_a_body, needs_no_body
 from scrapy_history.recording.replay import NOT_DUE, NOT_MODIFIED, Landing, stored_response
@@ -121,7 +121,7 @@ class ReplayMiddleware(ManifestMiddleware):
         super().__init__(crawler)
         self._replay = replay_of(crawler)
         self._zyte_defaults = self._session.identities.zyte_defaults
-        self._lookups = Lookups(self._load, self._fail)
+        self._lookups = BatchedReads(self._load, self._fail)
         self._given: WeakKeyDictionary[Request, Recorded | None] = WeakKeyDictionary()
         self._used: defaultdict[bytes, set[int]] = defaultdict(set)
         self._taken_by: dict[bytes, tuple[bytes, str]] = {}
@@ -227,8 +227,8 @@ class ReplayMiddleware(ManifestMiddleware):
         unused = [recorded for recorded in found.visits if recorded.visit not in self._used[page]]
         if not unused:
             return found.visits[-1]._replace(visit=visit.fetch.visit)
-        unused = [each for each in unused if Landing.read(each.landing).route == visit.given.route] or unused
-        given = callback_input(request, visit.given) if len(unused) > 1 else None
+        unused = [each for each in unused if Landing.read(each.landing).route == visit.inputs.route] or unused
+        given = callback_input(request, visit.inputs) if len(unused) > 1 else None
         chosen = next((recorded for recorded in unused if recorded.input == given), unused[0])
         self._used[page].add(chosen.visit)
         return chosen

@@ -116,7 +116,7 @@ class Guarded(_StandIn):
             self._call(method)
 
 
-class Absent(_StandIn):
+class LeftOut(_StandIn):
     """For one that crawls never saw alter an item. That says nothing of a kind of value that it never met."""
 
     met: Collection[int]
@@ -128,7 +128,7 @@ class Absent(_StandIn):
         return item
 
 
-class Stored(_StandIn):
+class StoredMedia(_StandIn):
     """For a media pipeline. It gives an item the results that the same addresses had then."""
 
     wrote: Collection[int]

@@ -41,7 +41,7 @@ class CaptureMiddleware(Component):
     async def process_response(self, request: Request, response: Response) -> Response:
         visit = self._visit(request)
         if visit is not None and not visit.fetch.flags & Flag.UNTRACKED:
-            with self._session.minding(visit.fetch):
+            with self._session.isolating(visit.fetch):
                 await self._capture(visit, request, response)
                 if "scrapy_poet" in sys.modules and response.status == 200:
                     # Page objects run in a middleware. If one raises, nothing of ours sees the page again.
@@ -52,7 +52,7 @@ class CaptureMiddleware(Component):
 
     async def _capture(self, visit: Visit, request: Request, response: Response) -> None:
         session, fetch, body, page = self._session, visit.fetch, response.body, visit.page
-        replayed = visit.copy if body is visit.stored_body else None
+        replayed = visit.to_store if body is visit.stored_body else None
         if replayed:
             digest = replayed.sha256
         elif len(body) > _HASH_ON_REACTOR:
@@ -74,11 +74,11 @@ class CaptureMiddleware(Component):
         visit.secret_headers = secret_names(headers)
         fetch.landing = landing_of(request, response, visit)
         if replayed:
-            visit.copy = replace(replayed, landing=fetch.landing)
+            visit.to_store = replace(replayed, landing=fetch.landing)
         elif response.status == 200 and _NOT_WHOLE_OR_FRESH.isdisjoint(response.flags):
             validators = validators_of(headers, request.headers.getlist)
             personal = has_secret_address(headers)
-            visit.copy = StoredResponse(
+            visit.to_store = StoredResponse(
                 page,
                 digest,
                 len(body),

@@ -10,7 +10,7 @@ from scrapy.statscollectors import StatsCollector
 
 from scrapy_history import _compat
 from scrapy_history.extension import Component
-from scrapy_history.recording.batched_reads import Lookups
+from scrapy_history.recording.batched_reads import BatchedReads
 from scrapy_history.recording.inputs import job_hash, may_depend_on_job
 from scrapy_history.recording.renderers import is_rendered
 from scrapy_history.recording.replay import NOT_MODIFIED, OWN_CONDITIONS, lowered, stored_response
@@ -20,7 +20,7 @@ from scrapy_history.rules.http.validators import replay_headers
 from scrapy_history.rules.schedule.fetch_reasons import Why
 from scrapy_history.rules.terms import Flag
 from scrapy_history.scheduling.not_due import NotDueResponder
-from scrapy_history.scheduling.page_lookup import Question, Stored, load_stored
+from scrapy_history.scheduling.page_lookup import PageQuery, StoredPage, load_stored
 from scrapy_history.settings import typed_settings
 from scrapy_history.store.stored_pages import StoredResponse
 
@@ -43,7 +43,7 @@ class ConditionalMiddleware(Component):
         self._enabled = self._session.config.conditional and not any(
             settings.getbool(name) for name in ("HTTPCACHE_ENABLED", "ZYTE_API_TRANSPARENT_MODE")
         )
-        self._lookups = Lookups(
+        self._lookups = BatchedReads(
             partial(load_stored, self._session, self._scheduling),
             self._session.fail,
             # The other half keeps the network busy meanwhile.
@@ -62,8 +62,8 @@ class ConditionalMiddleware(Component):
             request.dont_filter = refetch
         if (visit := self._visit(request)) is None or visit.fetch.flags & Flag.UNTRACKED:
             return None
-        with self._session.minding(visit.fetch):
-            self._session.visits.settle_identity(visit, request)
+        with self._session.isolating(visit.fetch):
+            self._session.visits.update_identity(visit, request)
             if self._job and may_depend_on_job(request):
                 # Proxies rotate and sessions are new each night, so the job stands for their values.
                 visit.job = self._job
@@ -71,20 +71,21 @@ class ConditionalMiddleware(Component):
             stored = await self._stored(visit, refetch is None and self._may_revalidate(request))
             if self._scheduling.is_on and (response := self._not_due.answer(visit, request, note, stored)):
                 return response
-            if stored.revalidates and stored.copy and stored.body is not None:
-                if why := self._scheduling.wants_in_full(visit, stored.copy):
+            if stored.revalidates and stored.response and stored.body is not None:
+                if why := self._scheduling.why_in_full(visit, stored.response):
                     note.why = why
                     self._session.count("audits" if why is Why.AUDIT else "validators_withheld")
                 else:
-                    visit.stored, visit.stored_body = stored.copy, stored.body
-                    _add_conditions(visit, stored.copy, request)
+                    visit.stored, visit.stored_body = stored.response, stored.body
+                    _add_conditions(visit, stored.response, request)
         return None
 
-    async def _stored(self, visit: Visit, revalidates: bool) -> Stored:
+    async def _stored(self, visit: Visit, revalidates: bool) -> StoredPage:
         if not (self._session.knows_pages and (revalidates or self._scheduling.is_on)):
-            return Stored()
+            return StoredPage()
         return (
-            await self._lookups.get(Question(visit.fetch.page.identity, visit.page, revalidates)) or Stored()
+            await self._lookups.get(PageQuery(visit.fetch.page.identity, visit.page, revalidates))
+            or StoredPage()
         )
 
     def _may_revalidate(self, request: Request) -> bool:
@@ -107,7 +108,7 @@ class ConditionalMiddleware(Component):
         if confirmed:
             answer = self._replay(visit, request, response) or _refetch(request)
         if self._session.recording and "cached" not in response.flags:
-            with self._session.minding(visit.fetch):
+            with self._session.isolating(visit.fetch):
                 self._note(visit, request, response, asked, confirmed and isinstance(answer, Response))
         return answer
 
@@ -118,7 +119,7 @@ class ConditionalMiddleware(Component):
         stored, body, fresh = visit.stored, visit.stored_body, lowered(response.headers)
         if stored is None or body is None or (validators := stored.validators.confirmed_by(fresh)) is None:
             return None
-        visit.copy = replace(stored, validators=validators, checked_at=self._session.now())
+        visit.to_store = replace(stored, validators=validators, checked_at=self._session.now())
         visit.fetch.flags |= Flag.NOT_MODIFIED
         headers = Headers(replay_headers(stored.headers, fresh))
         connection = {name: getattr(response, name) for name in ("certificate", "ip_address", "protocol")}

@@ -26,7 +26,7 @@ class ManifestMiddleware(Component):
     async def process_request(self, request: Request) -> None:
         session = self._session
         if session.recording and (request.callback is not NO_CALLBACK or _is_inline(request)):
-            with session.minding(None):
+            with session.isolating(None):
                 if session.writer.is_behind:
                     await session.wait_for_writer()
                 session.visits.begin(request)
@@ -34,7 +34,7 @@ class ManifestMiddleware(Component):
     def process_response(self, request: Request, response: Response) -> Response:
         if (visit := self._visit(request)) is None:
             return response
-        with self._session.minding(visit.fetch):
+        with self._session.isolating(visit.fetch):
             fetch = visit.fetch
             self._session.visits.arrive(visit, request, response.request)
             fetch.status, fetch.outcome = response.status, Outcome.UNFINISHED
@@ -52,16 +52,16 @@ class ManifestMiddleware(Component):
             if is_failure(response.status):
                 self._session.visits.fail(visit)
             if fetch.flags & Flag.INLINE:
-                fetch.outcome, copy = Outcome.ANSWERED, visit.copy
-                if copy is not None and (visit.hands_on_state or visit.secret_headers):
-                    copy = replace(copy, personal=True)
-                self._session.write_fetch(fetch, copy)
+                fetch.outcome, to_store = Outcome.ANSWERED, visit.to_store
+                if to_store is not None and (visit.hands_on_state or visit.secret_headers):
+                    to_store = replace(to_store, personal=True)
+                self._session.write_fetch(fetch, to_store)
         return response
 
     def process_exception(self, request: Request, exception: Exception) -> None:
         if (visit := self._visit(request)) is None:
             return
-        with self._session.minding(visit.fetch):
+        with self._session.isolating(visit.fetch):
             self._session.visits.arrive(visit, request)
             if visit.caller is not None:
                 visit.caller.answers = None

@@ -9,7 +9,7 @@ from scrapy.http import Response
 
 from scrapy_history.extension import Component
 from scrapy_history.project.declarations import schema_for
-from scrapy_history.recording.batched_reads import Lookups
+from scrapy_history.recording.batched_reads import BatchedReads
 from scrapy_history.rules.terms import Flag
 from scrapy_history.skipping.packing import Packer
 from scrapy_history.skipping.skipper import CallContext, call_contexts, decorated
@@ -29,7 +29,7 @@ class OutputsMiddleware(Component):
             raise NotConfigured
         super().__init__(crawler)
         session = self._session
-        self._lookups = Lookups(lambda pages: load_outputs(session.store, pages), session.fail)
+        self._lookups = BatchedReads(lambda pages: load_outputs(session.store, pages), session.fail)
 
         @cache
         def ignored(kind: type) -> list[str]:
@@ -42,7 +42,7 @@ class OutputsMiddleware(Component):
         session, visit = self._session, self._visit(request)
         if visit is None or visit.fetch.flags & Flag.UNTRACKED:
             return response
-        with session.minding(visit.fetch):
+        with session.isolating(visit.fetch):
             page, body, seen_as = visit.fetch.page, visit.body, response.request or request
             stored = None if request.meta.get("history_force") else await self._lookups.get(page.identity)
             unstored = [session.arguments[n] for n, value in session.stored_arguments().items() if not value]

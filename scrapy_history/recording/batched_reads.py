@@ -1,4 +1,4 @@
-"""Reading from the store without holding the reactor: questions wait together, and go to a thread as one."""
+"""Reading from the store without holding the reactor: queries wait together, and go to a thread as one."""
 
 from collections.abc import Callable, Hashable, Mapping
 from typing import Generic, TypeVar
@@ -12,10 +12,10 @@ V = TypeVar("V")
 _LINGER = 0.03
 
 
-class Lookups(Generic[K, V]):
+class BatchedReads(Generic[K, V]):
     """A failed look-up is reported, and answers None: the crawl goes on as if nothing were stored.
 
-    A trip to a thread costs more than the reading, so questions linger briefly until there are `enough`.
+    A trip to a thread costs more than the reading, so queries linger briefly until there are `enough`.
     """
 
     def __init__(
@@ -43,11 +43,11 @@ class Lookups(Generic[K, V]):
         if len(self._asked) >= self._enough():
             if self._timer is not None:
                 self._timer.cancel()
-            self._set_off()
+            self._send()
         elif self._timer is None:
-            self._timer = call_later(_LINGER, self._set_off)
+            self._timer = call_later(_LINGER, self._send)
 
-    def _set_off(self) -> None:
+    def _send(self) -> None:
         asked, self._asked, self._timer, self._busy = self._asked, [], None, True
         deferred_from_coro(self._answer(asked))
 

@@ -18,7 +18,7 @@ from scrapy_history.rules.values.codec import input_hash
 
 STAMP = "_history_given"
 # Meta keys that Scrapy and this add-on document. They steer the download, and tell nothing of the item.
-_STEERING = _compat.PRIVATE_META.union(
+_DOWNLOAD_META = _compat.PRIVATE_META.union(
     """allow_offsite autothrottle_dont_adjust_delay bindaddress cache_timestamp cached_response cookiejar
     depth depth_reset dont_cache dont_history dont_merge_cookies dont_obey_robotstxt dont_proxy dont_redirect
     dont_retry download_fail_on_dataloss download_latency download_maxsize download_slot download_timeout
@@ -35,15 +35,15 @@ _USUAL_HEADERS = frozenset(b"accept-encoding accept-language content-type refere
 _PRIVATE = ("_history", "_splash", "_rotating", "_zyte")
 
 
-class Given(NamedTuple):
-    """`route` is a hash, and 0 for the direct one."""
+class SpiderInputs(NamedTuple):
+    """The names that the spider put in `meta` and `cb_kwargs`. `route` is a hash, and 0 for the direct one."""
 
     route: int = 0
     meta: tuple[str, ...] = ()
     cb_kwargs: tuple[str, ...] = ()
 
 
-_NOTHING = Given()
+_NOTHING = SpiderInputs()
 
 
 def _is_route(name: str) -> bool:
@@ -57,16 +57,18 @@ def own_headers(request: Request) -> dict[str, list[bytes]]:
     return {name: values for name, values in headers if not any(is_secret(name, each) for each in values)}
 
 
-def stamp(request: Request, parent: Given = _NOTHING, foreign: Mapping[Any, Any] | None = None) -> None:
-    """`foreign` is what others had put into the parent's meta, which the spider may have copied along.
+def stamp(
+    request: Request, parent: SpiderInputs = _NOTHING, added_meta: Mapping[Any, Any] | None = None
+) -> None:
+    """`added_meta` is what others had put into the parent's meta, which the spider may have copied along.
 
     A name that the spider gave the parent stays its own, since a middleware may hand such data on.
     """
-    foreign = foreign or {}
+    added_meta = added_meta or {}
     own = {
         str(name): value
         for name, value in request.meta.items()
-        if not (name in foreign and foreign[name] is value) and not str(name).startswith(_PRIVATE)
+        if not (name in added_meta and added_meta[name] is value) and not str(name).startswith(_PRIVATE)
     }
     headers = own_headers(request)
     if not (own or headers or parent.meta or request.cb_kwargs):
@@ -90,27 +92,27 @@ def _as_asked(option: Any) -> Any:
     return option
 
 
-def given_to(request: Request) -> Given:
+def inputs_of(request: Request) -> SpiderInputs:
     """One that passed no spider middleware, as an errback's, is taken as it is now."""
     if STAMP not in request.meta:
         stamp(request)
     if not (text := request.meta[STAMP]):
         return _NOTHING
     route, meta, cb_kwargs = json.loads(text)
-    return Given(route, tuple(meta), tuple(cb_kwargs))
+    return SpiderInputs(route, tuple(meta), tuple(cb_kwargs))
 
 
-def foreign_meta(request: Request, given: Given) -> dict[Any, Any]:
-    return {name: value for name, value in request.meta.items() if str(name) not in given.meta}
+def middleware_meta(request: Request, inputs: SpiderInputs) -> dict[Any, Any]:
+    return {name: value for name, value in request.meta.items() if str(name) not in inputs.meta}
 
 
-def callback_input(request: Request, given: Given) -> int | None:
+def callback_input(request: Request, inputs: SpiderInputs) -> int | None:
     """None where it can't be compared."""
-    if not (given.meta or given.cb_kwargs):
+    if not (inputs.meta or inputs.cb_kwargs):
         return 0
-    names = {name for name in given.meta if name not in _STEERING and not _is_route(name)}
+    names = {name for name in inputs.meta if name not in _DOWNLOAD_META and not _is_route(name)}
     meta = {name: value for name, value in request.meta.items() if str(name) in names}
-    cb_kwargs = {name: value for name, value in request.cb_kwargs.items() if name in given.cb_kwargs}
+    cb_kwargs = {name: value for name, value in request.cb_kwargs.items() if name in inputs.cb_kwargs}
     return input_hash({"meta": meta, "cb_kwargs": cb_kwargs}) if meta or cb_kwargs else 0
 
 

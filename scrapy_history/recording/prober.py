@@ -45,7 +45,7 @@ class Prober:
         self._session, self._items = session, items
         self._asking = DeferredLock()
         self._asked = self._stopped = False
-        self._controls: dict[str, str | None] = {}
+        self._catch_all_targets: dict[str, str | None] = {}
 
     def attach(self) -> None:
         session = self._session
@@ -97,46 +97,46 @@ class Prober:
                 pages = count_of(asked, "page")
                 session.log(logging.INFO, "History: asking the site for %s that held missing items.", pages)
             session.crawler.signals.connect(_note_status, signals.response_downloaded)
-            for some in batches(probes, MOST_PROBES):
-                await self._ask_for(some)
+            for batch in batches(probes, MOST_PROBES):
+                await self._ask_for(batch)
 
     async def _ask_for(self, probes: list[Probe]) -> None:
         session = self._session
         answers = {probe: Answered(session.now(), probe.url) for probe in probes if not probe.askable}
-        diverted: list[Probe] = []
+        redirected: list[Probe] = []
 
         async def ask(probe: Probe) -> None:
             statuses: list[int] = []
             answers[probe] = await self._download(probe.url, statuses)
             if any(status in _TEMPORARY_REDIRECTS for status in statuses):
-                diverted.append(probe)
+                redirected.append(probe)
 
-        for some in batches((probe for probe in probes if probe.askable), AT_ONCE):
+        for batch in batches((probe for probe in probes if probe.askable), AT_ONCE):
             if not self._stopped:
-                await together(map(ask, some))
-        for probe in diverted:
-            if await self._all_lead_to(probe.url) == answers[probe].url:
+                await together(map(ask, batch))
+        for probe in redirected:
+            if await self._catch_all_target(probe.url) == answers[probe].url:
                 answers[probe] = Answered(answers[probe].at, probe.url, 302)
         if answers:
             largest = session.config.max_body_size
             await run_in_thread(keep_answers, session.store, session.process.run, answers, largest)
 
-    async def _all_lead_to(self, url: str) -> str | None:
+    async def _catch_all_target(self, url: str) -> str | None:
         """Where a page that gave the crawl items redirects now, as all do once a session has ended."""
         origin = site_of(url)
-        model = self._session.models.get(origin)
-        if origin not in self._controls and model is not None and model.method == "GET":
-            landing = (await self._download(model.url, [])).url
-            self._controls[origin] = None if landing == model.url else landing
-        return self._controls.get(origin)
+        template = self._session.templates.get(origin)
+        if origin not in self._catch_all_targets and template is not None and template.method == "GET":
+            landing = (await self._download(template.url, [])).url
+            self._catch_all_targets[origin] = None if landing == template.url else landing
+        return self._catch_all_targets.get(origin)
 
     async def _download(self, url: str, statuses: list[int]) -> Answered:
         session = self._session
-        model = session.models.get(site_of(url))
-        if (unredacted := with_secrets_of(url, model.url if model else "")) is None:
+        template = session.templates.get(site_of(url))
+        if (unredacted := with_secrets_of(url, template.url if template else "")) is None:
             return Answered(session.now(), url)
         session.count("probes")
-        meta, options = _modelled_on(model)
+        meta, options = _from_template(template)
         try:
             response = await download(
                 session.crawler, unredacted, meta | {"dont_cache": True, _STATUSES: statuses}, **options
@@ -154,12 +154,12 @@ class Prober:
         return Answered(session.now(), response.url, response.status, response.body, content_type)
 
 
-def _modelled_on(model: Request | None) -> tuple[dict[str, Any], dict[str, Any]]:
-    if model is None:
+def _from_template(template: Request | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    if template is None:
         return {}, {}
-    headers = {name: values for name, values in model.headers.items() if name not in _OWN_HEADERS}
-    meta = {name: value for name, value in model.meta.items() if name in _ROUTE}
-    return meta, {"headers": headers, "cookies": model.cookies}
+    headers = {name: values for name, values in template.headers.items() if name not in _OWN_HEADERS}
+    meta = {name: value for name, value in template.meta.items() if name in _ROUTE}
+    return meta, {"headers": headers, "cookies": template.cookies}
 
 
 def _note_status(response: Response, request: Request) -> None:

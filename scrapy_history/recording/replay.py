@@ -45,7 +45,7 @@ class Landing(NamedTuple):
 
 def landing_of(request: Request, response: Response, visit: Visit) -> str | None:
     """None for an ordinary download. Of the request's redirects, Scrapy followed the first `own_hops`."""
-    route, own_hops = visit.given.route, visit.own_hops
+    route, own_hops = visit.inputs.route, visit.own_hops
     rendered, moved, by_zyte = is_rendered(request), response.url != request.url, _ZYTE in response.flags
     encoding = _compat.given_encoding(response)
     bodiless = is_bodiless(response)
@@ -73,7 +73,7 @@ def can_replay(page: KnownPage, request: Request, visit: Visit) -> bool:
     landing = Landing.read(page.landing)
     same_way = (landing.rendered, landing.route, landing.job) == (
         is_rendered(request),
-        visit.given.route,
+        visit.inputs.route,
         visit.job,
     )
     return same_way and not landing.bodiless and all(reason.isdigit() for reason, _ in hops(page.redirects))

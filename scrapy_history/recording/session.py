@@ -28,14 +28,14 @@ from scrapy_history.store.stored_pages import StoredResponse
 
 logger = logging.getLogger("scrapy_history")
 
-_MOST_MODELS = 1000
+_MOST_TEMPLATES = 1000
 _LOST_REQUEST = "a request or an item couldn't be recorded"
 
 
 class Session:
-    """`with session:` shields the crawl: an error inside ends the recording, and nothing else.
+    """An error inside `with session:` ends the recording, and never the crawl.
 
-    `with session.minding(fetch):` is for work on one page, whose oddity costs only that page.
+    One inside `with session.isolating(fetch):` costs only that page, unless it is the store that failed.
 
     Components pass everything through untouched unless it is `recording`.
     """
@@ -59,8 +59,8 @@ class Session:
             if isinstance(value, str) and not name.startswith("_")
         }
         self.plain_arguments = {name: v for name, v in self.arguments.items() if not is_secret(name, v)}
-        # By origin, a request that the spider made there, on which probes are modelled.
-        self.models: dict[str, Request] = {}
+        # By origin, a request that the spider made there, whose headers and route probes take.
+        self.templates: dict[str, Request] = {}
         self.begun = False
         self.recording = False
         self.failed = False
@@ -88,8 +88,8 @@ class Session:
             self.fail(error)
         return isinstance(error, Exception)
 
-    def minding(self, fetch: Fetch | None) -> "_Minder":
-        return _Minder(self, fetch)
+    def isolating(self, fetch: Fetch | None) -> "_PageErrors":
+        return _PageErrors(self, fetch)
 
     def lose_page(self, fetch: Fetch | None, error: Exception) -> None:
         """Its items are unknown. With no fetch to say that of, the run is partial."""
@@ -130,10 +130,10 @@ class Session:
             url = unquote_plus(redact_url(request.url))
             self._public_arguments.update(name for name, value in self.arguments.items() if value in url)
 
-    def note_model(self, request: Request, gave_items: bool) -> None:
+    def note_template(self, request: Request, gave_items: bool) -> None:
         origin = site_of(request.url)
-        if gave_items if origin in self.models else len(self.models) < _MOST_MODELS:
-            self.models[origin] = request
+        if gave_items if origin in self.templates else len(self.templates) < _MOST_TEMPLATES:
+            self.templates[origin] = request
 
     def stored_arguments(self) -> dict[str, str | None]:
         """For backfill. An argument may be a password, so only those that a stored address shows are kept."""
@@ -163,11 +163,11 @@ class Session:
             batch.bodies.append(body)
             self.writer.weight += ENTRY + len(body.data or b"")
 
-    def write_fetch(self, fetch: Fetch, copy: StoredResponse | None = None) -> None:
+    def write_fetch(self, fetch: Fetch, response: StoredResponse | None = None) -> None:
         with self.writer as batch:
             batch.fetches.append(fetch)
-            if copy is not None:
-                batch.copies.append(copy)
+            if response is not None:
+                batch.copies.append(response)
             self.writer.weight += ENTRY
 
     def write_observation(self, target: Target, fetch: Fetch, data: str, state: State) -> None:
@@ -190,7 +190,7 @@ class Session:
         self.recording = False
 
 
-class _Minder(NamedTuple):
+class _PageErrors(NamedTuple):
     session: Session
     fetch: Fetch | None
 

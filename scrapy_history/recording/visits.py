@@ -4,7 +4,7 @@ All that must outlive a trip through the scheduler is one string in the request'
 JOBDIR and scrapy-redis. It has two forms:
 
     parent source                                     the request is new; both are empty for a start request
-    parent source page visit redirects method url     the request carries on a fetch that has begun
+    parent source page visit redirects method url     a retry or a redirect of a fetch that has begun
 """
 
 import json
@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from scrapy import Request
 
 from scrapy_history.recording.identity import Identities
-from scrapy_history.recording.inputs import STAMP, Given, given_to
+from scrapy_history.recording.inputs import STAMP, SpiderInputs, inputs_of
 from scrapy_history.rules.history.absences import REFRESH
 from scrapy_history.rules.http.urls import redact_url
 from scrapy_history.rules.schedule.known_page import hops
@@ -41,22 +41,22 @@ class Visit:
     fetch: Fetch
     page: Page  # the one on the wire
     identity_headers: tuple[object, ...]
-    given: Given
+    inputs: SpiderInputs
     job: int = 0  # a hash of the job, where its request may depend on it
     own_hops: int = 0
     stored: StoredResponse | None = None  # what the store had of it
     stored_body: bytes | None = None
-    copy: StoredResponse | None = None  # what the store is to keep of it
+    to_store: StoredResponse | None = None
     body: NewBody | None = None
     wire_size: int = 0
     caller: "Visit | None" = None
     answers: int | None = 0  # to the downloads that it waited for, as a hash
-    foreign: dict[Any, Any] = field(default_factory=dict)
+    added_meta: dict[Any, Any] = field(default_factory=dict)  # by middlewares and download handlers
     hands_on_state: bool = False
     secret_headers: frozenset[bytes] = frozenset()
     asked_headers: set[bytes] = field(default_factory=set)  # by its callback
-    led_on: bool = False
-    led_to_form: bool = False
+    has_links: bool = False
+    submits_form: bool = False
 
     @property
     def is_running(self) -> bool:
@@ -97,7 +97,7 @@ class Visits:
         parent, source, *begun = str(request.meta.get(TAG, START)).split(" ", 6)
         redirected = request.meta.get("redirect_urls", ())
         if begun:
-            visit = self._carry_on(request, parent, source, begun)
+            visit = self._resume(request, parent, source, begun)
         else:
             # What a callback yields has been stamped, so this is one that it waits for.
             caller = None if STAMP in request.meta else waiting_caller()
@@ -108,7 +108,7 @@ class Visits:
             fetch = Fetch(page, self._recorder.next_visit(), self._now(), *_identities(parent, source))
             # Until a callback gets it, a request from nowhere is taken for an inline download.
             fetch.flags = 0 if TAG in request.meta else Flag.INLINE
-            visit = Visit(fetch, page, self._identities.identity_headers(request), given_to(request))
+            visit = Visit(fetch, page, self._identities.identity_headers(request), inputs_of(request))
             if caller is not None:
                 self._callers[fetch.visit] = caller
             parts = (parent, source, page.identity.hex(), fetch.visit, len(redirected), page.method, page.url)
@@ -124,7 +124,7 @@ class Visits:
             self._give_up(self._waiting.pop(next(iter(self._waiting))))
         return visit
 
-    def _carry_on(self, request: Request, parent: str, source: str, begun: list[str]) -> Visit:
+    def _resume(self, request: Request, parent: str, source: str, begun: list[str]) -> Visit:
         identity, number, earlier, method, url = begun
         page = Page(bytes.fromhex(identity), url, method)
         before = self._waiting.pop(int(number), None)
@@ -141,9 +141,9 @@ class Visits:
             targets = map(redact_url, [*left[1:], request.url])
             fetch.redirects = json.dumps(list(zip(map(str, reasons), targets, strict=False)))
         fetch.final = None if wire.identity == page.identity else wire
-        return Visit(fetch, wire, self._identities.identity_headers(request), given_to(request))
+        return Visit(fetch, wire, self._identities.identity_headers(request), inputs_of(request))
 
-    def settle_identity(self, visit: Visit, request: Request) -> None:
+    def update_identity(self, visit: Visit, request: Request) -> None:
         """Middlewares may have set the language, the account or the place, which makes it another page."""
         if self._identities.identity_headers(request) != visit.identity_headers:
             visit.page = visit.fetch.final = self._identities.page(request, visit.fetch.page.identity)
@@ -179,8 +179,8 @@ class Visits:
         while self._waiting:
             self._give_up(self._waiting.popitem()[1])
 
-    def made_up(self, page: Page) -> Fetch:
-        """For items that no page gave."""
+    def placeholder(self, page: Page) -> Fetch:
+        """A fetch for items that no page gave."""
         visit, now = self._recorder.next_visit(), self._now()
         return Fetch(page, visit, now, outcome=Outcome.ANSWERED, flags=Flag.INLINE, input=None)
 

@@ -75,7 +75,7 @@ def _by_dataset(read: Reader, name: str, parse: Callable[[Reader, str], T]) -> d
     return {str(dataset): parse(Reader(BaseSettings({name: values[dataset]})), name) for dataset in values}
 
 
-def look_after(session: "Session", upkeep: Upkeep) -> None:
+def run_upkeep(session: "Session", upkeep: Upkeep) -> None:
     """The run is settled by now, so a failure here is only logged."""
     for step, failure in ((_archive, "History couldn't archive."), (_prune, "History couldn't prune.")):
         try:

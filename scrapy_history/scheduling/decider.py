@@ -36,7 +36,7 @@ _DUE = {"flag": Why.FLAGGED, "pin": Why.PINNED}
 
 
 @dataclass(slots=True)
-class _Trial:
+class _FlagCheck:
     """A check that only a feed's flag caused, which shows at once what the feed is worth."""
 
     page: KnownPage
@@ -51,9 +51,9 @@ class Scheduling:
         self.plan = Plan(session, read_schedule(settings, session.spider))
         self.is_on = self.plan.scheduler.policy is not None
         # The addresses that `due_urls` gave, each with the start request that first led to it.
-        self.handed_out: dict[int, bytes | None] = {}
+        self.due_urls: dict[int, bytes | None] = {}
         self._decided: dict[bytes, Why] = {}
-        self._trials: dict[bytes, _Trial] = {}
+        self._flag_checks: dict[bytes, _FlagCheck] = {}
         self._watching = False
         # Replays count towards these limits, and would use them up before any page that is due.
         limits = ("CLOSESPIDER_PAGECOUNT", "CLOSESPIDER_ITEMCOUNT")
@@ -84,10 +84,10 @@ class Scheduling:
         if not is_new(request):
             return
         url_hash = url_hash_of(request.url)
-        if request.meta.get(TAG, START) == START and (source := self.handed_out.get(url_hash)):
+        if request.meta.get(TAG, START) == START and (source := self.due_urls.get(url_hash)):
             # As a start request of its own it would cover its items, and no full crawl could remove them.
             request.meta[TAG] = f"{source.hex()} {source.hex()}"
-        if url_hash in self.plan.resting and url_hash not in self.plan.front:
+        if url_hash in self.plan.not_due and url_hash not in self.plan.changed:
             request.priority += self._not_due_priority
 
     def listed_date(self, request: Request) -> int | None:
@@ -120,10 +120,10 @@ class Scheduling:
     ) -> Why:
         """Each page is decided once a run, so a retry or a poll always reaches the server."""
         identity = visit.fetch.page.identity
-        carries_on = visit.fetch.redirects is not None or bool(request.meta.get("retry_times"))
+        is_retry_or_redirect = visit.fetch.redirects is not None or bool(request.meta.get("retry_times"))
         if (earlier := self._decided.get(identity)) is not None:
-            return earlier if carries_on and not earlier.skips_download else Why.AGAIN
-        if page is not None and (carries_on or page.last_run == self._session.process.run):
+            return earlier if is_retry_or_redirect and not earlier.skips_download else Why.AGAIN
+        if page is not None and (is_retry_or_redirect or page.last_run == self._session.process.run):
             return Why.AGAIN
         why = self._decided[identity] = note.why or self._why(visit, request, note, page, replayable)
         return why
@@ -140,11 +140,11 @@ class Scheduling:
         ):
             return Why.LIVE
         known = page.check and page.check.input
-        if known is None or known != callback_input(request, visit.given):
+        if known is None or known != callback_input(request, visit.inputs):
             return Why.OTHER_INPUT
         if not (replayable and can_replay(page, request, visit)):
             return Why.NO_COPY
-        if page.address in self.handed_out:
+        if page.address in self.due_urls:
             return Why.DUE
         page.weight, page.pin = note.weight, note.pin
         decision = self.plan.decide(page, self._session.now(), note.lastmod)
@@ -159,32 +159,38 @@ class Scheduling:
         if budget is not None and not budget.spend(page.id, decision):
             return Why.OVER_BUDGET
         if decision.cause == "flag":
-            self._trials[page.identity] = _Trial(page)
+            self._flag_checks[page.identity] = _FlagCheck(page)
         return _DUE.get(decision.cause, Why.DUE) if decision.due else Why.LIAR
 
-    def wants_in_full(self, visit: Visit, copy: StoredResponse) -> Why | None:
-        plan, host = self.plan, host_of(copy.page.url)
+    def why_in_full(self, visit: Visit, stored: StoredResponse) -> Why | None:
+        plan, host = self.plan, host_of(stored.page.url)
         if (trust := plan.hosts.get(host)) and trust.validators.lying:
             return Why.LIAR
         if visit.fetch.page.identity in plan.audits:
             return Why.AUDIT
         scheduled = visit.fetch.note is not None and visit.fetch.note.why in (Why.DUE, *_DUE.values())
-        if scheduled and plan.spare_audits[host] > 0 and self._session.now() - copy.fetched_at >= AUDIT_AFTER:
+        if (
+            scheduled
+            and plan.spare_audits[host] > 0
+            and self._session.now() - stored.fetched_at >= AUDIT_AFTER
+        ):
             plan.spare_audits[host] -= 1
             return Why.AUDIT
         return None
 
     def _observe(self, target: Target, fetch: Fetch, data: str, state: State) -> None:
         """So that a feed which has begun to stamp every page is dropped now, and not after a whole sweep."""
-        trial = self._trials.get(fetch.page.identity) if self._trials else None
-        if trial is None or trial.page.check is None or state is State.FAILED:
+        flag_check = self._flag_checks.get(fetch.page.identity) if self._flag_checks else None
+        if flag_check is None or flag_check.page.check is None or state is State.FAILED:
             return
         reading = target.schema.read(codec.decode(data), fetch.page.url)
-        trial.items += 1
-        trial.hashes += item_hash(reading.key, reading.fingerprint)
-        if trial.items == trial.page.check.items:
-            del self._trials[fetch.page.identity]
-            changed = extracted_hash(trial.items, trial.hashes, 0) != trial.page.check.extracted
-            trust = self.plan.hosts[trial.page.host]
+        flag_check.items += 1
+        flag_check.hashes += item_hash(reading.key, reading.fingerprint)
+        if flag_check.items == flag_check.page.check.items:
+            del self._flag_checks[fetch.page.identity]
+            changed = (
+                extracted_hash(flag_check.items, flag_check.hashes, 0) != flag_check.page.check.extracted
+            )
+            trust = self.plan.hosts[flag_check.page.host]
             found = feed_check(flagged=True, changed=changed, chance=0.0, now=self._session.now())
-            self.plan.hosts[trial.page.host] = replace(trust, feed=trust.feed + found)
+            self.plan.hosts[flag_check.page.host] = replace(trust, feed=trust.feed + found)

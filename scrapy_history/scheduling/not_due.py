@@ -12,11 +12,11 @@ from scrapy_history.rules.schedule.fetch_reasons import Why
 from scrapy_history.rules.schedule.known_page import hops
 from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.scheduling.decider import Scheduling
-from scrapy_history.scheduling.page_lookup import Stored
+from scrapy_history.scheduling.page_lookup import StoredPage
 from scrapy_history.store.recording.page_notes import Note
 
 # A meta key: the request follows a stored redirect, for this reason.
-_CARRYING = "_history_carrying"
+_STORED_REDIRECT = "_history_carrying"
 # A session cookie or a rotating user agent doesn't make it another page, whatever Vary says.
 _NEW_EACH_NIGHT = {"", "cookie", "user-agent", "accept-encoding"}
 
@@ -27,29 +27,29 @@ class NotDueResponder:
         self._scheduling = scheduling
         self._has_cache = session.crawler.settings.getbool("HTTPCACHE_ENABLED")
 
-    def answer(self, visit: Visit, request: Request, note: Note, stored: Stored) -> Response | None:
+    def answer(self, visit: Visit, request: Request, note: Note, stored: StoredPage) -> Response | None:
         """None if the server is to be asked. Either way the note says why."""
         fetch, page = visit.fetch, stored.page
         ahead = hops(page.redirects)[len(hops(fetch.redirects)) :] if page else []
         replayable = bool(ahead) or _fits(visit, request, stored)
-        carrying = request.meta.pop(_CARRYING, None)
-        if carrying is not None and fetch.redirects is not None:
-            note.why = Why(carrying) if replayable else Why.NO_COPY
+        earlier_reason = request.meta.pop(_STORED_REDIRECT, None)
+        if earlier_reason is not None and fetch.redirects is not None:
+            note.why = Why(earlier_reason) if replayable else Why.NO_COPY
         else:
             note.why = self._scheduling.decide(visit, request, note, page, replayable)
         if not note.why.skips_download or page is None or page.schedule is None:
             return None
         if ahead:
-            request.meta[_CARRYING] = int(note.why)
+            request.meta[_STORED_REDIRECT] = int(note.why)
             response = stored_redirect(request, *ahead[0])
             # Should it lead to a duplicate, this is all that will be known of the page.
             fetch.status, fetch.outcome = response.status, Outcome.ANSWERED
         else:
-            assert stored.copy is not None and stored.body is not None
-            headers = Headers(replay_headers(stored.copy.headers))
-            response = stored_response(request, headers, stored.body, stored.copy.landing, [NOT_DUE])
-            visit.copy, visit.stored_body = stored.copy, stored.body
-            self._count(note.why, stored.copy.wire_size)
+            assert stored.response is not None and stored.body is not None
+            headers = Headers(replay_headers(stored.response.headers))
+            response = stored_response(request, headers, stored.body, stored.response.landing, [NOT_DUE])
+            visit.to_store, visit.stored_body = stored.response, stored.body
+            self._count(note.why, stored.response.wire_size)
         fetch.flags |= Flag.NOT_DUE
         fetch.at = page.schedule.checked_at
         request.meta.setdefault("download_latency", 0.0)
@@ -64,9 +64,9 @@ class NotDueResponder:
             self._session.count("over_budget")
 
 
-def _fits(visit: Visit, request: Request, stored: Stored) -> bool:
-    page, copy = stored.page, stored.copy
-    if page is None or copy is None or stored.body is None or page.copy_identity != visit.page.identity:
+def _fits(visit: Visit, request: Request, stored: StoredPage) -> bool:
+    page, response = stored.page, stored.response
+    if page is None or response is None or stored.body is None or page.copy_identity != visit.page.identity:
         return False
-    varies = set((copy.validators.vary or "").partition(" ")[0].split(",")) - _NEW_EACH_NIGHT
-    return not varies or copy.validators.matches(request.headers.getlist)
+    varies = set((response.validators.vary or "").partition(" ")[0].split(",")) - _NEW_EACH_NIGHT
+    return not varies or response.validators.matches(request.headers.getlist)

@@ -31,13 +31,13 @@ class OwnFeeds:
         # It stands for a start request, so that the items of unlinked pages are covered, and can be removed.
         self._root = Page(digest(f"feeds {session.spider.name} {sorted(urls)}"), "HISTORY_FEEDS")
 
-    async def read_all(self, claims_pages: bool) -> None:
+    async def read_all(self, as_start_request: bool) -> None:
         session = self._session
         while self._waiting and session.crawler.crawling:
             urls = [self._waiting.popleft() for _ in range(min(AT_ONCE, len(self._waiting)))]
             await together(map(self._follow, urls))
-        if claims_pages:
-            fetch = session.visits.made_up(self._root)
+        if as_start_request:
+            fetch = session.visits.placeholder(self._root)
             fetch.links = 1
             # The items that only a feed leads to are then unknown, and the run has no failed page for it.
             fetch.outcome = Outcome.ANSWERED if self._whole and not self._waiting else Outcome.IGNORED

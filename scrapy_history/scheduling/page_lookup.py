@@ -11,49 +11,49 @@ from scrapy_history.store.interning import Page
 from scrapy_history.store.stored_pages import StoredResponse, load_stored_responses
 
 
-class Question(NamedTuple):
+class PageQuery(NamedTuple):
     requested: bytes
     on_the_wire: Page
     revalidates: bool
 
 
-class Stored(NamedTuple):
+class StoredPage(NamedTuple):
     page: KnownPage | None = None
-    copy: StoredResponse | None = None
+    response: StoredResponse | None = None
     body: bytes | None = None
     revalidates: bool = False
 
 
 def load_stored(
-    session: Session, scheduling: Scheduling, questions: list[Question]
-) -> dict[Question, Stored]:
+    session: Session, scheduling: Scheduling, queries: list[PageQuery]
+) -> dict[PageQuery, StoredPage]:
     """A page is skipped, and validators go out, only with the body in hand."""
     store, every, now = session.store, session.config.full_refetch, session.now()
     with store.db.read() as tx:
-        copies = load_stored_responses(tx, [question.on_the_wire for question in questions])
-        requested = [question.requested for question in questions] if scheduling.is_on else []
-        pages = {p.identity: p for p in scheduling.plan.complete(tx, known_pages.by_identity(tx, requested))}
-        scheduling.plan.load_hosts(tx, {host_of(copy.page.url) for copy in copies.values()})
+        responses = load_stored_responses(tx, [query.on_the_wire for query in queries])
+        requested = [query.requested for query in queries] if scheduling.is_on else []
+        pages = {p.identity: p for p in scheduling.plan.prepare(tx, known_pages.by_identity(tx, requested))}
+        scheduling.plan.load_hosts(tx, {host_of(response.page.url) for response in responses.values()})
     found, wanted = {}, set()
-    for question in questions:
-        page, copy = pages.get(question.requested), copies.get(question.on_the_wire.identity)
-        revalidates = question.revalidates and copy is not None and _can_revalidate(copy, now, every)
-        if copy is not None and (revalidates or (page is not None and page.must_be_asked_for() is None)):
-            wanted.add(copy.sha256)
-        found[question] = Stored(page, copy, None, revalidates)
+    for query in queries:
+        page, response = pages.get(query.requested), responses.get(query.on_the_wire.identity)
+        revalidates = query.revalidates and response is not None and _can_revalidate(response, now, every)
+        if response is not None and (revalidates or (page is not None and page.must_be_asked_for() is None)):
+            wanted.add(response.sha256)
+        found[query] = StoredPage(page, response, None, revalidates)
     bodies = store.bodies.get_many(wanted) if wanted else {}
-    for question, stored in found.items():
-        body = bodies.get(stored.copy.sha256) if stored.copy else None
+    for query, stored in found.items():
+        body = bodies.get(stored.response.sha256) if stored.response else None
         if isinstance(body, bytes):
-            found[question] = stored._replace(body=body)
+            found[query] = stored._replace(body=body)
         elif body is not None and body.reason == "damaged":
             session.warn_once("damaged", f"{body} Its page is fetched in full.")
     return found
 
 
-def _can_revalidate(copy: StoredResponse, now: int, full_refetch: int | None) -> bool:
+def _can_revalidate(response: StoredResponse, now: int, full_refetch: int | None) -> bool:
     return (
-        bool(copy.validators.etag or copy.validators.last_modified)
-        and not copy.personal
-        and (full_refetch is None or now - copy.fetched_at < full_refetch)
+        bool(response.validators.etag or response.validators.last_modified)
+        and not response.personal
+        and (full_refetch is None or now - response.fetched_at < full_refetch)
     )

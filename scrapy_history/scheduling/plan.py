@@ -35,8 +35,8 @@ class Plan:
         self.scheduler = config.scheduler
         self.hosts: dict[str, HostTrust] = {}
         self.lastmods: dict[int, int] = {}
-        self.front: set[int] = set()
-        self.resting: set[int] = set()  # expected to be answered from the store
+        self.changed: set[int] = set()
+        self.not_due: set[int] = set()  # expected to be answered from the store
         self.budget: Budget | None = None
         self.audits: set[bytes] = set()
         self.spare_audits: Counter[str] = Counter()
@@ -73,12 +73,12 @@ class Plan:
     def _keep_intervals(self, pages: list[KnownPage]) -> None:
         db, now = self._session.store.db, self._session.now()
         with db.read() as tx:
-            self.complete(tx, pages)
+            self.prepare(tx, pages)
         decided = [(self.decide(page, now, self.lastmods.get(page.address)), page.id) for page in pages]
         with db.write() as tx:
             known_pages.keep_own_intervals(tx, [(each.interval, page) for each, page in decided if each])
 
-    def complete(self, tx: Tx, pages: list[KnownPage]) -> list[KnownPage]:
+    def prepare(self, tx: Tx, pages: list[KnownPage]) -> list[KnownPage]:
         """Readies pages for a decision."""
         if self._coverage is not None:
             self._coverage.mark_missed(tx, pages)
@@ -102,11 +102,11 @@ class Plan:
         db, now = self._session.store.db, self._session.now()
         for pages in known_pages.of_run(db, run):
             with db.read() as tx:
-                self.complete(tx, pages)
+                self.prepare(tx, pages)
             for page in pages:
                 if page.must_be_asked_for() is None and (decision := self.decide(page, now, None)):
                     if not decision.due or self.config.budget is not None:
-                        self.resting.add(page.address)
+                        self.not_due.add(page.address)
                     yield page.id, decision
 
     def _rank(self, run: int) -> None:
@@ -114,55 +114,55 @@ class Plan:
         if self.config.budget is not None:
             self.budget = budget
             with self._session.store.db.read() as tx:
-                self.resting.difference_update(known_pages.addresses(tx, budget.reserved))
+                self.not_due.difference_update(known_pages.addresses(tx, budget.reserved))
 
     def _choose_audits(self, run: int) -> None:
         """An audit adds no request: it leaves the validators off one that would be made anyway."""
         now = self._session.now()
         samples: dict[str, AuditSample[bytes]] = defaultdict(lambda: AuditSample(now))
-        for host, identity, address, fetched_at in known_pages.audit_candidates(self._session.store.db, run):
-            if address not in self.resting:
+        for host, identity, url_hash, fetched_at in known_pages.audit_candidates(self._session.store.db, run):
+            if url_hash not in self.not_due:
                 samples[host].offer(identity, fetched_at)
         self.audits = {identity for sample in samples.values() for identity in sample.chosen()}
 
-    def take_in(self, entries: Iterable[Entry]) -> list[tuple[int, str]]:
+    def add_entries(self, entries: Iterable[Entry]) -> list[tuple[int, str]]:
         """Returns each entry's address as a number and in full."""
         now, listed = self._session.now(), []
         for batch in batches(entries):
             dates = {}
             for url, lastmod in batch:
-                listed.append((address := url_hash_of(url), url))
+                listed.append((url_hash := url_hash_of(url), url))
                 if (lastmod := believable(lastmod, now)) is not None:
-                    self.lastmods[address] = max(lastmod, self.lastmods.get(address, lastmod))
-                dates[address] = self.lastmods.get(address)
+                    self.lastmods[url_hash] = max(lastmod, self.lastmods.get(url_hash, lastmod))
+                dates[url_hash] = self.lastmods.get(url_hash)
             if self._session.knows_pages:
                 self._reconsider(dates, now)
         return listed
 
     def _reconsider(self, dates: dict[int, int | None], now: int) -> None:
-        pages = self.at(dates)
-        self.front.update(dates.keys() - {page.address for page in pages})
+        pages = self.pages_at(dates)
+        self.changed.update(dates.keys() - {page.address for page in pages})
         for page in pages:
-            if self.is_news(page, lastmod := dates[page.address]):
-                self.front.add(page.address)
+            if self.is_new_or_changed(page, lastmod := dates[page.address]):
+                self.changed.add(page.address)
             elif lastmod is not None and self.scheduler.policy and page.must_be_asked_for() is None:
                 decision = self.decide(page, now, lastmod)
                 if decision is not None and not decision.due:
-                    self._rest(page)
+                    self._mark_not_due(page)
 
-    def _rest(self, page: KnownPage) -> None:
-        self.resting.add(page.address)
+    def _mark_not_due(self, page: KnownPage) -> None:
+        self.not_due.add(page.address)
         if self.budget is not None:
             self.budget.release(page.id)
         if page.identity in self.audits:
             self.audits.discard(page.identity)
             self.spare_audits[page.copy_host] += 1
 
-    def at(self, addresses: Collection[int]) -> list[KnownPage]:
+    def pages_at(self, addresses: Collection[int]) -> list[KnownPage]:
         with self._session.store.db.read() as tx:
-            return self.complete(tx, known_pages.by_address(tx, self._session.spider.name, addresses))
+            return self.prepare(tx, known_pages.by_address(tx, self._session.spider.name, addresses))
 
-    def is_news(self, page: KnownPage, lastmod: int | None) -> bool:
+    def is_new_or_changed(self, page: KnownPage, lastmod: int | None) -> bool:
         schedule = page.schedule
         if schedule is None or lastmod is None:
             return schedule is None

@@ -24,13 +24,13 @@ class Unlinked:
         session.crawler.signals.connect(self._spider_idle, signals.spider_idle)
 
     def add(self, listed: Iterable[tuple[int, str]], link_tag: str) -> None:
-        for address, url in listed:
-            if address not in self._requested:
-                self._listed.setdefault(address, (url, link_tag))
+        for url_hash, url in listed:
+            if url_hash not in self._requested:
+                self._listed.setdefault(url_hash, (url, link_tag))
 
     def _request_scheduled(self, request: Request) -> None:
-        self._requested.add(address := url_hash_of(request.url))
-        self._listed.pop(address, None)
+        self._requested.add(url_hash := url_hash_of(request.url))
+        self._listed.pop(url_hash, None)
 
     def _spider_idle(self) -> None:
         crawler = self._session.crawler

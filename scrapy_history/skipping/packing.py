@@ -25,7 +25,7 @@ _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozen
 _REQUEST_OPTIONS = ("url", "encoding", "priority", "dont_filter", "flags", "cb_kwargs")
 
 
-class Unfaithful(Exception):
+class NotStorable(Exception):
     """Its message ends the sentence "The callback runs every time, because ..."."""
 
 
@@ -51,7 +51,7 @@ class Packer:
         if kind in _SCALARS or (kind in (datetime, time) and _has_plain_zone(value)):
             return value
         if depth > MAX_DEPTH // 4:
-            raise Unfaithful("it gives an item that is nested too deeply")
+            raise NotStorable("it gives an item that is nested too deeply")
         if kind is list:
             return [self._pack(member, depth + 1) for member in value]
         if kind is dict and _SCALARS.issuperset(map(type, value)):
@@ -61,7 +61,7 @@ class Packer:
         if isinstance(value, Enum) and value.name in kind.__members__:
             return ("enum", _name_of(kind), value.name)
         if not _is_item_class(kind):
-            raise Unfaithful(f"it gives a {kind.__name__}, which can't be stored exactly")
+            raise NotStorable(f"it gives a {kind.__name__}, which can't be stored exactly")
         self._check_ignored(value)
         state = value.__getstate__() if _is_pydantic(kind) else attributes_of(value)
         return ("item", _name_of(kind), self._pack(state, depth + 1))
@@ -70,7 +70,7 @@ class Packer:
         if names := self._ignored(type(item)):
             values = fields_of(item)
             if filled := [name for name in names if values.get(name) is not None]:
-                raise Unfaithful(
+                raise NotStorable(
                     f"it fills the ignored field {filled[0]!r}, which is never stored. "
                     "Fill that outside the decorated callback, or declare it overwritten"
                 )
@@ -78,12 +78,12 @@ class Packer:
     def _request(self, request: Request) -> Any:
         plain = type(request) is Request and request.method == "GET"
         if not plain or request.body or request.headers or request.cookies:
-            raise Unfaithful("it makes a request that is not a plain GET, and may hold secrets")
+            raise NotStorable("it makes a request that is not a plain GET, and may hold secrets")
         options = {name: getattr(request, name) for name in _REQUEST_OPTIONS}
         options["meta"] = {k: v for k, v in request.meta.items() if not str(k).startswith("_history")}
         packed = self._pack(options, 0)
         if self._has_secret(packed):
-            raise Unfaithful("it makes a request that may hold a secret")
+            raise NotStorable("it makes a request that may hold a secret")
         return ("request", packed, self._method(request.callback), self._method(request.errback))
 
     def _has_secret(self, value: Any) -> bool:
@@ -101,7 +101,7 @@ class Packer:
     def _method(self, method: Any) -> str | None:
         name = getattr(method, "__name__", "")
         if method is not None and getattr(self._spider, name, None) != method:
-            raise Unfaithful("it makes a request whose callback is no method of the spider")
+            raise NotStorable("it makes a request whose callback is no method of the spider")
         return name or None
 
     def unpack(self, data: Any) -> Any:
@@ -125,7 +125,7 @@ class Packer:
 def _build(kind: Any, state: dict[str, Any]) -> Any:
     """Not by __init__, whose validators and converters have had their turn."""
     if not _is_item_class(kind):
-        raise Unfaithful(f"{kind.__name__} is no item class")
+        raise NotStorable(f"{kind.__name__} is no item class")
     item = kind.__new__(kind)
     if _is_pydantic(kind):
         item.__setstate__(state)
@@ -150,7 +150,7 @@ def _has_plain_zone(moment: datetime | time) -> bool:
 def _name_of(kind: type) -> str:
     name = f"{kind.__module__}:{kind.__qualname__}"
     if _class_named(name) is not kind:
-        raise Unfaithful(f"its class {kind.__name__} can't be found by its name")
+        raise NotStorable(f"its class {kind.__name__} can't be found by its name")
     return name
 
 
@@ -158,5 +158,5 @@ def _class_named(name: str) -> type:
     module, _, path = name.partition(":")
     found: Any = reduce(lambda on, part: getattr(on, part, None), path.split("."), sys.modules.get(module))
     if not isinstance(found, type):
-        raise Unfaithful(f"its class {path} is not defined at the top of a module")
+        raise NotStorable(f"its class {path} is not defined at the top of a module")
     return found

@@ -13,7 +13,7 @@ from scrapy_history.recording.inputs import callback_input, with_answers
 from scrapy_history.recording.session import Session
 from scrapy_history.recording.visits import Visit
 from scrapy_history.rules.values import codec
-from scrapy_history.skipping.packing import Packer, Unfaithful
+from scrapy_history.skipping.packing import NotStorable, Packer
 from scrapy_history.skipping.parts import Part, with_links
 from scrapy_history.store.interning import digest
 from scrapy_history.store.recording.batch_writer import ENTRY
@@ -64,9 +64,9 @@ class Call:
             return None
         session = context.session
         passed = {k: v for k, v in (*enumerate(args), *kwargs.items()) if v is not response}
-        injected = response.request.cb_kwargs.keys() - set(context.visit.given.cb_kwargs)
+        injected = response.request.cb_kwargs.keys() - set(context.visit.inputs.cb_kwargs)
         passed = {k: v for k, v in passed.items() if v is not session.spider and k not in injected}
-        own = callback_input(response.request, context.visit.given)
+        own = callback_input(response.request, context.visit.inputs)
         hashes = codec.input_hash(passed), with_answers(own, context.visit.answers)
         if None in hashes:
             _warn(session, name, "its arguments, meta or response hold something that can't be compared")
@@ -110,7 +110,7 @@ class Call:
             try:
                 self._packed.append(self._context.packer.pack(member))
             except Exception as error:
-                self.give_up(str(error) if isinstance(error, Unfaithful) else f"of {type(error).__name__}")
+                self.give_up(str(error) if isinstance(error, NotStorable) else f"of {type(error).__name__}")
             if isinstance(member, Request):
                 self._urls.append(member.url)
         return member

@@ -12,7 +12,7 @@ from scrapy.spidermiddlewares.httperror import HttpError
 
 from scrapy_history import _compat
 from scrapy_history.extension import Component
-from scrapy_history.recording.inputs import callback_input, foreign_meta, stamp, with_answers
+from scrapy_history.recording.inputs import callback_input, middleware_meta, stamp, with_answers
 from scrapy_history.recording.replay import NOT_DUE, NOT_MODIFIED
 from scrapy_history.recording.session import Session
 from scrapy_history.recording.visits import START, TAG, Visit, calling
@@ -42,9 +42,9 @@ class CallbackMiddleware(Component):
 
     def process_spider_input(self, response: Response) -> None:
         if response.request is not None and (visit := self._visit(response.request)):
-            with self._session.minding(visit.fetch):
-                visit.fetch.input = callback_input(response.request, visit.given)
-                visit.foreign = foreign_meta(response.request, visit.given)
+            with self._session.isolating(visit.fetch):
+                visit.fetch.input = callback_input(response.request, visit.inputs)
+                visit.added_meta = middleware_meta(response.request, visit.inputs)
                 if visit.secret_headers or _is_replay(self._session, response):
                     response.headers = _compat.WatchedHeaders.of(response.headers, visit.asked_headers)
                 calling.set(visit)
@@ -60,8 +60,8 @@ class CallbackMiddleware(Component):
 
     def _stamp(self, request: Request, parent: Visit | None) -> None:
         if self._session.recording:
-            with self._session.minding(None):
-                stamp(request, *((parent.given, parent.foreign) if parent else ()))
+            with self._session.isolating(None):
+                stamp(request, *((parent.inputs, parent.added_meta) if parent else ()))
 
     def process_spider_exception(self, response: Response, exception: Exception) -> None:
         if (visit := self._visit(response.request)) and not isinstance(exception, HttpError):
@@ -84,7 +84,7 @@ class LineageMiddleware(Component):
                 elif output is not None and session.recording:
                     with session:
                         page = session.identities.start_page(session.arguments)
-                        self._items.add(output, session.visits.made_up(page))
+                        self._items.add(output, session.visits.placeholder(page))
                 yield output
         except Exception as error:
             if not isinstance(error, CloseSpider):
@@ -106,9 +106,9 @@ class LineageMiddleware(Component):
             async for output in result:
                 if isinstance(output, Request):
                     output.meta[TAG] = tag
-                    visit.led_on = True
+                    visit.has_links = True
                     if output.method != "GET":
-                        visit.led_to_form = True
+                        visit.submits_form = True
                     # A page that only asks for itself again has led nowhere.
                     if output.url != url or output.method != "GET":
                         fetch.links += 1
@@ -137,8 +137,8 @@ class LineageMiddleware(Component):
     def _finish(self, visit: Visit, response: Response) -> None:
         if not self._session.recording:
             return
-        with self._session.minding(visit.fetch):
-            fetch, copy = visit.fetch, visit.copy
+        with self._session.isolating(visit.fetch):
+            fetch, to_store = visit.fetch, visit.to_store
             fetch.input, visit.answers = with_answers(fetch.input, visit.answers), 0
             if fetch.outcome == Outcome.UNFINISHED:
                 fetch.outcome = Outcome.ANSWERED
@@ -151,17 +151,21 @@ class LineageMiddleware(Component):
                 if isinstance(response, TextResponse) and wall_markup(response.body[:_LARGEST_WALL]):
                     fetch.flags |= Flag.WALLED
                 # A block page's date is later than the real page's, and would earn 304s for the wrong body.
-                if copy is not None and copy.validators.last_modified and not copy.validators.etag:
-                    copy = None if fetch.flags & (Flag.CHALLENGE | Flag.WALLED) else copy
+                if (
+                    to_store is not None
+                    and to_store.validators.last_modified
+                    and not to_store.validators.etag
+                ):
+                    to_store = None if fetch.flags & (Flag.CHALLENGE | Flag.WALLED) else to_store
             elif response.request is not None and not fetch.flags & (Flag.UNTRACKED | Flag.NOT_DUE):
-                self._session.note_model(response.request, gave_items=fetch.items > 0)
+                self._session.note_template(response.request, gave_items=fetch.items > 0)
             # A stored CSRF token or session cookie would be stale.
-            goes_stale = visit.led_to_form or (visit.hands_on_state and visit.led_on)
-            if copy is not None and (goes_stale or visit.asked_headers & visit.secret_headers):
-                copy = replace(copy, personal=True)
+            goes_stale = visit.submits_form or (visit.hands_on_state and visit.has_links)
+            if to_store is not None and (goes_stale or visit.asked_headers & visit.secret_headers):
+                to_store = replace(to_store, personal=True)
             if _is_replay(self._session, response):
                 self._warn_of_lacking_headers(visit, response)
-            self._session.write_fetch(fetch, copy)
+            self._session.write_fetch(fetch, to_store)
 
     def _warn_of_lacking_headers(self, visit: Visit, response: Response) -> None:
         # A backfill shows only errors.

@@ -10,7 +10,7 @@ from scrapy.http import Response
 from scrapy.utils.asyncio import run_in_thread
 
 from scrapy_history.extension import Component
-from scrapy_history.recording.batched_reads import Lookups
+from scrapy_history.recording.batched_reads import BatchedReads
 from scrapy_history.recording.visits import is_new
 from scrapy_history.rules.http.urls import redact_text, redact_url
 from scrapy_history.rules.schedule.known_page import KnownPage
@@ -39,7 +39,7 @@ class SitemapMiddleware(Component):
         self._plan = self._scheduling.plan
         callback = self._plan.config.unlinked_callback
         self._unlinked = Unlinked(self._session, callback) if callback else None
-        self._lookups = Lookups(self._pages_at, self._session.fail)
+        self._lookups = BatchedReads(self._pages_at, self._session.fail)
         self._warnings = 0
         self._prioritising = False
 
@@ -47,7 +47,7 @@ class SitemapMiddleware(Component):
         if self._plan.config.feeds and self._session.recording:
             with self._session:
                 own = OwnFeeds(self._session, self._plan.config.feeds, self._read, self._warn)
-                await own.read_all(claims_pages=self._unlinked is not None)
+                await own.read_all(as_start_request=self._unlinked is not None)
         async for output in start:
             await self._check_listed_date(output)
             yield output
@@ -57,7 +57,7 @@ class SitemapMiddleware(Component):
     ) -> AsyncIterator[Any]:
         visit = self._visit(response.request)
         if visit is not None and response.status == 200 and not visit.fetch.flags & _NOT_FRESH:
-            with self._session.minding(visit.fetch):
+            with self._session.isolating(visit.fetch):
                 kind = (response.headers.get(b"Content-Type") or b"").decode("latin-1")
                 if looks_like_feed(response.body, response.url, kind):
                     feed = await self._read(response, visit.link_tag)
@@ -73,12 +73,12 @@ class SitemapMiddleware(Component):
         session = self._session
         if not (isinstance(output, Request) and session.recording and session.knows_pages):
             return
-        with session.minding(None):
+        with session.isolating(None):
             if (lastmod := self._scheduling.listed_date(output)) is not None:
-                page = await self._lookups.get(address := url_hash_of(output.url))
-                if page is None or self._plan.is_news(page, lastmod):
+                page = await self._lookups.get(url_hash := url_hash_of(output.url))
+                if page is None or self._plan.is_new_or_changed(page, lastmod):
                     self._begin_prioritising()
-                    self._plan.front.add(address)
+                    self._plan.changed.add(url_hash)
 
     def _begin_prioritising(self) -> None:
         """By a signal, as what an errback yields or `engine.crawl()` is given passes no spider middleware."""
@@ -87,18 +87,18 @@ class SitemapMiddleware(Component):
             self._session.crawler.signals.connect(self._prioritise, signals.request_scheduled)
 
     def _prioritise(self, request: Request) -> None:
-        if is_new(request) and url_hash_of(request.url) in self._plan.front:
+        if is_new(request) and url_hash_of(request.url) in self._plan.changed:
             request.priority += _CHANGED_PRIORITY
 
     def _pages_at(self, addresses: list[int]) -> dict[int, KnownPage]:
-        return {page.address: page for page in self._plan.at(addresses)}
+        return {page.address: page for page in self._plan.pages_at(addresses)}
 
     async def _read(self, response: Response, link_tag: str) -> Feed:
         total = response.headers.get(b"X-WP-TotalPages") or b""
         pages = int(total) if total.isdigit() and len(total) < 10 else None
         feed = await run_in_thread(read_feed, response.body, response.url, total_pages=pages)
-        listed = await run_in_thread(self._plan.take_in, feed.entries)
-        if self._plan.front:
+        listed = await run_in_thread(self._plan.add_entries, feed.entries)
+        if self._plan.changed:
             self._begin_prioritising()
         if self._unlinked is not None:
             self._unlinked.add(listed, link_tag)
