@@ -19,6 +19,10 @@ if TYPE_CHECKING:
         ConditionalMiddleware as ConditionalMiddleware,
     )
     from scrapy_history.errors import HistoryError as HistoryError
+    from scrapy_history.errors import InputError as InputError
+    from scrapy_history.errors import NotFoundError as NotFoundError
+    from scrapy_history.errors import StoreError as StoreError
+    from scrapy_history.errors import UsageError as UsageError
     from scrapy_history.extension import HistoryExtension as HistoryExtension
     from scrapy_history.history import History as History
     from scrapy_history.pipelines import FingerprintPipeline as FingerprintPipeline
@@ -40,10 +44,14 @@ _MODULES = {
     "HistoryError": "errors",
     "HistoryExtension": "extension",
     "HistoryPipeline": "pipelines",
+    "InputError": "errors",
+    "NotFoundError": "errors",
     "PageStats": "rules.schedule.policies",
     "Policy": "rules.schedule.policies",
     "RawBodyPipeline": "pipelines",
     "SitemapMiddleware": "spidermiddlewares.sitemaps",
+    "StoreError": "errors",
+    "UsageError": "errors",
     "due_urls": "selective",
     "ignored": "declare",
     "key": "declare",

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from scrapy.settings import Settings
 
     from scrapy_history.history import History
-    from scrapy_history.history.base import Clock
 
 
 class Context:
@@ -56,12 +55,6 @@ class Context:
         settings = self.settings
         return settings if inside_project() else None
 
-    @cached_property
-    def clock(self) -> "Clock":
-        from scrapy_history.settings import clock
-
-        return clock(self.settings)
-
     @property
     def history(self) -> "History":
         return self.open_history()
@@ -72,12 +65,12 @@ class Context:
         if self._history is None and self._store and not self.has_settings:
             self._history = History.open(self._store, create=create)
         if self._history is None:
-            from scrapy_history.settings import open_store
+            from scrapy_history.settings import clock, open_store
 
             if self.project_settings is None and not self.settings.get("HISTORY_STORE"):
                 raise UsageError("This is no Scrapy project. Run the command in one, or give --store.")
-            clock = self.clock
-            self._history = History(open_store(self.settings, create=create), clock)
+            now = clock(self.settings)
+            self._history = History(open_store(self.settings, create=create), now)
         return self._history
 
     def close(self) -> None:

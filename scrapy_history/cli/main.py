@@ -45,10 +45,10 @@ def main(
 
 def _run(argv: Sequence[str], prog: str, settings: "Settings | None") -> int:
     # Imported here, so that Ctrl-C during the imports shows no traceback either.
-    from scrapy_history.cli.commands import build_parser
+    from scrapy_history.cli.commands import build_registry
     from scrapy_history.cli.context import Context
 
-    parser = build_parser(prog)
+    parser = build_registry(prog).parser
     args = parser.parse_args(argv)
     if args.command is None:
         parser.print_help(sys.stderr)

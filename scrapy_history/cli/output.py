@@ -1,8 +1,9 @@
-"""Tables for people, and JSON for programs. Both are streamed."""
+"""Tables for people and JSON for programs, both streamed; progress bars and questions on standard error."""
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import is_dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -11,6 +12,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from scrapy_history.cli.text import cell, printable
+from scrapy_history.errors import UsageError
 from scrapy_history.rules.times import iso
 from scrapy_history.rules.values.codec import plain
 
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 # For each heading, the name of an attribute, or a function of the row.
 Columns = Mapping[str, str | Callable[[T], Any]]
+# Takes how much is done, and how much there is in all if that is known.
+Advance = Callable[[int, int | None], None]
 
 _ROWS_IN_A_TABLE = 500
 _UNWRAPPED = 100_000
@@ -106,3 +110,31 @@ def jsonable(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [jsonable(member) for member in value]
     return plain(value)
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Advance]:
+    """Shows only on a terminal, and leaves nothing behind."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    label = TextColumn("{task.description}", markup=False)
+    columns = label, BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(printable(description), total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def confirm(question: str, yes: bool = False) -> None:
+    """Returns only if the user agrees, here or with --yes."""
+    if yes:
+        return
+    print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline() if sys.stdin else ""
+    if not answer.endswith("\n"):
+        print(file=sys.stderr)
+    if answer.strip().lower() not in ("y", "yes"):
+        raise UsageError("Nothing was done. To go ahead, answer y or give --yes.")

@@ -5,6 +5,8 @@ from datetime import UTC, date, datetime, timedelta
 
 from scrapy_history.errors import UsageError
 
+When = datetime | date | str
+
 SECOND = 1_000_000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE

@@ -1,28 +1,31 @@
-"""The Flask application, and the rules that keep scraped text from doing anything."""
+"""The Flask application, its server on loopback, and the rules that keep scraped text from doing anything."""
 
 import re
 import shlex
+import socket
 from collections.abc import Callable
 from typing import Any
 
 from flask import Flask, Response, render_template, request
 from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException
+from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
 
 from scrapy_history.errors import HistoryError, NotFoundError, UsageError
 from scrapy_history.history import History
 from scrapy_history.rules.times import iso
 from scrapy_history.web import (
     evidence_page,
-    hosts_page,
     item_pages,
-    overview_page,
+    overview_pages,
     request_context,
     run_pages,
     words,
 )
+from scrapy_history.web.browser import Browser
 from scrapy_history.web.slow_counts import SlowCounts
 
+HOST = "127.0.0.1"
 # Any port, so that a tunnel works. Another name is how a site would reach the viewer by DNS rebinding.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)
 _HEADERS = {
@@ -37,7 +40,7 @@ _HEADERS = {
     "X-DNS-Prefetch-Control": "off",
 }
 _PAGES: dict[str, Callable[..., str | Response]] = {
-    "/": overview_page.overview,
+    "/": overview_pages.overview,
     "/items": item_pages.items,
     "/item": item_pages.item,
     "/evidence": evidence_page.evidence,
@@ -47,7 +50,7 @@ _PAGES: dict[str, Callable[..., str | Response]] = {
     "/run": run_pages.run,
     "/run/figure": run_pages.figure,
     "/run/pages": run_pages.pages,
-    "/hosts": hosts_page.hosts,
+    "/hosts": overview_pages.hosts,
 }
 _EXPLANATIONS = {
     404: "The viewer has no page at this address.",
@@ -67,7 +70,7 @@ def create_app(
     """`prog` and `options` go before and after the commands that pages suggest."""
     app = Flask(__name__)
     app.extensions["viewer"] = request_context.Viewer(
-        history, SlowCounts(seconds), seconds, prog, options, dataset
+        history, Browser(history), SlowCounts(seconds), seconds, prog, options, dataset
     )
     _set_up_templates(app)
     for path, view in _PAGES.items():
@@ -119,3 +122,21 @@ def _explain(error: Exception) -> tuple[str, int]:
     return render_template(
         "error.html", title=titles.get(status, "Something failed"), message=message
     ), status
+
+
+class _Quiet(WSGIRequestHandler):
+    def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
+        """Addresses hold keys and searches, which don't belong in a log."""
+
+
+def open_server(app: Flask, port: int) -> BaseWSGIServer:
+    """Port 0 takes a free one. The socket is bound here, since Werkzeug exits when it can't."""
+    try:
+        listener = socket.create_server((HOST, port))
+    except OSError as error:
+        raise UsageError(
+            f"The viewer can't listen on port {port}: {error.strerror}. "
+            "Choose another with --port; --port 0 takes a free one."
+        ) from None
+    with listener:
+        return make_server(HOST, port, app, threaded=True, request_handler=_Quiet, fd=listener.fileno())

@@ -6,12 +6,16 @@ from typing import Any
 from flask import Response, render_template, request
 
 from scrapy_history.errors import NotFoundError
-from scrapy_history.history.browsing import Browser
 from scrapy_history.store.queries.captures import Capture
-from scrapy_history.web import request_context
 from scrapy_history.web.field_diff import compare, fields_of_version
 from scrapy_history.web.item_pages import name_of
-from scrapy_history.web.request_context import viewer
+from scrapy_history.web.request_context import (
+    asked_choice,
+    asked_dataset,
+    asked_key,
+    asked_number,
+    viewer,
+)
 from scrapy_history.web.sources import MAX_LINES, Lines, find_value, lines_of, read_source
 from scrapy_history.web.text_diff import Differ, Row, shared_length, side_by_side
 from scrapy_history.web.words import text_of
@@ -38,8 +42,8 @@ class Comparison:
 
 def evidence() -> str:
     """That of a version, of the version that held `at` a time, or else of the latest values."""
-    browser, dataset = Browser.of(viewer().history), request_context.asked_dataset()
-    item, number = browser.item(dataset, request_context.asked_key()), request_context.asked_number("version")
+    browser, dataset = viewer().browser, asked_dataset()
+    item, number = browser.item(dataset, asked_key()), asked_number("version")
     if at := request.args.get("at"):
         number = browser.version_at(dataset, item.key, at) or 1
     version = None
@@ -74,8 +78,8 @@ def evidence() -> str:
 
 
 def page() -> str:
-    browser = Browser.of(viewer().history)
-    capture = browser.capture(*map(request_context.asked_number, ("run", "page", "visit")))
+    browser = viewer().browser
+    capture = browser.capture(*map(asked_number, ("run", "page", "visit")))
     return render_template("page.html", **_stored_pages(capture, browser.previous_body(capture), {}))
 
 
@@ -91,8 +95,8 @@ def _stored_pages(capture: Capture, previous: Capture | None, values: dict[str, 
     same = previous is not None and previous.sha256 == capture.sha256
     earlier = None if previous is None else source if same else read_source(viewer().history, previous)
     view, after = (
-        request_context.asked_choice("view", ("changes", "this", "previous")),
-        request_context.asked_number("after"),
+        asked_choice("view", ("changes", "this", "previous")),
+        asked_number("after"),
     )
     comparable = earlier is not None and earlier.text is not None and source.text is not None and not same
     if (view == "changes" and not comparable) or (view == "previous" and not (earlier and earlier.text)):

@@ -10,14 +10,20 @@ from typing import get_args
 from flask import render_template, request
 
 from scrapy_history.errors import NotFoundError, UsageError
-from scrapy_history.history.browsing import Browser
 from scrapy_history.rules.times import parse_time, to_datetime
 from scrapy_history.store.queries.listing import ItemState, Listed
 from scrapy_history.store.queries.version_list import Version
-from scrapy_history.web import request_context
 from scrapy_history.web.charts import Chart, Step, step_chart
 from scrapy_history.web.field_diff import Field, compare, fields_of_version
-from scrapy_history.web.request_context import item_url, viewer
+from scrapy_history.web.request_context import (
+    asked_choice,
+    asked_dataset,
+    asked_key,
+    asked_number,
+    item_url,
+    search_time,
+    viewer,
+)
 from scrapy_history.web.text_diff import Differ
 from scrapy_history.web.words import clip, moment, number_in, text_of
 
@@ -40,10 +46,10 @@ class Entry:
 def items() -> str:
     if not viewer().datasets():
         return render_template("nothing.html", title="Items")
-    browser, dataset = Browser.of(viewer().history), request_context.asked_dataset()
-    state: ItemState = request_context.asked_choice("state", get_args(ItemState))
+    browser, dataset = viewer().browser, asked_dataset()
+    state: ItemState = asked_choice("state", get_args(ItemState))
     text, after, as_of = request.args.get("q", "").strip(), request.args.get("after", ""), _asked_moment()
-    found = browser.items(dataset, state, as_of, text, after, request_context.search_time())
+    found = browser.items(dataset, state, as_of, text, after, search_time())
     exact = None
     if text and not after:
         with suppress(NotFoundError):
@@ -61,9 +67,9 @@ def items() -> str:
 
 
 def item() -> str:
-    browser, dataset = Browser.of(viewer().history), request_context.asked_dataset()
-    shown = browser.item(dataset, request_context.asked_key())
-    last = min(request_context.asked_number("upto") or shown.version, shown.version)
+    browser, dataset = viewer().browser, asked_dataset()
+    shown = browser.item(dataset, asked_key())
+    last = min(asked_number("upto") or shown.version, shown.version)
     first = max(last - _TIMELINE + 1, 1)
     # Long texts are rarely charted, and hundreds of them take long to read.
     charted = _CHARTED if len(text_of(shown.values)) < 20_000 else _TIMELINE

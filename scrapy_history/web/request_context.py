@@ -11,9 +11,11 @@ from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.history import History
 from scrapy_history.rules.values.keys import key_text, show_key
 from scrapy_history.store.queries.lookups import Key
+from scrapy_history.web.browser import Browser
 from scrapy_history.web.slow_counts import SlowCounts
 
 T = TypeVar("T", bound=str)
+Row = TypeVar("Row")
 
 # How long a search may take when the user asks for all of it.
 THOROUGH = 60.0
@@ -24,6 +26,7 @@ class Viewer:
     """`seconds` is how long a page may spend on searching, or on waiting for figures."""
 
     history: History
+    browser: Browser
     slow_counts: SlowCounts
     seconds: float
     prog: str
@@ -75,6 +78,12 @@ def asked_choice(name: str, choices: Sequence[T]) -> T:
     if text not in choices:
         raise UsageError(f"In this address, {name} must be one of: {', '.join(choices)}.")
     return next(choice for choice in choices if choice == text)
+
+
+def screen_of(rows: Sequence[Row], size: int) -> tuple[Sequence[Row], int | None]:
+    """The rows that this request asks for, and the `after` of the next screen if there is one."""
+    end = asked_number("after") + size
+    return rows[end - size : end], end if len(rows) > end else None
 
 
 def item_url(endpoint: str, dataset: str, key: Key, **more: Any) -> str:

@@ -5,42 +5,40 @@ from typing import get_args
 
 from flask import render_template, request
 
-from scrapy_history.history.browsing import Browser
 from scrapy_history.store.queries.captures import PageFilter
-from scrapy_history.web import request_context
+from scrapy_history.web.browser import SCREEN
 from scrapy_history.web.field_diff import field
-from scrapy_history.web.request_context import viewer
+from scrapy_history.web.request_context import (
+    asked_choice,
+    asked_dataset,
+    asked_number,
+    search_time,
+    viewer,
+)
 from scrapy_history.web.text_diff import Differ
 
-_SCREEN = 50
 _KINDS = ("all", "changed", "new", "removed", "reappeared", "uncertain", "corrected")
 _FIELDS = 4
 _BEHIND = 200
 
 
 def runs() -> str:
-    history, start, dataset = (
-        viewer().history,
-        request_context.asked_number("after"),
-        request.args.get("dataset"),
-    )
-    found = Browser.of(history).latest_runs(dataset or viewer().only_dataset, start, _SCREEN + 1)
-    after = start + _SCREEN if len(found) > _SCREEN else None
-    return render_template("runs.html", runs=found[:_SCREEN], dataset=dataset, after=after)
+    start, dataset = asked_number("after"), request.args.get("dataset")
+    found = viewer().browser.latest_runs(dataset or viewer().only_dataset, start, SCREEN + 1)
+    after = start + SCREEN if len(found) > SCREEN else None
+    return render_template("runs.html", runs=found[:SCREEN], dataset=dataset, after=after)
 
 
 def run() -> str:
-    history, number = viewer().history, request_context.asked_number("id")
-    parts = Browser.of(history).run(number)
+    history, number = viewer().history, asked_number("id")
+    parts = viewer().browser.run(number)
     shown = next((part for part in parts if part.dataset == request.args.get("dataset")), parts[0])
     answer = viewer().slow_counts.ask(repr(parts), lambda: history.report(number))
     report = next((each for each in answer.value or () if each.dataset == shown.dataset), None)
-    kind, found, differ = request_context.asked_choice("kind", _KINDS), None, Differ()
+    kind, found, differ = asked_choice("kind", _KINDS), None, Differ()
     if shown.dataset is not None:
-        only, after = None if kind == "all" else kind, request_context.asked_number("after")
-        found = Browser.of(history).events(
-            shown.dataset, number, only, after, request_context.search_time() / 2
-        )
+        only, after = None if kind == "all" else kind, asked_number("after")
+        found = viewer().browser.events(shown.dataset, number, only, after, search_time() / 2)
     events = []
     for event in found.rows if found else ():
         fields = []
@@ -63,9 +61,9 @@ def run() -> str:
 
 def figure() -> str:
     """The pages behind one figure of the report."""
-    history, number = viewer().history, request_context.asked_number("id")
-    dataset, name = request_context.asked_dataset(), request.args.get("name", "")
-    question = (repr(Browser.of(history).run(number)), dataset, name)
+    history, number = viewer().history, asked_number("id")
+    dataset, name = asked_dataset(), request.args.get("name", "")
+    question = (repr(viewer().browser.run(number)), dataset, name)
     answer = viewer().slow_counts.ask(
         question, lambda: list(islice(history.pages_behind(number, name, dataset=dataset), _BEHIND + 1))
     )
@@ -73,9 +71,9 @@ def figure() -> str:
 
 
 def pages() -> str:
-    browser, number = Browser.of(viewer().history), request_context.asked_number("id")
+    browser, number = viewer().browser, asked_number("id")
     shown, text = browser.run(number)[0], request.args.get("q", "").strip()
-    only: PageFilter = request_context.asked_choice("only", get_args(PageFilter))
-    after = request_context.asked_number("after"), request_context.asked_number("visit")
-    found = browser.captures(number, only, text, after, request_context.search_time())
+    only: PageFilter = asked_choice("only", get_args(PageFilter))
+    after = asked_number("after"), asked_number("visit")
+    found = browser.captures(number, only, text, after, search_time())
     return render_template("pages.html", run=shown, only=only, text=text, found=found)

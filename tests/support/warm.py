@@ -23,7 +23,7 @@ LIBRARIES = """
     scrapy.pipelines scrapy.pqueues
     scrapy.spiderloader scrapy.squeues sqlalchemy sqlalchemy.dialects.postgresql
     sqlalchemy.dialects.sqlite sqlite3 twisted.internet.asyncioreactor zstandard
-    scrapy_history.cli.registry scrapy_history.addon scrapy_history.history scrapy_history.store.tables
+    scrapy_history.cli.commands scrapy_history.addon scrapy_history.history scrapy_history.store.tables
 """.split()  # noqa: SIM905
 
 

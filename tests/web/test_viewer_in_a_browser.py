@@ -9,8 +9,7 @@ import pytest
 
 from scrapy_history.history import History
 from scrapy_history.store.interning import Page, digest
-from scrapy_history.web.app import create_app
-from scrapy_history.web.server import open_server
+from scrapy_history.web.app import create_app, open_server
 from tests.support.recording import Past, Recording, Run, Visit, schema
 from tests.support.servers import missing
 from tests.support.site import Site

@@ -1,22 +1,17 @@
 """`backfill`."""
 
 from argparse import Namespace
-from collections import Counter
-from contextlib import ExitStack, closing
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from scrapy_history.cli.commands import Registry
 from scrapy_history.cli.commands.items import describe_fields
 from scrapy_history.cli.context import Context, pairs
-from scrapy_history.cli.interaction import progress
-from scrapy_history.cli.registry import Registry
+from scrapy_history.cli.output import Columns, progress
 from scrapy_history.errors import UsageError
-from scrapy_history.rules.times import EARLIEST, LATEST, parse_time
 
 if TYPE_CHECKING:
-    from scrapy_history.backfill.runner import Backfilled
-    from scrapy_history.history import History
-
-_SHOWN = 20
+    from scrapy_history.models import BackfilledRun, BackfillResult
 
 
 def register(registry: Registry) -> None:
@@ -34,47 +29,41 @@ def register(registry: Registry) -> None:
 
 
 def backfill(context: Context, args: Namespace) -> int:
-    from scrapy_history.backfill.replacing import last_cursor
-    from scrapy_history.backfill.runner import Backfill
-    from scrapy_history.backfill.scratch import scratch_copy
+    from scrapy_history.backfill.backfiller import NO_PROJECT
+    from scrapy_history.backfill.runner import _crawler
     from scrapy_history.history import History
-    from scrapy_history.settings import open_store
+    from scrapy_history.settings import open_store, typed_settings
 
     if context.project_settings is None:
-        raise UsageError("`backfill` runs your spider, so run it in the spider's project.")
+        raise UsageError(NO_PROJECT)
     if context.dataset:
         raise UsageError("`backfill` redoes all of a spider's datasets. Leave --dataset out.")
-    since = EARLIEST if args.since is None else parse_time(args.since, "--since")
-    until = LATEST if args.until is None else parse_time(args.until, "--until")
-    names = None if args.pipelines is None else [n.strip() for n in args.pipelines.split(",") if n.strip()]
-    job = Backfill(
-        context.settings, args.spider, pairs(args.arguments, "-a", "NAME=VALUE"), names, args.force
-    )
-    with ExitStack() as stack:
-        store = original = stack.enter_context(closing(open_store(job.settings)))
-        if args.dry_run:
-            store = stack.enter_context(scratch_copy(original))
-            original.close()
-        cursor = last_cursor(store)
-        try:
-            with progress("Backfilling") as advance:
-                rows = job.run(store, since, until, advance, scratch=args.dry_run)
-        except KeyboardInterrupt:
-            if not args.dry_run:
-                context.output.warn("Run the same command again before the next crawl, and it will carry on.")
-            raise
-        for choice in job.pipelines.choices.values() if any(row.result != "skipped" for row in rows) else ():
-            context.output.warn(f"{choice.name} {'runs' if choice.runs else 'is left out'}: {choice.why}.")
-        for path, why in job.silenced.items():
-            context.output.warn(f"{path.rpartition('.')[2]} gets no requests: {why}.")
-        _show_runs(context, rows)
-        if not context.output.json:
-            _show_events(context, History(store, context.clock), cursor, args.dry_run)
-    return int(any(row.result == "refused" or row.pages_raised for row in rows))
+    arguments = pairs(args.arguments, "-a", "NAME=VALUE")
+    options = {name: getattr(args, name) for name in ("since", "until", "dry_run", "pipelines", "force")}
+    # A spider may have a store of its own.
+    store = open_store(_crawler(context.settings, args.spider).settings)
+    try:
+        with History(store) as history, progress("Backfilling") as advance:
+            done = history.backfill(
+                args.spider,
+                arguments=arguments,
+                overrides=typed_settings(context.settings),
+                progress=advance,
+                **options,
+            )
+    except KeyboardInterrupt:
+        if not args.dry_run:
+            context.output.warn("Run the same command again before the next crawl, and it will carry on.")
+        raise
+    for warning in done.warnings:
+        context.output.warn(warning)
+    _show_runs(context, done.runs)
+    _show_events(context, done, args.dry_run)
+    return int(any(row.result == "refused" or row.pages_raised for row in done.runs))
 
 
-def _show_runs(context: Context, rows: list["Backfilled"]) -> None:
-    columns = {
+def _show_runs(context: Context, rows: Sequence["BackfilledRun"]) -> None:
+    columns: Columns[BackfilledRun] = {
         "run": "run",
         "started": lambda row: row.started_at.date(),
         "result": "result",
@@ -83,7 +72,7 @@ def _show_runs(context: Context, rows: list["Backfilled"]) -> None:
         **{name: f"items_{name}" for name in ("added", "altered", "lost")},
         "verdict": _verdicts,
     }
-    context.output.rows(rows, columns, "This spider has no runs in that time.")  # type: ignore[arg-type]
+    context.output.rows(rows, columns, "This spider has no runs in that time.")
     for note in dict.fromkeys(row.note for row in rows if row.note):
         runs = [str(row.run) for row in rows if row.note == note]
         context.output.say(f"{'Runs' if len(runs) > 1 else 'Run'} {', '.join(runs)}: {note}.")
@@ -95,27 +84,29 @@ def _show_runs(context: Context, rows: list["Backfilled"]) -> None:
         context.output.warn(f"Today's spider raised on {raised} of the pages. Their old observations stand.")
 
 
-def _verdicts(row: "Backfilled") -> str:
+def _verdicts(row: "BackfilledRun") -> str:
     moves = [(row.verdicts_before.get(dataset), verdict) for dataset, verdict in row.verdicts.items()]
     return ", ".join(f"{old} -> {new}" if old and old != new else new or "" for old, new in moves)
 
 
-def _show_events(context: Context, history: "History", cursor: int, dry_run: bool) -> None:
-    kinds: Counter[str] = Counter()
-    shown = []
-    for dataset in history.datasets():
-        for change in history.changes(after=cursor, dataset=dataset):
-            kinds[change.kind] += 1
-            if kinds.total() <= _SHOWN:
-                shown.append(change)
-    if shown:
+def _show_events(context: Context, done: "BackfillResult", dry_run: bool) -> None:
+    if done.first_changes:
         context.output.say("")
-        columns = {"at": "at", "key": "key", "kind": "kind"}
-        context.output.table(shown, {**columns, "fields": lambda change: describe_fields(change.fields)})
-    counts = ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items())) or "none"
+        context.output.table(
+            done.first_changes,
+            {
+                "at": "at",
+                "key": "key",
+                "kind": "kind",
+                "fields": lambda change: describe_fields(change.fields),
+            },
+        )
+    counts = ", ".join(f"{count} {kind}" for kind, count in sorted(done.events.items())) or "none"
     if dry_run:
         context.output.say(
             "", f"Events that it would add: {counts}. This was a dry run: nothing has changed."
         )
     else:
-        context.output.say("", f"Events added: {counts}." + f" See `changes --after {cursor}`." * bool(kinds))
+        context.output.say(
+            "", f"Events added: {counts}." + f" See `changes --after {done.cursor}`." * bool(done.events)
+        )

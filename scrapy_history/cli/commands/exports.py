@@ -1,9 +1,9 @@
-"""`export`, `curate` and `views`."""
+"""`export`, `curate`, `views` and `alerts`: what hands history on to other tools."""
 
 from argparse import ArgumentParser, Namespace
 
+from scrapy_history.cli.commands import Registry
 from scrapy_history.cli.context import Context, pairs
-from scrapy_history.cli.registry import Registry
 
 
 def register(registry: Registry) -> None:
@@ -30,6 +30,11 @@ def register(registry: Registry) -> None:
     )
 
     registry.add("views", views, "make the SQL views again, and list them with their columns")
+
+    parser = registry.add("alerts", alerts, "send the digests that are pending")
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--dry-run", action="store_true", help="only list them")
+    choice.add_argument("--skip", action="store_true", help="give them up unsent")
 
 
 def _add_output(parser: ArgumentParser, out: str) -> None:
@@ -63,3 +68,10 @@ def views(context: Context, args: Namespace) -> None:
         names = ", ".join((each.current, each.archived, each.versions, each.changes))
         context.output.say("", f"For {each.dataset}: {names}")
         context.output.table(each.columns, {"column": "name", "field": "field", "type": "type"})
+
+
+def alerts(context: Context, args: Namespace) -> int:
+    done = context.history.deliver_alerts(context.settings, dry_run=args.dry_run, skip=args.skip)
+    columns = {name: name for name in ("receiver", "state", "title", "problem")}
+    context.output.rows(done, columns, "Nothing is pending for any receiver that the settings name.")
+    return int(any(each.problem for each in done))

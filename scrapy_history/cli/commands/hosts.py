@@ -4,14 +4,13 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from scrapy_history.cli.commands import Registry
 from scrapy_history.cli.context import Context
-from scrapy_history.cli.registry import Registry
 from scrapy_history.cli.text import cell, size
 from scrapy_history.rules.times import DAY, describe_duration
 
 if TYPE_CHECKING:
-    from scrapy_history.scheduling.explaining import Explanation, ScheduleSavings
-    from scrapy_history.store.queries.host_list import Host
+    from scrapy_history.models import Explanation, Host, ScheduleSavings
 
 
 def register(registry: Registry) -> None:

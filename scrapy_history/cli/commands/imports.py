@@ -5,9 +5,9 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from scrapy_history.cli.commands import Registry
 from scrapy_history.cli.context import Context, pairs
-from scrapy_history.cli.interaction import progress
-from scrapy_history.cli.registry import Registry
+from scrapy_history.cli.output import progress
 from scrapy_history.errors import HistoryError
 
 

@@ -5,14 +5,13 @@ from argparse import Namespace
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from scrapy_history.cli.commands import Registry
 from scrapy_history.cli.context import Context
-from scrapy_history.cli.registry import Registry
 from scrapy_history.cli.text import brief
 from scrapy_history.errors import UsageError
 
 if TYPE_CHECKING:
-    from scrapy_history.store.queries.events import Change, FieldChange
-    from scrapy_history.store.queries.version_list import Version
+    from scrapy_history.models import Change, FieldChange, Version
 
 _KEY = "the item's key; a key of several parts is several words, or a JSON array"
 SHORT_HASH = 12

@@ -1,26 +1,26 @@
-"""`archive`, `archived`, `restore`, `prune`, `forget`, `backup` and `copy`."""
+"""`verify`, `archive`, `archived`, `restore`, `prune`, `forget`, `backup` and `copy`."""
 
 from argparse import ArgumentParser, Namespace
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
+from scrapy_history.cli.commands import Registry
 from scrapy_history.cli.commands.items import key_of
 from scrapy_history.cli.context import Context
-from scrapy_history.cli.interaction import confirm, progress
-from scrapy_history.cli.registry import Registry
+from scrapy_history.cli.output import confirm, progress
 from scrapy_history.cli.text import cell, size
 from scrapy_history.errors import UsageError
 
 if TYPE_CHECKING:
-    from scrapy_history.retention.backups import Copied
-    from scrapy_history.retention.forgetting import Forgotten
+    from scrapy_history.models import CopyResult, ForgetResult
 
 _KEY = "the item's key, as for `log`"
 _DRY_RUN = "only say what would be done"
 
 
 def register(registry: Registry) -> None:
+    registry.add("verify", verify, "check every invariant and hash of the store")
     parser = registry.add("archive", archive, "move old items out of the current state")
     parser.add_argument("--older-than", metavar="D", help="first seen longer ago than this, like 90d")
     parser.add_argument("--unseen-for", metavar="D", help="last seen longer ago than this")
@@ -46,6 +46,16 @@ def register(registry: Registry) -> None:
 def _add_consent(parser: ArgumentParser) -> None:
     parser.add_argument("--yes", action="store_true", help="don't ask first")
     parser.add_argument("--dry-run", action="store_true", help=_DRY_RUN)
+
+
+def verify(context: Context, args: Namespace) -> int:
+    with progress("Verifying"):
+        checks = context.history.verify()
+    lines = []
+    for check in checks:
+        lines += [f"{check.result:<10} {check.name}", *(f"{'':<12} {detail}" for detail in check.details)]
+    context.output.result(checks, *lines)
+    return int(any(check.result == "failed" for check in checks))
 
 
 def archive(context: Context, args: Namespace) -> None:
@@ -125,7 +135,7 @@ def forget(context: Context, args: Namespace) -> None:
     context.output.result([done], f"Erased {_extent(done)}.", *done.remains)
 
 
-def _extent(item: "Forgotten") -> str:
+def _extent(item: "ForgetResult") -> str:
     if not item.keys:
         return "what an interrupted forget left (this key is not in the store)"
     return (
@@ -146,7 +156,7 @@ def copy(context: Context, args: Namespace) -> int:
     return _tell(context, done)
 
 
-def _tell(context: Context, done: "Copied") -> int:
+def _tell(context: Context, done: "CopyResult") -> int:
     failed = any(check.result == "failed" for check in done.checks)
     verdict = "It fails `verify`; run that on the original too." if failed else "It passes `verify`."
     lines = [f"Copied {done.rows} rows to {done.store}. {verdict}"]

@@ -4,8 +4,8 @@ import shlex
 from argparse import Namespace
 from importlib.util import find_spec
 
+from scrapy_history.cli.commands import Registry
 from scrapy_history.cli.context import Context
-from scrapy_history.cli.registry import Registry
 from scrapy_history.errors import UsageError
 
 
@@ -21,8 +21,7 @@ def serve(context: Context, args: Namespace) -> None:
         raise UsageError(f"--port is {args.port}. Give a number from 0 to 65535.")
     if find_spec("flask") is None:
         raise UsageError("The viewer needs Flask: pip install Flask.")
-    from scrapy_history.web.app import create_app
-    from scrapy_history.web.server import HOST, open_server
+    from scrapy_history.web.app import HOST, create_app, open_server
 
     history = context.history
     if context.dataset is not None:

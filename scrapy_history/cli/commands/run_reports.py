@@ -5,19 +5,17 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from scrapy_history.cli.commands import Registry
+from scrapy_history.cli.commands.decisions import RUN
 from scrapy_history.cli.commands.hosts import describe_savings
 from scrapy_history.cli.commands.items import SHORT_HASH, describe_fields
-from scrapy_history.cli.commands.overrules import RUN
 from scrapy_history.cli.context import Context
 from scrapy_history.cli.output import Output
-from scrapy_history.cli.registry import Registry
 from scrapy_history.cli.text import cell, size
 from scrapy_history.errors import UsageError
 
 if TYPE_CHECKING:
-    from scrapy_history.store.queries.reports import Report
-    from scrapy_history.store.queries.run_list import Run
-    from scrapy_history.store.queries.snapshot_diff import Difference
+    from scrapy_history.models import Difference, Run, RunReport
 
 _FIGURES = {
     "Items": ("seen", "empty", "unknown", "missing", "keyless", "conflicts"),
@@ -118,7 +116,7 @@ def _pages(context: Context, args: Namespace) -> None:
     )
 
 
-def _show_report(output: Output, report: "Report") -> None:
+def _show_report(output: Output, report: "RunReport") -> None:
     scraper = f", scraper {report.scraper}" if report.scraper else ""
     output.say(
         f"Run {report.id} of {report.dataset or report.spider or report.kind}: {_outcome(report)}",

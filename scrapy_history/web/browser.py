@@ -3,11 +3,12 @@
 from datetime import datetime
 
 from scrapy_history.errors import NotFoundError
-from scrapy_history.history.base import Area, When
-from scrapy_history.rules.times import parse_time, to_micros
+from scrapy_history.history import History
+from scrapy_history.rules.times import When, parse_time, to_micros
 from scrapy_history.rules.values.codec import storable
 from scrapy_history.store.queries import captures, listing, trends
 from scrapy_history.store.queries.captures import Capture, PageFilter
+from scrapy_history.store.queries.dataset_choice import dataset_filter, one_dataset
 from scrapy_history.store.queries.events import Change
 from scrapy_history.store.queries.listing import ItemState, Listed
 from scrapy_history.store.queries.lookups import GivenKey, find_item
@@ -19,21 +20,20 @@ from scrapy_history.store.queries.version_list import Version, versions_between
 SCREEN = 50
 
 
-class Browser(Area):
+class Browser:
     """Kept off `History`, so that these can change with the viewer.
 
     `seconds` is how long a list may look for matches; it then says where to go on from.
     """
 
-    @classmethod
-    def of(cls, history: Area) -> "Browser":
-        return cls(history._store, history._clock)
+    def __init__(self, history: History) -> None:
+        self._store = history._store
 
     def items(
         self, dataset: str, state: ItemState, as_of: When | None, text: str, after: str, seconds: float
     ) -> Slice[Listed]:
         at = None if as_of is None else parse_time(as_of, "The date")
-        chosen = self._dataset(dataset).id
+        chosen = self._dataset(dataset)
         return listing.list_items(
             self._store, chosen, state, at, storable(text), storable(after), SCREEN, seconds
         )
@@ -56,9 +56,7 @@ class Browser(Area):
         return captures.capture_of_version(self._store, self._item(dataset, key), version)
 
     def last_sighting(self, dataset: str, key: GivenKey, version: int) -> Capture | None:
-        return captures.last_sighting(
-            self._store, self._dataset(dataset).id, self._item(dataset, key), version
-        )
+        return captures.last_sighting(self._store, self._dataset(dataset), self._item(dataset, key), version)
 
     def capture(self, run: int, page: int, visit: int) -> Capture:
         if found := captures.one_capture(self._store, run, page, visit):
@@ -81,22 +79,23 @@ class Browser(Area):
 
     def latest_runs(self, dataset: str | None, skip: int, limit: int) -> list[Run]:
         """Newest first."""
-        return trends.latest_runs(
-            self._store, None if dataset is None else self._dataset(dataset).id, skip, limit
-        )
+        return trends.latest_runs(self._store, dataset_filter(self._store, dataset), skip, limit)
 
     def body_state(self, sha256: str) -> str:
         """As far as is known without reading it."""
         return self._store.bodies.states([bytes.fromhex(sha256)])[bytes.fromhex(sha256)]
 
     def points(self, dataset: str, limit: int, until: int | None = None) -> list[Point]:
-        return trends.latest_points(self._store, self._dataset(dataset).id, limit, until)
+        return trends.latest_points(self._store, self._dataset(dataset), limit, until)
 
     def share_changed(self, dataset: str, point: Point) -> float | None:
-        return trends.share_changed(self._store, self._dataset(dataset).id, point)
+        return trends.share_changed(self._store, self._dataset(dataset), point)
 
     def events(self, dataset: str, run: int, kind: str | None, after: int, seconds: float) -> Slice[Change]:
-        return trends.events_of_run(self._store, self._dataset(dataset).id, run, kind, after, SCREEN, seconds)
+        return trends.events_of_run(self._store, self._dataset(dataset), run, kind, after, SCREEN, seconds)
+
+    def _dataset(self, name: str) -> int:
+        return one_dataset(self._store, name).id
 
     def _item(self, dataset: str, key: GivenKey) -> int:
-        return find_item(self._store, self._dataset(dataset), key)
+        return find_item(self._store, one_dataset(self._store, dataset), key)

@@ -1,0 +1,93 @@
+"""`export` and `curate`: from their options to a table, and from the table to files."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from scrapy_history.errors import UsageError
+from scrapy_history.exporting import history_tables, snapshot_files
+from scrapy_history.exporting.curated import Curated, Merge
+from scrapy_history.exporting.shape import Exported, Shape
+from scrapy_history.exporting.writers import format_of, write_table
+from scrapy_history.rules.times import When, parse_time
+from scrapy_history.store.queries.dataset_choice import chosen_datasets, dataset_filter, one_dataset
+from scrapy_history.store.store import Store
+
+TABLES = ("current", "versions", "changes", "snapshots", "pages")
+
+
+def export(
+    store: Store,
+    out: str | os.PathLike[str],
+    what: str,
+    format: str | None,
+    as_of: When | None,
+    as_scraped: bool,
+    dataset: str | None,
+) -> list[Exported]:
+    if what not in TABLES:
+        raise UsageError(f"--what is {what!r}. Use one of {', '.join(TABLES)}.")
+    if as_of is not None and what != "current":
+        raise UsageError(f"--as-of goes with --what current. Filter {what} by their own times instead.")
+    at = None if as_of is None else parse_time(as_of, "--as-of")
+    if what == "snapshots" and not _names_a_file(out):
+        return _export_partitions(store, Path(out), format_of("", format or "parquet"), as_scraped, dataset)
+    format = format_of(out, format)
+    rows = write_table(out, *_table(store, what, at, as_scraped, dataset), format)
+    return [Exported(os.fspath(out), rows)]
+
+
+def curate(
+    store: Store,
+    out: str | os.PathLike[str],
+    datasets: Sequence[str],
+    on: str,
+    match: str | None,
+    prefer: Mapping[str, str] | None,
+    format: str | None,
+    as_of: When | None,
+) -> Curated:
+    if isinstance(datasets, str) or len(set(datasets)) < max(2, len(datasets)):
+        raise UsageError("Name two or more datasets, each once, in their order of precedence.")
+    format = format_of(out, format)
+    at = None if as_of is None else parse_time(as_of, "--as-of")
+    shapes = {name: Shape(store, one_dataset(store, name).id) for name in datasets}
+    merge = Merge(shapes, on, match, prefer or {})
+    rows = write_table(out, *merge.table(at), format)
+    return Curated(os.fspath(out), rows, dict(merge.unmatched), dict(merge.duplicates))
+
+
+def _table(
+    store: Store, what: str, at: int | None, as_scraped: bool, dataset: str | None
+) -> history_tables.Table:
+    if what == "pages":
+        return history_tables.pages_table(store, dataset_filter(store, dataset))
+    chosen = one_dataset(store, dataset)
+    shape = Shape(store, chosen.id, as_scraped)
+    if what == "current":
+        return history_tables.current_table(shape, at)
+    if what == "snapshots":
+        return snapshot_files.snapshots_table(store, chosen, shape)
+    make = history_tables.versions_table if what == "versions" else history_tables.changes_table
+    return make(store, chosen.id, shape)
+
+
+def _export_partitions(
+    store: Store, out: Path, format: str, as_scraped: bool, name: str | None
+) -> list[Exported]:
+    try:
+        return [
+            done
+            for dataset in chosen_datasets(store, name)
+            for done in snapshot_files.export_partitions(store, dataset, out, format, as_scraped)
+        ]
+    except OSError as error:
+        raise UsageError(f"{out} can't be written: {error.strerror}. Give a folder to write to.") from None
+
+
+def _names_a_file(out: str | os.PathLike[str]) -> bool:
+    try:
+        format_of(out)
+    except UsageError:
+        return False
+    return not (os.fspath(out).endswith(("/", os.sep)) or Path(out).is_dir())

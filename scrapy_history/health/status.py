@@ -1,0 +1,74 @@
+"""How things stand, and what needs attention."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from scrapy_history.health.attention import Attention, Checkup, about_spiders, about_unsettled
+from scrapy_history.health.job_health import Jobs, NeglectedItem
+from scrapy_history.rules.times import HOUR
+from scrapy_history.scheduling.explaining import ScheduleSavings, schedule_savings
+from scrapy_history.store.jobs import load_jobs
+from scrapy_history.store.queries import item_counts as queries
+from scrapy_history.store.queries.dataset_choice import chosen_datasets
+from scrapy_history.store.queries.item_counts import Savings
+from scrapy_history.store.queries.run_list import Run, list_runs
+from scrapy_history.store.store import BODIES_CURE, Store
+
+# By which the clocks of a store's machines may differ.
+_SKEW = HOUR
+# What is left to say of a retired job. A run that is open, or dated in the future, does harm all the same.
+_BEYOND_RETIREMENT = ("dead", "unsettled", "waiting", "future", "digest")
+
+
+@dataclass(frozen=True)
+class DatasetStatus:
+    """`items` are the current ones, and `missing` those of them that have a `missing_since`."""
+
+    dataset: str
+    items: int
+    removed: int
+    missing: int
+    versions: int
+    last_run: Run | None
+
+
+@dataclass(frozen=True)
+class Status:
+    """It is `ok` unless something in `attention` is a problem."""
+
+    store: str
+    ok: bool
+    datasets: list[DatasetStatus]
+    attention: list[Attention]
+    savings: Savings
+    scheduling: list[ScheduleSavings]
+
+
+def status_of(store: Store, dataset: str | None, now: int) -> Status:
+    chosen = chosen_datasets(store, dataset)
+    jobs = {each.name: Jobs(store, each, now + _SKEW) for each in chosen_datasets(store, None)}
+    filled = {name: each.filled_fields() for name, each in jobs.items()}
+    crawls = load_jobs(store, now + _SKEW)
+    retired = {crawl.run for job in crawls if job[-1].retired for crawl in job}
+    attention = [m for m in about_unsettled(store, chosen, now + _SKEW) if m.dataset or dataset is None]
+    spiders = None
+    if dataset is not None:
+        crawls = [job for job in crawls if not jobs[dataset].runs.isdisjoint(c.run for c in job)]
+        spiders = {job[-1].spider for job in crawls}
+    attention += about_spiders(store, crawls, spiders, now)
+    if store.bodies_fault:
+        attention.append(Attention("bodies", True, None, None, store.bodies_fault, BODIES_CURE))
+    rows = []
+    for each in chosen:
+        last = next(list_runs(store, each.id, [jobs[each.name].last_run or 0]), None)
+        rows.append(DatasetStatus(each.name, *queries.count_items(store, each.id), last))
+        attention += Checkup(store, each, jobs[each.name]).findings(filled)
+    attention = [m for m in attention if m.run not in retired or m.kind in _BEYOND_RETIREMENT]
+    attention.sort(key=lambda matter: not matter.problem)
+    ok = not any(matter.problem for matter in attention)
+    return Status(store.shown, ok, rows, attention, queries.savings(store), schedule_savings(store))
+
+
+def neglected_items(store: Store, dataset: str | None, now: int) -> Iterator[NeglectedItem]:
+    chosen, until = chosen_datasets(store, dataset), now + _SKEW
+    return (item for each in chosen for item in Jobs(store, each, until).neglected_items())
