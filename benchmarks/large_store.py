@@ -22,7 +22,7 @@ from scrapy_history.rules.times import DAY, HOUR, to_datetime
 from scrapy_history.rules.values.fields import Schema, parse_declaration
 from scrapy_history.store import runs
 from scrapy_history.store.bodies import NewBody
-from scrapy_history.store.database import batches
+from scrapy_history.store.bulk import batches
 from scrapy_history.store.interning import Page, digest
 from scrapy_history.store.recording.recorder import Batch, Fetch, Recorder, Target
 from scrapy_history.store.settling.settle import settle, unsettled_datasets

@@ -10,12 +10,13 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+from sqlalchemy import Connection
+
 from scrapy_history.alerts.alert_rules import Differences
 from scrapy_history.rules.terms import Standing
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import load_normal
 from scrapy_history.rules.values.keys import digest
-from scrapy_history.store.database import Tx
 from scrapy_history.store.queries.events import EVENT_COLUMNS, EVENT_JOINS, Change, to_change
 from scrapy_history.store.queries.lookups import Schemas
 from scrapy_history.store.queries.paging import paged
@@ -167,11 +168,11 @@ class Outbox:
             conflict = f"(receiver, run) DO UPDATE SET {update}"
             tx.insert("deliveries", ", ".join(row), [tuple(row.values())], conflict)
 
-    def _subscription(self, tx: Tx) -> tuple[int, int] | None:
+    def _subscription(self, tx: Connection) -> tuple[int, int] | None:
         sql = "SELECT start, cursor FROM subscriptions WHERE receiver = ? AND spider = ?"
         return tx.row(sql, self.receiver, self.spider)
 
-    def _settled_runs(self, tx: Tx) -> dict[int, str]:
+    def _settled_runs(self, tx: Connection) -> dict[int, str]:
         """A verdict that an import or a backfill changes leaves the mark as it is: that is news to nobody."""
         marks: dict[int, set[str]] = defaultdict(set)
         unsettled = set()
@@ -186,7 +187,7 @@ class Outbox:
                 unsettled.add(run)
         return {run: " ".join(sorted(parts)) for run, parts in marks.items() if run not in unsettled}
 
-    def _untold_events(self, tx: Tx, floor: int) -> dict[int, tuple[int, int]]:
+    def _untold_events(self, tx: Connection, floor: int) -> dict[int, tuple[int, int]]:
         rows = tx.rows(
             "SELECT r.id, MIN(e.id) - 1, MAX(e.id) FROM events e "
             "LEFT JOIN snapshots s ON s.id = e.snapshot + 0 "

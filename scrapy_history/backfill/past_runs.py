@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.terms import Flag
 from scrapy_history.rules.values import codec
-from scrapy_history.store.database import Row, Tx, batches
+from scrapy_history.store.bulk import batches
 from scrapy_history.store.interning import Page, url_hash_of
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.recording.earlier_crawls import DUE
 from scrapy_history.store.store import Store
 
@@ -47,7 +50,9 @@ def past_runs(store: Store, spider: str, since: int, until: int) -> list[PastRun
         return [_past_run(tx, *row) for row in rows]
 
 
-def _past_run(tx: Tx, run: int, started_at: int, ended_at: int | None, arguments: str | None) -> PastRun:
+def _past_run(
+    tx: Connection, run: int, started_at: int, ended_at: int | None, arguments: str | None
+) -> PastRun:
     manifest = tx.value("SELECT MAX(manifest) FROM snapshots WHERE run = ?", run) or run
     snapshots = tx.rows(
         "SELECT d.name, c.declarations, c.item_class, s.verdict FROM snapshots s "
@@ -64,7 +69,7 @@ def _past_run(tx: Tx, run: int, started_at: int, ended_at: int | None, arguments
     )
 
 
-def is_pruned(tx: Tx, run: int) -> bool:
+def is_pruned(tx: Connection, run: int) -> bool:
     sql = (
         "SELECT 1 FROM snapshots s JOIN datasets d ON d.id = s.dataset JOIN runs r ON r.id = s.run "
         "WHERE s.run = ? AND (s.pruned = 1 OR r.started_at < d.pruned_before) LIMIT 1"
@@ -158,7 +163,7 @@ class Manifest:
                     found[page] = near
         return found
 
-    def _near(self, tx: Tx, page: Page) -> Found | None:
+    def _near(self, tx: Connection, page: Page) -> Found | None:
         """A fresh token makes a request another page, and a redirect's target has no line of its own."""
         place = (page.method or "", url_hash_of(page.url))
         sql = (
@@ -171,7 +176,7 @@ class Manifest:
         visits = self._visits(tx, identities)[identities[0]] if len(identities) == 1 else []
         return Found(how, visits) if visits else None
 
-    def _visits(self, tx: Tx, identities: list[bytes]) -> dict[bytes, list[Recorded]]:
+    def _visits(self, tx: Connection, identities: list[bytes]) -> dict[bytes, list[Recorded]]:
         found = defaultdict(list)
         for row in tx.among(f"{_SELECT} AND p.identity IN ? ORDER BY f.at, f.visit", self._run, identities):
             found[row[1]].append(_recorded(row))

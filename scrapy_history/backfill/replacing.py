@@ -9,13 +9,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.backfill.merging import Line, Verdicts, what_stands
 from scrapy_history.backfill.past_runs import PastRun, is_pruned
 from scrapy_history.errors import StoreError
 from scrapy_history.rules.terms import KEYLESS, Outcome
 from scrapy_history.store import doubt_rows
-from scrapy_history.store.database import Row, Tx, batches
+from scrapy_history.store.bulk import batches
 from scrapy_history.store.datasets import Cause, queue_settlement
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.runs import add_snapshot
 from scrapy_history.store.settling.idle import IDLE
 from scrapy_history.store.settling.settle import lease
@@ -82,7 +85,7 @@ def merge(store: Store, past: PastRun, run: int, doubted: Collection[bytes], tho
     )
 
 
-def _pair_snapshots(tx: Tx, original: int, run: int) -> list[tuple[str, int | None, int]]:
+def _pair_snapshots(tx: Connection, original: int, run: int) -> list[tuple[str, int | None, int]]:
     """Each dataset's name, with the snapshot to be superseded and the one to take its place."""
     sql = "SELECT dataset, id, schema FROM snapshots WHERE run = ? AND superseded = ?"
     old = {row[0]: row[1:] for row in tx.rows(sql, original, 0)}
@@ -93,7 +96,7 @@ def _pair_snapshots(tx: Tx, original: int, run: int) -> list[tuple[str, int | No
     return [(names[d], old[d][0] if d in old else None, snapshot) for d, snapshot in new.items()]
 
 
-def _lines(tx: Tx, run: int) -> dict[Key, Line]:
+def _lines(tx: Connection, run: int) -> dict[Key, Line]:
     rows = tx.rows(
         "SELECT f.page, f.visit, f.parent, f.outcome, f.items, p.method IS NULL FROM fetches f "
         "LEFT JOIN pages p ON p.id = f.page WHERE f.run = ?",
@@ -126,7 +129,7 @@ def _spans(store: Store, snapshot: int) -> list[tuple[int, int]]:
     return spans
 
 
-def _observations(tx: Tx, snapshot: int, span: tuple[int, int]) -> list[Row]:
+def _observations(tx: Connection, snapshot: int, span: tuple[int, int]) -> list[Row]:
     sql = f"SELECT {_OBSERVATION} FROM observations WHERE snapshot = ? AND item > ? AND item <= ?"
     return tx.rows(sql, snapshot, *span)
 

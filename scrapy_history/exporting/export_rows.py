@@ -12,7 +12,8 @@ from scrapy_history.rules.times import to_datetime
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import load_normal
 from scrapy_history.rules.values.keys import key_text, show_key
-from scrapy_history.store.database import Row, batches
+from scrapy_history.store.bulk import batches
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.queries.current_items import Item
 from scrapy_history.store.queries.paging import PAGE, paged
 from scrapy_history.store.runs import HAS_ALL_FETCHES

@@ -7,11 +7,12 @@ from datetime import datetime
 from itertools import takewhile
 from typing import Literal
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.absences import RETIRED_AFTER
 from scrapy_history.rules.terms import Finding, State, Verdict, Whereabouts
 from scrapy_history.rules.times import DAY, to_datetime
 from scrapy_history.rules.values.keys import show_key
-from scrapy_history.store.database import Tx
 from scrapy_history.store.queries.current_items import IS_CURRENT
 from scrapy_history.store.queries.lookups import Dataset, Key
 from scrapy_history.store.queries.paging import paged
@@ -167,7 +168,7 @@ class Jobs:
             yield NeglectedItem(self._dataset.name, show_key(key), why, to_datetime(last_seen), None)
 
 
-def _repeat_one_another(tx: Tx, crawls: Sequence[Snapshot]) -> bool:
+def _repeat_one_another(tx: Connection, crawls: Sequence[Snapshot]) -> bool:
     """The latest, or two of the latest: a spider may have several jobs, and a run may be low."""
 
     def is_alone(s: Snapshot) -> bool:
@@ -182,13 +183,13 @@ def _repeat_one_another(tx: Tx, crawls: Sequence[Snapshot]) -> bool:
     return any(found[:1]) or sum(found) > 1
 
 
-def _count_shared(tx: Tx, one: Snapshot, other: Snapshot) -> int:
+def _count_shared(tx: Connection, one: Snapshot, other: Snapshot) -> int:
     sql = "SELECT COUNT(DISTINCT item) FROM observations o WHERE snapshot = ? AND item > 0 AND EXISTS "
     shared = "(SELECT 1 FROM observations e WHERE e.snapshot = ? AND e.item = o.item)"
     return int(tx.value(sql + shared, one.id, other.id))
 
 
-def _covers(tx: Tx, later: Snapshot, earlier: Snapshot) -> bool:
+def _covers(tx: Connection, later: Snapshot, earlier: Snapshot) -> bool:
     if later.scope is not None or earlier.scope is not None:
         return later.covers_everything or later.scope == earlier.scope
     sql = f"SELECT 1 FROM fetches c WHERE c.run = ? AND c.parent IS NULL AND NOT {later.covers_sql} LIMIT 1"

@@ -11,7 +11,8 @@ from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import Schema, load_normal
-from scrapy_history.store.database import Database, Row
+from scrapy_history.store.database import Database
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.records import record_digests
 from scrapy_history.store.settling.deriving import Deriver
 from scrapy_history.store.settling.settle_context import SettleContext

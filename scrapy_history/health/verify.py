@@ -7,7 +7,7 @@ from typing import Literal
 
 from scrapy_history.errors import StoreError
 from scrapy_history.health import row_checks
-from scrapy_history.store.database import batches
+from scrapy_history.store.bulk import batches
 from scrapy_history.store.settling.settle import BusyError, lease
 from scrapy_history.store.store import Store
 

@@ -6,10 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.guessing.guesswork import Remark
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.values.fields import Schema
-from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import load_guesswork, load_schemas
 from scrapy_history.store.runs import close_crashed_runs
 from scrapy_history.store.settling.settle_context import CHUNK, chunk_end
@@ -38,7 +39,7 @@ def load_destination(store: Store, name: str) -> Destination:
     return Destination(row[0], schema, tuple(fields), row[1])
 
 
-def _snapshots(tx: Tx, dataset: int) -> list[Snapshot]:
+def _snapshots(tx: Connection, dataset: int) -> list[Snapshot]:
     return [snapshot for snapshot in load_snapshots(tx, dataset) if not snapshot.superseded]
 
 

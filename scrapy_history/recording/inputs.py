@@ -36,7 +36,7 @@ _PRIVATE = ("_history", "_splash", "_rotating", "_zyte")
 
 
 class SpiderInputs(NamedTuple):
-    """The names that the spider put in `meta` and `cb_kwargs`. `route` is a hash, and 0 for the direct one."""
+    """The names that the spider put in `meta` and `cb_kwargs`. `route` is a hash, or 0 if direct."""
 
     route: int = 0
     meta: tuple[str, ...] = ()

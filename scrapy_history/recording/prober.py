@@ -19,7 +19,7 @@ from scrapy_history.rules.history.absences import MOVED_FOR_GOOD
 from scrapy_history.rules.history.advice import count_of
 from scrapy_history.rules.history.drops import MOST_PROBES
 from scrapy_history.rules.http.urls import redact_url, site_of, with_secrets_of
-from scrapy_history.store.database import batches
+from scrapy_history.store.bulk import batches
 from scrapy_history.store.probes.choosing import Probe, choose_probes
 from scrapy_history.store.probes.reading import Answered, keep_answers
 from scrapy_history.store.runs import FINISHED

@@ -4,9 +4,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from sqlalchemy import Connection
+
 from scrapy_history.errors import StoreError
 from scrapy_history.store.bodies import locks
-from scrapy_history.store.database import ROWS_REWRITE, Database, Tx
+from scrapy_history.store.database import ROWS_REWRITE, Database
 
 _PRUNED = "observations, findings, failures, fetches, doubts, probes, records, texts"
 _HOLDING_VALUES = ("records", "items", "pages", "texts", "runs")
@@ -53,7 +55,7 @@ def _try_to_empty_log(db: Database) -> bool:
 
 
 @contextmanager
-def long_write(db: Database) -> Iterator[Tx]:
+def long_write(db: Database) -> Iterator[Connection]:
     """A transaction that other writers wait out, however long it takes."""
     with db.write() as tx, locks.hold(db, ROWS_REWRITE):
         yield tx
@@ -75,7 +77,7 @@ def scrub(db: Database) -> list[str]:
 
 
 @contextmanager
-def _writers_turn(db: Database, tx: Tx) -> Iterator[None]:
+def _writers_turn(db: Database, tx: Connection) -> Iterator[None]:
     """Keeps writers at the start of their transactions, where they can wait without failing."""
     tx.run(f"SELECT pg_advisory_lock({db.write_lock})")
     try:
@@ -84,7 +86,7 @@ def _writers_turn(db: Database, tx: Tx) -> Iterator[None]:
         tx.run(f"SELECT pg_advisory_unlock({db.write_lock})")
 
 
-def _rewrite_tables(tx: Tx) -> Iterator[str]:
+def _rewrite_tables(tx: Connection) -> Iterator[str]:
     # The planner's statistics hold samples of values: they are taken again, and then rewritten too.
     for table in (*_HOLDING_VALUES, "pg_statistic"):
         file = f"SELECT pg_relation_filenode('{table}')"

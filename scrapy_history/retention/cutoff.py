@@ -3,8 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.times import EARLIEST
-from scrapy_history.store.database import Tx
 from scrapy_history.store.settling.settle_context import RECENT, SettleContext
 from scrapy_history.store.snapshots import Snapshot, load_snapshots
 
@@ -22,7 +23,7 @@ class Cut:
     held_back_by: int | None
 
 
-def choose_cut(tx: Tx, dataset: int, before: int) -> Cut:
+def choose_cut(tx: Connection, dataset: int, before: int) -> Cut:
     """The latest cut up to `before` that no run straddles and no open run precedes."""
     snapshots = load_snapshots(tx, dataset)
     spans = {(s.started_at, s.end, s.run) for s in snapshots if s.superseded != 1 and not s.pruned}
@@ -47,7 +48,7 @@ def choose_cut(tx: Tx, dataset: int, before: int) -> Cut:
     )
 
 
-def mark_pruned(tx: Tx, dataset: int, cut: Cut) -> None:
+def mark_pruned(tx: Connection, dataset: int, cut: Cut) -> None:
     """From here on nothing reads what is about to be deleted, so deleting can stop anywhere."""
     tx.update("snapshots", "pruned", "id", [(1, snapshot) for snapshot in cut.snapshots])
     if cut.at > EARLIEST:
@@ -76,7 +77,7 @@ def counts(snapshot: Snapshot) -> bool:
     return bool(snapshot.applied and not snapshot.superseded)
 
 
-def find_references(tx: Tx, context: SettleContext) -> References:
+def find_references(tx: Connection, context: SettleContext) -> References:
     jobs: dict[str | None, list[Snapshot]] = defaultdict(list)
     for snapshot in reversed(context.snapshots):
         if snapshot.pruned and counts(snapshot):

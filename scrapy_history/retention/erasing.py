@@ -4,11 +4,14 @@ import json
 import re
 from collections.abc import Collection
 
+from sqlalchemy import Connection
+
 from scrapy_history.retention.traces import Traces
 from scrapy_history.rules.terms import KEYLESS, Flag
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store import meta
-from scrapy_history.store.database import Database, Tx, batches
+from scrapy_history.store.bulk import batches
+from scrapy_history.store.database import Database
 from scrapy_history.store.settling.deriving import Deriver
 from scrapy_history.store.settling.history_diff import STATE_COLUMNS, next_cursor
 from scrapy_history.store.settling.settle_context import SettleContext
@@ -28,33 +31,33 @@ def _blank_page() -> str:
     )
 
 
-def unfinished_forget(tx: Tx) -> list[bytes] | None:
+def unfinished_forget(tx: Connection) -> list[bytes] | None:
     """The bodies that are still to be erased; None if no forget is under way."""
     intent = meta.read(tx, _INTENT)
     return None if intent is None else [bytes.fromhex(sha256) for sha256 in json.loads(intent)]
 
 
-def finish_forget(tx: Tx) -> None:
+def finish_forget(tx: Connection) -> None:
     tx.run("DELETE FROM meta WHERE name = ?", _INTENT)
 
 
-def body_hashes(tx: Tx, bodies: Collection[int]) -> list[bytes]:
+def body_hashes(tx: Connection, bodies: Collection[int]) -> list[bytes]:
     return sorted(row[0] for row in tx.among("SELECT sha256 FROM bodies WHERE id IN ?", bodies))
 
 
-def addresses(tx: Tx, pages: Collection[int]) -> list[str]:
+def addresses(tx: Connection, pages: Collection[int]) -> list[str]:
     return sorted({row[0] for row in tx.among("SELECT url FROM pages WHERE id IN ?", pages) if row[0]})
 
 
-def keys(tx: Tx, items: Collection[int]) -> list[str]:
+def keys(tx: Connection, items: Collection[int]) -> list[str]:
     return sorted(row[0] for row in tx.among("SELECT key FROM items WHERE id IN ?", items))
 
 
-def count_versions(tx: Tx, items: Collection[int]) -> int:
+def count_versions(tx: Connection, items: Collection[int]) -> int:
     return len(tx.among("SELECT number FROM versions WHERE item IN ?", items))
 
 
-def erase(db: Database, tx: Tx, traces: Traces) -> None:
+def erase(db: Database, tx: Connection, traces: Traces) -> None:
     """The caller holds the lease."""
     pending = {*(unfinished_forget(tx) or ()), *body_hashes(tx, traces.bodies)}
     meta.write(tx, _INTENT, json.dumps(sorted(sha256.hex() for sha256 in pending)))
@@ -80,12 +83,12 @@ def erase(db: Database, tx: Tx, traces: Traces) -> None:
         _derive_afresh(db, tx, traces)
 
 
-def _derive_afresh(db: Database, tx: Tx, traces: Traces) -> None:
+def _derive_afresh(db: Database, tx: Connection, traces: Traces) -> None:
     _each(tx, f"UPDATE items SET {_nulls(STATE_COLUMNS)} WHERE id IN ?", traces.mixed)
     Deriver(SettleContext(db, tx, traces.dataset), EARLIEST).derive(tx, traces.mixed).write(tx)
 
 
-def _erase_pages(tx: Tx, pages: set[int], named: set[int]) -> None:
+def _erase_pages(tx: Connection, pages: set[int], named: set[int]) -> None:
     """The rows stay, as paths may lead through them. A crawl that meets one gives it its address again."""
     _each(tx, f"UPDATE pages SET {_blank_page()} WHERE id IN ?", pages)
     _each(tx, f"UPDATE pages SET {_nulls(_ADDRESS)} WHERE id IN ?", pages - named)
@@ -95,7 +98,7 @@ def _erase_pages(tx: Tx, pages: set[int], named: set[int]) -> None:
         _each(tx, f"UPDATE fetches SET {blanks}, flags = flags | {Flag.FORGOTTEN} WHERE {column} IN ?", pages)
 
 
-def _erase_arguments(tx: Tx, names: list[str]) -> None:
+def _erase_arguments(tx: Connection, names: list[str]) -> None:
     """A run for one item has its key or address in an argument."""
     named = re.compile("|".join(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])" for name in names))
     for run, text in tx.rows("SELECT id, arguments FROM runs WHERE arguments IS NOT NULL"):
@@ -109,7 +112,7 @@ def _nulls(columns: str) -> str:
     return ", ".join(f"{name} = NULL" for name in columns.split(", "))
 
 
-def _each(tx: Tx, sql: str, *params: object) -> None:
+def _each(tx: Connection, sql: str, *params: object) -> None:
     *fixed, values = params
     assert isinstance(values, Collection)
     for batch in batches(values):

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, replace
 
+from sqlalchemy import Connection
+
 from scrapy_history.errors import NotFoundError
 from scrapy_history.retention import compacting, erasing
 from scrapy_history.retention.pruning import exclusively, settled
 from scrapy_history.retention.sweeping import sweep_texts
 from scrapy_history.retention.traces import Traces, find_traces
 from scrapy_history.rules.values.keys import show_key
-from scrapy_history.store.database import Tx
 from scrapy_history.store.queries.lookups import Dataset, GivenKey, Key, find_item
 from scrapy_history.store.store import Store
 
@@ -70,7 +71,7 @@ def _finish(store: Store) -> list[str]:
     return remains
 
 
-def _describe(tx: Tx, dataset: Dataset, traces: Traces | None) -> Forgotten:
+def _describe(tx: Connection, dataset: Dataset, traces: Traces | None) -> Forgotten:
     if traces is None:
         return Forgotten(dataset.name, [], bodies=len(erasing.unfinished_forget(tx) or ()))
     left = {

@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 
+from sqlalchemy import Connection
+
 from scrapy_history.retention.cutoff import counts, find_references
 from scrapy_history.rules.terms import Finding
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store.bodies.locks import turn
-from scrapy_history.store.database import Database, Tx, batches
+from scrapy_history.store.bulk import batches
+from scrapy_history.store.database import Database
 from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import Snapshot
 
@@ -32,12 +35,12 @@ def thin_manifests(db: Database, before: int) -> None:
         tx.run("DELETE FROM probes WHERE run NOT IN (SELECT run FROM snapshots WHERE pruned = 0)")
 
 
-def _pages(tx: Tx, run: int, only: str = "1 = 1") -> set[int]:
+def _pages(tx: Connection, run: int, only: str = "1 = 1") -> set[int]:
     return set(tx.column(f"SELECT DISTINCT page FROM fetches WHERE run = ? AND {only}", run))
 
 
 class _Needs:
-    def __init__(self, db: Database, tx: Tx) -> None:
+    def __init__(self, db: Database, tx: Connection) -> None:
         self._contexts = [SettleContext(db, tx, dataset) for dataset in tx.column("SELECT id FROM datasets")]
         self._snapshots: dict[int, list[Snapshot]] = defaultdict(list)
         # For a job's last few runs: the later ones, whose answer from a page counts before its own.
@@ -50,7 +53,7 @@ class _Needs:
                 for place, snapshot in enumerate(chain):
                     self._outranked_by[snapshot.manifest].add(tuple(s.manifest for s in chain[:place]))
 
-    def finished_runs(self, tx: Tx, before: int) -> dict[int, int]:
+    def finished_runs(self, tx: Connection, before: int) -> dict[int, int]:
         """With their ends, latest first: those that no unpruned snapshot has, or could yet be given."""
         wanted = set(tx.column("SELECT MAX(id) FROM runs WHERE kind = 'crawl' GROUP BY spider"))
         limits: dict[str | None, list[int]] = defaultdict(list)
@@ -67,7 +70,7 @@ class _Needs:
                 finished.append((own[0].started_at if own else started_at, run, ended_at))
         return {run: ended_at for _, run, ended_at in sorted(finished, reverse=True)}
 
-    def pages(self, tx: Tx, run: int) -> set[int]:
+    def pages(self, tx: Connection, run: int) -> set[int]:
         """To be asked of later runs first."""
         needed: set[int] = set()
         for snapshot in self._snapshots[run]:
@@ -81,7 +84,7 @@ class _Needs:
             needed |= _pages(tx, run).difference(*(_pages(tx, other) for other in later))
         return needed | self._start_requests(tx, run)
 
-    def _start_requests(self, tx: Tx, run: int) -> set[int]:
+    def _start_requests(self, tx: Connection, run: int) -> set[int]:
         """They tell what a run covers: whom its absences count for, and when a source was last asked."""
         starts = _pages(tx, run, "parent IS NULL")
         needed = set(starts) if self._outranked_by[run] else set()

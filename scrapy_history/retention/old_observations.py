@@ -7,12 +7,14 @@ are taken latest first, as by `walk_back`, so each deletion is right whether or 
 from array import array
 from collections.abc import Iterator
 
+from sqlalchemy import Connection
+
 from scrapy_history.retention.cutoff import counts, find_references
 from scrapy_history.rules.history.versions import Sighting
 from scrapy_history.rules.terms import KEYLESS, Finding, State
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store.bodies.locks import turn
-from scrapy_history.store.database import Database, Tx
+from scrapy_history.store.database import Database
 from scrapy_history.store.settling.facts import facts_in
 from scrapy_history.store.settling.settle_context import SettleContext, chunk_end
 from scrapy_history.store.snapshots import Snapshot
@@ -58,7 +60,7 @@ class _Thinner:
                     )
         return deleted
 
-    def _needed(self, tx: Tx, snapshot: Snapshot, states: dict[int, int]) -> set[int]:
+    def _needed(self, tx: Connection, snapshot: Snapshot, states: dict[int, int]) -> set[int]:
         needed = {
             item
             for item, state in states.items()

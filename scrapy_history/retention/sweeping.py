@@ -3,9 +3,13 @@
 import json
 from collections.abc import Iterator
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.versions import Evidence
 from scrapy_history.store.bodies.locks import turn
-from scrapy_history.store.database import Database, Row, Tx, batches
+from scrapy_history.store.bulk import batches
+from scrapy_history.store.database import Database
+from scrapy_history.store.legacy import Row
 
 CHUNK = 2000
 _RECORD_CITATIONS = {"items": "record", "events": "old_record, new_record"}
@@ -40,7 +44,7 @@ def sweep_records(db: Database, dataset: int) -> None:
                 tx.run("DELETE FROM records WHERE id IN ?", unused)
 
 
-def _cited_records(tx: Tx, dataset: int) -> bytearray:
+def _cited_records(tx: Connection, dataset: int) -> bytearray:
     cited = bytearray(tx.next_id("records"))
     for snapshot in tx.column("SELECT id FROM snapshots WHERE dataset = ?", dataset):
         _mark(cited, tx, f"SELECT record FROM observations WHERE snapshot = {snapshot}")
@@ -85,7 +89,7 @@ def _cited_texts(db: Database) -> bytearray:
     return cited
 
 
-def _mark(cited: bytearray, tx: Tx, sql: str) -> None:
+def _mark(cited: bytearray, tx: Connection, sql: str) -> None:
     for row in _stream(tx, sql):
         for number in row:
             if number is not None:
@@ -96,7 +100,7 @@ def _uncited(cited: bytearray) -> Iterator[list[int]]:
     return batches((number for number, is_cited in enumerate(cited) if not is_cited), CHUNK)
 
 
-def _stream(tx: Tx, sql: str) -> Iterator[Row]:
+def _stream(tx: Connection, sql: str) -> Iterator[Row]:
     if not tx.postgres:
         yield from tx.connection.execute(sql)
         return

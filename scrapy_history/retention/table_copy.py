@@ -6,12 +6,13 @@ from contextlib import closing
 from hashlib import sha256
 from pathlib import Path
 
-from sqlalchemy import Table
+from sqlalchemy import Connection, Table
 
 from scrapy_history.errors import StoreError, UsageError
 from scrapy_history.store.addresses import postgresql_url
 from scrapy_history.store.bodies import tables as bodies
-from scrapy_history.store.database import Database, Row, Tx
+from scrapy_history.store.database import Database
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.locks import Locks
 from scrapy_history.store.misplaced import misplaced_schema
 from scrapy_history.store.store import BODIES_FILE, ROWS_FILE, Store
@@ -79,7 +80,7 @@ def copy_to_postgresql(source: Store, address: str) -> int:
     return count
 
 
-def _prepare(tx: Tx, shown: str) -> None:
+def _prepare(tx: Connection, shown: str) -> None:
     if tx.has_table("meta"):
         tables = [table for table in (*metadata.tables.values(), *bodies.TABLES) if table.name != "meta"]
         if any(tx.value(f"SELECT 1 FROM {table.name} LIMIT 1") for table in tables):
@@ -91,14 +92,14 @@ def _prepare(tx: Tx, shown: str) -> None:
         tx.create(table)
 
 
-def _copy(source: Store, rows: Tx, frames: Tx) -> int:
+def _copy(source: Store, rows: Connection, frames: Connection) -> int:
     """Rows first: a body is stored before any row cites it, so the later look has all that they cite."""
     rows.run("DELETE FROM meta")
     count = _copy_tables(source.db, rows, metadata.tables.values())
     return count + _copy_tables(source.bodies_db, frames, bodies.TABLES)
 
 
-def _copy_tables(source: Database, target: Tx, tables: Collection[Table]) -> int:
+def _copy_tables(source: Database, target: Connection, tables: Collection[Table]) -> int:
     count, sent = 0, {table.name: sha256() for table in tables}
     with closing(_read_all(source, tables)) as pages:
         for table, rows in pages:
@@ -121,7 +122,7 @@ def _read_all(db: Database, tables: Collection[Table]) -> Generator[tuple[Table,
             yield from ((table, rows) for rows in _read(tx, table))
 
 
-def _read(tx: Tx, table: Table) -> Iterator[list[Row]]:
+def _read(tx: Connection, table: Table) -> Iterator[list[Row]]:
     names, key = [column.name for column in table.c], [column.name for column in table.primary_key]
     select = f"SELECT {', '.join(names)} FROM {table.name}"
     order = f"ORDER BY {', '.join(key)} LIMIT {_PAGES.get(table.name, _PAGE)}"

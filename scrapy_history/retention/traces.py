@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
+from sqlalchemy import Connection
+
 from scrapy_history.retention.sweeping import corrected_evidence
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import Schema, load_normal
-from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.datasets import load_schemas
+from scrapy_history.store.legacy import Row
 
 _OBSERVED = "observations o JOIN snapshots s ON s.id = o.snapshot"
 _FETCHED = f"{_OBSERVED} JOIN fetches f ON f.run = s.manifest AND f.page = o.page AND f.visit = o.visit"
@@ -34,7 +36,7 @@ class Traces:
     shared_bodies: set[int] = field(default_factory=set)
 
 
-def find_traces(tx: Tx, dataset: int, item: int) -> Traces:
+def find_traces(tx: Connection, dataset: int, item: int) -> Traces:
     key = tx.value("SELECT key FROM items WHERE id = ?", item)
     traces = Traces(dataset, tx.column("SELECT id FROM snapshots WHERE dataset = ?", dataset), {item})
     own = tx.rows("SELECT id, schema, data, normal FROM records WHERE item = ?", item)
@@ -52,7 +54,7 @@ def _key(schema: Schema, data: str, normal: str, address: str | None = None) -> 
     return schema.read(codec.decode(data), address, None if schema.available else load_normal(normal)).key
 
 
-def _add_other_keys(tx: Tx, traces: Traces, item: int, key: str, own: list[Row]) -> None:
+def _add_other_keys(tx: Connection, traces: Traces, item: int, key: str, own: list[Row]) -> None:
     """Where the declared key has changed, the same thing is on record under another, or under none."""
     schemas = load_schemas(tx, traces.dataset)
     mine = {_keying(schemas[row[1]]): schemas[row[1]] for row in own}
@@ -79,7 +81,7 @@ def _add_other_keys(tx: Tx, traces: Traces, item: int, key: str, own: list[Row])
     traces.records |= _ids(tx, "SELECT id FROM records WHERE item IN ?", traces.items)
 
 
-def _aliases(tx: Tx, traces: Traces, item: int, schemas: Iterable[Schema]) -> set[int]:
+def _aliases(tx: Connection, traces: Traces, item: int, schemas: Iterable[Schema]) -> set[int]:
     """The items that other schemas would take its records for."""
     seen = tx.among(
         "SELECT DISTINCT r.data, r.normal, CASE WHEN p.method IS NOT NULL THEN p.url END "
@@ -91,7 +93,7 @@ def _aliases(tx: Tx, traces: Traces, item: int, schemas: Iterable[Schema]) -> se
     return _ids(tx, "SELECT id FROM items WHERE dataset = ? AND key IN ?", traces.dataset, keys)
 
 
-def _add_pages_and_bodies(tx: Tx, traces: Traces) -> None:
+def _add_pages_and_bodies(tx: Connection, traces: Traces) -> None:
     """A page or body is its own if no other item of the dataset came from it."""
     pages, sources = _origins(tx, traces)
     traces.shared_bodies = _used_by_others(tx, traces, sources, ("f.body",), "body")
@@ -120,7 +122,7 @@ def _add_pages_and_bodies(tx: Tx, traces: Traces) -> None:
     traces.bodies = sources | (_bodies_of_own_pages(tx, traces) - traces.shared_bodies)
 
 
-def _bodies_of_own_pages(tx: Tx, traces: Traces) -> set[int]:
+def _bodies_of_own_pages(tx: Connection, traces: Traces) -> set[int]:
     met = _ids(tx, "SELECT body FROM page_bodies WHERE page IN ?", traces.own_pages)
     met |= _ids(tx, "SELECT body FROM fetches WHERE page IN ?", traces.own_pages)
     met |= _ids(tx, "SELECT body FROM pages WHERE id IN ?", traces.own_pages)
@@ -129,7 +131,7 @@ def _bodies_of_own_pages(tx: Tx, traces: Traces) -> set[int]:
     return met - {body for body, page in elsewhere if page not in traces.own_pages}
 
 
-def _origins(tx: Tx, traces: Traces) -> tuple[set[int], set[int]]:
+def _origins(tx: Connection, traces: Traces) -> tuple[set[int], set[int]]:
     """The pages and bodies that it came from. Versions remember those of pruned snapshots."""
     found: list[Row] = []
     for item in (*traces.items, *traces.mixed, KEYLESS):
@@ -145,7 +147,7 @@ def _origins(tx: Tx, traces: Traces) -> tuple[set[int], set[int]]:
 
 
 def _used_by_others(
-    tx: Tx, traces: Traces, ids: Collection[int], fetch_columns: Iterable[str], version_column: str
+    tx: Connection, traces: Traces, ids: Collection[int], fetch_columns: Iterable[str], version_column: str
 ) -> set[int]:
     queries = [
         f"SELECT DISTINCT {column}, o.record FROM {_FETCHED} WHERE s.dataset = ? AND {column} IN ?"
@@ -165,5 +167,5 @@ def _used_by_others(
     return used
 
 
-def _ids(tx: Tx, sql: str, *params: object) -> set[int]:
+def _ids(tx: Connection, sql: str, *params: object) -> set[int]:
     return {row[0] for row in tx.among(sql, *params) if row[0] is not None}

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.schedule.change_rate import HostRate
 from scrapy_history.rules.schedule.decision import Decision
 from scrapy_history.rules.schedule.fetch_reasons import Why
@@ -15,7 +17,6 @@ from scrapy_history.rules.schedule.policies import POLICIES, Freshness
 from scrapy_history.rules.schedule.scheduler import PageSchedule, Scheduler
 from scrapy_history.rules.times import DAY, maybe_datetime
 from scrapy_history.store import known_pages
-from scrapy_history.store.database import Tx
 from scrapy_history.store.host_rows import load_trust
 from scrapy_history.store.interning import url_hash_of
 from scrapy_history.store.recording import earlier_crawls
@@ -65,7 +66,7 @@ class ScheduleSavings:
     freshness_scheduled: float | None = None
 
 
-def _scheduler(tx: Tx, run: int) -> tuple[str, Scheduler]:
+def _scheduler(tx: Connection, run: int) -> tuple[str, Scheduler]:
     """As that run had it. A project's own policy can't be called from here, and is left out."""
     stored = json.loads(tx.value("SELECT schedule FROM runs WHERE id = ?", run) or '{"policy": "off"}')
     name, limits = (
@@ -85,7 +86,7 @@ def explain(store: Store, url: str) -> list[Explanation]:
         return [_explain(tx, page) for page in sorted(pages, key=lambda page: page.id)]
 
 
-def _explain(tx: Tx, page: KnownPage) -> Explanation:
+def _explain(tx: Connection, page: KnownPage) -> Explanation:
     sql = "SELECT spider, last_why, last_listed, own_interval FROM pages WHERE id = ?"
     spider, code, lastmod, own_interval = tx.rows(sql, page.id)[0]
     known_pages.Coverage(tx, spider).mark_missed(tx, [page])
@@ -174,7 +175,7 @@ def _saving(store: Store, spider: str, run: int) -> ScheduleSavings:
     )
 
 
-def _schedulable(tx: Tx, run: int, step: int) -> Iterator[tuple[str, PageSchedule, HostRate, int]]:
+def _schedulable(tx: Connection, run: int, step: int) -> Iterator[tuple[str, PageSchedule, HostRate, int]]:
     """A check costs no body where it was last answered with a 304."""
     sizes = dict(
         tx.rows(

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.http.validator_trust import ValidatorTrust
 from scrapy_history.rules.schedule.change_rate import HostRate
 from scrapy_history.rules.schedule.feed_trust import FeedTrust
@@ -22,10 +24,10 @@ from scrapy_history.rules.schedule.learning import (
 )
 from scrapy_history.rules.schedule.scheduler import Scheduler
 from scrapy_history.rules.terms import KEYLESS, Flag, State
-from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.doubt_rows import is_doubted
 from scrapy_history.store.host_rows import add_trust, load_trust
 from scrapy_history.store.known_pages import CHUNK, decode_learned, encode_learned, page_chunks
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.recording.page_notes import ending
 from scrapy_history.store.store import Store
 from scrapy_history.store.temporary import temporary_database
@@ -115,7 +117,7 @@ class _RunLearner:
                 for page, visit, key, fingerprint, schema, differs in rows:
                     yield page, visit, item_hash(key, fingerprint), schema, differs
 
-    def _learn_pages(self, tx: Tx, low: int, high: int, gave: dict[tuple[int, int], _Gave]) -> None:
+    def _learn_pages(self, tx: Connection, low: int, high: int, gave: dict[tuple[int, int], _Gave]) -> None:
         visits = _visits(tx, self._run, low, high)
         hosts = load_trust(tx, {visit.host for visit in visits})
         host_changes = _HostChanges()
@@ -204,7 +206,7 @@ def _gave(aside: sqlite3.Connection, low: int, high: int) -> dict[tuple[int, int
     return gave
 
 
-def _observations(tx: Tx, snapshot: int, after: int) -> tuple[list[Row], int | None]:
+def _observations(tx: Connection, snapshot: int, after: int) -> tuple[list[Row], int | None]:
     """Those of the next items, and the last of those items if there are more."""
     sql = "SELECT item FROM observations WHERE snapshot = ? AND item > ? ORDER BY item LIMIT 1 OFFSET ?"
     end = tx.value(sql, snapshot, after, CHUNK)
@@ -219,7 +221,7 @@ def _observations(tx: Tx, snapshot: int, after: int) -> tuple[list[Row], int | N
     return [row for row in rows if row[3] is not None], end
 
 
-def _visits(tx: Tx, run: int, low: int, high: int) -> list[_Visit]:
+def _visits(tx: Connection, run: int, low: int, high: int) -> list[_Visit]:
     rows = tx.rows(
         "SELECT f.page, f.visit, f.at, f.leg, f.status, f.outcome, f.flags, f.body, f.input, f.items, "
         "f.leads, p.host, p.last_run, p.last_leads, p.last_listed, p.differed, p.learned, "

@@ -8,6 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
+from sqlalchemy import Connection
+
 from scrapy_history.recording.session import Session
 from scrapy_history.rules.http.validator_trust import AuditSample
 from scrapy_history.rules.schedule.decision import Decision
@@ -20,7 +22,7 @@ from scrapy_history.scheduling.feeds import Entry
 from scrapy_history.scheduling.learner import learn
 from scrapy_history.scheduling.schedule_settings import ScheduleConfig
 from scrapy_history.store import known_pages
-from scrapy_history.store.database import Tx, batches
+from scrapy_history.store.bulk import batches
 from scrapy_history.store.host_rows import load_trust
 from scrapy_history.store.interning import url_hash_of
 from scrapy_history.store.recording import earlier_crawls
@@ -78,14 +80,14 @@ class Plan:
         with db.write() as tx:
             known_pages.keep_own_intervals(tx, [(each.interval, page) for each, page in decided if each])
 
-    def prepare(self, tx: Tx, pages: list[KnownPage]) -> list[KnownPage]:
+    def prepare(self, tx: Connection, pages: list[KnownPage]) -> list[KnownPage]:
         """Readies pages for a decision."""
         if self._coverage is not None:
             self._coverage.mark_missed(tx, pages)
         self.load_hosts(tx, {host for page in pages for host in (page.host, page.copy_host)})
         return pages
 
-    def load_hosts(self, tx: Tx, hosts: Collection[str]) -> None:
+    def load_hosts(self, tx: Connection, hosts: Collection[str]) -> None:
         for host, trust in load_trust(tx, [host for host in hosts if host not in self.hosts]).items():
             self.hosts.setdefault(host, trust)
 

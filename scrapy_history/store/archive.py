@@ -13,7 +13,8 @@ from scrapy_history.rules.values.fields import load_normal
 from scrapy_history.rules.values.keys import show_key
 from scrapy_history.rules.values.normal_form import is_empty
 from scrapy_history.store.bodies.locks import turn
-from scrapy_history.store.database import Database, Row
+from scrapy_history.store.database import Database
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.queries.lookups import Dataset, Key
 from scrapy_history.store.queries.paging import paged
 from scrapy_history.store.store import Store

@@ -15,9 +15,7 @@ from sqlalchemy.schema import CreateSchema
 from scrapy_history.errors import StoreError
 from scrapy_history.store.connections import SCHEMA as SCHEMA
 from scrapy_history.store.connections import sqlite_engine, writer_lock
-from scrapy_history.store.legacy import Row as Row
-from scrapy_history.store.legacy import Tx as Tx
-from scrapy_history.store.legacy import batches as batches
+from scrapy_history.store.legacy import Tx
 from scrapy_history.store.read_only import READ_ONLY, read_only_engine, unchanged_meanwhile
 
 DEFAULT_TIMEOUT = 30.0
@@ -103,7 +101,7 @@ class Database:
         return other
 
     @contextmanager
-    def session(self) -> Iterator[Tx]:
+    def session(self) -> Iterator[Connection]:
         """A connection outside any transaction, for pragmas and session locks."""
         try:
             with Tx(self.engine) as tx, unchanged_meanwhile(tx) if self.read_only else nullcontext():
@@ -116,16 +114,16 @@ class Database:
             raise self.failure(error) from None
 
     @contextmanager
-    def maintenance(self) -> Iterator[Tx]:
+    def maintenance(self) -> Iterator[Connection]:
         """A session that writes outside any transaction: for VACUUM and checkpoints."""
         with self.session() as tx, self._sole_writer():
             self._confirm_leases()
             yield tx
 
-    def read(self) -> AbstractContextManager[Tx]:
+    def read(self) -> AbstractContextManager[Connection]:
         return self._transaction("BEGIN ISOLATION LEVEL REPEATABLE READ" if self.postgres else "BEGIN")
 
-    def write(self) -> AbstractContextManager[Tx]:
+    def write(self) -> AbstractContextManager[Connection]:
         """One writer at a time on PostgreSQL too, which rules out deadlocks."""
         if self.postgres:
             turn = f"SELECT pg_advisory_xact_lock({self.write_lock})"
@@ -164,7 +162,7 @@ class Database:
         return nullcontext() if self.postgres else writer_lock(self.shown, self.timeout)
 
     @contextmanager
-    def _transaction(self, begin: str, writes: bool = False) -> Iterator[Tx]:
+    def _transaction(self, begin: str, writes: bool = False) -> Iterator[Connection]:
         with self.session() as tx, self._begin(tx, begin, writes):
             try:
                 yield tx

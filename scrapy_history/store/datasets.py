@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.guessing.guess import Guess
 from scrapy_history.rules.guessing.guesswork import Guesswork
 from scrapy_history.rules.values.fields import Schema
-from scrapy_history.store.database import Tx
 from scrapy_history.store.interning import intern
 
 
@@ -27,20 +28,20 @@ class StoredSchema:
     schema: Schema
 
 
-def dataset_id(tx: Tx, name: str) -> int:
+def dataset_id(tx: Connection, name: str) -> int:
     return intern(tx, "datasets", "name", [name], lambda _: ())[name]
 
 
-def load_guesswork(tx: Tx, dataset: int) -> Guesswork:
+def load_guesswork(tx: Connection, dataset: int) -> Guesswork:
     return Guesswork.from_json(tx.value("SELECT guesswork FROM datasets WHERE id = ?", dataset))
 
 
-def load_guesses(tx: Tx) -> dict[str, Guess]:
+def load_guesses(tx: Connection) -> dict[str, Guess]:
     rows = tx.rows("SELECT name, guesswork FROM datasets WHERE guesswork IS NOT NULL")
     return {name: Guesswork.from_json(text).guess for name, text in rows}
 
 
-def as_guessed(tx: Tx, dataset: int, schema: Schema) -> Schema:
+def as_guessed(tx: Connection, dataset: int, schema: Schema) -> Schema:
     """The declarations, with what the dataset's runs have found out about the rest."""
     if not schema.leaves_open:
         return schema
@@ -50,7 +51,7 @@ def as_guessed(tx: Tx, dataset: int, schema: Schema) -> Schema:
     return schema.with_guess(load_guesswork(tx, dataset).guess)
 
 
-def store_schema(tx: Tx, dataset: int, schema: Schema, item_class: str | None = None) -> StoredSchema:
+def store_schema(tx: Connection, dataset: int, schema: Schema, item_class: str | None = None) -> StoredSchema:
     schema = as_guessed(tx, dataset, schema)
     declarations = schema.to_json()
     known = dict(tx.rows("SELECT declarations, id FROM schemas WHERE dataset = ?", dataset))
@@ -63,13 +64,18 @@ def store_schema(tx: Tx, dataset: int, schema: Schema, item_class: str | None = 
     return StoredSchema(known[declarations], dataset, schema)
 
 
-def load_schemas(tx: Tx, dataset: int) -> dict[int, Schema]:
+def load_schemas(tx: Connection, dataset: int) -> dict[int, Schema]:
     rows = tx.rows("SELECT id, declarations FROM schemas WHERE dataset = ?", dataset)
     return {number: Schema.from_json(text) for number, text in rows}
 
 
 def queue_settlement(
-    tx: Tx, dataset: int, since: int, cause: Cause, snapshot: int | None = None, after: int | None = None
+    tx: Connection,
+    dataset: int,
+    since: int,
+    cause: Cause,
+    snapshot: int | None = None,
+    after: int | None = None,
 ) -> None:
     """Say, in the transaction that changes a fact, that history from `since` on must be derived again."""
     row = (tx.next_id("chores"), dataset, since, cause.value, snapshot, after)

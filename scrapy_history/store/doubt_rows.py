@@ -3,9 +3,12 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.schedule.known_page import Ending
 from scrapy_history.rules.terms import Doubt, State
-from scrapy_history.store.database import Database, Tx, batches
+from scrapy_history.store.bulk import batches
+from scrapy_history.store.database import Database
 from scrapy_history.store.snapshots import Snapshot
 
 Key = tuple[int, int]  # a page and a visit
@@ -38,7 +41,7 @@ def is_doubted(fetch: str) -> str:
     return f"EXISTS (SELECT 1 FROM doubts d WHERE {same} AND {IN_FORCE})"
 
 
-def load_conclusions(tx: Tx, snapshot: Snapshot) -> dict[Key, Conclusion]:
+def load_conclusions(tx: Connection, snapshot: Snapshot) -> dict[Key, Conclusion]:
     sql = f"SELECT page, visit, {COLUMNS} FROM doubts WHERE run = ? AND snapshot = ?"
     return {row[:2]: Conclusion(*row[2:]) for row in tx.rows(sql, snapshot.manifest, snapshot.id)}
 
@@ -64,7 +67,7 @@ def keep_conclusions(
             _set_copies_aside(tx, snapshot, pages)
 
 
-def _restate(tx: Tx, snapshot: Snapshot, pages: Collection[int]) -> None:
+def _restate(tx: Connection, snapshot: Snapshot, pages: Collection[int]) -> None:
     doubted = (
         f"EXISTS (SELECT 1 FROM doubts d WHERE d.run = {snapshot.manifest} AND d.page = observations.page "
         f"AND d.visit = observations.visit AND d.snapshot = {snapshot.id} AND {IN_FORCE})"
@@ -82,7 +85,7 @@ def _restate(tx: Tx, snapshot: Snapshot, pages: Collection[int]) -> None:
         tx.run(f"DELETE {rows}", pages)
 
 
-def _set_copies_aside(tx: Tx, snapshot: Snapshot, pages: Collection[int]) -> None:
+def _set_copies_aside(tx: Connection, snapshot: Snapshot, pages: Collection[int]) -> None:
     """A block page must not be replayed as not due, and its date would earn 304s for the wrong body."""
     rows = tx.rows(
         "SELECT f.page, COALESCE(f.final, f.page), f.body FROM fetches f WHERE f.run = ? AND f.page IN ? "
@@ -94,7 +97,7 @@ def _set_copies_aside(tx: Tx, snapshot: Snapshot, pages: Collection[int]) -> Non
     tx.run(sql, Ending.FAILED.value, snapshot.run, {0, *(row[0] for row in rows)})
 
 
-def lift_doubts(tx: Tx, snapshot: Snapshot) -> None:
+def lift_doubts(tx: Connection, snapshot: Snapshot) -> None:
     """The user's word that these are the pages. Nothing makes a cut body whole."""
     sql = "UPDATE doubts SET lifted = 1 WHERE run = ? AND snapshot = ? AND kind NOT IN ?"
     tx.run(sql, snapshot.manifest, snapshot.id, [Doubt.END.value, Doubt.CUT.value])

@@ -3,8 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.values.fields import WHOLE_RECORD, Schema
-from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import load_schemas
 from scrapy_history.store.snapshots import Snapshot, load_snapshots
 
@@ -24,7 +25,7 @@ class Field:
     normalised: bool = False
 
 
-def dataset_fields(tx: Tx, dataset: int) -> list[Field]:
+def dataset_fields(tx: Connection, dataset: int) -> list[Field]:
     """Keys first, then by name. Runs whose values don't count add fields, but change no types."""
     schemas = load_schemas(tx, dataset)
     if not (snapshots := _by_say(tx, dataset)):
@@ -47,12 +48,12 @@ def dataset_fields(tx: Tx, dataset: int) -> list[Field]:
     return fields
 
 
-def latest_schema(tx: Tx, dataset: int) -> Schema | None:
+def latest_schema(tx: Connection, dataset: int) -> Schema | None:
     snapshots = _by_say(tx, dataset)
     return load_schemas(tx, dataset)[snapshots[0].schema] if snapshots else None
 
 
-def _by_say(tx: Tx, dataset: int) -> list[Snapshot]:
+def _by_say(tx: Connection, dataset: int) -> list[Snapshot]:
     """Those whose values count come first, and the latest first among them."""
     snapshots = [s for s in reversed(load_snapshots(tx, dataset)) if not s.superseded]
     return sorted(snapshots, key=lambda snapshot: not snapshot.applied)

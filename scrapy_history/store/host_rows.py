@@ -4,11 +4,12 @@ import json
 from collections.abc import Collection, Mapping
 from dataclasses import asdict
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.http.validator_trust import ValidatorTrust
 from scrapy_history.rules.schedule.change_rate import HostRate
 from scrapy_history.rules.schedule.feed_trust import FeedTrust
 from scrapy_history.rules.schedule.known_page import HostTrust
-from scrapy_history.store.database import Tx
 
 _NO_TRUST = HostTrust()
 
@@ -22,12 +23,12 @@ def decode_trust(text: str | None) -> HostTrust:
     )
 
 
-def load_trust(tx: Tx, hosts: Collection[str]) -> dict[str, HostTrust]:
+def load_trust(tx: Connection, hosts: Collection[str]) -> dict[str, HostTrust]:
     stored = dict(tx.among("SELECT name, trust FROM hosts WHERE name IN ?", hosts))
     return {host: decode_trust(stored.get(host)) for host in hosts}
 
 
-def add_trust(tx: Tx, increments: Mapping[str, HostTrust]) -> None:
+def add_trust(tx: Connection, increments: Mapping[str, HostTrust]) -> None:
     rows = [
         (host, json.dumps(asdict(trust + increments[host]), separators=(",", ":")))
         for host, trust in load_trust(tx, increments).items()

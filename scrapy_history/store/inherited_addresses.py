@@ -7,11 +7,14 @@ removed, and come back as new. That stores no secret which the store didn't hold
 import json
 from collections.abc import Iterable, Iterator
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.http.url_keys import blanked
 from scrapy_history.rules.http.urls import normalise_url, origin_of, redact_url
 from scrapy_history.store import meta
-from scrapy_history.store.database import Row, Tx, batches
+from scrapy_history.store.bulk import batches
 from scrapy_history.store.interning import digest, url_hash_of
+from scrapy_history.store.legacy import Row
 
 # The ids of those pages.
 _NOTE = "inherited_addresses"
@@ -35,7 +38,7 @@ class Inherited:
         )
 
 
-def _affected(tx: Tx) -> Iterator[Row]:
+def _affected(tx: Connection) -> Iterator[Row]:
     sql = "SELECT id, url FROM pages WHERE id > ? AND method IS NOT NULL ORDER BY id LIMIT ?"
     after = 0
     while rows := tx.rows(sql, after, _PAGE):
@@ -44,7 +47,7 @@ def _affected(tx: Tx) -> Iterator[Row]:
         yield from (row for row in rows if redact_url(row[1]) != row[1] or "@" in origin_of(row[1]))
 
 
-def note_inherited(tx: Tx) -> None:
+def note_inherited(tx: Connection) -> None:
     """Part of the step to format 2. Pages are looked up by their address as it is redacted now."""
     pages: list[int] = []
     for rows in batches(_affected(tx), _PAGE):
@@ -54,7 +57,7 @@ def note_inherited(tx: Tx) -> None:
         meta.write(tx, _NOTE, json.dumps(pages))
 
 
-def load_inherited(tx: Tx) -> Inherited:
+def load_inherited(tx: Connection) -> Inherited:
     """Of every spider, since a renamed one goes on with the same items."""
     pages = json.loads(meta.read(tx, _NOTE) or "[]")
     sql = "SELECT url FROM pages WHERE method IS NOT NULL AND url IS NOT NULL AND id IN ?"

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import TypeVar
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.http.urls import host_of, normalise_url, redact_url, without_user
-from scrapy_history.store.database import Row, Tx
+from scrapy_history.store.legacy import Row
 
 K = TypeVar("K", bound=Hashable)
 
@@ -29,7 +31,9 @@ class Page:
     method: str | None = None
 
 
-def intern(tx: Tx, table: str, columns: str, keys: Collection[K], rest: Callable[[K], Row]) -> dict[K, int]:
+def intern(
+    tx: Connection, table: str, columns: str, keys: Collection[K], rest: Callable[[K], Row]
+) -> dict[K, int]:
     """Ids by the first of `columns`. A missing row is added, with `rest` giving its other columns."""
     name = columns.partition(",")[0]
     ids = dict(tx.among(f"SELECT {name}, id FROM {table} WHERE {name} IN ?", keys))
@@ -40,17 +44,17 @@ def intern(tx: Tx, table: str, columns: str, keys: Collection[K], rest: Callable
     return ids
 
 
-def text_ids(tx: Tx, texts: Collection[str]) -> dict[str, int]:
+def text_ids(tx: Connection, texts: Collection[str]) -> dict[str, int]:
     by_digest = {digest(text): text for text in texts}
     ids = intern(tx, "texts", "digest, text", by_digest, lambda key: (by_digest[key],))
     return {text: ids[key] for key, text in by_digest.items()}
 
 
-def body_ids(tx: Tx, sizes: dict[bytes, int]) -> dict[bytes, int]:
+def body_ids(tx: Connection, sizes: dict[bytes, int]) -> dict[bytes, int]:
     return intern(tx, "bodies", "sha256, size", sizes, lambda key: (sizes[key],))
 
 
-def page_ids(tx: Tx, spider: str | None, pages: dict[bytes, Page | None]) -> dict[bytes, int]:
+def page_ids(tx: Connection, spider: str | None, pages: dict[bytes, Page | None]) -> dict[bytes, int]:
     """A page known only by identity, as a child's parent, gets its address when its own fetch is written."""
 
     def describe(identity: bytes) -> Row:

@@ -5,9 +5,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from operator import attrgetter
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.schedule.known_page import Check, KnownPage
 from scrapy_history.rules.schedule.scheduler import PageSchedule
-from scrapy_history.store.database import Database, Row, Tx
+from scrapy_history.store.database import Database
+from scrapy_history.store.legacy import Row
 
 CHUNK = 4000
 # `pages.learned`: the fields of PageSchedule, then those of Check.
@@ -40,11 +43,11 @@ def _pages(rows: list[Row]) -> list[KnownPage]:
     return [KnownPage(*row[:-1], *decode_learned(row[-1])) for row in rows]
 
 
-def by_identity(tx: Tx, identities: Collection[bytes]) -> list[KnownPage]:
+def by_identity(tx: Connection, identities: Collection[bytes]) -> list[KnownPage]:
     return _pages(tx.among(_SELECT + "p.identity IN ?", identities))
 
 
-def by_address(tx: Tx, spider: str | None, addresses: Collection[int]) -> list[KnownPage]:
+def by_address(tx: Connection, spider: str | None, addresses: Collection[int]) -> list[KnownPage]:
     if spider is None:
         return _pages(tx.among(_SELECT + "p.address IN ?", addresses))
     return _pages(tx.among(_SELECT + "p.spider = ? AND p.address IN ?", spider, addresses))
@@ -99,7 +102,7 @@ def audit_candidates(db: Database, run: int) -> Iterator[Row]:
 class Coverage:
     """Which pages the previous run that covered them didn't request. One with no removals covers none."""
 
-    def __init__(self, tx: Tx, spider: str, whole_runs_only: bool = False) -> None:
+    def __init__(self, tx: Connection, spider: str, whole_runs_only: bool = False) -> None:
         self._runs = tx.rows(
             "SELECT id, scope FROM runs WHERE spider = ? AND kind = 'crawl' AND ended_at IS NOT NULL "
             "AND remove_after IS NOT NULL "
@@ -108,7 +111,7 @@ class Coverage:
             *(spider, _RUNS_BACK),
         )
 
-    def mark_missed(self, tx: Tx, pages: Sequence[KnownPage]) -> None:
+    def mark_missed(self, tx: Connection, pages: Sequence[KnownPage]) -> None:
         for run, scope in self._runs:
             pages = [page for page in pages if page.last_run < run and not page.missed]
             if not pages:
@@ -122,10 +125,10 @@ class Coverage:
                     page.missed = True
 
 
-def keep_own_intervals(tx: Tx, rows: Sequence[Row]) -> None:
+def keep_own_intervals(tx: Connection, rows: Sequence[Row]) -> None:
     """(interval, page) as a project's own policy set it, for `why`, which can't call that policy."""
     tx.update("pages", "own_interval", "id", rows)
 
 
-def addresses(tx: Tx, pages: Collection[int]) -> list[int]:
+def addresses(tx: Connection, pages: Collection[int]) -> list[int]:
     return [row[0] for row in tx.among("SELECT address FROM pages WHERE id IN ?", pages)]

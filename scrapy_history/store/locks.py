@@ -13,9 +13,10 @@ from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from sqlalchemy import Connection
 
 from scrapy_history.errors import StoreError
-from scrapy_history.store.database import NAMED_LOCKS, Database, Tx, lock_number
+from scrapy_history.store.database import NAMED_LOCKS, Database, lock_number
 
 _POLL = 0.02
 _HEARTBEAT = 0.5
@@ -112,7 +113,7 @@ class _Advisory:
         self._name = name
         self._key = f"{NAMED_LOCKS}, {lock_number(name)}"
         self._held = ExitStack()
-        self._session: Tx | None = None
+        self._session: Connection | None = None
 
     def take(self, wait: float) -> bool:
         with ExitStack() as stack:

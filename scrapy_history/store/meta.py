@@ -1,16 +1,18 @@
 """What retention remembers between its runs, in `meta`, and the small look-ups that it needs."""
 
-from scrapy_history.store.database import Database, Tx
+from sqlalchemy import Connection
+
+from scrapy_history.store.database import Database
 
 _LAST_UPKEEP = "retention_at"
 
 
-def read(tx: Tx, name: str) -> str | None:
+def read(tx: Connection, name: str) -> str | None:
     value: str | None = tx.value("SELECT value FROM meta WHERE name = ?", name)
     return value
 
 
-def write(tx: Tx, name: str, value: str) -> None:
+def write(tx: Connection, name: str, value: str) -> None:
     tx.insert("meta", "name, value", [(name, value)], "(name) DO UPDATE SET value = excluded.value")
 
 
@@ -24,7 +26,7 @@ def claim_upkeep(db: Database, now: int, every: int) -> bool:
     return True
 
 
-def has_pending_settlements(tx: Tx, dataset: int) -> bool:
+def has_pending_settlements(tx: Connection, dataset: int) -> bool:
     return tx.value("SELECT 1 FROM chores WHERE dataset = ? LIMIT 1", dataset) is not None
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 from sqlalchemy.schema import CreateColumn
 
 from scrapy_history.errors import StoreError
 from scrapy_history.store import tables as t
 from scrapy_history.store.bodies import tables as bodies
-from scrapy_history.store.database import Database, Tx, create_schema, has_table
+from scrapy_history.store.database import Database, create_schema, has_table
 
 FORMAT = 2
 _IS_FORMAT = t.meta.c.name == "format"
@@ -25,7 +25,7 @@ _ADDED_IN_2 = {
 }
 
 
-def _to_format_2(tx: Tx, bodies_db: Database) -> None:
+def _to_format_2(tx: Connection, bodies_db: Database) -> None:
     """It only adds, so verdicts and versions stay as they are until something derives them again."""
     from scrapy_history.store.inherited_addresses import note_inherited
 
@@ -55,7 +55,7 @@ def _to_format_2(tx: Tx, bodies_db: Database) -> None:
 
 # STEPS[n] turns format n into n + 1, in the transaction that also stores the new number. A step that
 # touches the bodies' own SQLite file must be safe to repeat, as that file commits apart.
-STEPS: dict[int, Callable[[Tx, Database], None]] = {1: _to_format_2}
+STEPS: dict[int, Callable[[Connection, Database], None]] = {1: _to_format_2}
 
 
 def stored_format(db: Database) -> int | None:

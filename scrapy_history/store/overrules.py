@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
+from sqlalchemy import Connection
+
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.rules.values.fields import Schema
-from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import Cause, load_schemas, queue_settlement, store_schema
 from scrapy_history.store.doubt_rows import lift_doubts
 from scrapy_history.store.settling.settle import lease, settle, settle_pending
@@ -42,7 +43,7 @@ def overrule(store: Store, run: int, word: str, dataset: int | None = None) -> N
         settle(store, row[1])
 
 
-def _believe_its_pages(tx: Tx, dataset: int, number: int) -> None:
+def _believe_its_pages(tx: Connection, dataset: int, number: int) -> None:
     """Only where nothing else was left to accept: a user who accepts a drop hasn't vouched for a captcha."""
     snapshot = next(s for s in load_snapshots(tx, dataset) if s.id == number)
     if snapshot.settled and snapshot.applied and not snapshot.counts.low:

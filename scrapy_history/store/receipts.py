@@ -2,7 +2,8 @@
 
 from enum import IntEnum
 
-from scrapy_history.store.database import Tx
+from sqlalchemy import Connection
+
 from scrapy_history.store.interning import digest
 from scrapy_history.store.memos import leave_memo, read_memos, remove_memo
 from scrapy_history.store.store import Store
@@ -75,7 +76,7 @@ def withdraw_receipts(store: Store) -> set[str]:
     return spiders
 
 
-def withdraw_for_other_fields(tx: Tx, dataset: int) -> None:
+def withdraw_for_other_fields(tx: Connection, dataset: int) -> None:
     """A crawl that held items back did so by the fields that were tracked then.
 
     One that emitted all stays good, as long as its snapshot shows what it emitted.
@@ -88,12 +89,12 @@ def _memo(spider: str) -> str:
     return _PREFIX + digest(spider).hex()
 
 
-def _unrecorded(tx: Tx) -> set[str]:
+def _unrecorded(tx: Connection) -> set[str]:
     processes = f"SELECT run FROM legs WHERE {_UNRECORDED} AND ended_at IS NOT NULL"
     return set(tx.column(f"SELECT spider FROM runs WHERE id IN ({processes})"))
 
 
-def _sharing_a_dataset(tx: Tx, spider: str) -> list[str]:
+def _sharing_a_dataset(tx: Connection, spider: str) -> list[str]:
     return tx.column(
         "SELECT DISTINCT r.spider FROM snapshots s JOIN runs r ON r.id = s.run WHERE r.kind = 'crawl' AND "
         "s.dataset IN (SELECT o.dataset FROM snapshots o JOIN runs q ON q.id = o.run WHERE q.spider = ?)",
@@ -101,7 +102,7 @@ def _sharing_a_dataset(tx: Tx, spider: str) -> list[str]:
     )
 
 
-def _withdraw(tx: Tx, processes: str, *params: object) -> None:
+def _withdraw(tx: Connection, processes: str, *params: object) -> None:
     tx.run(
         f"UPDATE legs SET undelivered = CASE undelivered WHEN {Receipt.EMITTING} THEN {Receipt.OVERTAKEN} "
         f"ELSE {Receipt.UNPROVEN} END "

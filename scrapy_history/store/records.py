@@ -6,12 +6,13 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.exported import may_be_empty
 from scrapy_history.rules.values.fields import Reading, Schema
 from scrapy_history.rules.values.origins import load_origin
-from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import StoredSchema
 from scrapy_history.store.interning import text_ids
 
@@ -30,7 +31,7 @@ class Record(NamedTuple):
     origin: str | None
 
 
-def load_records(tx: Tx, ids: Collection[int]) -> dict[int, Record]:
+def load_records(tx: Connection, ids: Collection[int]) -> dict[int, Record]:
     rows = tx.among(f"SELECT {', '.join(Record._fields)} FROM records WHERE id IN ?", ids)
     return {row[0]: Record._make(row) for row in rows}
 
@@ -52,7 +53,7 @@ def record_digests(
 
 
 def place_records(
-    tx: Tx,
+    tx: Connection,
     stored: StoredSchema,
     entries: Sequence[tuple[str, str | None]],
     known: Mapping[str, dict[str, Any]] | None = None,
@@ -78,7 +79,7 @@ def place_records(
 
 
 def _add(
-    tx: Tx, stored: StoredSchema, readings: dict[bytes, tuple[str, Reading, str]], origin: str | None
+    tx: Connection, stored: StoredSchema, readings: dict[bytes, tuple[str, Reading, str]], origin: str | None
 ) -> dict[bytes, Placed]:
     keys = dict.fromkeys(reading.key for _, reading, _ in readings.values() if reading.key is not None)
     items = _item_ids(tx, stored.dataset, keys)
@@ -104,7 +105,7 @@ def _add(
     return {row[3]: row[:3] for row in rows}
 
 
-def _item_ids(tx: Tx, dataset: int, keys: Collection[str]) -> dict[str, int]:
+def _item_ids(tx: Connection, dataset: int, keys: Collection[str]) -> dict[str, int]:
     ids = dict(tx.among("SELECT key, id FROM items WHERE dataset = ? AND key IN ?", dataset, keys))
     added = list(enumerate((key for key in keys if key not in ids), tx.next_id("items")))
     tx.insert("items", "id, key, dataset", [(number, key, dataset) for number, key in added])

@@ -8,7 +8,8 @@ from typing import NoReturn
 from scrapy_history.errors import StoreError
 from scrapy_history.store.bodies.model import State
 from scrapy_history.store.connections import unpooled_engine
-from scrapy_history.store.database import Database, Row
+from scrapy_history.store.database import Database
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.read_only import stamp
 
 logger = logging.getLogger("scrapy_history")

@@ -6,10 +6,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from hashlib import sha256
 
+from sqlalchemy import Connection
+
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.rules.history.verdicts import RemovalPolicy, why_pages_failed
 from scrapy_history.rules.terms import WHOLE_DATASET, Flag, Outcome
-from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import Cause, queue_settlement
 from scrapy_history.store.interning import Page, digest, page_ids
 from scrapy_history.store.recording.token_renewals import renew_start_requests
@@ -61,7 +62,7 @@ def scope_page(scope: str) -> Page:
     return Page(digest(f"scope {scope}"), f"scope:{scope}")
 
 
-def whole_dataset_page(tx: Tx) -> int | None:
+def whole_dataset_page(tx: Connection) -> int | None:
     found: int | None = tx.value(
         "SELECT id FROM pages WHERE identity = ?", scope_page(WHOLE_DATASET).identity
     )
@@ -84,7 +85,7 @@ def begin_process(store: Store, plan: RunPlan) -> Process:
         return Process(process, run, number, plan, alive.pop_all())
 
 
-def _rejoin(tx: Tx, plan: RunPlan) -> int | None:
+def _rejoin(tx: Connection, plan: RunPlan) -> int | None:
     if plan.kind != "crawl" or plan.name is None:
         return None
     found = tx.row("SELECT id, ended_at FROM runs WHERE name = ? AND spider = ?", plan.name, plan.spider)
@@ -100,7 +101,7 @@ def _rejoin(tx: Tx, plan: RunPlan) -> int | None:
     return int(run)
 
 
-def _add_run(tx: Tx, plan: RunPlan) -> int:
+def _add_run(tx: Connection, plan: RunPlan) -> int:
     scope = None
     if plan.scope is not None:
         page = scope_page(plan.scope)
@@ -173,11 +174,11 @@ def finish_shared_run(store: Store, name: str) -> list[int]:
     return [run for run, _ in runs]
 
 
-def _open_processes(tx: Tx, run: int) -> int:
+def _open_processes(tx: Connection, run: int) -> int:
     return int(tx.value("SELECT COUNT(*) FROM legs WHERE run = ? AND ended_at IS NULL", run))
 
 
-def _end_run(tx: Tx, run: int) -> None:
+def _end_run(tx: Connection, run: int) -> None:
     kind, spider, shared, started_at, scope = tx.rows(
         "SELECT kind, spider, shared, started_at, scope FROM runs WHERE id = ?", run
     )[0]
@@ -204,7 +205,7 @@ def _end_run(tx: Tx, run: int) -> None:
         queue_settlement(tx, dataset, started_at, Cause(kind), snapshot)
 
 
-def _span(tx: Tx, run: int, started_at: int, ended_at: int) -> tuple[int, int]:
+def _span(tx: Connection, run: int, started_at: int, ended_at: int) -> tuple[int, int]:
     """Settling relies on a run's sightings lying within it, but clocks step back and workers' differ."""
     sql = "SELECT MIN(at), MAX(at) FROM fetches WHERE run = ? AND (flags & ?) = 0"
     first, last = tx.rows(sql, run, Flag.NOT_DUE | Flag.CACHED)[0]
@@ -224,13 +225,13 @@ def _problems(processes: list[tuple[str | None, str | None]], shared: bool) -> l
     return list(dict.fromkeys(problems))
 
 
-def count_pages(tx: Tx, run: int, only: str = "1 = 1") -> int:
+def count_pages(tx: Connection, run: int, only: str = "1 = 1") -> int:
     """`only` is a condition on the fetch `f`."""
     sql = "SELECT COUNT(DISTINCT page) FROM fetches f WHERE run = ? AND (status IS NOT NULL OR outcome > 0)"
     return int(tx.value(f"{sql} AND {only}", run))
 
 
-def _note_if_fruitless(tx: Tx, run: int, problems: list[str]) -> None:
+def _note_if_fruitless(tx: Connection, run: int, problems: list[str]) -> None:
     """A run with no items may get no snapshot, and then these reasons are all its verdict."""
     reasons = None
     if not tx.value("SELECT 1 FROM snapshots WHERE run = ? AND superseded = 0 LIMIT 1", run):
@@ -239,7 +240,7 @@ def _note_if_fruitless(tx: Tx, run: int, problems: list[str]) -> None:
     tx.run("UPDATE runs SET fruitless = ? WHERE id = ?", reasons, run)
 
 
-def find_job(tx: Tx, run: int) -> str | None:
+def find_job(tx: Connection, run: int) -> str | None:
     """Runs that have one scope, or made the same start requests, are the same job."""
     kind, scope = tx.rows("SELECT kind, scope FROM runs WHERE id = ?", run)[0]
     if scope:
@@ -257,7 +258,7 @@ def find_job(tx: Tx, run: int) -> str | None:
     return job.hexdigest()[:32] if last else None
 
 
-def _add_empty_snapshots(tx: Tx, run: int, spider: str, scope: int | None, job: str | None) -> None:
+def _add_empty_snapshots(tx: Connection, run: int, spider: str, scope: int | None, job: str | None) -> None:
     """Finding nothing for a dataset is a finding too, where the run should have found something."""
     earlier = tx.rows(
         "SELECT dataset, schema FROM snapshots WHERE id IN (SELECT MAX(s.id) FROM snapshots s "
@@ -283,7 +284,7 @@ def covers_sql(manifest: int, scope: int | None, everything: bool, source: str =
     return f"EXISTS (SELECT 1 FROM fetches m WHERE {made})"
 
 
-def add_snapshot(tx: Tx, dataset: int, run: int, schema: int, superseded: bool = False) -> int:
+def add_snapshot(tx: Connection, dataset: int, run: int, schema: int, superseded: bool = False) -> int:
     snapshot = tx.next_id("snapshots")
     row = (snapshot, dataset, run, run, schema, int(superseded))
     tx.insert("snapshots", "id, dataset, run, manifest, schema, superseded", [row])

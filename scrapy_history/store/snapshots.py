@@ -4,10 +4,11 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.verdicts import Counts, RemovalPolicy
 from scrapy_history.rules.terms import Verdict
 from scrapy_history.rules.times import LATEST
-from scrapy_history.store.database import Tx
 from scrapy_history.store.runs import covers_sql, whole_dataset_page
 from scrapy_history.store.store import Store
 
@@ -74,7 +75,7 @@ def datasets_of(store: Store, run: int) -> list[int]:
         return tx.column("SELECT dataset FROM snapshots WHERE run = ? ORDER BY id", run)
 
 
-def load_snapshots(tx: Tx, dataset: int) -> list[Snapshot]:
+def load_snapshots(tx: Connection, dataset: int) -> list[Snapshot]:
     """Superseded ones too. Imports of one instant are ordered by their content, not by their arrival."""
     everything = whole_dataset_page(tx)
     rows = tx.rows(

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.http.validators import Validators
-from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.interning import Page
+from scrapy_history.store.legacy import Row
 
 TRAFFIC = ("requests", "conditional", "not_modified", "bytes_received", "bytes_saved")
 
@@ -27,12 +29,12 @@ class StoredResponse:
     landing: str | None = None  # see crawl/replay.py
 
 
-def has_pages(tx: Tx, spider: str) -> bool:
+def has_pages(tx: Connection, spider: str) -> bool:
     sql = "SELECT 1 FROM runs r JOIN fetches f ON f.run = r.id WHERE r.spider = ? LIMIT 1"
     return tx.value(sql, spider) is not None
 
 
-def load_stored_responses(tx: Tx, pages: Collection[Page]) -> dict[bytes, StoredResponse]:
+def load_stored_responses(tx: Connection, pages: Collection[Page]) -> dict[bytes, StoredResponse]:
     by_identity = {page.identity: page for page in pages}
     rows = tx.among(
         "SELECT p.identity, b.sha256, b.size, t.text, p.etag, p.last_modified, p.vary, p.fetched_at, "
@@ -60,7 +62,7 @@ def _copy(page: Page, row: Row) -> StoredResponse:
 
 
 def keep_stored_responses(
-    tx: Tx,
+    tx: Connection,
     copies: Sequence[StoredResponse],
     pages: Mapping[bytes, int],
     bodies: Mapping[bytes, int],
@@ -78,7 +80,7 @@ def keep_stored_responses(
     tx.update("pages", columns, "id", rows)
 
 
-def note_bodies(tx: Tx, met: Sequence[tuple[int, int, int]]) -> None:
+def note_bodies(tx: Connection, met: Sequence[tuple[int, int, int]]) -> None:
     """Extend the index from address and time to body with those of (page, time, body) that are news."""
     latest = dict(
         tx.among(
@@ -96,7 +98,7 @@ def note_bodies(tx: Tx, met: Sequence[tuple[int, int, int]]) -> None:
     tx.insert("page_bodies", "page, since, body", list(news.values()), conflict)
 
 
-def add_traffic(tx: Tx, traffic: Mapping[str, Counter[str]]) -> None:
+def add_traffic(tx: Connection, traffic: Mapping[str, Counter[str]]) -> None:
     rows = [(host, *(counts[name] for name in TRAFFIC)) for host, counts in traffic.items()]
     sums = ", ".join(f"{name} = hosts.{name} + excluded.{name}" for name in TRAFFIC)
     tx.insert("hosts", f"name, {', '.join(TRAFFIC)}", rows, f"(name) DO UPDATE SET {sums}")

@@ -4,7 +4,7 @@ import json
 
 from scrapy_history.rules.history.versions import Evidence, Version
 from scrapy_history.rules.terms import Kind
-from scrapy_history.store.database import Row
+from scrapy_history.store.legacy import Row
 
 COLUMNS = (
     "item, number, kind, valid_from, window_from, snapshot, record, leg, page, body, status, fetched_at, "

@@ -6,7 +6,7 @@ import pytest
 
 from scrapy_history import History
 from scrapy_history.rules.times import to_datetime
-from scrapy_history.store.database import Tx
+from scrapy_history.store.legacy import Tx
 from tests.support.recording import Past, Run, Visit, day, listing
 from tests.support.retention import faults, history_on, killed_at
 from tests.support.scheduling import RESTFUL

@@ -7,7 +7,7 @@ from scrapy_history import History
 from scrapy_history.errors import StoreError, UsageError
 from scrapy_history.retention import table_copy
 from scrapy_history.retention.pruning import exclusively
-from scrapy_history.store.database import Tx
+from scrapy_history.store.legacy import Tx
 from scrapy_history.store.store import Store
 from tests.support.recording import Past, Run, details
 from tests.support.retention import faults, history_on, killed_at

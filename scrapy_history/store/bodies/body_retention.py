@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterator
 
+from sqlalchemy import Connection
+
 from scrapy_history.errors import StoreError, UsageError
 from scrapy_history.store.bodies import damage, locks, space
 from scrapy_history.store.bodies.chains import Chains, Decoded, Link, dependants, within_budget
@@ -9,7 +11,9 @@ from scrapy_history.store.bodies.frames import MIB
 from scrapy_history.store.bodies.model import KEPT, LOCAL, BodyCounts, State
 from scrapy_history.store.bodies.packs import MAGIC, Packs, locate, publish, retire
 from scrapy_history.store.bodies.rebase import Succession
-from scrapy_history.store.database import Database, Row, Tx, batches
+from scrapy_history.store.bulk import batches
+from scrapy_history.store.database import Database
+from scrapy_history.store.legacy import Row
 
 STEP_BODIES = 1000
 STEP_BYTES = 16 * MIB
@@ -20,7 +24,7 @@ _STORED = State.STORED.value
 _FORGOTTEN = State.FORGOTTEN.value
 
 
-def _counts(tx: Tx, where: str, *params: object) -> BodyCounts:
+def _counts(tx: Connection, where: str, *params: object) -> BodyCounts:
     (row,) = tx.rows(
         "SELECT COUNT(*), SUM(h.size), SUM(COALESCE(p.length, LENGTH(f.data))) FROM body_hashes h "
         "LEFT JOIN body_frames f ON f.id = h.id "
@@ -30,7 +34,7 @@ def _counts(tx: Tx, where: str, *params: object) -> BodyCounts:
     return BodyCounts(row[0], int(row[1] or 0), int(row[2] or 0))
 
 
-def _mark(tx: Tx, state: State, pack_id: int | None, where: str, *params: object) -> BodyCounts:
+def _mark(tx: Connection, state: State, pack_id: int | None, where: str, *params: object) -> BodyCounts:
     counts = _counts(tx, where, *params)
     tx.run(f"UPDATE body_hashes AS h SET state = ?, pack_id = ? WHERE {where}", state.value, pack_id, *params)
     return counts
@@ -208,7 +212,7 @@ class Retention:
             retire(tx, old_id)
 
 
-def _residents(tx: Tx, pack_id: int) -> list[int]:
+def _residents(tx: Connection, pack_id: int) -> list[int]:
     """The bodies that are read from this pack; its other frames are bases, or no longer wanted."""
     return tx.column(
         "SELECT p.id FROM body_packed p JOIN body_hashes h ON h.id = p.id AND h.pack_id = p.pack_id "
@@ -217,7 +221,7 @@ def _residents(tx: Tx, pack_id: int) -> list[int]:
     )
 
 
-def _move_dependants(tx: Tx, ids: list[int], moved: list[Link]) -> None:
+def _move_dependants(tx: Connection, ids: list[int], moved: list[Link]) -> None:
     tx.update("body_frames", "base_id, data", "id", [(link.base_id, link.frame, link.id) for link in moved])
     tx.insert("body_spares", "id, data", [(link.id, link.spare) for link in moved if link.spare is not None])
     lost = set(ids) - {link.id for link in moved}

@@ -12,7 +12,8 @@ from scrapy_history.store.bodies.cold import ColdStore
 from scrapy_history.store.bodies.frames import MIB
 from scrapy_history.store.bodies.model import KEPT, LOCAL, BodyCounts, BodyUnavailable, NewBody, State, Usage
 from scrapy_history.store.bodies.packs import Packs, Trouble, locate
-from scrapy_history.store.database import Database, Row
+from scrapy_history.store.database import Database
+from scrapy_history.store.legacy import Row
 
 Answer = bytes | BodyUnavailable
 

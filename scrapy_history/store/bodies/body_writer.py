@@ -6,12 +6,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.errors import StoreError
 from scrapy_history.store.bodies import damage, locks, space
 from scrapy_history.store.bodies.chains import MAX_DEPTH, NO_BASE, Chains, Decoded
 from scrapy_history.store.bodies.frames import MIB, Encoder
 from scrapy_history.store.bodies.model import NewBody, State
-from scrapy_history.store.database import Database, Row, Tx
+from scrapy_history.store.database import Database
+from scrapy_history.store.legacy import Row
 
 BATCH_BODIES = 2000
 BATCH_BYTES = 64 * MIB
@@ -111,7 +114,7 @@ def _distinct_batches(bodies: Iterable[NewBody]) -> Iterator[dict[bytes, NewBody
         yield batch
 
 
-def _look_up(tx: Tx, shas: Iterable[bytes]) -> dict[bytes, _Known]:
+def _look_up(tx: Connection, shas: Iterable[bytes]) -> dict[bytes, _Known]:
     rows = tx.among("SELECT sha256, id, state, met_at FROM body_hashes WHERE sha256 IN ?", shas)
     return {row[0]: _Known(*row[1:]) for row in rows}
 
@@ -125,7 +128,9 @@ def _lacking(batch: dict[bytes, NewBody], known: dict[bytes, _Known]) -> dict[by
 
 
 class _Plan:
-    def __init__(self, tx: Tx, batch: dict[bytes, NewBody], decoded: Decoded, encoder: Encoder) -> None:
+    def __init__(
+        self, tx: Connection, batch: dict[bytes, NewBody], decoded: Decoded, encoder: Encoder
+    ) -> None:
         self._batch = batch
         self._encoder = encoder
         self._known = _look_up(tx, batch)
@@ -205,7 +210,7 @@ class _Plan:
         data = self._chains.read(which, keep=max_depth == 0) if depth <= max_depth else None
         return None if data is None else _Base(link.sha256, data, depth)
 
-    def apply(self, tx: Tx) -> bool:
+    def apply(self, tx: Connection) -> bool:
         """Writes nothing, and returns False, if another writer or a deleter has spoilt the plan."""
         known = _look_up(tx, self._batch)
         if _lacking(self._batch, known).keys() != self._lacking.keys() or not self._bases_stand(tx, known):
@@ -216,7 +221,7 @@ class _Plan:
             self._write_groups(tx, ids)
         return True
 
-    def _bases_stand(self, tx: Tx, known: dict[bytes, _Known]) -> bool:
+    def _bases_stand(self, tx: Connection, known: dict[bytes, _Known]) -> bool:
         if any(
             known.get(sha256, (0, 0))[:2] != self._known.get(sha256, (0, 0))[:2] for sha256 in self._lacking
         ):
@@ -226,7 +231,7 @@ class _Plan:
         now = set(tx.among(sql, {*links, *self._returning}))
         return now == {(link.id, link.base_id, link.state) for link in links.values()}
 
-    def _write_hashes(self, tx: Tx, known: dict[bytes, _Known]) -> dict[bytes, int]:
+    def _write_hashes(self, tx: Connection, known: dict[bytes, _Known]) -> dict[bytes, int]:
         ids = {sha256: row.id for sha256, row in known.items()}
         next_id = tx.next_id("body_hashes")
         new: list[Row] = []
@@ -247,7 +252,7 @@ class _Plan:
         tx.update("body_hashes", "met_at, state, pack_id", "id", returned)
         return ids
 
-    def _write_frames(self, tx: Tx, ids: dict[bytes, int], replaced: list[int]) -> None:
+    def _write_frames(self, tx: Connection, ids: dict[bytes, int], replaced: list[int]) -> None:
         space.drop(tx, replaced)
         rows = [
             (ids[sha256], ids[frame.base_sha256] if frame.base_sha256 else NO_BASE, frame.data)
@@ -256,7 +261,7 @@ class _Plan:
         tx.insert("body_frames", "id, base_id, data", rows)
         tx.insert("body_spares", "id, data", [(ids[sha], self._frames[sha].data) for sha in self._spares])
 
-    def _write_groups(self, tx: Tx, ids: dict[bytes, int]) -> None:
+    def _write_groups(self, tx: Connection, ids: dict[bytes, int]) -> None:
         def base_id(group: _Group) -> int:
             return ids[group.base] if isinstance(group.base, bytes) else group.base
 

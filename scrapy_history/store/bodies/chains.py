@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.store.bodies.frames import Cache, decode
-from scrapy_history.store.database import Row, Tx
+from scrapy_history.store.legacy import Row
 
 MAX_DEPTH = 2
 NO_BASE = 0
@@ -33,7 +35,7 @@ class Chains:
         self.faulty: set[int] = set()
         self._decoded = decoded
 
-    def load(self, tx: Tx, ids: Iterable[int]) -> "Chains":
+    def load(self, tx: Connection, ids: Iterable[int]) -> "Chains":
         wanted = set(ids)
         while wanted := wanted - self.links.keys() - {NO_BASE}:
             rows = tx.among(
@@ -88,7 +90,7 @@ class Chains:
         return None
 
 
-def dependants(tx: Tx, ids: Iterable[int]) -> set[int]:
+def dependants(tx: Connection, ids: Iterable[int]) -> set[int]:
     """All that stands on these frames, at any depth."""
     found: set[int] = set()
     level = set(ids)

@@ -4,8 +4,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from sqlalchemy import Connection
+
 from scrapy_history.errors import StoreError
-from scrapy_history.store.database import Database, Tx
+from scrapy_history.store.database import Database
 from scrapy_history.store.locks import Locks
 
 MAINTENANCE = "maintenance"
@@ -34,7 +36,7 @@ def wait_for_release(db: Database, name: str) -> bool:
 
 
 @contextmanager
-def turn(db: Database) -> Iterator[Tx]:
+def turn(db: Database) -> Iterator[Connection]:
     """One of many write transactions in a row. SQLite has no queue, so those who wait need a gap."""
     with db.write() as tx:
         began = time.monotonic()

@@ -4,12 +4,15 @@ import secrets
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
+from sqlalchemy import Connection
+
 from scrapy_history.errors import StoreError
 from scrapy_history.store.bodies.chains import NO_BASE, Chains, Decoded, Link
 from scrapy_history.store.bodies.cold import ColdStore, OutOfReach, open_cold_store
 from scrapy_history.store.bodies.frames import MIB, Cache
 from scrapy_history.store.bodies.model import State
-from scrapy_history.store.database import Database, Row, Tx
+from scrapy_history.store.database import Database
+from scrapy_history.store.legacy import Row
 
 T = TypeVar("T")
 
@@ -48,7 +51,7 @@ class Entry(NamedTuple):
         return self.start + self.length * self.copies
 
 
-def locate(tx: Tx, pack_id: int, ids: Iterable[int]) -> tuple[Pack, list[Entry]]:
+def locate(tx: Connection, pack_id: int, ids: Iterable[int]) -> tuple[Pack, list[Entry]]:
     """Where these bodies, and their bases, lie in a pack."""
     entries: dict[int, Entry] = {}
     wanted = set(ids)
@@ -250,13 +253,13 @@ class Packs:
         return sentences
 
 
-def publish(tx: Tx, pack_id: int, entries: list[Row]) -> None:
+def publish(tx: Connection, pack_id: int, entries: list[Row]) -> None:
     rows = [(pack_id, *entry) for entry in entries]
     tx.insert("body_packed", "pack_id, id, base_id, start, length, copies", rows)
     tx.run("UPDATE body_packs SET live = 1 WHERE id = ?", pack_id)
 
 
-def retire(tx: Tx, pack_id: int) -> None:
+def retire(tx: Connection, pack_id: int) -> None:
     """Makes it an orphan. Whatever still counted on it could not be read from it."""
     tx.run(
         "UPDATE body_hashes SET state = ?, pack_id = NULL "

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 
+from sqlalchemy import Connection
+
 from scrapy_history.errors import StoreError
 from scrapy_history.store.bodies import locks
 from scrapy_history.store.bodies.model import LOCAL
-from scrapy_history.store.database import Database, Tx, batches
+from scrapy_history.store.bulk import batches
+from scrapy_history.store.database import Database
 
 POSTGRESQL_REMAINS = (
     "VACUUM can't reach erased frames in PostgreSQL's write-ahead log (until it is recycled), WAL archives "
@@ -13,7 +16,7 @@ POSTGRESQL_REMAINS = (
 )
 
 
-def drop_unwanted(tx: Tx, ids: Iterable[int]) -> None:
+def drop_unwanted(tx: Connection, ids: Iterable[int]) -> None:
     """Deletes those of these frames that nothing needs any more, and then their bases likewise."""
     sql = (
         "SELECT f.id, f.base_id FROM body_frames f JOIN body_hashes h ON h.id = f.id WHERE h.state NOT IN ? "
@@ -24,7 +27,7 @@ def drop_unwanted(tx: Tx, ids: Iterable[int]) -> None:
         ids = {row[1] for row in rows}
 
 
-def drop(tx: Tx, ids: Iterable[int]) -> None:
+def drop(tx: Connection, ids: Iterable[int]) -> None:
     for batch in batches(ids):
         tx.run("DELETE FROM body_frames WHERE id IN ?", batch)
         tx.run("DELETE FROM body_spares WHERE id IN ?", batch)
@@ -79,7 +82,7 @@ def scrub(db: Database) -> tuple[str, ...]:
     return ()
 
 
-def _rewrite_tables(tx: Tx) -> list[str]:
+def _rewrite_tables(tx: Connection) -> list[str]:
     refused = []
     for table in ("body_frames", "body_spares"):
         file = f"SELECT pg_relation_filenode('{table}')"

@@ -3,11 +3,12 @@
 from collections.abc import Hashable, Iterator
 from functools import cache
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.outlines import Outline, masked
 from scrapy_history.rules.history.probing import holds_other_items, is_as_full, points_on, repeats
 from scrapy_history.rules.http.url_forms import path_of
 from scrapy_history.store.bodies import BodyStore, BodyUnavailable
-from scrapy_history.store.database import Tx
 from scrapy_history.store.probes.choosing import Probe
 from scrapy_history.store.settling.answers import Answers
 from scrapy_history.store.settling.looks import Line, load_lines, read_outline
@@ -17,7 +18,7 @@ _PAGES_COMPARED = 30
 
 
 class Lists:
-    def __init__(self, bodies: BodyStore, tx: Tx) -> None:
+    def __init__(self, bodies: BodyStore, tx: Connection) -> None:
         self._bodies, self._tx = bodies, tx
         self._by_kind = cache(self._load)
         self._outline = cache(self._read)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.absences import OUT_OF_RANGE
 from scrapy_history.rules.history.outlines import Outline
 from scrapy_history.rules.history.probing import Reply, Sought, shows, whereabouts
@@ -12,7 +14,6 @@ from scrapy_history.rules.http.urls import host_of
 from scrapy_history.rules.terms import Doubt, Whereabouts
 from scrapy_history.rules.values import codec
 from scrapy_history.store.bodies import BodyUnavailable, NewBody
-from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import load_schemas
 from scrapy_history.store.interning import body_ids, url_hash_of
 from scrapy_history.store.probes.choosing import Probe
@@ -57,7 +58,7 @@ def keep_answers(store: Store, run: int, answers: Mapping[Probe, Answered], larg
 
 
 def _read_answers(
-    store: Store, tx: Tx, run: int, answers: Mapping[Probe, Answered]
+    store: Store, tx: Connection, run: int, answers: Mapping[Probe, Answered]
 ) -> Iterator[tuple[Probe, int, Whereabouts]]:
     replies = {probe: _reply(tx, run, probe, answer) for probe, answer in answers.items()}
     listings = [reply for probe, reply in replies.items() if probe.listed]
@@ -87,7 +88,7 @@ def _read_answers(
             yield probe, item, where
 
 
-def _reply(tx: Tx, run: int, probe: Probe, answer: Answered) -> Reply:
+def _reply(tx: Connection, run: int, probe: Probe, answer: Answered) -> Reply:
     address = url_hash_of(answer.url)
     redirected = address != url_hash_of(probe.url)
     crawled = redirected and tx.value(
@@ -98,7 +99,7 @@ def _reply(tx: Tx, run: int, probe: Probe, answer: Answered) -> Reply:
     return Reply(answer.status, Outline(answer.body or b"", answer.content_type), redirected, bool(crawled))
 
 
-def _sought(store: Store, tx: Tx, probe: Probe) -> Iterator[tuple[int, Sought]]:
+def _sought(store: Store, tx: Connection, probe: Probe) -> Iterator[tuple[int, Sought]]:
     headers = tx.value(
         "SELECT t.text FROM pages p JOIN texts t ON t.id = p.headers WHERE p.id = ?", probe.page
     )

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.terms import Flag, Outcome, State
 from scrapy_history.rules.times import LATEST, to_datetime
-from scrapy_history.store.database import Row, Tx
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.queries.scanning import Scan, Slice
 from scrapy_history.store.store import Store
 
@@ -135,7 +137,7 @@ def previous_body(store: Store, capture: Capture, at: int) -> Capture | None:
     return _capture(fetched[0] if fetched else (*bare, *[None] * 7))
 
 
-def _sighting(tx: Tx, dataset: int, item: int, first: int, before: int) -> Capture | None:
+def _sighting(tx: Connection, dataset: int, item: int, first: int, before: int) -> Capture | None:
     snapshots = tx.rows(
         "SELECT s.id, s.manifest FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.dataset = ? "
         "AND s.applied = 1 AND s.superseded = 0 AND r.started_at < ? "

@@ -10,7 +10,7 @@ from scrapy_history.rules.times import maybe_datetime, to_datetime
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.keys import show_key
 from scrapy_history.store.archive import ARCHIVED_THEN
-from scrapy_history.store.database import Row
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.queries.lookups import Key
 from scrapy_history.store.queries.paging import paged, pages_of
 from scrapy_history.store.records import load_records

@@ -10,7 +10,7 @@ from scrapy_history.rules.times import EARLIEST, to_datetime
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import load_normal
 from scrapy_history.rules.values.keys import show_key
-from scrapy_history.store.database import Row
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.queries.lookups import Key, Schemas
 from scrapy_history.store.queries.paging import paged
 from scrapy_history.store.store import Store

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.terms import KEYLESS, Finding, Kind, Outcome, State, Whereabouts
 from scrapy_history.rules.values.keys import show_key
-from scrapy_history.store.database import Row
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.queries.lookups import Key
 from scrapy_history.store.queries.paging import paged
 from scrapy_history.store.queries.reports import STANDING

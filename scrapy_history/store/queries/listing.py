@@ -10,7 +10,7 @@ from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.rules.values.keys import show_key
 from scrapy_history.store.archive import ARCHIVED_THEN
-from scrapy_history.store.database import Row
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.queries.lookups import Key, Schemas
 from scrapy_history.store.queries.scanning import Scan, Slice
 from scrapy_history.store.store import Store

@@ -4,12 +4,13 @@ import json
 from contextlib import suppress
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.errors import NotFoundError
 from scrapy_history.rules.http.urls import normalise_url, redact_url
 from scrapy_history.rules.values.codec import storable
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.rules.values.keys import key_text
-from scrapy_history.store.database import Tx
 from scrapy_history.store.store import Store
 
 Key = str | list[str]
@@ -86,11 +87,11 @@ def shared_runs(store: Store, name: str) -> list[int]:
         return _by_name(tx, name)
 
 
-def _by_id(tx: Tx, text: str) -> list[int]:
+def _by_id(tx: Connection, text: str) -> list[int]:
     if not (text.isascii() and text.isdigit() and len(text) < 19):
         return []
     return tx.column("SELECT id FROM runs WHERE id = ? AND kind <> 'backfill'", int(text))
 
 
-def _by_name(tx: Tx, name: str) -> list[int]:
+def _by_name(tx: Connection, name: str) -> list[int]:
     return tx.column("SELECT id FROM runs WHERE name = ? AND shared = 1 ORDER BY id", storable(name))

@@ -8,7 +8,7 @@ from typing import Any
 from scrapy_history.rules.terms import State
 from scrapy_history.rules.times import to_datetime
 from scrapy_history.rules.values import codec
-from scrapy_history.store.database import batches
+from scrapy_history.store.bulk import batches
 from scrapy_history.store.snapshots import load_snapshots
 from scrapy_history.store.store import Store
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from scrapy_history.store.database import Row
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.store import Store
 
 PAGE = 500

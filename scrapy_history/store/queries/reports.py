@@ -5,11 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history import advice
 from scrapy_history.rules.history.advice import Churn, Situation
 from scrapy_history.rules.terms import Kind, Standing
 from scrapy_history.rules.times import DAY
-from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import load_guesswork
 from scrapy_history.store.queries.run_list import Run, datasets_of, list_runs
 from scrapy_history.store.records import changed_fields, load_records
@@ -80,7 +81,7 @@ def _bare_report(store: Store, run: Run) -> Report:
         return replace(_facts(tx, run, run.id), pages=pages, failed_pages=failed)
 
 
-def _facts(tx: Tx, run: Run, manifest: int) -> Report:
+def _facts(tx: Connection, run: Run, manifest: int) -> Report:
     stats: Counter[str] = Counter()
     for text in tx.column("SELECT stats FROM legs WHERE run = ?", run.id):
         stats.update(json.loads(text or "{}"))
@@ -88,12 +89,12 @@ def _facts(tx: Tx, run: Run, manifest: int) -> Report:
     return Report(**vars(run), distinct_bodies=bodies, stats=dict(stats))
 
 
-def _code_versions(tx: Tx, run: int) -> tuple[str | None, str | None]:
+def _code_versions(tx: Connection, run: int) -> tuple[str | None, str | None]:
     sql = "SELECT extractor, scraper FROM legs WHERE run = ? ORDER BY id DESC LIMIT 1"
     return tx.row(sql, run) or (None, None)
 
 
-def _report(tx: Tx, context: SettleContext, run: Run, several: bool) -> Report:
+def _report(tx: Connection, context: SettleContext, run: Run, several: bool) -> Report:
     snapshot = next(s for s in context.snapshots if s.run == run.id and not s.superseded)
     report = _facts(tx, run, snapshot.manifest)
     if run.verdict is None:
@@ -146,7 +147,7 @@ def _fill_rates(s: Situation) -> dict[str, float]:
     return dict(sorted((dict.fromkeys(expected, 0.0) | s.counts.fill_rates()).items()))
 
 
-def _count_events(tx: Tx, snapshot: Snapshot) -> Counter[str]:
+def _count_events(tx: Connection, snapshot: Snapshot) -> Counter[str]:
     sql = f"SELECT kind, COUNT(DISTINCT item) FROM events e WHERE snapshot = ? AND {STANDING} GROUP BY kind"
     return Counter(dict(tx.rows(sql, snapshot.id)))
 
@@ -160,7 +161,7 @@ def _churn(snapshot: Snapshot, kinds: Counter[str]) -> Churn:
 
 
 def _came_with_deploy(
-    tx: Tx, context: SettleContext, snapshot: Snapshot, earlier: Sequence[Snapshot]
+    tx: Connection, context: SettleContext, snapshot: Snapshot, earlier: Sequence[Snapshot]
 ) -> bool:
     same_job = (s for s in reversed(context.snapshots[: snapshot.rank]) if s.job == snapshot.job)
     previous = next((s for s in (*same_job, *earlier) if not s.superseded), None)
@@ -199,7 +200,7 @@ def _earlier_types(
 
 
 def _changing_fields(
-    tx: Tx, context: SettleContext, snapshots: Sequence[Snapshot], churns: Sequence[Churn]
+    tx: Connection, context: SettleContext, snapshots: Sequence[Snapshot], churns: Sequence[Churn]
 ) -> list[dict[str, float]]:
     if not advice.may_be_restless(churns):
         return []

@@ -8,7 +8,7 @@ from typing import Literal
 
 from scrapy_history.rules.history.verdicts import Counts
 from scrapy_history.rules.times import EARLIEST, maybe_datetime, to_datetime
-from scrapy_history.store.database import Row
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.queries.paging import paged
 from scrapy_history.store.runs import VERDICT
 from scrapy_history.store.snapshots import Snapshot, load_snapshots

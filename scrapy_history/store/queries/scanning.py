@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from time import monotonic, thread_time
 from typing import Any, Generic, TypeVar
 
-from scrapy_history.store.database import Row
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.store import Store
 
 T = TypeVar("T")

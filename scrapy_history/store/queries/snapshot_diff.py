@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.versions import Sighting
 from scrapy_history.rules.terms import Finding
 from scrapy_history.rules.values.keys import show_key
-from scrapy_history.store.database import Tx
 from scrapy_history.store.queries.events import FieldChange, Side, field_changes
 from scrapy_history.store.queries.lookups import Key, Schemas
 from scrapy_history.store.queries.paging import pages_of
@@ -55,7 +56,7 @@ def differences(store: Store, old: Snapshot, new: Snapshot) -> Iterator[Differen
                 yield Difference(show_key(key), "changed", fields)
 
 
-def _records_in(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> dict[int, int]:
+def _records_in(tx: Connection, snapshot: Snapshot, items: Collection[int]) -> dict[int, int]:
     """A run that was cut short says nothing of what it didn't reach."""
     found = dict.fromkeys(items, _UNKNOWN if snapshot.problems or snapshot.ended_at is None else _ABSENT)
     for piece in pieces(tx, snapshot, items):

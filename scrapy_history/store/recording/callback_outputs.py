@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from scrapy_history.store.database import Tx
+from sqlalchemy import Connection
+
 from scrapy_history.store.interning import Page, page_ids
 from scrapy_history.store.store import Store
 
@@ -31,7 +32,7 @@ def load_outputs(store: Store, pages: Collection[bytes]) -> dict[bytes, dict[str
     return found
 
 
-def keep_outputs(tx: Tx, spider: str | None, outputs: Sequence[tuple[Page, Output]]) -> None:
+def keep_outputs(tx: Connection, spider: str | None, outputs: Sequence[tuple[Page, Output]]) -> None:
     if not outputs:
         return
     ids = page_ids(tx, spider, {page.identity: page for page, _ in outputs})

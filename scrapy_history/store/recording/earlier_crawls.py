@@ -3,9 +3,10 @@
 import json
 from typing import Any, NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.schedule.scheduler import usual_gap
 from scrapy_history.rules.terms import Verdict
-from scrapy_history.store.database import Tx
 
 # Values of `runs.selective`: what the spider asked for, in order to crawl less than everything.
 NEWER, DUE = 1, 2
@@ -23,14 +24,14 @@ class Precedent(NamedTuple):
 
 
 def describe_run(
-    tx: Tx, run: int, arguments: int | None, plain: int | None, schedule: dict[str, Any]
+    tx: Connection, run: int, arguments: int | None, plain: int | None, schedule: dict[str, Any]
 ) -> None:
     """Takes the hashes of all the spider's arguments, and of those that are no credentials."""
     sql = "UPDATE runs SET arguments_hash = ?, plain_arguments = ?, schedule = ? WHERE id = ?"
     tx.run(sql, arguments, plain, json.dumps(schedule), run)
 
 
-def precedent(tx: Tx, run: int) -> Precedent:
+def precedent(tx: Connection, run: int) -> Precedent:
     for job in (_SAME_JOB, ""):
         sql = f"SELECT r.id, r.started_at, own.started_at {_ALIKE} {job} ORDER BY r.started_at DESC LIMIT 10"
         if earlier := tx.rows(sql, run):
@@ -38,12 +39,12 @@ def precedent(tx: Tx, run: int) -> Precedent:
     return Precedent(None, 0)
 
 
-def make_selective(tx: Tx, run: int, kind: int) -> None:
+def make_selective(tx: Connection, run: int, kind: int) -> None:
     """Such a run says nothing of what it didn't ask for, so it counts no absences and is never low."""
     tx.run("UPDATE runs SET remove_after = NULL, selective = selective | ? WHERE id = ?", kind, run)
 
 
-def last_complete_start(tx: Tx, run: int) -> int | None:
+def last_complete_start(tx: Connection, run: int) -> int | None:
     """A failed start request or listing is too little for a partial verdict, but may have hidden any news."""
     visible = "FROM snapshots s WHERE s.run = r.id AND s.superseded = 0"
     started_at: int | None = tx.value(
@@ -59,10 +60,10 @@ def last_complete_start(tx: Tx, run: int) -> int | None:
     return started_at
 
 
-def note_newer_than(tx: Tx, run: int, started_at: int) -> None:
+def note_newer_than(tx: Connection, run: int, started_at: int) -> None:
     """What the spider was told, which a backfill must tell it again to get the same requests."""
     tx.run("UPDATE runs SET newer_than = COALESCE(newer_than, ?) WHERE id = ?", started_at, run)
 
 
-def identities(tx: Tx, pages: set[int]) -> dict[int, bytes]:
+def identities(tx: Connection, pages: set[int]) -> dict[int, bytes]:
     return dict(tx.among("SELECT id, identity FROM pages WHERE id IN ?", pages))

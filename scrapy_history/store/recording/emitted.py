@@ -8,9 +8,10 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.terms import State, Verdict
 from scrapy_history.rules.values import codec
-from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import as_guessed
 from scrapy_history.store.recording.recorder import Target
 from scrapy_history.store.records import record_digests
@@ -48,7 +49,7 @@ def compare(store: Store, scraped: Collection[Scraped]) -> dict[Scraped, Compare
         return {key: value for entry in groups.items() for key, value in _compare(tx, *entry).items()}
 
 
-def _compare(tx: Tx, target: Target, scraped: list[Scraped]) -> dict[Scraped, Compared]:
+def _compare(tx: Connection, target: Target, scraped: list[Scraped]) -> dict[Scraped, Compared]:
     dataset = tx.value("SELECT id FROM datasets WHERE name = ?", target.dataset)
     if dataset is None:
         return {}
@@ -78,7 +79,7 @@ def _compare(tx: Tx, target: Target, scraped: list[Scraped]) -> dict[Scraped, Co
     }
 
 
-def _anchors(tx: Tx, schema: int, items: set[int]) -> dict[int, _Anchor]:
+def _anchors(tx: Connection, schema: int, items: set[int]) -> dict[int, _Anchor]:
     rows = tx.among(
         "SELECT i.id, r.fingerprint, i.leg, i.last_seen, v.leg, v.fetched_at "
         "FROM items i JOIN records r ON r.id = i.record "
@@ -104,7 +105,7 @@ def _anchors(tx: Tx, schema: int, items: set[int]) -> dict[int, _Anchor]:
     return anchors | _carried_anchors(tx, schema, waiting)
 
 
-def _carried_anchors(tx: Tx, schema: int, settled: dict[int, _Anchor]) -> dict[int, _Anchor]:
+def _carried_anchors(tx: Connection, schema: int, settled: dict[int, _Anchor]) -> dict[int, _Anchor]:
     """A carried item is delivered without a sighting, and would otherwise be emitted until it was due."""
     latest = settled and tx.row(
         "SELECT s.id, r.started_at FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.manifest = s.run "
@@ -120,7 +121,7 @@ def _carried_anchors(tx: Tx, schema: int, settled: dict[int, _Anchor]) -> dict[i
     return {i: settled[i]._replace(at=started_at) for i in carried if settled[i].at < started_at}
 
 
-def _drop_contradicted(tx: Tx, dataset: int, anchors: dict[int, _Anchor], whole_record: bool) -> None:
+def _drop_contradicted(tx: Connection, dataset: int, anchors: dict[int, _Anchor], whole_record: bool) -> None:
     """Values that history never took may have gone out since: a held run's, or one side of a conflict."""
     if not anchors:
         return

@@ -1,13 +1,13 @@
 """Keeping an extractor's name through an upgrade that counts more of the project's code."""
 
-from scrapy_history.store.database import Tx
+from sqlalchemy import Connection
 
 
-def extractor_name(tx: Tx, version: str) -> str:
+def extractor_name(tx: Connection, version: str) -> str:
     return tx.value("SELECT value FROM meta WHERE name = ?", f"extractor-{version}") or version
 
 
-def carry_name_over(tx: Tx, spider: str, version: str, as_in_format_1: str) -> None:
+def carry_name_over(tx: Connection, spider: str, version: str, as_in_format_1: str) -> None:
     """A spider's first crawl after the upgrade is no deploy if the code that format 1 counted is the same."""
     processes = "FROM legs l JOIN runs r ON r.id = l.run WHERE r.spider = ?"
     known = set(tx.column(f"SELECT DISTINCT l.extractor {processes}", spider))

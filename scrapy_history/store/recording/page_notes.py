@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.absences import GONE
 from scrapy_history.rules.schedule.fetch_reasons import Why
 from scrapy_history.rules.schedule.known_page import Ending
 from scrapy_history.rules.terms import Flag, Outcome
-from scrapy_history.store.database import Tx
 
 if TYPE_CHECKING:
     from scrapy_history.store.recording.recorder import Fetch
@@ -34,7 +35,7 @@ def ending(outcome: int, status: int | None, flags: int) -> Ending:
     return Ending.WHOLE if status == 200 else Ending.GONE if status in GONE else Ending.FAILED
 
 
-def keep_notes(tx: Tx, run: int, fetches: Sequence["Fetch"], pages: Mapping[bytes, int]) -> None:
+def keep_notes(tx: Connection, run: int, fetches: Sequence["Fetch"], pages: Mapping[bytes, int]) -> None:
     scope = tx.value("SELECT scope FROM runs WHERE id = ?", run)
     rows = {}
     for f in fetches:

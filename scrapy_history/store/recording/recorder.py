@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.terms import KEYLESS, Outcome, State
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store.bodies import NewBody
-from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import StoredSchema, dataset_id, store_schema
 from scrapy_history.store.interning import Page, body_ids, page_ids, text_ids
 from scrapy_history.store.recording.callback_outputs import Output, keep_outputs
@@ -117,7 +118,7 @@ class Recorder:
             )
         self._snapshots = snapshots
 
-    def _open_snapshot(self, tx: Tx, target: Target) -> tuple[int, StoredSchema]:
+    def _open_snapshot(self, tx: Connection, target: Target) -> tuple[int, StoredSchema]:
         dataset = dataset_id(tx, target.dataset)
         stored = store_schema(tx, dataset, target.schema, target.item_class)
         found = tx.value("SELECT id FROM snapshots WHERE run = ? AND dataset = ?", self.process.run, dataset)
@@ -129,7 +130,7 @@ class Recorder:
         return found, stored
 
     def _write_fetches(
-        self, tx: Tx, fetches: Sequence[Fetch], copies: Sequence[StoredResponse]
+        self, tx: Connection, fetches: Sequence[Fetch], copies: Sequence[StoredResponse]
     ) -> dict[bytes, int]:
         wanted: dict[bytes, Page | None] = {page.identity: page for f in fetches for page in _pages(f)}
         wanted.update((copy.page.identity, copy.page) for copy in copies)
@@ -167,7 +168,7 @@ class Recorder:
 
     def _write_observations(
         self,
-        tx: Tx,
+        tx: Connection,
         snapshot: int,
         stored: StoredSchema,
         observations: Sequence[Observation],

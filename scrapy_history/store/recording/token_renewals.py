@@ -7,10 +7,13 @@ fetch's `final`, which is what evidence cites.
 from collections import Counter
 from collections.abc import Collection, Mapping
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.http.renewals import Start, pair_by_items, pair_the_rest
 from scrapy_history.rules.terms import KEYLESS, Flag
-from scrapy_history.store.database import Row, Tx, batches
+from scrapy_history.store.bulk import batches
 from scrapy_history.store.joins import WITH_FETCH
+from scrapy_history.store.legacy import Row
 
 _RUNS_COMPARED = 5
 _STARTS = f"FROM fetches f WHERE f.run = ? AND f.parent IS NULL AND (f.flags & {Flag.INLINE}) = 0"
@@ -19,7 +22,7 @@ _NOT_MADE_IN = (
 )
 
 
-def renew_start_requests(tx: Tx, run: int) -> None:
+def renew_start_requests(tx: Connection, run: int) -> None:
     earlier = tx.column(
         "SELECT r.id FROM runs r JOIN runs own ON own.id = ? WHERE r.spider = own.spider AND r.id < own.id "
         "AND r.kind = 'crawl' AND r.scope IS NULL AND r.job IS NOT NULL "
@@ -37,23 +40,23 @@ def renew_start_requests(tx: Tx, run: int) -> None:
         _redirect_lineage(tx, run, pairs)
 
 
-def _starts(tx: Tx, run: int, but: list[int]) -> dict[int, Start]:
+def _starts(tx: Connection, run: int, but: list[int]) -> dict[int, Start]:
     sql = "SELECT id, method, url FROM pages WHERE method IS NOT NULL AND id IN"
     rows = tx.rows(f"{sql} (SELECT f.page {_STARTS} AND {_NOT_MADE_IN})", run, but)
     return {page: Start(method, url) for page, method, url in rows}
 
 
-def _sent_as(tx: Tx, run: int) -> dict[int, int]:
+def _sent_as(tx: Connection, run: int) -> dict[int, int]:
     return dict(tx.rows(f"SELECT f.final, f.page {_STARTS} AND f.final > 0 AND f.redirects IS NULL", run))
 
 
-def _roaming(tx: Tx, runs: list[int]) -> set[int]:
+def _roaming(tx: Connection, runs: list[int]) -> set[int]:
     url = "(SELECT url FROM pages WHERE id = f.{})".format
     sql = f"SELECT f.page {_STARTS} AND f.redirects IS NULL AND {url('final')} <> {url('page')}"
     return {page for run in runs for page in tx.column(sql, run)}
 
 
-def _pair(tx: Tx, run: int, earlier: list[int], fresh: dict[int, Start]) -> dict[int, int]:
+def _pair(tx: Connection, run: int, earlier: list[int], fresh: dict[int, Start]) -> dict[int, int]:
     by_run = [_starts(tx, each, but=[run]) for each in earlier]
     # A credential that comes back after another is an account of its own.
     returned = {page for each in earlier[1:] for page in _sent_as(tx, each)} - _sent_as(tx, earlier[0]).keys()
@@ -78,7 +81,7 @@ def _pair(tx: Tx, run: int, earlier: list[int], fresh: dict[int, Start]) -> dict
 
 
 def _count_items(
-    tx: Tx, run: int, fresh: Collection[int], lapsed: Collection[int]
+    tx: Connection, run: int, fresh: Collection[int], lapsed: Collection[int]
 ) -> tuple[Counter[int], Counter[int], Counter[tuple[int, int]]]:
     reached: Counter[int] = Counter()
     claimed: Counter[int] = Counter()
@@ -99,7 +102,7 @@ def _count_items(
     return reached, claimed, shared
 
 
-def _refile(tx: Tx, run: int, pairs: Mapping[int, int]) -> None:
+def _refile(tx: Connection, run: int, pairs: Mapping[int, int]) -> None:
     from scrapy_history.store.tables import metadata
 
     owners = [("fetches", "run", run), ("doubts", "run", run)]
@@ -118,7 +121,7 @@ def _refile(tx: Tx, run: int, pairs: Mapping[int, int]) -> None:
             tx.insert(table, f"page, {rest}", moved)
 
 
-def _redirect_lineage(tx: Tx, run: int, pairs: Mapping[int, int]) -> None:
+def _redirect_lineage(tx: Connection, run: int, pairs: Mapping[int, int]) -> None:
     sql = "SELECT page, visit, parent, source FROM fetches WHERE run = ? AND (page, visit) > (?, ?)"
     after: Row = (0, 0)
     while pairs and (rows := tx.rows(f"{sql} ORDER BY page, visit LIMIT 5000", run, *after)):

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.absences import Answer
 from scrapy_history.rules.terms import Doubt
-from scrapy_history.store.database import Tx
 from scrapy_history.store.settling.settle_context import by_visits
 from scrapy_history.store.snapshots import Snapshot
 
@@ -26,7 +27,7 @@ class Address(NamedTuple):
     url: str
 
 
-def load_answers(tx: Tx, snapshot: Snapshot, pages: Collection[int]) -> dict[int, Answer]:
+def load_answers(tx: Connection, snapshot: Snapshot, pages: Collection[int]) -> dict[int, Answer]:
     """A page fetched several times has its last answer, and the parent that led to it first."""
     answers: dict[int, Answer] = {}
     for batch in [pages] if len(pages) == 1 else by_visits(tx, snapshot, pages):
@@ -48,14 +49,14 @@ class Answers:
         self._answers: dict[tuple[int, int], Answer | None] = {}
         self._addresses: dict[int, Address] = {}
 
-    def of(self, tx: Tx, snapshot: Snapshot, page: int) -> Answer | None:
+    def of(self, tx: Connection, snapshot: Snapshot, page: int) -> Answer | None:
         if (snapshot.id, page) not in self._answers:
             if len(self._answers) > _CACHE:
                 self._answers.clear()
             self._answers[snapshot.id, page] = load_answers(tx, snapshot, [page]).get(page)
         return self._answers[snapshot.id, page]
 
-    def address(self, tx: Tx, page: int) -> Address:
+    def address(self, tx: Connection, page: int) -> Address:
         if page not in self._addresses:
             if len(self._addresses) > _CACHE:
                 self._addresses.clear()
@@ -63,7 +64,7 @@ class Answers:
             self._addresses[page] = Address(*row or ("", ""))
         return self._addresses[page]
 
-    def path(self, tx: Tx, snapshot: Snapshot, page: int | None) -> Iterator[Answer]:
+    def path(self, tx: Connection, snapshot: Snapshot, page: int | None) -> Iterator[Answer]:
         """From the page up to its start request, as far as the run wrote it."""
         seen = set()
         while page is not None and page not in seen and (answer := self.of(tx, snapshot, page)):

@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.versions import Sighting
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import load_normal
 from scrapy_history.rules.values.origins import TABLES, Origin, borrowable, load_origin
-from scrapy_history.store.database import Tx
 from scrapy_history.store.records import Record, load_records
 from scrapy_history.store.settling.facts import facts_before, precedence
 from scrapy_history.store.settling.rereading import Content, replace_records
@@ -31,7 +32,9 @@ def complete(context: SettleContext, snapshot: Snapshot) -> None:
         return
     earlier = [s for s in context.snapshots if s.applied and not s.superseded]
 
-    def completed(tx: Tx, found: Mapping[int, Content], items: Mapping[int, int]) -> dict[int, Content]:
+    def completed(
+        tx: Connection, found: Mapping[int, Content], items: Mapping[int, int]
+    ) -> dict[int, Content]:
         keyed = set(items.values()) - {KEYLESS}
         last = _last_records(tx, earlier, keyed if lacking else set(), snapshot.started_at)
         in_file = _last_in_file(tx, snapshot, keyed if has_repeats else set())
@@ -54,7 +57,7 @@ def _has_repeats(context: SettleContext, snapshot: Snapshot) -> bool:
         return bool(tx.value(sql, snapshot.id, KEYLESS))
 
 
-def _last_in_file(tx: Tx, snapshot: Snapshot, items: set[int]) -> dict[int, dict[str, Record]]:
+def _last_in_file(tx: Connection, snapshot: Snapshot, items: set[int]) -> dict[int, dict[str, Record]]:
     """By item and column, the last of the file's records that has that column."""
     sql = "SELECT n, item, record FROM observations WHERE snapshot = ? AND item IN ?"
     found: dict[int, dict[str, Record]] = defaultdict(dict)
@@ -67,7 +70,9 @@ def _last_in_file(tx: Tx, snapshot: Snapshot, items: set[int]) -> dict[int, dict
     return found
 
 
-def _last_records(tx: Tx, snapshots: list[Snapshot], items: set[int], before: int) -> dict[int, Record]:
+def _last_records(
+    tx: Connection, snapshots: list[Snapshot], items: set[int], before: int
+) -> dict[int, Record]:
     ranks = {snapshot.id: snapshot.rank for snapshot in snapshots}
     sightings = {
         item: [fact for fact in facts if isinstance(fact, Sighting)]

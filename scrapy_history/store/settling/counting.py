@@ -5,10 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.verdicts import Counts
 from scrapy_history.rules.terms import KEYLESS, Finding, State
-from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.joins import WITH_FETCH
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.settling.settle_context import SettleContext, choose_among, load_observed, pieces
 from scrapy_history.store.snapshots import Snapshot
 
@@ -52,7 +54,9 @@ def count_items(
     ), repeated
 
 
-def _count_repeated(tx: Tx, snapshot: Snapshot, origin: str, span: str, shapes: Counter[int]) -> list[int]:
+def _count_repeated(
+    tx: Connection, snapshot: Snapshot, origin: str, span: str, shapes: Counter[int]
+) -> list[int]:
     """An item observed several times counts with its fullest record."""
     items = tx.column(
         f"SELECT o.item FROM {origin} WHERE {span} GROUP BY o.item HAVING COUNT(*) > 1 AND MIN(o.state) <= 1"
@@ -92,7 +96,7 @@ def _with_fields(counts: Counts, shapes: list[Row]) -> Counts:
     )
 
 
-def count_spoiled(tx: Tx, snapshot: Snapshot) -> int:
+def count_spoiled(tx: Connection, snapshot: Snapshot) -> int:
     """The known items that it has only from doubted answers, error pages and errbacks."""
     return int(
         tx.value(
@@ -104,7 +108,7 @@ def count_spoiled(tx: Tx, snapshot: Snapshot) -> int:
     )
 
 
-def find_conflicts(tx: Tx, snapshot: Snapshot, repeated: list[int]) -> Iterator[tuple[Row, int]]:
+def find_conflicts(tx: Connection, snapshot: Snapshot, repeated: list[int]) -> Iterator[tuple[Row, int]]:
     """A finding for each conflict, with the number of records that it outvoted."""
     for piece in pieces(tx, snapshot, repeated):
         rivals = {

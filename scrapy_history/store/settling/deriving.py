@@ -11,11 +11,13 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.versions import Event, Fact, Sighting, Timeline, Version, in_order
 from scrapy_history.rules.terms import Kind, Standing
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store import version_rows
-from scrapy_history.store.database import Row, Tx
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.settling.facts import StoreReader, confirmations, facts_before, facts_in
 from scrapy_history.store.settling.history_diff import STATE_COLUMNS, Changes, StoredEvent, state_row
 from scrapy_history.store.settling.settle_context import CHUNK, LEAST_CHUNK, SettleContext, pieces
@@ -37,7 +39,7 @@ class Deriver:
         self.chunk = max(LEAST_CHUNK, CHUNK // max(1, len(self.window)))
         self._confirmed = confirmations(self._applied)
 
-    def next_items(self, tx: Tx, low: int) -> list[int]:
+    def next_items(self, tx: Connection, low: int) -> list[int]:
         """The dataset's items above `low`, as many as can be derived at once."""
         sql = "SELECT id FROM items WHERE id > ? AND dataset + 0 = ? ORDER BY id LIMIT ?"
         items = tx.column(sql, low, self.context.dataset, self.chunk)
@@ -45,7 +47,7 @@ class Deriver:
             items = next(pieces(tx, snapshot, items), [])
         return items
 
-    def derive(self, tx: Tx, items: Collection[int]) -> Changes:
+    def derive(self, tx: Connection, items: Collection[int]) -> Changes:
         """Reads only; the caller writes the result, or just looks at it."""
         sql = f"SELECT id, {STATE_COLUMNS} FROM items WHERE id IN ?"
         states = {row[0]: row[1:] for row in tx.among(sql, items)}
@@ -104,7 +106,7 @@ class Deriver:
         if self.note_corrections and events is not None:
             changes.note_corrections(item, stored, timeline.versions, reader)
 
-    def _load_versions(self, tx: Tx, items: list[int], ahead: set[int]) -> dict[int, list[Version]]:
+    def _load_versions(self, tx: Connection, items: list[int], ahead: set[int]) -> dict[int, list[Version]]:
         """All versions of the items to take back, and the latest of the others."""
         select = f"SELECT {version_rows.COLUMNS} FROM versions WHERE"
         latest = "number = (SELECT version FROM items WHERE id = item)"
@@ -115,7 +117,7 @@ class Deriver:
             found[row[0]].append(version_rows.from_row(row))
         return found
 
-    def _load_events(self, tx: Tx, items: set[int]) -> dict[int, list[StoredEvent]]:
+    def _load_events(self, tx: Connection, items: set[int]) -> dict[int, list[StoredEvent]]:
         found: dict[int, list[StoredEvent]] = {item: [] for item in items}
         columns = ", ".join(Event._fields)
         sql = f"SELECT item, id, {columns} FROM events WHERE standing = ? AND item IN ? ORDER BY id"

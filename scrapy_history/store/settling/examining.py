@@ -6,13 +6,15 @@ This comes before a snapshot is judged. Where a body that it needs is gone, the 
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history import doubts
 from scrapy_history.rules.history.absences import GONE, MAY_BE_EMPTY, SEVERAL
 from scrapy_history.rules.history.likeness import says_the_same
 from scrapy_history.rules.terms import Doubt, Flag
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store.bodies import BodyStore, BodyUnavailable
-from scrapy_history.store.database import Tx, batches
+from scrapy_history.store.bulk import batches
 from scrapy_history.store.doubt_rows import Conclusion, Key, keep_conclusions, load_conclusions
 from scrapy_history.store.interning import url_hash_of
 from scrapy_history.store.known_pages import page_chunks
@@ -93,7 +95,7 @@ class _Examination:
         for page, lines in visits.items():
             self._follow(lines, precedents[page], looks, targets, ends)
 
-    def _targets(self, tx: Tx, lines: Sequence[Line]) -> dict[Key, Line]:
+    def _targets(self, tx: Connection, lines: Sequence[Line]) -> dict[Key, Line]:
         """For redirects that gave nothing, the fullest answer that the run has from where they led."""
         wanted = {n.key: url_hash_of(n.hops[-1][1]) for n in lines if n.redirects and not n.gave}
         if not wanted:
@@ -105,7 +107,7 @@ class _Examination:
         best = {line.address: line for line in sorted(found, key=lambda line: (line.gave, line.key))}
         return {key: best[address] for key, address in wanted.items() if address in best}
 
-    def _is_plain(self, tx: Tx, lines: Sequence[Line], good: Line | None) -> bool:
+    def _is_plain(self, tx: Connection, lines: Sequence[Line], good: Line | None) -> bool:
         """Whether the manifest alone shows that it is the page, which spares most a look at their bodies."""
         line = lines[0]
         if len(lines) > 1 or good is None or not is_as_whole(line, good):

@@ -4,15 +4,16 @@ It opens with the first snapshot that shows so and closes with the item's remova
 what runs are expected to find.
 """
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.times import LATEST
-from scrapy_history.store.database import Tx
 from scrapy_history.store.joins import WITH_FETCH
 from scrapy_history.store.settling.settle_context import CHUNK, SettleContext
 from scrapy_history.store.snapshots import Snapshot
 
 
-def count_covered(tx: Tx, snapshot: Snapshot, limit: int = LATEST, unobserved: bool = False) -> int:
+def count_covered(tx: Connection, snapshot: Snapshot, limit: int = LATEST, unobserved: bool = False) -> int:
     only = f"AND {not_observed_in(snapshot)}" if unobserved else ""
     return int(
         tx.value(
@@ -43,7 +44,7 @@ def expect_items(context: SettleContext, snapshot: Snapshot) -> None:
             )
 
 
-def stop_expecting(tx: Tx, snapshot: Snapshot) -> None:
+def stop_expecting(tx: Connection, snapshot: Snapshot) -> None:
     tx.run(
         "UPDATE claims SET until = ? WHERE dataset = ? AND until IS NULL "
         "AND item IN (SELECT item FROM findings WHERE snapshot = ? AND removal IS NOT NULL)",

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.versions import Evidence, Fact, Miss, Presence, Sighting
 from scrapy_history.rules.terms import Finding, State
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import load_normal
 from scrapy_history.rules.values.origins import IMPORTED, TABLES, load_origin
-from scrapy_history.store.database import Tx
 from scrapy_history.store.records import Record, changed_fields, load_records
 from scrapy_history.store.settling.settle_context import (
     SettleContext,
@@ -23,7 +24,7 @@ from scrapy_history.store.snapshots import Snapshot
 _JSON_IMPORTS = {f"{IMPORTED}json", f"{IMPORTED}jsonl"}
 
 
-def observed_facts(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Fact]]:
+def observed_facts(tx: Connection, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Fact]]:
     facts: dict[int, list[Fact]] = {}
     rivals = {}
     for item, observed in load_observed(tx, snapshot, items).items():
@@ -39,7 +40,7 @@ def observed_facts(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> dict[i
     return facts
 
 
-def facts_in(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Fact]]:
+def facts_in(tx: Connection, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Fact]]:
     """What it observed, overruled by what was found when it was judged."""
     facts = observed_facts(tx, snapshot, items)
     if snapshot.ended_at is not None:
@@ -53,7 +54,7 @@ def facts_in(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> dict[int, li
 
 
 def facts_before(
-    tx: Tx, snapshots: Sequence[Snapshot], items: Iterable[int], since: int
+    tx: Connection, snapshots: Sequence[Snapshot], items: Iterable[int], since: int
 ) -> dict[int, list[Fact]]:
     """For each item, its facts before `since`, back to the instant of its last sighting."""
     floors = dict.fromkeys(items, EARLIEST)
@@ -80,7 +81,7 @@ class StoreReader:
     """The `Reader` of the version rules, for one chunk."""
 
     def __init__(
-        self, context: SettleContext, tx: Tx, confirmed: dict[int, int], records: Collection[int]
+        self, context: SettleContext, tx: Connection, confirmed: dict[int, int], records: Collection[int]
     ) -> None:
         self._context = context
         self._tx = tx

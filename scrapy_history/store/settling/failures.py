@@ -3,9 +3,11 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.absences import Answer, why_failed
 from scrapy_history.rules.terms import Doubt, Flag, Outcome
-from scrapy_history.store.database import Tx, batches
+from scrapy_history.store.bulk import batches
 from scrapy_history.store.doubt_rows import is_doubted
 from scrapy_history.store.runs import count_pages
 from scrapy_history.store.settling.answers import load_answers
@@ -49,7 +51,7 @@ class _Was(NamedTuple):
 
 
 class Failures:
-    def __init__(self, context: SettleContext, tx: Tx, snapshot: Snapshot) -> None:
+    def __init__(self, context: SettleContext, tx: Connection, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self.recent = context.recent(tx, snapshot)
         self._places: dict[Snapshot, Places] = {}
@@ -66,12 +68,12 @@ class Failures:
         for pages in batches(suspects):
             self._examine(tx, pages)
 
-    def places(self, tx: Tx, earlier: Snapshot) -> Places:
+    def places(self, tx: Connection, earlier: Snapshot) -> Places:
         if earlier not in self._places:
             self._places[earlier] = Places(tx, self._snapshot.manifest, earlier.manifest)
         return self._places[earlier]
 
-    def _examine(self, tx: Tx, pages: list[int]) -> None:
+    def _examine(self, tx: Connection, pages: list[int]) -> None:
         answers = load_answers(tx, self._snapshot, pages)
         past: dict[int, _Was] = {}
         for earlier in self.recent:
@@ -96,13 +98,13 @@ class Failures:
                     reason, now.parent, listing, gave, page in fresh, was and was.name, place
                 )
 
-    def _stand_ins(self, tx: Tx, earlier: Snapshot, pages: set[int]) -> dict[int, _Was]:
+    def _stand_ins(self, tx: Connection, earlier: Snapshot, pages: set[int]) -> dict[int, _Was]:
         places = self.places(tx, earlier)
         found = _recall(tx, earlier, {page: old for page in pages if (old := places.stand_in(page))})
         return {page: was._replace(name=places.name(page)) for page, was in found.items()}
 
 
-def _recall(tx: Tx, earlier: Snapshot, pages: dict[int, int]) -> dict[int, _Was]:
+def _recall(tx: Connection, earlier: Snapshot, pages: dict[int, int]) -> dict[int, _Was]:
     """`pages` maps each page to the one that it was in the earlier run."""
     then = set(pages.values())
     answers = load_answers(tx, earlier, then)

@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.versions import Event, Timeline, Version
 from scrapy_history.rules.terms import Kind, Standing
 from scrapy_history.store import version_rows
-from scrapy_history.store.database import Row, Tx, batches
+from scrapy_history.store.bulk import batches
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.settling.facts import StoreReader
 
 STATE_COLUMNS = (
@@ -96,7 +99,7 @@ class Changes:
         changed = {row[-1] for row in self.states} | {row[1] for row in self.events} | self._restated_items
         return changed | {row[0] for row in (*self.versions, *self.dropped_versions)}
 
-    def write(self, tx: Tx) -> None:
+    def write(self, tx: Connection) -> None:
         tx.update("items", STATE_COLUMNS, "id", self.states)
         tx.insert(
             "versions", version_rows.COLUMNS, self.versions, f"(item, number) DO UPDATE SET {_VERSION_UPDATE}"
@@ -111,7 +114,7 @@ class Changes:
             tx.insert("events", f"id, dataset, item, kind, at, {details}, quiet, retracts", rows)
 
 
-def next_cursor(tx: Tx) -> int:
+def next_cursor(tx: Connection) -> int:
     """A cursor is never given out twice, even after its event was deleted."""
     floor = tx.value("SELECT value FROM meta WHERE name = 'next_cursor'")
     return max(tx.next_id("events"), int(floor or 0))

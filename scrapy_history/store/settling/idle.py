@@ -4,7 +4,8 @@ So that arrival doesn't decide it, each such crawl after a change gets a snapsho
 while it covers nothing.
 """
 
-from scrapy_history.store.database import Tx
+from sqlalchemy import Connection
+
 from scrapy_history.store.runs import add_snapshot
 from scrapy_history.store.settling.expected_items import count_covered
 from scrapy_history.store.settling.settle_context import SettleContext
@@ -14,7 +15,7 @@ from scrapy_history.store.snapshots import Snapshot
 IDLE = 2
 
 
-def adopt_idle_runs(tx: Tx, dataset: int) -> None:
+def adopt_idle_runs(tx: Connection, dataset: int) -> None:
     since = tx.value("SELECT MIN(since) FROM chores WHERE dataset = ?", dataset)
     if since is None:
         return
@@ -47,7 +48,7 @@ def is_idle(context: SettleContext, snapshot: Snapshot) -> bool:
     return idle
 
 
-def _has_nothing_to_say(context: SettleContext, tx: Tx, snapshot: Snapshot) -> bool:
+def _has_nothing_to_say(context: SettleContext, tx: Connection, snapshot: Snapshot) -> bool:
     if snapshot.superseded and any(s.run == snapshot.run and not s.superseded for s in context.snapshots):
         return True  # a backfill has given its run items since
     if tx.value("SELECT 1 FROM observations WHERE snapshot = ? LIMIT 1", snapshot.id):

@@ -3,9 +3,11 @@
 import json
 from dataclasses import asdict
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.verdicts import Counts, why_broken
 from scrapy_history.rules.terms import Finding, Verdict
-from scrapy_history.store.database import Row, Tx
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.settling.baselines import Yardsticks
 from scrapy_history.store.settling.completing import complete
 from scrapy_history.store.settling.expected_items import expect_items, stop_expecting
@@ -14,7 +16,7 @@ from scrapy_history.store.settling.trial import Trial, count_own
 from scrapy_history.store.snapshots import Snapshot
 
 
-def void_judgement(tx: Tx, snapshot: Snapshot) -> None:
+def void_judgement(tx: Connection, snapshot: Snapshot) -> None:
     tx.run("UPDATE snapshots SET judged = 1, settled = 0 WHERE id = ?", snapshot.id)
     tx.run("UPDATE findings SET kind = ?, removal = NULL WHERE snapshot = ?", Finding.VOID.value, snapshot.id)
     tx.run("DELETE FROM failures WHERE snapshot = ?", snapshot.id)

@@ -3,10 +3,11 @@
 from collections import Counter
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.absences import Answer
 from scrapy_history.rules.history.drops import Evidence
 from scrapy_history.rules.terms import Flag, Whereabouts
-from scrapy_history.store.database import Tx
 from scrapy_history.store.settling.answers import Answers
 from scrapy_history.store.settling.failures import Failures
 from scrapy_history.store.settling.missing import Lost
@@ -23,7 +24,7 @@ class Located(NamedTuple):
 
 
 class Locator:
-    def __init__(self, tx: Tx, snapshot: Snapshot, failures: Failures, answers: Answers) -> None:
+    def __init__(self, tx: Connection, snapshot: Snapshot, failures: Failures, answers: Answers) -> None:
         self._snapshot, self._failures, self._answers = snapshot, failures, answers
         sql = "SELECT item, answer, page, asked FROM probes WHERE run = ? ORDER BY item"
         self._by_item = {
@@ -37,7 +38,7 @@ class Locator:
         self._off_their_page: Counter[int | None] = Counter()
         self._shortened: set[int] = set()
 
-    def locate(self, tx: Tx, lost: Lost) -> Located:
+    def locate(self, tx: Connection, lost: Lost) -> Located:
         trail = lost.trail
         if trail is None or "import" in (trail.kind, self._snapshot.kind):
             return Located(Whereabouts.NOT_SHOWN)
@@ -46,7 +47,7 @@ class Locator:
         found = [self._locate(tx, trail, page) for page in sorted(lost.pages)]
         return max(found, key=lambda each: (each.probed, each.where))
 
-    def _locate(self, tx: Tx, trail: Snapshot, page: int) -> Located:
+    def _locate(self, tx: Connection, trail: Snapshot, page: int) -> Located:
         if page in self._by_page:
             return self._by_page[page]
         then = self._answers.of(tx, trail, page)
@@ -62,13 +63,13 @@ class Locator:
             return Located(Whereabouts.UNASKED, page)
         return Located(Whereabouts.NOT_SHOWN, page, by_its_list=bool(method) and then.items > 1)
 
-    def _under_another_name(self, tx: Tx, page: int) -> Answer | None:
+    def _under_another_name(self, tx: Connection, page: int) -> Answer | None:
         """With another token, that is."""
         baseline = next((s for s in self._failures.recent if self._answers.of(tx, s, page)), None)
         successor = baseline and self._failures.places(tx, baseline).successor(page)
         return self._answers.of(tx, self._snapshot, successor) if successor else None
 
-    def count(self, tx: Tx, lost: Lost, located: Located) -> None:
+    def count(self, tx: Connection, lost: Lost, located: Located) -> None:
         if located.where is Whereabouts.NOT_SHOWN and not located.probed:
             self._off_their_page[located.page] += 1
         else:

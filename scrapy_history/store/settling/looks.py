@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable
 from functools import partial
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.absences import MOVED_FOR_GOOD, REFRESH
 from scrapy_history.rules.history.doubts import Look, Values
 from scrapy_history.rules.history.outlines import Outline
@@ -15,7 +17,6 @@ from scrapy_history.rules.terms import Doubt, Flag, Outcome
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.normal_form import is_empty
 from scrapy_history.store.bodies import BodyStore, BodyUnavailable
-from scrapy_history.store.database import Tx
 from scrapy_history.store.doubt_rows import Conclusion
 from scrapy_history.store.records import load_records
 from scrapy_history.store.settling.settle_context import SettleContext
@@ -102,7 +103,7 @@ class Line(NamedTuple):
         return bool(self.redirects) and all(why in map(str, MOVED_FOR_GOOD) for why, _ in self.hops)
 
 
-def load_lines(tx: Tx, snapshot: Snapshot, where: str, *params: object) -> list[Line]:
+def load_lines(tx: Connection, snapshot: Snapshot, where: str, *params: object) -> list[Line]:
     """`where` is a condition on the fetch `f` and its page `p`."""
     return [
         Line._make((snapshot, *row[:_OWN], None if row[_OWN] is None else Conclusion(*row[_OWN:])))
@@ -110,7 +111,7 @@ def load_lines(tx: Tx, snapshot: Snapshot, where: str, *params: object) -> list[
     ]
 
 
-def visits_of(tx: Tx, snapshot: Snapshot, pages: Collection[int]) -> dict[int, list[Line]]:
+def visits_of(tx: Connection, snapshot: Snapshot, pages: Collection[int]) -> dict[int, list[Line]]:
     visits = defaultdict(list)
     for line in (
         load_lines(tx, snapshot, "f.page IN ? ORDER BY f.page, f.at, f.visit", pages) if pages else ()
@@ -130,7 +131,9 @@ def read_outline(bodies: BodyStore, sha256: bytes | None, headers: str | None) -
 class Looks:
     """For a batch of lines. Records are read at once, and a body only if a comparison needs it."""
 
-    def __init__(self, context: SettleContext, bodies: BodyStore, tx: Tx, lines: Iterable[Line]) -> None:
+    def __init__(
+        self, context: SettleContext, bodies: BodyStore, tx: Connection, lines: Iterable[Line]
+    ) -> None:
         self._context, self._bodies = context, bodies
         self._gave: dict[tuple[int, int, int], dict[int, int]] = {}
         pages, headers = defaultdict(set), set()

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.absences import RETIRED_AFTER, Absence, Cover, removal_date
 from scrapy_history.rules.terms import KEYLESS, Finding, Flag, State
 from scrapy_history.rules.times import EARLIEST, LATEST
-from scrapy_history.store.database import Tx
 from scrapy_history.store.settling.expected_items import not_observed_in
 from scrapy_history.store.settling.settle_context import CHUNK, SettleContext, each_observed, walk_back
 from scrapy_history.store.settling.shielding import Shields
@@ -95,7 +96,7 @@ class MissingItems:
                 return
             low = items[-1]
 
-    def _recall(self, tx: Tx, items: list[int]) -> dict[int, _Past]:
+    def _recall(self, tx: Connection, items: list[int]) -> dict[int, _Past]:
         pasts: dict[int, _Past] = defaultdict(_Past)
         floors: dict[int, int] = {}
         sql = "SELECT item, source, since FROM claims WHERE dataset = ? AND until IS NULL AND item IN ?"
@@ -124,7 +125,7 @@ class MissingItems:
         elif earlier.complete and kind == Finding.UNLINKED and earlier.started_at > past.present_at:
             past.present_at, past.unlinked = earlier.started_at, True
 
-    def _lost(self, tx: Tx, item: int, past: _Past, carried_since: int | None) -> Lost:
+    def _lost(self, tx: Connection, item: int, past: _Past, carried_since: int | None) -> Lost:
         snapshot, trail = self._snapshot, past.trail
         covers = (self._shields.cover(tx, trail, page) for page in past.pages) if trail else ()
         if cover := max(covers, default=Cover.NONE):
@@ -139,7 +140,7 @@ class MissingItems:
             removal = None
         return Lost(item, trail, past.pages, cover, removal, past.unlinked, past.released)
 
-    def _is_retired(self, tx: Tx, source: int) -> bool:
+    def _is_retired(self, tx: Connection, source: int) -> bool:
         """An import's claim is too, for a crawl that carries its dataset on."""
         if source not in self._retired:
             snapshot, made = self._snapshot, partial(self._context.made, tx, source=source)

@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history import doubts
 from scrapy_history.rules.history.absences import SEVERAL
 from scrapy_history.rules.history.doubts import Look
 from scrapy_history.rules.terms import Doubt
 from scrapy_history.store.bodies import BodyUnavailable
-from scrapy_history.store.database import Database, Tx, batches
+from scrapy_history.store.bulk import batches
+from scrapy_history.store.database import Database
 from scrapy_history.store.known_pages import page_chunks
 from scrapy_history.store.runs import count_pages
 from scrapy_history.store.settling.looks import Line, Looks, load_lines, visits_of
@@ -29,7 +32,7 @@ class Neighbours:
         self,
         db: Database,
         snapshot: Snapshot,
-        looks: Callable[[Tx, Iterable[Line]], Looks],
+        looks: Callable[[Connection, Iterable[Line]], Looks],
         suspects: list[Case],
     ) -> None:
         self._db, self._snapshot, self._looks, self._open = db, snapshot, looks, suspects

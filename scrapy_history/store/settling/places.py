@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.absences import IS_LISTING_SQL
 from scrapy_history.rules.http.url_forms import path_of
-from scrapy_history.store.database import Tx
 
 
 class Place(NamedTuple):
@@ -32,7 +33,7 @@ def names_of(method: str, url: str) -> Iterator[Hashable]:
 class _Side:
     """The pages of one run that the other didn't fetch."""
 
-    def __init__(self, tx: Tx, run: int, other: int) -> None:
+    def __init__(self, tx: Connection, run: int, other: int) -> None:
         rows = tx.rows(
             "SELECT f.page, MIN(f.parent), p.method, p.url, "
             f"MAX(CASE WHEN {IS_LISTING_SQL} THEN 1 ELSE 0 END) "
@@ -64,7 +65,7 @@ class _Side:
 
 
 class Places:
-    def __init__(self, tx: Tx, now: int, then: int) -> None:
+    def __init__(self, tx: Connection, now: int, then: int) -> None:
         self._new, self._old = _Side(tx, now, then), _Side(tx, then, now)
 
     def place(self, page: int) -> Place | None:

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.absences import GONE, OUT_OF_RANGE
 from scrapy_history.rules.history.doubts import Streak
 from scrapy_history.rules.history.outlines import masked
 from scrapy_history.rules.http.url_forms import path_of
 from scrapy_history.rules.http.urls import origin_of
 from scrapy_history.rules.terms import Doubt, Flag, Outcome, State
-from scrapy_history.store.database import Tx
 from scrapy_history.store.settling.looks import Line, load_lines, visits_of
 from scrapy_history.store.settling.places import Places
 from scrapy_history.store.settling.settle_context import SettleContext
@@ -27,7 +28,7 @@ class Precedent:
 
 
 class Precedents:
-    def __init__(self, context: SettleContext, tx: Tx, snapshot: Snapshot) -> None:
+    def __init__(self, context: SettleContext, tx: Connection, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self.earlier = [
             s for s in context.before(snapshot) if (s.kind, s.spider) == ("crawl", snapshot.spider)
@@ -39,7 +40,7 @@ class Precedents:
         self._touched: set[int] | None = None
         self._ends: dict[Snapshot, dict[tuple[int, str], list[Line]]] = {}
 
-    def of(self, tx: Tx, pages: Collection[int]) -> dict[int, Precedent]:
+    def of(self, tx: Connection, pages: Collection[int]) -> dict[int, Precedent]:
         found = {page: Precedent() for page in pages}
         # For each page: what it was then, and the snapshot to look in if that is known.
         pending: dict[int, tuple[int, int | None]] = {page: (page, None) for page in pages}
@@ -77,12 +78,12 @@ class Precedents:
                 break
         return found
 
-    def _namesakes(self, tx: Tx, earlier: Snapshot, pages: list[int]) -> dict[int, int]:
+    def _namesakes(self, tx: Connection, earlier: Snapshot, pages: list[int]) -> dict[int, int]:
         if pages and earlier not in self._places:
             self._places[earlier] = Places(tx, self._snapshot.manifest, earlier.manifest)
         return {page: then for page in pages if (then := self._places[earlier].namesake(page))}
 
-    def gives_the_same(self, tx: Tx, line: Line, good: Line) -> bool:
+    def gives_the_same(self, tx: Connection, line: Line, good: Line) -> bool:
         """Whether its items have the tracked values that they had in the previous run."""
         if good.snapshot is not self.previous:
             return False
@@ -98,7 +99,7 @@ class Precedents:
             )
         return line.page not in self._touched
 
-    def ends_like(self, tx: Tx, line: Line) -> list[Line]:
+    def ends_like(self, tx: Connection, line: Line) -> list[Line]:
         """The answers with which lists like this one's ended in the job's recent runs.
 
         An error is sought for longer: with its example lost in a bad spell, it would be a failure for ever.
@@ -112,10 +113,10 @@ class Precedents:
             ends = [end for end in ends if end.url == line.url]
         return sorted(ends, key=lambda end: end.sha256 != line.sha256)[:_ENDS_OF_A_KIND]
 
-    def has_ended(self, tx: Tx, line: Line) -> bool:
+    def has_ended(self, tx: Connection, line: Line) -> bool:
         return may_end_a_list(line) and bool(self.ends_like(tx, line))
 
-    def _ends_in(self, tx: Tx, snapshot: Snapshot) -> dict[tuple[int, str], list[Line]]:
+    def _ends_in(self, tx: Connection, snapshot: Snapshot) -> dict[tuple[int, str], list[Line]]:
         if snapshot not in self._ends:
             self._ends[snapshot] = defaultdict(list)
             for end in _ends(tx, snapshot):
@@ -141,7 +142,7 @@ def _is_one_of_a_series(line: Line) -> bool:
     return refused and masked(rest := line.url.removeprefix(origin_of(line.url))) != rest
 
 
-def _ends(tx: Tx, snapshot: Snapshot) -> Iterator[Line]:
+def _ends(tx: Connection, snapshot: Snapshot) -> Iterator[Line]:
     """A listing that has gone blank may be a failure, so it is no example."""
     blank = set(tx.column("SELECT page FROM failures WHERE snapshot = ? AND listing = 1", snapshot.id))
     where = "f.items = 0 AND f.leads = 0 AND f.body IS NOT NULL ORDER BY f.page"

@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.terms import KEYLESS, State
 from scrapy_history.rules.values.fields import load_normal
-from scrapy_history.store.database import Row, Tx
 from scrapy_history.store.datasets import StoredSchema
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.receipts import withdraw_for_other_fields
 from scrapy_history.store.records import place_records
 from scrapy_history.store.settling.settle_context import CHUNK, SettleContext
@@ -26,7 +28,7 @@ class Content(NamedTuple):
 
 
 # Given records and their items, both by the record's id, what each is to become.
-Edit = Callable[[Tx, Mapping[int, Content], Mapping[int, int]], Mapping[int, Content]]
+Edit = Callable[[Connection, Mapping[int, Content], Mapping[int, int]], Mapping[int, Content]]
 
 
 def reread(context: SettleContext, snapshot: Snapshot) -> None:
@@ -63,7 +65,7 @@ def replace_records(context: SettleContext, snapshot: Snapshot, which: str, edit
 
 
 def _move(
-    tx: Tx, snapshot: Snapshot, stored: StoredSchema, rows: list[Row], contents: Mapping[int, Content]
+    tx: Connection, snapshot: Snapshot, stored: StoredSchema, rows: list[Row], contents: Mapping[int, Content]
 ) -> None:
     by_origin = defaultdict(list)
     for row in rows:
@@ -81,7 +83,7 @@ def _move(
     tx.insert("observations", f"snapshot, {_KEY}", [(snapshot.id, *row) for row in moved], "DO NOTHING")
 
 
-def _delete(tx: Tx, snapshot: Snapshot, rows: list[Row]) -> None:
+def _delete(tx: Connection, snapshot: Snapshot, rows: list[Row]) -> None:
     if rows:
         tx.run(
             f"DELETE FROM observations WHERE snapshot = ? AND ({_KEY}) >= (?, ?, ?, ?, ?, ?) "

@@ -1,11 +1,14 @@
 """Reading a sample of a snapshot, to guess from."""
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.guessing.samples import Sample, Sampled
 from scrapy_history.rules.terms import KEYLESS, Flag, State
 from scrapy_history.rules.times import DAY
 from scrapy_history.rules.values import codec
-from scrapy_history.store.database import Row, Tx, batches
+from scrapy_history.store.bulk import batches
 from scrapy_history.store.joins import WITH_FETCH
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.snapshots import Snapshot
 
 SIZE = 1000
@@ -23,7 +26,7 @@ _SELECT = (
 )
 
 
-def load_sample(tx: Tx, snapshot: Snapshot) -> Sample:
+def load_sample(tx: Connection, snapshot: Snapshot) -> Sample:
     """Its oldest pages, so that two runs' samples overlap, and some records whose keys clash elsewhere."""
     given = snapshot.manifest, snapshot.id, _WHOLE
     rows = tx.rows(f"{_SELECT} ORDER BY o.page, o.item, o.record LIMIT ?", *given, SIZE)
@@ -54,7 +57,7 @@ def load_sample(tx: Tx, snapshot: Snapshot) -> Sample:
     return Sample(snapshot.run, records, snapshot.started_at, duration, snapshot.extractor, backfilled)
 
 
-def _clashing(tx: Tx, snapshot: Snapshot) -> list[int]:
+def _clashing(tx: Connection, snapshot: Snapshot) -> list[int]:
     return tx.column(
         "SELECT item FROM (SELECT item FROM observations WHERE snapshot = ? AND item > ? AND state = 0 "
         "GROUP BY item HAVING MIN(record) < MAX(record)) twice WHERE (SELECT COUNT(DISTINCT r.fingerprint) "
@@ -64,7 +67,7 @@ def _clashing(tx: Tx, snapshot: Snapshot) -> list[int]:
     )
 
 
-def _load_data(tx: Tx, rows: list[Row]) -> dict[int, str]:
+def _load_data(tx: Connection, rows: list[Row]) -> dict[int, str]:
     data: dict[int, str] = {}
     size = 0
     for some in batches((row[2] for row in rows), 20):

@@ -6,13 +6,14 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.errors import StoreError
 from scrapy_history.rules.history.versions import Event
 from scrapy_history.rules.terms import KEYLESS, Finding, Kind
 from scrapy_history.rules.times import LATEST
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store.bodies import BodyStore
-from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import Cause, queue_settlement
 from scrapy_history.store.joins import WITH_FETCH
 from scrapy_history.store.settling.deriving import Deriver
@@ -225,7 +226,7 @@ class _Pass:
             tx.run(sql, self.settlements[-1].id, high, self.context.dataset)
         return high
 
-    def _affected(self, tx: Tx, deriver: Deriver, low: int) -> tuple[set[int], int | None]:
+    def _affected(self, tx: Connection, deriver: Deriver, low: int) -> tuple[set[int], int | None]:
         """The next items above `low` whose history may have changed, and the id up to which they go."""
         if self.causes & _REREADING:
             items = deriver.next_items(tx, low)

@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.conflicts import Candidate, Choice, choose
 from scrapy_history.rules.history.versions import Sighting
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.values.fields import WHOLE_RECORD
-from scrapy_history.store.database import Database, Tx
+from scrapy_history.store.database import Database
 from scrapy_history.store.datasets import load_schemas
 from scrapy_history.store.joins import WITH_FETCH
 from scrapy_history.store.records import load_records
@@ -44,7 +46,7 @@ class Observed(NamedTuple):
 
 
 class SettleContext:
-    def __init__(self, db: Database, tx: Tx, dataset: int) -> None:
+    def __init__(self, db: Database, tx: Connection, dataset: int) -> None:
         self.db = db
         self.dataset = dataset
         self.snapshots = load_snapshots(tx, dataset)
@@ -77,12 +79,12 @@ class SettleContext:
         """Whether a run that started after it has been pruned."""
         return snapshot.rank < self._checkpoint
 
-    def extractor(self, tx: Tx, process: int) -> str:
+    def extractor(self, tx: Connection, process: int) -> str:
         if process not in self._extractors:
             self._extractors[process] = tx.value("SELECT extractor FROM legs WHERE id = ?", process) or ""
         return self._extractors[process]
 
-    def made(self, tx: Tx, snapshot: Snapshot, source: int) -> bool:
+    def made(self, tx: Connection, snapshot: Snapshot, source: int) -> bool:
         """Whether the snapshot's run covers what a start request or scope reaches."""
         if snapshot.scope is not None:
             return snapshot.covers_everything or snapshot.scope == source
@@ -97,7 +99,7 @@ class SettleContext:
         """Those before it, less the runs that asked only for what was due or newer."""
         return [s for s in self.before(snapshot) if s.run not in self.selective]
 
-    def related(self, tx: Tx, snapshot: Snapshot) -> list[Snapshot]:
+    def related(self, tx: Connection, snapshot: Snapshot) -> list[Snapshot]:
         """Earlier snapshots of the same job; with none, the latest few that share a start request with it."""
         earlier = self.yardsticks(snapshot)
         same_job = [s for s in earlier if s.job == snapshot.job]
@@ -105,12 +107,12 @@ class SettleContext:
             return same_job or [s for s in earlier if s.spider == snapshot.spider][:3]
         return same_job or [s for s in earlier[:50] if self._overlap(tx, snapshot, s)][:3]
 
-    def recent(self, tx: Tx, snapshot: Snapshot) -> list[Snapshot]:
+    def recent(self, tx: Connection, snapshot: Snapshot) -> list[Snapshot]:
         """Those that say what its pages used to be: the latest related ones, and the last complete one."""
         related = self.related(tx, snapshot)
         return list(dict.fromkeys([*related[:RECENT], *[s for s in related if s.complete][:1]]))
 
-    def _overlap(self, tx: Tx, one: Snapshot, other: Snapshot) -> bool:
+    def _overlap(self, tx: Connection, one: Snapshot, other: Snapshot) -> bool:
         if one.scope is not None or other.scope is not None:
             return one.covers_everything or one.scope == other.scope
         sql = "SELECT 1 FROM fetches c WHERE c.run = ? AND c.parent IS NULL AND {} LIMIT 1"
@@ -133,7 +135,7 @@ class ChunkEnd(NamedTuple):
     full: bool
 
 
-def chunk_end(tx: Tx, table: str, snapshot: int, low: int, size: int) -> ChunkEnd | None:
+def chunk_end(tx: Connection, table: str, snapshot: int, low: int, size: int) -> ChunkEnd | None:
     """The last item among the snapshot's next `size` rows above `low`."""
     high, count = tx.rows(
         f"SELECT MAX(item), COUNT(*) FROM (SELECT item FROM {table} WHERE snapshot = ? AND item > ? "
@@ -157,24 +159,26 @@ def by_weight(ids: Iterable[int], rows: Mapping[int, int]) -> Iterator[list[int]
         yield batch
 
 
-def by_visits(tx: Tx, snapshot: Snapshot, pages: Collection[int]) -> Iterator[list[int]]:
+def by_visits(tx: Connection, snapshot: Snapshot, pages: Collection[int]) -> Iterator[list[int]]:
     """The pages, in batches whose fetches fit in memory."""
     sql = "SELECT page, COUNT(*) FROM fetches WHERE run = ? AND page IN ? GROUP BY page"
     return by_weight(pages, dict(tx.among(sql, snapshot.manifest, pages)))
 
 
-def pieces(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> Iterator[list[int]]:
+def pieces(tx: Connection, snapshot: Snapshot, items: Collection[int]) -> Iterator[list[int]]:
     """The items, in batches whose observations fit in memory."""
     sql = "SELECT item, COUNT(*) FROM observations WHERE snapshot = ? AND item IN ? GROUP BY item"
     return by_weight(items, dict(tx.among(sql, snapshot.id, items)))
 
 
-def each_observed(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> Iterator[tuple[int, list[Observed]]]:
+def each_observed(
+    tx: Connection, snapshot: Snapshot, items: Collection[int]
+) -> Iterator[tuple[int, list[Observed]]]:
     for piece in pieces(tx, snapshot, items):
         yield from load_observed(tx, snapshot, piece).items()
 
 
-def load_observed(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Observed]]:
+def load_observed(tx: Connection, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Observed]]:
     found = defaultdict(list)
     for row in tx.among(
         "SELECT o.item, o.state, o.page, o.visit, f.at, o.record, f.leg, f.body, f.input, f.final, f.status, "
@@ -185,7 +189,7 @@ def load_observed(tx: Tx, snapshot: Snapshot, items: Collection[int]) -> dict[in
     return found
 
 
-def choose_among(tx: Tx, rivals: dict[int, list[Observed]]) -> dict[int, Choice[Observed]]:
+def choose_among(tx: Connection, rivals: dict[int, list[Observed]]) -> dict[int, Choice[Observed]]:
     """For items that one snapshot saw more than once."""
     every = [observed for group in rivals.values() for observed in group]
     records = load_records(tx, {observed.record for observed in every})

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.absences import Answer, Cover, cover_on_own_page, cover_on_path
 from scrapy_history.rules.http.url_forms import are_of_one_kind, is_sequel
 from scrapy_history.rules.terms import KEYLESS, Outcome
-from scrapy_history.store.database import Tx
 from scrapy_history.store.settling.answers import Answers
 from scrapy_history.store.settling.failures import Failures
 from scrapy_history.store.settling.places import Place, names_of
@@ -27,7 +28,9 @@ _START = _Step(Cover.NONE, Place(None, 0))
 
 
 class Shields:
-    def __init__(self, context: SettleContext, tx: Tx, snapshot: Snapshot, failures: Failures) -> None:
+    def __init__(
+        self, context: SettleContext, tx: Connection, snapshot: Snapshot, failures: Failures
+    ) -> None:
         self._context, self._snapshot, self._failures = context, snapshot, failures
         self.answers = Answers()
         self._steps: dict[tuple[int, int], _Step] = {}
@@ -53,7 +56,7 @@ class Shields:
                 if name:
                     self._next[name].append(page)
 
-    def cover(self, tx: Tx, trail: Snapshot, page: int) -> Cover:
+    def cover(self, tx: Connection, trail: Snapshot, page: int) -> Cover:
         """For a missing item that `trail` last had from `page`."""
         anything = Cover.FAILURE if self._failures.pages else Cover.SILENCE if self._keyless else Cover.NONE
         then = None if "import" in (trail.kind, self._snapshot.kind) else self.answers.of(tx, trail, page)
@@ -70,7 +73,7 @@ class Shields:
             covers.append(Cover.FAILURE)
         return max(covers)
 
-    def _may_have_shifted(self, tx: Tx, trail: Snapshot, then: Answer) -> bool:
+    def _may_have_shifted(self, tx: Connection, trail: Snapshot, then: Answer) -> bool:
         """Whether a page failed that may come next after the item's last listing."""
         listing = then.page if then.is_listing else then.parent
         if listing is None:
@@ -86,7 +89,7 @@ class Shields:
                 return True
         return False
 
-    def _above(self, tx: Tx, trail: Snapshot, page: int | None) -> _Step:
+    def _above(self, tx: Connection, trail: Snapshot, page: int | None) -> _Step:
         unwalked, step = [], _START
         for then in self.answers.path(tx, trail, page):
             if (trail.id, then.page) in self._steps:
@@ -101,7 +104,7 @@ class Shields:
             step = self._steps[trail.id, then.page] = self._step(tx, trail, then, step, own=False)
         return step
 
-    def _step(self, tx: Tx, trail: Snapshot, then: Answer, above: _Step, own: bool) -> _Step:
+    def _step(self, tx: Connection, trail: Snapshot, then: Answer, above: _Step, own: bool) -> _Step:
         if now := self.answers.of(tx, self._snapshot, then.page):
             return _Step(max(above.cover, self._cover(tx, trail, now, then, own)), Place(then.page, 0))
         place = Place(above.place.anchor, above.place.depth + 1)
@@ -110,7 +113,7 @@ class Shields:
             failed = not self._names.isdisjoint(names_of(*self.answers.address(tx, then.page)))
         return _Step(Cover.FAILURE if failed else above.cover, place)
 
-    def _cover(self, tx: Tx, trail: Snapshot, now: Answer, then: Answer, own: bool) -> Cover:
+    def _cover(self, tx: Connection, trail: Snapshot, now: Answer, then: Answer, own: bool) -> Cover:
         if now.outcome == Outcome.ANSWERED and now.status is None:
             return Cover.NONE  # it stands for start()
         failures = self._failures
@@ -122,7 +125,7 @@ class Shields:
             )
         return Cover.NONE if then.page in self._shifted.get(trail, ()) else cover
 
-    def gave_no_answer(self, tx: Tx, page: int) -> bool:
+    def gave_no_answer(self, tx: Connection, page: int) -> bool:
         now = self.answers.of(tx, self._snapshot, page)
         if now is None:
             return self._snapshot.run in self._context.selective

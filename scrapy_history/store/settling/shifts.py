@@ -6,8 +6,9 @@ Either way the page yields nothing. But only in the first case is what it had no
 from collections import Counter
 from collections.abc import Collection
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.history.absences import IS_LISTING_SQL, SEVERAL
-from scrapy_history.store.database import Tx
 from scrapy_history.store.snapshots import Snapshot
 
 _PARENT = "(SELECT MIN(p.parent) FROM fetches p WHERE p.run = ? AND p.page = {})"
@@ -24,7 +25,7 @@ _LINKS = (
 _FOLLOWED_BY_A_LISTING = f"SELECT parent FROM fetches WHERE run = ? AND {IS_LISTING_SQL} AND parent IN ?"
 
 
-def shifted_pages(tx: Tx, then: Snapshot, now: Snapshot, pages: Collection[int]) -> set[int]:
+def shifted_pages(tx: Connection, then: Snapshot, now: Snapshot, pages: Collection[int]) -> set[int]:
     """The last pages of lists, among `pages`, whose items and item pages have moved to their parent.
 
     One or two may be gone instead, if no more than have moved.

@@ -3,12 +3,13 @@
 The version rules would only move its last sighting, and that needs no trip through Python.
 """
 
-from scrapy_history.store.database import Tx
+from sqlalchemy import Connection
+
 from scrapy_history.store.joins import WITH_FETCH
 from scrapy_history.store.snapshots import Snapshot
 
 
-def confirm_steady_items(tx: Tx, snapshot: Snapshot, low: int, high: int) -> set[int]:
+def confirm_steady_items(tx: Connection, snapshot: Snapshot, low: int, high: int) -> set[int]:
     """For a snapshot that is alone in its time. Returns the items in (low, high] that it has dealt with."""
     return set(
         tx.column(

@@ -6,11 +6,12 @@ Records keep their values as scraped, so a new guess only has the snapshots read
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 
+from sqlalchemy import Connection
+
 from scrapy_history.rules.guessing.guesswork import Guesswork, Survey
 from scrapy_history.rules.guessing.samples import Sample
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.rules.values.fields import Schema
-from scrapy_history.store.database import Tx
 from scrapy_history.store.datasets import Cause, load_guesswork, queue_settlement, store_schema
 from scrapy_history.store.settling.rereading import reread
 from scrapy_history.store.settling.sampling import SIZE, load_sample
@@ -62,7 +63,7 @@ class Surveyor:
         return next((sample for sample in map(self.sample, [*sharing, *latest]) if sample.records), None)
 
 
-def _share_items(tx: Tx, one: Snapshot, other: Snapshot) -> bool:
+def _share_items(tx: Connection, one: Snapshot, other: Snapshot) -> bool:
     return bool(
         tx.value(
             "SELECT 1 FROM (SELECT item FROM observations WHERE snapshot = ? LIMIT ?) a "
@@ -101,7 +102,7 @@ def revise_guess(context: SettleContext, new: Sequence[Snapshot], afresh: bool =
     return changed
 
 
-def _may_rekey(tx: Tx, context: SettleContext) -> bool:
+def _may_rekey(tx: Connection, context: SettleContext) -> bool:
     """History before a checkpoint, and the archive, would belong to no item under another key."""
     if tx.value("SELECT inherited FROM datasets WHERE id = ?", context.dataset) is not None:
         return False

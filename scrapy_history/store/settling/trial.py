@@ -7,7 +7,8 @@ from dataclasses import replace
 from scrapy_history.rules.history.absences import Cover
 from scrapy_history.rules.history.verdicts import Counts, Judgement, judge
 from scrapy_history.rules.terms import Finding, State, Verdict, Whereabouts
-from scrapy_history.store.database import Row, batches
+from scrapy_history.store.bulk import batches
+from scrapy_history.store.legacy import Row
 from scrapy_history.store.settling.baselines import Yardsticks
 from scrapy_history.store.settling.counting import (
     count_items,

@@ -3,8 +3,10 @@
 import logging
 from dataclasses import dataclass, replace
 
+from sqlalchemy import Connection
+
 from scrapy_history.errors import StoreError
-from scrapy_history.store.database import SCHEMA, Database, Tx
+from scrapy_history.store.database import SCHEMA, Database
 from scrapy_history.store.field_types import dataset_fields
 from scrapy_history.store.views.definitions import dataset_views, store_views
 from scrapy_history.store.views.dialects import Dialect, PostgreSQL, SQLite, quoted
@@ -60,11 +62,11 @@ def refresh_views(db: Database) -> list[DatasetViews]:
     return made
 
 
-def view_names(db: Database, tx: Tx) -> list[str]:
+def view_names(db: Database, tx: Connection) -> list[str]:
     return [*store_views(_dialect(db)), *(layout.view(kind) for layout in _layouts(tx) for kind in VIEWS)]
 
 
-def _layouts(tx: Tx) -> list[Layout]:
+def _layouts(tx: Connection) -> list[Layout]:
     noted = tx.column("SELECT value FROM meta WHERE name LIKE ?", "views of dataset %")
     return list(map(Layout.from_json, noted))
 
@@ -77,12 +79,12 @@ def _stamp(db: Database) -> str:
     return f"{'postgresql' if db.postgres else 'sqlite'} {REVISION}"
 
 
-def _noted(tx: Tx, name: str) -> str | None:
+def _noted(tx: Connection, name: str) -> str | None:
     found: str | None = tx.value("SELECT value FROM meta WHERE name = ?", name)
     return found
 
 
-def _note(tx: Tx, name: str, value: str) -> None:
+def _note(tx: Connection, name: str, value: str) -> None:
     tx.run("DELETE FROM meta WHERE name = ?", name)
     tx.run("INSERT INTO meta (name, value) VALUES (?, ?)", name, value)
 
@@ -116,7 +118,7 @@ def _refresh_dataset(db: Database, dataset: int, force: bool) -> Layout:
     return new
 
 
-def _first_layout(tx: Tx, dataset: int) -> Layout:
+def _first_layout(tx: Connection, dataset: int) -> Layout:
     if tx.postgres:
         sql = "SELECT relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = ?"
         names = set(tx.column(sql, SCHEMA))
@@ -136,7 +138,7 @@ def _warn_of_old_types(wanted: Layout, kept: Layout) -> None:
     )
 
 
-def _create(db: Database, tx: Tx, views: dict[str, str], drop: bool) -> None:
+def _create(db: Database, tx: Connection, views: dict[str, str], drop: bool) -> None:
     """PostgreSQL replaces a view, with its grants and dependants intact, unless a column's type changes."""
     if not tx.postgres:
         for name, select in views.items():
