@@ -41,9 +41,9 @@ def load(archive: Path) -> Days:
 def write_store(path: Path, days: Days) -> None:
     with closing(Database.sqlite(path)) as db:
         with db.session() as tx:
-            tx.run(f"PRAGMA page_size = {PAGE_SIZE}")
-            tx.run("PRAGMA auto_vacuum = incremental")
-            tx.rows("PRAGMA journal_mode = wal")
+            tx.exec_driver_sql(f"PRAGMA page_size = {PAGE_SIZE}")
+            tx.exec_driver_sql("PRAGMA auto_vacuum = incremental")
+            tx.exec_driver_sql("PRAGMA journal_mode = wal").all()
         with db.write() as tx:
             create_tables(tx)
         for bodies in days:

@@ -91,11 +91,11 @@ def test_a_newer_format_is_refused_untouched(project, shop, site):
 
 def test_an_older_format_is_migrated_a_whole_step_at_a_time(project, shop, store_address, monkeypatch):
     def step(tx, bodies):
-        tx.run("ALTER TABLE items ADD COLUMN colour TEXT")
+        tx.exec_driver_sql("ALTER TABLE items ADD COLUMN colour TEXT")
 
     def failing_step(tx, bodies):
         step(tx, bodies)
-        tx.run("SELECT nonsense FROM nowhere")
+        tx.exec_driver_sql("SELECT nonsense FROM nowhere")
 
     project.crawl("shop")
     monkeypatch.setitem(migrations.STEPS, migrations.FORMAT, failing_step)

@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from sqlalchemy import text
 
 from scrapy_history import History
 from scrapy_history.cli.commands import build_registry
@@ -100,7 +101,7 @@ def test_as_of_tells_what_was_known_then(past, store_address):
     ]
     assert list(past.api.current(as_of="2100-01-01")) == list(past.api.current())
     with past.store.db.write() as tx:
-        tx.run("UPDATE items SET archived_at = ? WHERE key = 'a'", day(9))
+        tx.execute(text("UPDATE items SET archived_at = :at WHERE key = 'a'"), {"at": day(9)})
     assert ([i.key for i in past.api.current()], len(item_a(8)), item_a(10)) == (["b"], 1, [])
 
 

@@ -4,6 +4,7 @@ import json
 from contextlib import closing, suppress
 
 import pytest
+from sqlalchemy import text
 
 from scrapy_history import History
 from scrapy_history.cli.main import main
@@ -41,9 +42,9 @@ def results(store):
     return {name: check.result for name, check in not_passed(store).items()}
 
 
-def damage(db, sql, *params):
+def damage(db, sql, **params):
     with db.write() as tx:
-        assert tx.run(sql, *params)
+        assert tx.execute(text(sql), params).rowcount
 
 
 def test_a_sound_store_passes_and_a_damaged_one_exits_1(store_address, capsys):
@@ -112,7 +113,7 @@ def test_a_damaged_database_file_fails(past):
 
 
 def test_lost_and_damaged_bodies_are_named_by_their_pages(past):
-    damage(past.store.bodies_db, "UPDATE body_frames SET data = ?", b"junk")
+    damage(past.store.bodies_db, "UPDATE body_frames SET data = :data", data=b"junk")
     with History.open(past.store.folder) as history:
         (check,) = [check for check in history.verify() if check.result == "failed"]
     assert any("https://shop.example/p/a" in detail for detail in check.details)
@@ -140,7 +141,7 @@ def test_a_pack_that_is_gone_cut_short_or_replaced_fails(past, tmp_path, request
     with closing(Store(past.store.folder, cold=cold)) as store:
         store.bodies.move_to_cold(LATEST)
         with store.bodies_db.read() as tx:
-            name, size = tx.row("SELECT name, size FROM body_packs")
+            name, size = tx.exec_driver_sql("SELECT name, size FROM body_packs").first()
         data = cold.read(name, 0, size)
         for spoilt, words in [
             (None, "is missing from"),

@@ -47,7 +47,7 @@ def story(history, key):
 def row_counts(folder):
     db = Database.sqlite(folder / "history.sqlite")
     with db.read() as tx:
-        counts = {table: tx.value(f"SELECT COUNT(*) FROM {table}") for table in TABLES}
+        counts = {table: tx.exec_driver_sql(f"SELECT COUNT(*) FROM {table}").scalar() for table in TABLES}
     db.close()
     return counts
 
@@ -160,7 +160,7 @@ def test_an_empty_file_is_a_low_run(history, write):
 def test_an_import_before_the_checkpoint_is_refused(history, write):
     history.import_files(write("2024-05-09.jl", {"a": 1}), fields=FIELDS)
     with history._store.db.write() as tx:
-        tx.run("UPDATE datasets SET pruned_before = (SELECT started_at FROM runs)")
+        tx.exec_driver_sql("UPDATE datasets SET pruned_before = (SELECT started_at FROM runs)")
     with pytest.raises(UsageError, match="pruned"):
         history.import_files(write("2024-05-01.jl", {"a": 2}))
 

@@ -135,6 +135,6 @@ def test_a_lease_that_a_restart_took_away_allows_no_more_writes(private_postgres
     with closing(Store(private_postgres.url(), create=True)) as store, lease(store, 1):
         private_postgres.restart()
         with pytest.raises(StoreError), store.db.write() as tx:
-            tx.run("DELETE FROM meta")
+            tx.exec_driver_sql("DELETE FROM meta")
         with store.db.read() as tx:
-            assert tx.value("SELECT COUNT(*) FROM meta") == 1
+            assert tx.exec_driver_sql("SELECT COUNT(*) FROM meta").scalar() == 1

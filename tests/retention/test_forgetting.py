@@ -81,7 +81,7 @@ def test_a_spider_argument_that_names_it_goes(project, shop):
     with History.open(project.store) as history:
         history.forget(MARKER)
         with history._store.db.read() as tx:
-            stored = tx.column("SELECT arguments FROM runs ORDER BY id")
+            stored = tx.exec_driver_sql("SELECT arguments FROM runs ORDER BY id").scalars().all()
     assert stored == ['{"category": null}', '{"category": "tools"}']
 
 
@@ -188,7 +188,7 @@ def test_writers_outwait_a_forget_that_takes_longer_than_their_timeout(past, sto
         worker.start()
         began.wait()
         with impatient.db.write() as tx:
-            assert tx.run("INSERT INTO meta VALUES ('written', 'yes')") == 1
+            assert tx.exec_driver_sql("INSERT INTO meta VALUES ('written', 'yes')").rowcount == 1
     worker.join()
 
 

@@ -143,7 +143,7 @@ def test_a_run_keeps_its_fetches_while_another_dataset_needs_them(open_past):
 def test_a_store_that_fails_verify_is_not_pruned(past):
     past.add(*nights(4))
     with past.store.db.write() as tx:
-        tx.run("DELETE FROM versions WHERE number = 2")
+        tx.exec_driver_sql("DELETE FROM versions WHERE number = 2")
     with pytest.raises(StoreError, match="fails `verify`"):
         history_on(past, 9).prune(snapshots="1d", bodies="1d")
     assert past.rows("SELECT id FROM snapshots WHERE pruned = 1") == []
@@ -177,7 +177,7 @@ def test_the_disk_space_comes_back(open_past):
         return sum(file.stat().st_size for file in Path(past.store.folder).glob(f"{name}.sqlite*"))
 
     with past.store.db.session() as tx:
-        tx.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+        tx.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
     rows, bodies = size("history"), size("bodies")
     history_on(past, 13).prune(snapshots="0", bodies="1d")
     assert size("history") < rows / 2.5

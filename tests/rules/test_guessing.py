@@ -39,8 +39,8 @@ class Nights:
         """What stands, beyond the first run's items."""
         return self.past.rows(
             "SELECT e.kind, i.key FROM events e JOIN items i ON i.id = e.item WHERE e.standing = 0 "
-            "AND e.at >= ? ORDER BY e.at, i.key",
-            day(2),
+            "AND e.at >= :since ORDER BY e.at, i.key",
+            since=day(2),
         )
 
     def said(self, run):

@@ -28,11 +28,13 @@ def test_what_is_learned_does_not_depend_on_where_chunks_end(project, shop, stor
 
         def relearn():
             with store.db.write() as tx:
-                tx.run("UPDATE runs SET learned_to = NULL")
-                tx.run("UPDATE pages SET learned = NULL")
+                tx.exec_driver_sql("UPDATE runs SET learned_to = NULL")
+                tx.exec_driver_sql("UPDATE pages SET learned = NULL")
             learner.learn(store, "polling", Scheduler(None), 2**61)
             with store.db.read() as tx:
-                return tx.rows("SELECT id, learned FROM pages WHERE learned IS NOT NULL ORDER BY id")
+                return tx.exec_driver_sql(
+                    "SELECT id, learned FROM pages WHERE learned IS NOT NULL ORDER BY id"
+                ).all()
 
         in_one_chunk = relearn()
         assert len(in_one_chunk) > len(shop)

@@ -139,7 +139,7 @@ def test_prune_gives_the_space_back(db, store):
     def size():
         with db.read() as tx:
             sql = "SELECT pg_total_relation_size('body_frames')"
-            return tx.value(sql) if db.postgres else Path(db.shown).stat().st_size
+            return tx.exec_driver_sql(sql).scalar() if db.postgres else Path(db.shown).stat().st_size
 
     store.put_many(body(noise(page, 50_000), str(page)) for page in range(100))
     assert size() > 4_000_000
@@ -181,7 +181,7 @@ def test_forget_says_so_when_a_reader_pins_the_old_pages(store, store_address):
     captures = fill(store)
     hasty = connect(store_address, timeout=0.1)
     with store.db.read() as tx:
-        tx.rows("SELECT * FROM body_frames")
+        tx.exec_driver_sql("SELECT * FROM body_frames").all()
         with pytest.raises(StoreError, match="nother program"):
             BodyStore(hasty).forget([captures[1, 2].sha256])
     BodyStore(hasty).forget([])

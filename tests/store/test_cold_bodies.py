@@ -130,7 +130,7 @@ def test_a_mistyped_bucket_leaves_nothing_to_clean_up(db, s3):
     with pytest.raises(StoreError, match="HISTORY_COLD_STORE"):
         store.move_to_cold(9)
     with db.read() as tx:
-        assert tx.rows("SELECT * FROM body_packs") == []
+        assert tx.exec_driver_sql("SELECT * FROM body_packs").all() == []
     assert set(outcomes(store, captures.values())) == {"ok"}
 
 

@@ -3,6 +3,7 @@
 from contextlib import closing
 
 import pytest
+from sqlalchemy import text
 
 from scrapy_history.errors import UsageError
 from scrapy_history.health.verify import verify
@@ -360,12 +361,12 @@ def test_the_epoch_is_a_time_like_any_other(past):
 def prune(past, before):
     """The least that pruning leaves: each item's last sighting, and the findings."""
     with past.store.db.write() as tx:
-        tx.run("UPDATE datasets SET pruned_before = ?", day(before))
-        tx.run(
-            "UPDATE snapshots SET pruned = 1 WHERE run IN (SELECT id FROM runs WHERE ended_at < ?)",
-            day(before),
+        tx.execute(text("UPDATE datasets SET pruned_before = :at"), {"at": day(before)})
+        tx.execute(
+            text("UPDATE snapshots SET pruned = 1 WHERE run IN (SELECT id FROM runs WHERE ended_at < :at)"),
+            {"at": day(before)},
         )
-        tx.run(
+        tx.exec_driver_sql(
             "DELETE FROM observations WHERE snapshot < (SELECT MAX(o.snapshot) FROM observations o "
             "JOIN snapshots s ON s.id = o.snapshot WHERE s.pruned = 1 AND o.item = observations.item)"
         )

@@ -9,7 +9,7 @@ import pytest
 from scrapy_history import History
 from scrapy_history.errors import StoreError
 from scrapy_history.retention.pruning import exclusively, settled
-from scrapy_history.store import watchdog
+from scrapy_history.store import bulk, tables, watchdog
 from scrapy_history.store.bodies import locks
 from scrapy_history.store.runs import close_crashed_runs
 from scrapy_history.store.store import Store
@@ -46,7 +46,7 @@ def hasty(monkeypatch):
 def answers(store):
     try:
         with store.db.read() as tx:
-            return tx.value("SELECT 1")
+            return tx.exec_driver_sql("SELECT 1").scalar()
     except StoreError:
         return False
 
@@ -74,9 +74,13 @@ def test_a_crawl_outlives_a_frozen_server_and_the_next_one_settles_it(project, s
 @pytest.mark.parametrize("call", ["copy", "commit", "release"])
 @pytest.mark.core
 def test_every_call_has_a_deadline_that_is_paid_once(hasty, store, postgres, cleanup, monkeypatch, call):
-    def rows():
-        cleanup.enter_context(postgres.frozen())
-        yield from ((str(n), os.urandom(50_000).hex()) for n in range(300))
+    class Rows:
+        def __len__(self):
+            return 300
+
+        def __iter__(self):
+            cleanup.enter_context(postgres.frozen())
+            yield from ((str(n), os.urandom(50_000).hex()) for n in range(len(self)))
 
     if call == "release":
         with store.locks.hold("any"):
@@ -84,7 +88,7 @@ def test_every_call_has_a_deadline_that_is_paid_once(hasty, store, postgres, cle
     else:
         with pytest.raises(StoreError, match="didn't answer"), store.db.write() as tx:
             if call == "copy":
-                tx.insert("meta", "name, value", rows())
+                bulk.insert(tx, tables.meta, ["name", "value"], Rows())
             cleanup.enter_context(postgres.frozen())
 
     attempts, connect = [], watchdog.Connection.connect
@@ -109,8 +113,8 @@ def test_a_program_that_stays_open_finds_the_server_again(hasty, store, postgres
 
 def test_one_session_that_is_stuck_is_given_up_on(hasty, store, postgres):
     with pytest.raises(StoreError, match="didn't answer"), store.db.read() as tx:  # noqa: SIM117
-        with postgres.frozen([tx.value("SELECT pg_backend_pid()")]):
-            tx.value("SELECT 1")
+        with postgres.frozen([tx.exec_driver_sql("SELECT pg_backend_pid()").scalar()]):
+            tx.exec_driver_sql("SELECT 1").scalar()
     wait_until(lambda: answers(store), "the store to answer")
 
 
@@ -119,7 +123,7 @@ def test_a_long_statement_is_waited_for_even_with_no_connection_to_spare(store, 
         asking = "SELECT 1 FROM pg_stat_activity WHERE query LIKE '%SyncRep%' AND pid <> pg_backend_pid()"
         wait_until(lambda: sql.ask(postgres_url, asking), "the watchdog to connect")
         postgres.execute(f"ALTER DATABASE {postgres_url.rpartition('/')[2]} ALLOW_CONNECTIONS false")
-        assert tx.value("SELECT 7 FROM pg_sleep(3)") == 7
+        assert tx.exec_driver_sql("SELECT 7 FROM pg_sleep(3)").scalar() == 7
 
 
 def test_the_servers_time_limits_end_no_job(postgres, postgres_url):
@@ -128,9 +132,10 @@ def test_the_servers_time_limits_end_no_job(postgres, postgres_url):
     with closing(Past(postgres_url)) as past:
         recording = past.begin(Run(1, details({"a": 1})))
         with past.store.db.write() as idle, past.store.db.read() as busy:
-            holder = idle.column("SELECT pid FROM pg_locks WHERE locktype = 'advisory' ORDER BY pid")
-            busy.value("SELECT pg_sleep(1)")
-            assert idle.column("SELECT pid FROM pg_locks WHERE locktype = 'advisory' ORDER BY pid") == holder
+            holders = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' ORDER BY pid"
+            before = idle.exec_driver_sql(holders).all()
+            busy.exec_driver_sql("SELECT pg_sleep(1)")
+            assert idle.exec_driver_sql(holders).all() == before
         assert close_crashed_runs(past.store) == []
         recording.end()
         past.settle()
@@ -163,5 +168,5 @@ def test_no_write_commits_once_a_lock_is_lost(postgres_url, hold):
             for db in (past.store.db, past.store.bodies_db):
                 inner = past.store.locks.hold("a later one")
                 with pytest.raises(StoreError, match="lost its lock"), inner, db.write() as tx:
-                    tx.run("DELETE FROM items")
+                    tx.exec_driver_sql("DELETE FROM items")
         assert past.rows("SELECT COUNT(*) FROM items") == [(1,)]

@@ -3,6 +3,7 @@
 from contextlib import closing
 
 import pytest
+from sqlalchemy import text
 
 from scrapy_history import History
 from scrapy_history.errors import UsageError
@@ -92,8 +93,8 @@ def test_a_quiet_run_has_no_warnings(past):
 @pytest.mark.parametrize(("kind", "prices"), [("low", first(5)), ("held", dict.fromkeys(TWENTY))])
 def test_held_and_low_runs_name_both_ways_out(past, store_address, kind, prices):
     run = past.add(Run(1, listing(TWENTY)), Run(2, listing(prices)))
-    for text in (said(past, run), past.api.status().attention[0].fix):
-        assert f"history accept {run}" in text and "history backfill shop" in text
+    for advice in (said(past, run), past.api.status().attention[0].fix):
+        assert f"history accept {run}" in advice and "history backfill shop" in advice
     assert attention(past) == (False, [(kind, run)])
     assert [row.verdict for row in past.api.accept(run)] == ["complete"]
     assert attention(past) == (True, [])
@@ -151,7 +152,7 @@ def test_many_reappearances(past):
 def test_an_unstable_normaliser(past):
     run = past.add(Run(1, listing({"a": 1})))
     with past.store.db.write() as tx:
-        tx.run("UPDATE legs SET stats = ?", '{"unstable/price": 1}')
+        tx.execute(text("UPDATE legs SET stats = :stats"), {"stats": '{"unstable/price": 1}'})
     assert "normaliser of 'price' is unstable" in said(past, run)
 
 

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import psycopg
 import pytest
+from sqlalchemy import text
 
 from scrapy_history import History
 from scrapy_history.store.overrules import overrule
@@ -45,7 +46,7 @@ def test_removed_and_archived_items_leave_the_current_view(past, store_address):
     prices = dict.fromkeys("abcdefgh", 1)
     past.add(Run(1, listing(prices | {"gone": 1})), Run(2, listing(prices)), Run(3, listing(prices)))
     with past.store.db.write() as tx:
-        tx.run("UPDATE items SET archived_at = ? WHERE key = 'a'", day(4))
+        tx.execute(text("UPDATE items SET archived_at = :at WHERE key = 'a'"), {"at": day(4)})
     assert [key for (key,) in ask(store_address, "SELECT key FROM shop__current ORDER BY 1")] == [*"bcdefgh"]
     assert ask(store_address, "SELECT key, price, archived_at FROM shop__archived") == [
         ("a", 1, "2024-10-08 00:00:00")

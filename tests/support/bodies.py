@@ -10,7 +10,7 @@ import signal
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import make_url
+from sqlalchemy import make_url, text
 
 from scrapy_history.store.bodies import BodyStore, NewBody, body_retention, open_cold_store
 from scrapy_history.store.bodies.tables import create_tables
@@ -32,10 +32,10 @@ def create(address):
     db = connect(address)
     with db.session() as tx:
         if db.postgres:
-            tx.run("DROP SCHEMA IF EXISTS scrapy_history CASCADE; CREATE SCHEMA scrapy_history")
+            tx.exec_driver_sql("DROP SCHEMA IF EXISTS scrapy_history CASCADE; CREATE SCHEMA scrapy_history")
         else:
-            tx.run("PRAGMA auto_vacuum = incremental")
-            tx.rows("PRAGMA journal_mode = wal")
+            tx.exec_driver_sql("PRAGMA auto_vacuum = incremental")
+            tx.exec_driver_sql("PRAGMA journal_mode = wal").all()
     with db.write() as tx:
         create_tables(tx)
     return db
@@ -76,21 +76,27 @@ def outcomes(store, bodies):
 
 def spoil(db, one, *tables):
     with db.write() as tx:
-        id = tx.value("SELECT id FROM body_hashes WHERE sha256 = ?", one.sha256)
+        id = tx.scalar(text("SELECT id FROM body_hashes WHERE sha256 = :sha256"), {"sha256": one.sha256})
         for table in tables or ["body_frames"]:
-            data = bytearray(tx.value(f"SELECT data FROM {table} WHERE id = ?", id))
+            data = bytearray(tx.scalar(text(f"SELECT data FROM {table} WHERE id = :id"), {"id": id}))
             data[len(data) // 2] ^= 0xFF
-            tx.run(f"UPDATE {table} SET data = ? WHERE id = ?", bytes(data), id)
+            tx.execute(
+                text(f"UPDATE {table} SET data = :data WHERE id = :id"), {"data": bytes(data), "id": id}
+            )
 
 
 def stored_bytes(db, *directories):
     """All that the database's files hold of frames, and all files in the directories."""
     with db.session() as tx:
         if db.postgres:
-            tx.run("CHECKPOINT")
-            found = tx.column(
-                "SELECT pg_read_binary_file(pg_relation_filepath(oid)) FROM pg_class "
-                "WHERE relkind IN ('r', 't') AND oid >= 16384"
+            tx.exec_driver_sql("CHECKPOINT")
+            found = (
+                tx.exec_driver_sql(
+                    "SELECT pg_read_binary_file(pg_relation_filepath(oid)) FROM pg_class "
+                    "WHERE relkind IN ('r', 't') AND oid >= 16384"
+                )
+                .scalars()
+                .all()
             )
         else:
             # In another process, since closing a file drops this one's locks on it.

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import NamedTuple
 
+from sqlalchemy import text
+
 from scrapy_history.rules.history.verdicts import RemovalPolicy
 from scrapy_history.rules.terms import WHOLE_DATASET, Outcome, State
 from scrapy_history.rules.times import DAY, HOUR, SECOND, to_datetime
@@ -181,13 +183,13 @@ class Past:
             self.settle()
         return number
 
-    def rows(self, sql, *params):
+    def rows(self, sql, **params):
         with self.store.db.read() as tx:
-            return tx.rows(sql, *params)
+            return [tuple(row) for row in tx.execute(text(sql), params)]
 
     @property
     def dataset(self):
-        return self.rows("SELECT id FROM datasets WHERE name = ?", self.name)[0][0]
+        return self.rows("SELECT id FROM datasets WHERE name = :name", name=self.name)[0][0]
 
     def _snapshots(self, column):
         sql = f"SELECT s.{column} FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.superseded = 0"
@@ -206,25 +208,23 @@ class Past:
     def versions(self, key):
         rows = self.rows(
             "SELECT v.kind, r.data, v.valid_from, v.valid_to FROM versions v JOIN items i ON i.id = v.item "
-            "JOIN records r ON r.id = v.record WHERE i.key = ? ORDER BY v.number",
-            key,
+            "JOIN records r ON r.id = v.record WHERE i.key = :key ORDER BY v.number",
+            key=key,
         )
         return [
             Version(kind, json.loads(data).get("price"), *map(day_of, span)) for kind, data, *span in rows
         ]
 
     def windows(self, key):
-        sql = (
-            "SELECT window_from FROM versions v JOIN items i ON i.id = v.item WHERE i.key = ? ORDER BY number"
-        )
-        return [day_of(row[0]) for row in self.rows(sql, key)]
+        sql = "SELECT window_from FROM versions v JOIN items i ON i.id = v.item WHERE i.key = :key ORDER BY number"
+        return [day_of(row[0]) for row in self.rows(sql, key=key)]
 
     def events(self, key):
-        sql = "SELECT e.kind FROM events e JOIN items i ON i.id = e.item WHERE i.key = ? ORDER BY e.id"
-        return [row[0] for row in self.rows(sql, key)]
+        sql = "SELECT e.kind FROM events e JOIN items i ON i.id = e.item WHERE i.key = :key ORDER BY e.id"
+        return [row[0] for row in self.rows(sql, key=key)]
 
     def item(self, key, column):
-        return day_of(self.rows(f"SELECT {column} FROM items WHERE key = ?", key)[0][0])
+        return day_of(self.rows(f"SELECT {column} FROM items WHERE key = :key", key=key)[0][0])
 
     def removed(self):
         return {row[0] for row in self.rows("SELECT key FROM items WHERE removed_at IS NOT NULL")}

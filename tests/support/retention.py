@@ -56,16 +56,20 @@ def stored_bytes(history):
     """Every file of the store, and every body that can be decoded."""
     store = history._store
     with store.db.read() as tx:
-        shas = tx.column("SELECT sha256 FROM bodies")
+        shas = tx.exec_driver_sql("SELECT sha256 FROM bodies").scalars().all()
     bodies = [body for body in store.bodies.get_many(shas, cold=True).values() if isinstance(body, bytes)]
     if store.folder:
         # In another process, since closing a file drops this one's locks on it.
         return b"".join([in_process(_read_files, store.folder), *bodies])
     with store.db.session() as tx:
-        tx.run("CHECKPOINT")
-        files = tx.column(
-            "SELECT pg_read_binary_file(path, 0, 1e8::bigint, true) FROM (SELECT 'base/' || d.oid || '/' || "
-            "pg_ls_dir('base/' || d.oid) AS path FROM pg_database d WHERE datname = current_database()) files"
+        tx.exec_driver_sql("CHECKPOINT")
+        files = (
+            tx.exec_driver_sql(
+                "SELECT pg_read_binary_file(path, 0, 1e8::bigint, true) FROM (SELECT 'base/' || d.oid || '/' || "
+                "pg_ls_dir('base/' || d.oid) AS path FROM pg_database d WHERE datname = current_database()) files"
+            )
+            .scalars()
+            .all()
         )
     return b"".join([*filter(None, files), *bodies])
 
