@@ -1,16 +1,19 @@
-"""The life of a run: its legs begin and end, and when the last has ended it is ready to settle."""
+"""Starting and ending a run and its processes. When the last has ended, the run is ready to settle."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from hashlib import sha256
+from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Row, bindparam, func, select, text, update
 
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.rules.history.verdicts import RemovalPolicy, why_pages_failed
 from scrapy_history.rules.terms import WHOLE_DATASET, Flag, Outcome
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 from scrapy_history.store.datasets import Cause, queue_settlement
 from scrapy_history.store.interning import Page, digest, page_ids
 from scrapy_history.store.recording.token_renewals import renew_start_requests
@@ -28,10 +31,14 @@ GAVE_AN_ERROR = (
     f"OR (f.flags & {Flag.WALLED | Flag.COMPLAINS}) > 0 AND f.items + f.leads = 0)"
 )
 
+_PAGE_ID = text("SELECT id FROM pages WHERE identity = :identity")
+_COUNT_PROCESSES = text("SELECT COUNT(*) FROM legs WHERE run = :run")
+_UPDATE_RUN = update(t.runs).where(t.runs.c.id == bindparam("run"))
+
 
 @dataclass(frozen=True)
 class RunPlan:
-    """`name` is shared by the workers of one run, or by the legs of one JOBDIR, or names an import."""
+    """`name` is shared by the workers of one run, or by the processes of one JOBDIR, or names an import."""
 
     kind: str  # "crawl", "import" or "backfill"
     spider: str | None
@@ -63,42 +70,52 @@ def scope_page(scope: str) -> Page:
 
 
 def whole_dataset_page(tx: Connection) -> int | None:
-    found: int | None = tx.value(
-        "SELECT id FROM pages WHERE identity = ?", scope_page(WHOLE_DATASET).identity
-    )
-    return found
+    return tx.scalars(_PAGE_ID, {"identity": scope_page(WHOLE_DATASET).identity}).first()
+
+
+def _lock_name(process: int) -> str:
+    """Other versions of the package look for the same name."""
+    return f"leg-{process}"
 
 
 def begin_process(store: Store, plan: RunPlan) -> Process:
     with ExitStack() as alive:
         with store.db.write() as tx:
             run = _rejoin(tx, plan) or _add_run(tx, plan)
-            process, now = tx.next_id("legs"), plan.started_at
-            number = tx.value("SELECT COUNT(*) FROM legs WHERE run = ?", run)
-            tx.insert(
-                "legs",
-                "id, run, started_at, alive_at, extractor, scraper, job_id, problem",
-                [(process, run, now, now, plan.extractor, plan.scraper, plan.job_id, plan.problem)],
-            )
-            # Taken before the row shows, or another job could find the leg dead.
-            alive.enter_context(store.locks.hold(f"leg-{process}", store.db.timeout, lease=False))
+            process = bulk.next_id(tx, t.processes)
+            number = tx.execute(_COUNT_PROCESSES, {"run": run}).scalar_one()
+            row = {
+                "id": process,
+                "run": run,
+                "started_at": plan.started_at,
+                "alive_at": plan.started_at,
+                "extractor": plan.extractor,
+                "scraper": plan.scraper,
+                "job_id": plan.job_id,
+                "problem": plan.problem,
+            }
+            bulk.insert_row(tx, t.processes, row)
+            # Taken before the row shows, or another job could take the process for crashed.
+            alive.enter_context(store.locks.hold(_lock_name(process), store.db.timeout, lease=False))
         return Process(process, run, number, plan, alive.pop_all())
 
 
+def _named_run(tx: Connection, name: str, spider: str | None) -> Row[Any] | None:
+    sql = text("SELECT id, ended_at FROM runs WHERE name = :name AND spider = :spider")
+    return tx.execute(sql, {"name": name, "spider": spider}).first()
+
+
 def _rejoin(tx: Connection, plan: RunPlan) -> int | None:
-    if plan.kind != "crawl" or plan.name is None:
+    if plan.kind != "crawl" or plan.name is None or not (run := _named_run(tx, plan.name, plan.spider)):
         return None
-    found = tx.row("SELECT id, ended_at FROM runs WHERE name = ? AND spider = ?", plan.name, plan.spider)
-    if found is None:
-        return None
-    run, ended_at = found
-    if plan.shared and ended_at is not None:
+    if plan.shared and run.ended_at is not None:
         raise _finished(plan.name)
-    if tx.value("SELECT 1 FROM snapshots WHERE run = ? AND (pruned = 1 OR superseded = 1)", run):
+    s = t.snapshots.c
+    if tx.scalar(select(s.id).where(s.run == run.id, (s.pruned == 1) | (s.superseded == 1))):
         return None
-    tx.run("UPDATE runs SET ended_at = NULL, fruitless = NULL WHERE id = ?", run)
-    tx.run("UPDATE snapshots SET settled = 0 WHERE run = ?", run)
-    return int(run)
+    update_run(tx, run.id, ended_at=None, fruitless=None)
+    tx.execute(update(t.snapshots).where(s.run == run.id).values(settled=0))
+    return int(run.id)
 
 
 def _add_run(tx: Connection, plan: RunPlan) -> int:
@@ -106,17 +123,27 @@ def _add_run(tx: Connection, plan: RunPlan) -> int:
     if plan.scope is not None:
         page = scope_page(plan.scope)
         scope = page_ids(tx, None, {page.identity: page})[page.identity]
-    run, policy = tx.next_id("runs"), plan.policy
-    facts = (run, plan.kind, plan.spider, plan.name, int(plan.shared), plan.started_at, scope)
-    confirm = None if policy.confirm_removals is None else int(policy.confirm_removals)
-    rules = (policy.remove_after, policy.min_count_ratio, policy.accept_low_after, confirm, plan.expected_gap)
-    tx.insert(
-        "runs",
-        "id, kind, spider, name, shared, started_at, scope, "
-        "remove_after, min_count_ratio, accept_low_after, confirm_removals, expected_gap",
-        [(*facts, *rules)],
-    )
+    run, policy = bulk.next_id(tx, t.runs), plan.policy
+    row = {
+        "id": run,
+        "kind": plan.kind,
+        "spider": plan.spider,
+        "name": plan.name,
+        "shared": int(plan.shared),
+        "started_at": plan.started_at,
+        "scope": scope,
+        "remove_after": policy.remove_after,
+        "min_count_ratio": policy.min_count_ratio,
+        "accept_low_after": policy.accept_low_after,
+        "confirm_removals": None if policy.confirm_removals is None else int(policy.confirm_removals),
+        "expected_gap": plan.expected_gap,
+    }
+    bulk.insert_row(tx, t.runs, row)
     return run
+
+
+def update_run(tx: Connection, run: int, **values: int | str | None) -> None:
+    tx.execute(_UPDATE_RUN, {"run": run, **values})
 
 
 def end_process(
@@ -129,95 +156,97 @@ def end_process(
 ) -> None:
     """Ends the run too, unless workers share it. A backfill's run is never settled itself."""
     with process.alive, store.db.write() as tx:
-        tx.run(
-            "UPDATE legs SET ended_at = ?, reason = ?, problem = COALESCE(problem, ?) WHERE id = ?",
-            *(now, reason, problem, process.id),
-        )
+        p = t.processes.c
+        ending = {"ended_at": now, "reason": reason, "problem": func.coalesce(p.problem, problem)}
+        tx.execute(update(t.processes).where(p.id == process.id).values(ending))
         if arguments:
-            tx.run("UPDATE runs SET arguments = ? WHERE id = ?", json.dumps(arguments), process.run)
+            update_run(tx, process.run, arguments=json.dumps(arguments))
         if not process.plan.shared:
             _end_run(tx, process.run)
-    store.locks.discard(f"leg-{process.id}")
+    store.locks.discard(_lock_name(process.id))
 
 
 def close_crashed_runs(store: Store) -> list[int]:
-    """End the legs whose process is gone, and the unshared runs that they leave. Returns those runs."""
+    """End the processes that have died, and the unshared runs that they leave. Returns those runs."""
+    sql = text(
+        "SELECT l.id, l.run, r.shared FROM legs l JOIN runs r ON r.id = l.run WHERE l.ended_at IS NULL"
+    )
     with store.db.read() as tx:
-        open_processes = tx.rows(
-            "SELECT l.id, r.id, r.shared FROM legs l JOIN runs r ON r.id = l.run WHERE l.ended_at IS NULL"
-        )
+        open_processes = tx.execute(sql).all()
+    close = text("UPDATE legs SET ended_at = alive_at, reason = :reason WHERE id = :id AND ended_at IS NULL")
     ended = []
     for process, run, shared in open_processes:
-        if store.locks.is_held(f"leg-{process}"):
+        if store.locks.is_held(_lock_name(process)):
             continue
         with store.db.write() as tx:
-            sql = "UPDATE legs SET ended_at = alive_at, reason = ? WHERE id = ? AND ended_at IS NULL"
-            if tx.run(sql, KILLED, process) and not shared and not _open_processes(tx, run):
+            was_open = tx.execute(close, {"reason": KILLED, "id": process}).rowcount
+            if was_open and not shared and not _open_processes(tx, run):
                 _end_run(tx, run)
                 ended.append(run)
-        store.locks.discard(f"leg-{process}")
+        store.locks.discard(_lock_name(process))
     return ended
 
 
 def finish_shared_run(store: Store, name: str) -> list[int]:
     """Returns the runs of that name, one for each spider that used it."""
     close_crashed_runs(store)
+    r = t.runs.c
     with store.db.write() as tx:
-        runs = tx.rows("SELECT id, ended_at FROM runs WHERE name = ? AND shared = 1 ORDER BY id", name)
+        runs = tx.execute(select(r.id, r.ended_at).where(r.name == name, r.shared == 1).order_by(r.id)).all()
         if not runs:
             raise NotFoundError(f"No worker has used HISTORY_RUN_ID={name!r}. `runs` lists the runs.")
-        for run, ended_at in runs:
-            if working := _open_processes(tx, run):
+        for run in runs:
+            if working := _open_processes(tx, run.id):
                 raise UsageError(f"{working} of the workers of {name!r} still run. Finish it after them.")
-            if ended_at is None:
-                _end_run(tx, run)
-    return [run for run, _ in runs]
+            if run.ended_at is None:
+                _end_run(tx, run.id)
+    return [run.id for run in runs]
 
 
 def _open_processes(tx: Connection, run: int) -> int:
-    return int(tx.value("SELECT COUNT(*) FROM legs WHERE run = ? AND ended_at IS NULL", run))
+    p = t.processes.c
+    return tx.execute(select(func.count()).where(p.run == run, p.ended_at.is_(None))).scalar_one()
 
 
 def _end_run(tx: Connection, run: int) -> None:
-    kind, spider, shared, started_at, scope = tx.rows(
-        "SELECT kind, spider, shared, started_at, scope FROM runs WHERE id = ?", run
-    )[0]
-    processes = tx.rows("SELECT ended_at, alive_at, reason, problem FROM legs WHERE run = ? ORDER BY id", run)
-    ended_at = max(max(process[0] or process[1], process[1]) for process in processes)
+    sql = text("SELECT kind, spider, shared, started_at, scope FROM runs WHERE id = :run")
+    kind, spider, shared, started_at, scope = tx.execute(sql, {"run": run}).one()
+    sql = text("SELECT ended_at, alive_at, reason, problem FROM legs WHERE run = :run ORDER BY id")
+    processes = tx.execute(sql, {"run": run}).all()
+    ended_at = max(max(process.ended_at or process.alive_at, process.alive_at) for process in processes)
     if kind == "crawl":
         started_at, ended_at = _span(tx, run, started_at, ended_at)
-    problems = _problems([process[2:] for process in processes], shared)
+    problems = _problems(processes, shared)
     job = find_job(tx, run)
-    tx.run(
-        "UPDATE runs SET started_at = ?, ended_at = ?, job = ?, problems = ? WHERE id = ?",
-        *(started_at, ended_at, job, json.dumps(problems), run),
-    )
+    update_run(tx, run, started_at=started_at, ended_at=ended_at, job=job, problems=json.dumps(problems))
     if kind == "backfill":
         return
     if kind == "crawl":
-        _note_if_fruitless(tx, run, problems)
+        _note_if_no_items(tx, run, problems)
         _add_empty_snapshots(tx, run, spider, scope, job)
     elif problems:
         return  # half a file is no fact about the world; importing it again starts afresh
     else:
-        tx.run("UPDATE snapshots SET superseded = 0 WHERE run = ?", run)
-    for snapshot, dataset in tx.rows("SELECT id, dataset FROM snapshots WHERE run = ?", run):
+        tx.execute(text("UPDATE snapshots SET superseded = 0 WHERE run = :run"), {"run": run})
+    sql = text("SELECT id, dataset FROM snapshots WHERE run = :run")
+    for snapshot, dataset in tx.execute(sql, {"run": run}).all():
         queue_settlement(tx, dataset, started_at, Cause(kind), snapshot)
 
 
 def _span(tx: Connection, run: int, started_at: int, ended_at: int) -> tuple[int, int]:
-    """Settling relies on a run's sightings lying within it, but clocks step back and workers' differ."""
-    sql = "SELECT MIN(at), MAX(at) FROM fetches WHERE run = ? AND (flags & ?) = 0"
-    first, last = tx.rows(sql, run, Flag.NOT_DUE | Flag.CACHED)[0]
+    """Settling relies on a run's observations lying within it, but clocks step back and workers' differ."""
+    sql = text("SELECT MIN(at), MAX(at) FROM fetches WHERE run = :run AND (flags & :replayed) = 0")
+    first, last = tx.execute(sql, {"run": run, "replayed": Flag.NOT_DUE | Flag.CACHED}).one()
     return (started_at, ended_at) if first is None else (min(started_at, first), max(ended_at, last))
 
 
-def _problems(processes: list[tuple[str | None, str | None]], shared: bool) -> list[str]:
-    """Why the run is partial whatever it found. A pause that a later leg took up is no problem."""
+def _problems(processes: Sequence[Row[Any]], shared: bool) -> list[str]:
+    """Why the run is partial whatever it found. A pause that a later process took up is no problem."""
     problems = []
-    for number, (reason, problem) in enumerate(processes, 1):
-        if problem:
-            problems.append(problem)
+    for number, process in enumerate(processes, 1):
+        reason = process.reason
+        if process.problem:
+            problems.append(process.problem)
         if reason in (KILLED, None):
             problems.append("a worker died" if shared else "it was killed, or lost its store")
         elif reason != FINISHED and (shared or number == len(processes)):
@@ -227,32 +256,36 @@ def _problems(processes: list[tuple[str | None, str | None]], shared: bool) -> l
 
 def count_pages(tx: Connection, run: int, only: str = "1 = 1") -> int:
     """`only` is a condition on the fetch `f`."""
-    sql = "SELECT COUNT(DISTINCT page) FROM fetches f WHERE run = ? AND (status IS NOT NULL OR outcome > 0)"
-    return int(tx.value(f"{sql} AND {only}", run))
+    sql = (
+        "SELECT COUNT(DISTINCT page) FROM fetches f WHERE run = :run AND (status IS NOT NULL OR outcome > 0)"
+    )
+    return int(tx.scalar(text(f"{sql} AND {only}"), {"run": run}))
 
 
-def _note_if_fruitless(tx: Connection, run: int, problems: list[str]) -> None:
+def _note_if_no_items(tx: Connection, run: int, problems: list[str]) -> None:
     """A run with no items may get no snapshot, and then these reasons are all its verdict."""
     reasons = None
-    if not tx.value("SELECT 1 FROM snapshots WHERE run = ? AND superseded = 0 LIMIT 1", run):
+    if not tx.scalar(
+        text("SELECT 1 FROM snapshots WHERE run = :run AND superseded = 0 LIMIT 1"), {"run": run}
+    ):
         failed = why_pages_failed(count_pages(tx, run, GAVE_AN_ERROR), count_pages(tx, run))
         reasons = json.dumps([*problems, *failed])
-    tx.run("UPDATE runs SET fruitless = ? WHERE id = ?", reasons, run)
+    update_run(tx, run, fruitless=reasons)
 
 
 def find_job(tx: Connection, run: int) -> str | None:
     """Runs that have one scope, or made the same start requests, are the same job."""
-    kind, scope = tx.rows("SELECT kind, scope FROM runs WHERE id = ?", run)[0]
+    kind, scope = tx.execute(text("SELECT kind, scope FROM runs WHERE id = :run"), {"run": run}).one()
     if scope:
         return f"scope {scope}"
     if kind == "crawl":
         renew_start_requests(tx, run)
+    starts = text(
+        "SELECT DISTINCT page FROM fetches WHERE run = :run AND page > :last AND parent IS NULL "
+        "AND (flags & :inline) = 0 ORDER BY page LIMIT 50000"
+    )
     job, last = sha256(), 0
-    while pages := tx.column(
-        "SELECT DISTINCT page FROM fetches WHERE run = ? AND page > ? AND parent IS NULL AND (flags & ?) = 0 "
-        "ORDER BY page LIMIT 50000",
-        *(run, last, Flag.INLINE),
-    ):
+    while pages := list(tx.scalars(starts, {"run": run, "last": last, "inline": Flag.INLINE}).all()):
         job.update(repr(pages).encode())
         last = pages[-1]
     return job.hexdigest()[:32] if last else None
@@ -260,17 +293,18 @@ def find_job(tx: Connection, run: int) -> str | None:
 
 def _add_empty_snapshots(tx: Connection, run: int, spider: str, scope: int | None, job: str | None) -> None:
     """Finding nothing for a dataset is a finding too, where the run should have found something."""
-    earlier = tx.rows(
+    earlier = text(
         "SELECT dataset, schema FROM snapshots WHERE id IN (SELECT MAX(s.id) FROM snapshots s "
-        "JOIN runs r ON r.id = s.run WHERE r.spider = ? AND s.superseded = 0 GROUP BY s.dataset) "
-        "AND dataset NOT IN (SELECT dataset FROM snapshots WHERE run = ?)",
-        *(spider, run),
+        "JOIN runs r ON r.id = s.run WHERE r.spider = :spider AND s.superseded = 0 GROUP BY s.dataset) "
+        "AND dataset NOT IN (SELECT dataset FROM snapshots WHERE run = :run)"
     )
     everything = scope is not None and scope == whole_dataset_page(tx)
-    for dataset, schema in earlier:
-        covered = covers_sql(run, scope, everything) if job else "1 = 1"
-        sql = f"SELECT 1 FROM claims c WHERE c.dataset = ? AND c.until IS NULL AND {covered} LIMIT 1"
-        if tx.value(sql, dataset):
+    covered = covers_sql(run, scope, everything) if job else "1 = 1"
+    expected = text(
+        f"SELECT 1 FROM claims c WHERE c.dataset = :dataset AND c.until IS NULL AND {covered} LIMIT 1"
+    )
+    for dataset, schema in tx.execute(earlier, {"spider": spider, "run": run}).all():
+        if tx.scalar(expected, {"dataset": dataset}):
             add_snapshot(tx, dataset, run, schema)
 
 
@@ -285,16 +319,16 @@ def covers_sql(manifest: int, scope: int | None, everything: bool, source: str =
 
 
 def add_snapshot(tx: Connection, dataset: int, run: int, schema: int, superseded: bool = False) -> int:
-    snapshot = tx.next_id("snapshots")
-    row = (snapshot, dataset, run, run, schema, int(superseded))
-    tx.insert("snapshots", "id, dataset, run, manifest, schema, superseded", [row])
+    snapshot = bulk.next_id(tx, t.snapshots)
+    row = {"id": snapshot, "dataset": dataset, "run": run, "manifest": run, "schema": schema}
+    bulk.insert_row(tx, t.snapshots, row | {"superseded": int(superseded)})
     return snapshot
 
 
 def check_joinable(store: Store, spider: str, name: str) -> None:
     """So that a worker stops before its first request, rather than crawl for nothing."""
     with store.db.read() as tx:
-        if tx.value("SELECT ended_at FROM runs WHERE name = ? AND spider = ?", name, spider) is not None:
+        if (run := _named_run(tx, name, spider)) and run.ended_at is not None:
             raise _finished(name)
 
 
