@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, func, select
 
 from scrapy_history.errors import StoreError
 from scrapy_history.store.bodies import locks
@@ -19,39 +19,43 @@ _POSTGRESQL_REMAINS = (
 )
 
 
-def reclaim(db: Database) -> None:
+def reclaim_space(db: Database) -> None:
     with db.session() as tx:
         if db.postgres:
-            tx.run(f"VACUUM (ANALYZE) {_PRUNED}")
+            tx.exec_driver_sql(f"VACUUM (ANALYZE) {_PRUNED}")
             return
-        free = tx.value("PRAGMA freelist_count")
+        free = _free_pages(tx)
     for _ in range(0, free, _STEP):
         with locks.turn(db) as tx:
             # The pragma frees one page a step, and the driver may take only one step.
-            for _ in range(min(tx.value("PRAGMA freelist_count"), _STEP)):
-                tx.rows("PRAGMA incremental_vacuum(1)")
-    empty_log(db)
+            for _ in range(min(_free_pages(tx), _STEP)):
+                tx.exec_driver_sql("PRAGMA incremental_vacuum(1)").close()
+    truncate_wal(db)
 
 
-def empty_log(db: Database, wait: float = 1.0) -> bool:
+def _free_pages(tx: Connection) -> int:
+    return int(tx.exec_driver_sql("PRAGMA freelist_count").scalar_one())
+
+
+def truncate_wal(db: Database, wait: float = 1.0) -> bool:
     """In short tries, since writers wait for as long as a checkpoint waits for a reader."""
     if db.postgres:
         return True
     deadline = time.monotonic() + wait
-    while not _try_to_empty_log(db):
+    while not _try_to_truncate_wal(db):
         if time.monotonic() >= deadline:
             return False
         time.sleep(0.2)
     return True
 
 
-def _try_to_empty_log(db: Database) -> bool:
+def _try_to_truncate_wal(db: Database) -> bool:
     with db.maintenance() as tx:
-        tx.rows("PRAGMA busy_timeout = 100")
+        tx.exec_driver_sql("PRAGMA busy_timeout = 100").close()
         try:
-            return not tx.value("PRAGMA wal_checkpoint(TRUNCATE)")
+            return not tx.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
         finally:
-            tx.rows(f"PRAGMA busy_timeout = {round(db.timeout * 1000)}")
+            tx.exec_driver_sql(f"PRAGMA busy_timeout = {round(db.timeout * 1000)}").close()
 
 
 @contextmanager
@@ -61,14 +65,14 @@ def long_write(db: Database) -> Iterator[Connection]:
         yield tx
 
 
-def scrub(db: Database) -> list[str]:
+def rewrite_files(db: Database) -> list[str]:
     """Rewrites the files, and says what that leaves."""
     if db.postgres:
-        with db.maintenance() as tx, locks.hold(db, ROWS_REWRITE), _writers_turn(db, tx):
+        with db.maintenance() as tx, locks.hold(db, ROWS_REWRITE), _write_lock(db, tx):
             return [_POSTGRESQL_REMAINS, *_rewrite_tables(tx)]
     with locks.hold(db, ROWS_REWRITE), db.maintenance() as tx:
-        tx.run("VACUUM")
-    if not empty_log(db, db.timeout):
+        tx.exec_driver_sql("VACUUM")
+    if not truncate_wal(db, db.timeout):
         raise StoreError(
             f"Another program is still reading {db.shown}, so its files may hold erased values. "
             "End that program's transaction, and run forget again."
@@ -77,21 +81,21 @@ def scrub(db: Database) -> list[str]:
 
 
 @contextmanager
-def _writers_turn(db: Database, tx: Connection) -> Iterator[None]:
+def _write_lock(db: Database, tx: Connection) -> Iterator[None]:
     """Keeps writers at the start of their transactions, where they can wait without failing."""
-    tx.run(f"SELECT pg_advisory_lock({db.write_lock})")
+    tx.exec_driver_sql(f"SELECT pg_advisory_lock({db.write_lock})")
     try:
         yield
     finally:
-        tx.run(f"SELECT pg_advisory_unlock({db.write_lock})")
+        tx.exec_driver_sql(f"SELECT pg_advisory_unlock({db.write_lock})")
 
 
 def _rewrite_tables(tx: Connection) -> Iterator[str]:
     # The planner's statistics hold samples of values: they are taken again, and then rewritten too.
     for table in (*_HOLDING_VALUES, "pg_statistic"):
-        file = f"SELECT pg_relation_filenode('{table}')"
-        before = tx.value(file)
-        tx.run(f"VACUUM (FULL, ANALYZE) {table}")
+        file = select(func.pg_relation_filenode(table))
+        before = tx.scalar(file)
+        tx.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {table}")
         # For anyone but the owner, VACUUM only warns.
-        if tx.value(file) == before:
+        if tx.scalar(file) == before:
             yield f"Erased values may stay in the files of {table} until its owner runs VACUUM FULL."

@@ -2,33 +2,24 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from typing import Any
 
-from sqlalchemy import Connection
+import sqlalchemy as sa
+from sqlalchemy import Column, Connection
 
 from scrapy_history.retention.traces import Traces
 from scrapy_history.rules.terms import KEYLESS, Flag
 from scrapy_history.rules.times import EARLIEST
-from scrapy_history.store import meta
-from scrapy_history.store.bulk import batches
+from scrapy_history.store import bulk, meta
+from scrapy_history.store import tables as t
 from scrapy_history.store.database import Database
 from scrapy_history.store.settling.deriving import Deriver
 from scrapy_history.store.settling.history_diff import STATE_COLUMNS, next_cursor
 from scrapy_history.store.settling.settle_context import SettleContext
 
 _INTENT = "forgetting"
-_ADDRESS = "method, url, address, host"
-
-
-def _blank_page() -> str:
-    """All else that a page's row holds, whatever columns it has come to have."""
-    from scrapy_history.store.tables import metadata
-
-    return ", ".join(
-        f"{column.name} = {getattr(column.server_default, 'arg', 'NULL')}"
-        for column in metadata.tables["pages"].columns
-        if column.name not in ("id", "identity", "spider", *_ADDRESS.split(", "))
-    )
+_URL_COLUMNS = ("method", "url", "url_hash", "host")
 
 
 def unfinished_forget(tx: Connection) -> list[bytes] | None:
@@ -38,23 +29,26 @@ def unfinished_forget(tx: Connection) -> list[bytes] | None:
 
 
 def finish_forget(tx: Connection) -> None:
-    tx.run("DELETE FROM meta WHERE name = ?", _INTENT)
+    meta.delete(tx, _INTENT)
 
 
 def body_hashes(tx: Connection, bodies: Collection[int]) -> list[bytes]:
-    return sorted(row[0] for row in tx.among("SELECT sha256 FROM bodies WHERE id IN ?", bodies))
+    query = sa.select(t.bodies.c.sha256).where(bulk.is_in(t.bodies.c.id))
+    return sorted(row.sha256 for row in bulk.among(tx, query, bodies))
 
 
-def addresses(tx: Connection, pages: Collection[int]) -> list[str]:
-    return sorted({row[0] for row in tx.among("SELECT url FROM pages WHERE id IN ?", pages) if row[0]})
+def urls(tx: Connection, pages: Collection[int]) -> list[str]:
+    query = sa.select(t.pages.c.url).where(bulk.is_in(t.pages.c.id))
+    return sorted({row.url for row in bulk.among(tx, query, pages) if row.url})
 
 
 def keys(tx: Connection, items: Collection[int]) -> list[str]:
-    return sorted(row[0] for row in tx.among("SELECT key FROM items WHERE id IN ?", items))
+    query = sa.select(t.items.c.key).where(bulk.is_in(t.items.c.id))
+    return sorted(row.key for row in bulk.among(tx, query, items))
 
 
 def count_versions(tx: Connection, items: Collection[int]) -> int:
-    return len(tx.among("SELECT number FROM versions WHERE item IN ?", items))
+    return len(bulk.among(tx, sa.select(t.versions.c.number).where(bulk.is_in(t.versions.c.item)), items))
 
 
 def erase(db: Database, tx: Connection, traces: Traces) -> None:
@@ -62,58 +56,64 @@ def erase(db: Database, tx: Connection, traces: Traces) -> None:
     pending = {*(unfinished_forget(tx) or ()), *body_hashes(tx, traces.bodies)}
     meta.write(tx, _INTENT, json.dumps(sorted(sha256.hex() for sha256 in pending)))
     meta.write(tx, "next_cursor", str(next_cursor(tx)))
-    _erase_arguments(tx, keys(tx, traces.items) + addresses(tx, traces.own_pages))
+    _erase_arguments(tx, keys(tx, traces.items) + urls(tx, traces.own_pages))
     _erase_pages(tx, traces.own_pages, traces.named_pages)
     # Only a cache, so those of listings go too: they hold its values, or the request for its page.
     pages = traces.own_pages | traces.shared_pages | traces.listings
-    _each(tx, "DELETE FROM callback_outputs WHERE page IN ?", pages)
+    _delete(tx, t.callback_outputs.c.page, pages)
+    seen = t.observations.c
     for item in (*traces.items, *traces.mixed, KEYLESS):
-        for snapshots in batches(traces.snapshots):
-            sql = "DELETE FROM observations WHERE item = ? AND snapshot IN ? AND record IN ?"
-            _each(tx, sql, item, snapshots, traces.records)
+        for snapshots in bulk.batches(traces.snapshots):
+            _delete(tx, seen.record, traces.records, seen.item == item, bulk.is_in(seen.snapshot, snapshots))
     for item in traces.items:
-        _each(tx, "DELETE FROM findings WHERE item = ? AND snapshot IN ?", item, traces.snapshots)
-    _each(tx, "DELETE FROM probes WHERE item IN ?", traces.items)
-    _each(tx, "DELETE FROM claims WHERE dataset = ? AND item IN ?", traces.dataset, traces.items)
-    for table in ("versions", "events"):
-        _each(tx, f"DELETE FROM {table} WHERE item IN ?", traces.items | traces.mixed)
-    _each(tx, "DELETE FROM items WHERE id IN ?", traces.items)
-    _each(tx, "DELETE FROM records WHERE id IN ?", traces.records)
+        _delete(tx, t.findings.c.snapshot, traces.snapshots, t.findings.c.item == item)
+    _delete(tx, t.probes.c.item, traces.items)
+    _delete(tx, t.expected_items.c.item, traces.items, t.expected_items.c.dataset == traces.dataset)
+    _delete(tx, t.versions.c.item, traces.items | traces.mixed)
+    _delete(tx, t.events.c.item, traces.items | traces.mixed)
+    _delete(tx, t.items.c.id, traces.items)
+    _delete(tx, t.records.c.id, traces.records)
     if traces.mixed:
-        _derive_afresh(db, tx, traces)
+        state = [column.key for column in t.items.c if column.name in STATE_COLUMNS.split(", ")]
+        _update(tx, t.items.c.id, traces.mixed, dict.fromkeys(state))
+        Deriver(SettleContext(db, tx, traces.dataset), EARLIEST).derive(tx, traces.mixed).write(tx)
 
 
-def _derive_afresh(db: Database, tx: Connection, traces: Traces) -> None:
-    _each(tx, f"UPDATE items SET {_nulls(STATE_COLUMNS)} WHERE id IN ?", traces.mixed)
-    Deriver(SettleContext(db, tx, traces.dataset), EARLIEST).derive(tx, traces.mixed).write(tx)
-
-
-def _erase_pages(tx: Connection, pages: set[int], named: set[int]) -> None:
-    """The rows stay, as paths may lead through them. A crawl that meets one gives it its address again."""
-    _each(tx, f"UPDATE pages SET {_blank_page()} WHERE id IN ?", pages)
-    _each(tx, f"UPDATE pages SET {_nulls(_ADDRESS)} WHERE id IN ?", pages - named)
-    _each(tx, "DELETE FROM page_bodies WHERE page IN ?", pages)
-    for column in ("page", "final"):
-        blanks = _nulls("redirects, detail, headers, landing")
-        _each(tx, f"UPDATE fetches SET {blanks}, flags = flags | {Flag.FORGOTTEN} WHERE {column} IN ?", pages)
+def _erase_pages(tx: Connection, pages: set[int], keeping_url: set[int]) -> None:
+    """The rows stay, as paths may lead through them. A crawl that meets one gives it its URL again."""
+    # All else that a page's row holds, whatever columns it has come to have.
+    defaults: dict[str, Any] = {
+        column.key: sa.literal_column(getattr(column.server_default, "arg", "NULL"))
+        for column in t.pages.c
+        if column.key not in ("id", "identity", "spider", *_URL_COLUMNS)
+    }
+    _update(tx, t.pages.c.id, pages, defaults)
+    _update(tx, t.pages.c.id, pages - keeping_url, dict.fromkeys(_URL_COLUMNS))
+    _delete(tx, t.page_bodies.c.page, pages)
+    forgotten = dict.fromkeys(("redirects", "detail", "headers", "landing"))
+    forgotten["flags"] = t.fetches.c.flags.op("|")(Flag.FORGOTTEN)
+    _update(tx, t.fetches.c.page, pages, forgotten)
+    _update(tx, t.fetches.c.final, pages, forgotten)
 
 
 def _erase_arguments(tx: Connection, names: list[str]) -> None:
-    """A run for one item has its key or address in an argument."""
+    """A run for one item has its key or URL in an argument."""
     named = re.compile("|".join(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])" for name in names))
-    for run, text in tx.rows("SELECT id, arguments FROM runs WHERE arguments IS NOT NULL"):
+    runs = t.runs.c
+    for run, text in tx.execute(sa.select(runs.id, runs.arguments).where(runs.arguments.is_not(None))).all():
         given = json.loads(text)
         kept = {name: None if named.search(value or "") else value for name, value in given.items()}
         if kept != given:
-            tx.run("UPDATE runs SET arguments = ? WHERE id = ?", json.dumps(kept), run)
+            _update(tx, runs.id, [run], {"arguments": json.dumps(kept)})
 
 
-def _nulls(columns: str) -> str:
-    return ", ".join(f"{name} = NULL" for name in columns.split(", "))
+def _delete(tx: Connection, column: Column[Any], ids: Iterable[int], *only: sa.ColumnElement[bool]) -> None:
+    """The rows whose `column` is among `ids`."""
+    for batch in bulk.batches(ids):
+        tx.execute(sa.delete(column.table).where(*only, bulk.is_in(column, batch)))
 
 
-def _each(tx: Connection, sql: str, *params: object) -> None:
-    *fixed, values = params
-    assert isinstance(values, Collection)
-    for batch in batches(values):
-        tx.run(sql, *fixed, batch)
+def _update(tx: Connection, column: Column[Any], ids: Iterable[int], values: dict[str, Any]) -> None:
+    """The rows whose `column` is among `ids`."""
+    for batch in bulk.batches(ids):
+        tx.execute(sa.update(column.table).where(bulk.is_in(column, batch)).values(values))

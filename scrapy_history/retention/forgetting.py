@@ -1,4 +1,4 @@
-"""Erasing one item: its rows at a stroke, then its bodies, then what the files still hold of either."""
+"""The `forget` command: erasing one item's rows and bodies, and what the files still hold of them."""
 
 from dataclasses import dataclass, replace
 
@@ -7,8 +7,8 @@ from sqlalchemy import Connection
 from scrapy_history.errors import NotFoundError
 from scrapy_history.retention import compacting, erasing
 from scrapy_history.retention.pruning import exclusively, settled
-from scrapy_history.retention.sweeping import sweep_texts
 from scrapy_history.retention.traces import Traces, find_traces
+from scrapy_history.retention.unused_rows import delete_unused_texts
 from scrapy_history.rules.values.keys import show_key
 from scrapy_history.store.queries.lookups import Dataset, GivenKey, Key, find_item
 from scrapy_history.store.store import Store
@@ -62,9 +62,9 @@ def _find(store: Store, dataset: Dataset, key: GivenKey) -> int | None:
 def _finish(store: Store) -> list[str]:
     with store.db.read() as tx:
         bodies = erasing.unfinished_forget(tx) or []
-    sweep_texts(store.db)
+    delete_unused_texts(store.db)
     # The rows first, so that a cold store that can't be reached holds up nothing else.
-    remains = compacting.scrub(store.db)
+    remains = compacting.rewrite_files(store.db)
     remains += store.bodies.forget(bodies).remains
     with store.db.write() as tx:
         erasing.finish_forget(tx)
@@ -75,14 +75,12 @@ def _describe(tx: Connection, dataset: Dataset, traces: Traces | None) -> Forgot
     if traces is None:
         return Forgotten(dataset.name, [], bodies=len(erasing.unfinished_forget(tx) or ()))
     left = {
-        "The pages that led to it stay, and may name it": erasing.addresses(tx, traces.listings),
-        "Pages that gave other items too stay": erasing.addresses(tx, traces.shared_pages),
+        "The pages that led to it stay, and may name it": erasing.urls(tx, traces.listings),
+        "Pages that gave other items too stay": erasing.urls(tx, traces.shared_pages),
         "Bodies that gave other items too stay, with its values in them, until they are pruned": [
             sha256.hex() for sha256 in erasing.body_hashes(tx, traces.shared_bodies)
         ],
-        "Other datasets' items from its pages stay, with the addresses": erasing.addresses(
-            tx, traces.named_pages
-        ),
+        "Other datasets' items from its pages stay, with the addresses": erasing.urls(tx, traces.named_pages),
     }
     return Forgotten(
         dataset.name,

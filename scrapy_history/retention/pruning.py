@@ -5,14 +5,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
+import sqlalchemy as sa
+
 from scrapy_history.errors import StoreError
 from scrapy_history.health.verify import SOUND_BODIES, verify
 from scrapy_history.retention import compacting
-from scrapy_history.retention.cutoff import Cut, choose_cut, mark_pruned
-from scrapy_history.retention.old_fetches import thin_manifests
-from scrapy_history.retention.old_observations import thin_snapshots
-from scrapy_history.retention.sweeping import sweep_records, sweep_texts
-from scrapy_history.store import meta
+from scrapy_history.retention.cutoff import Cutoff, choose_cutoff, mark_pruned
+from scrapy_history.retention.old_fetches import delete_old_fetches
+from scrapy_history.retention.old_observations import delete_old_observations
+from scrapy_history.retention.unused_rows import delete_unused_records, delete_unused_texts
+from scrapy_history.store import tables as t
 from scrapy_history.store.runs import close_crashed_runs
 from scrapy_history.store.settling.settle import lease, settle_pending
 from scrapy_history.store.store import Store
@@ -82,7 +84,7 @@ def prune(
         return _prune(store, ages, datasets, now, dry_run)
     with exclusively(store):
         done = _prune(store, ages, datasets, now, dry_run)
-        compacting.empty_log(store.bodies_db)
+        compacting.truncate_wal(store.bodies_db)
     return done
 
 
@@ -108,32 +110,32 @@ def _prune_snapshots(
     if not dry:
         close_crashed_runs(store)
     with store.db.read() as tx:
-        cuts = {dataset: choose_cut(tx, dataset, before) for dataset, _ in datasets}
+        cutoffs = {dataset: choose_cutoff(tx, dataset, before) for dataset, _ in datasets}
     if not dry:
-        _prune_datasets(store, cuts, before)
-    return [Pruned("snapshots", cuts[n].runs, None, name, cuts[n].held_back_by) for n, name in datasets]
+        _prune_datasets(store, cutoffs, before)
+    return [Pruned("snapshots", cutoffs[n].runs, None, name, cutoffs[n].held_back_by) for n, name in datasets]
 
 
-def _prune_datasets(store: Store, cuts: dict[int, Cut], before: int) -> None:
-    due = [dataset for dataset, cut in cuts.items() if cut.snapshots]
+def _prune_datasets(store: Store, cutoffs: dict[int, Cutoff], before: int) -> None:
+    due = [dataset for dataset, cutoff in cutoffs.items() if cutoff.snapshots]
     for dataset in due:
         with settled(store, dataset):
             pass  # or `verify` would leave its history unchecked
     if due:
-        _insist_on_soundness(store)
-    for dataset in cuts:
+        _verify_first(store)
+    for dataset in cutoffs:
         with settled(store, dataset):
             if dataset in due:
-                cuts[dataset] = _set_checkpoint(store, dataset, before)
+                cutoffs[dataset] = _set_checkpoint(store, dataset, before)
             # Even with nothing new to prune, as a killed prune may have left this undone.
-            thin_snapshots(store.db, dataset)
-            sweep_records(store.db, dataset)
-    thin_manifests(store.db, before)
-    sweep_texts(store.db)
-    compacting.reclaim(store.db)
+            delete_old_observations(store.db, dataset)
+            delete_unused_records(store.db, dataset)
+    delete_old_fetches(store.db, before)
+    delete_unused_texts(store.db)
+    compacting.reclaim_space(store.db)
 
 
-def _insist_on_soundness(store: Store) -> None:
+def _verify_first(store: Store) -> None:
     for check in verify(store):
         if check.result == "failed":
             raise StoreError(
@@ -148,11 +150,12 @@ def _insist_on_soundness(store: Store) -> None:
             )
 
 
-def _set_checkpoint(store: Store, dataset: int, before: int) -> Cut:
+def _set_checkpoint(store: Store, dataset: int, before: int) -> Cutoff:
+    pending = sa.select(sa.exists().where(t.pending_settlements.c.dataset == dataset))
     while True:
         with store.db.write() as tx:
-            if not meta.has_pending_settlements(tx, dataset):
-                cut = choose_cut(tx, dataset, before)
-                mark_pruned(tx, dataset, cut)
-                return cut
+            if not tx.scalar(pending):
+                cutoff = choose_cutoff(tx, dataset, before)
+                mark_pruned(tx, dataset, cutoff)
+                return cutoff
         settle_pending(store, dataset)

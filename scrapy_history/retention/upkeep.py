@@ -13,8 +13,9 @@ from scrapy_history.retention.pruning import LOCK, Ages, prune
 from scrapy_history.rules.history.archiving import ArchiveRules
 from scrapy_history.rules.times import HOUR
 from scrapy_history.settings import Reader
+from scrapy_history.store import meta
 from scrapy_history.store.archive import archive
-from scrapy_history.store.meta import claim_upkeep
+from scrapy_history.store.database import Database
 from scrapy_history.store.queries.lookups import all_datasets
 from scrapy_history.store.snapshots import datasets_of
 
@@ -25,6 +26,7 @@ T = TypeVar("T")
 OTHER_DATASETS = "*"
 # Under a day, or a nightly crawl that ended a minute earlier than the last would skip its turn.
 _PRUNE_EVERY = 23 * HOUR
+_LAST_PRUNE = "retention_at"
 _STATS = {"cold": "moved_to_cold", "bodies": "pruned_bodies", "snapshots": "pruned_snapshots"}
 
 
@@ -101,8 +103,18 @@ def _archive(session: "Session", upkeep: Upkeep) -> None:
 def _prune(session: "Session", upkeep: Upkeep) -> None:
     store, now = session.store, session.now()
     # Beside a backup or another prune, it is left to the next crawl.
-    if upkeep.ages and not store.locks.is_held(LOCK) and claim_upkeep(store.db, now, _PRUNE_EVERY):
+    if upkeep.ages and not store.locks.is_held(LOCK) and _take_daily_turn(store.db, now):
         for done in prune(store, upkeep.ages, all_datasets(store), now):
             session.count(_STATS[done.what], done.count)
             if done.count or done.held_back_by:
                 session.log(logging.INFO, "History: %s", done.sentence())
+
+
+def _take_daily_turn(db: Database, now: int) -> bool:
+    """True for one crawl a day. A prune that then fails isn't repeated by every crawl of that day."""
+    with db.write() as tx:
+        last = meta.read(tx, _LAST_PRUNE)
+        if last is not None and abs(now - int(last)) < _PRUNE_EVERY:
+            return False
+        meta.write(tx, _LAST_PRUNE, str(now))
+    return True

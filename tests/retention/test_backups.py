@@ -5,9 +5,9 @@ import pytest
 
 from scrapy_history import History
 from scrapy_history.errors import StoreError, UsageError
-from scrapy_history.retention import table_copy
+from scrapy_history.retention import backups
 from scrapy_history.retention.pruning import exclusively
-from scrapy_history.store.legacy import Tx
+from scrapy_history.store import bulk
 from scrapy_history.store.store import Store
 from tests.support.recording import Past, Run, details
 from tests.support.retention import faults, history_on, killed_at
@@ -33,7 +33,7 @@ def target(method, request, tmp_path):
 
 
 def test_a_copy_has_the_same_history_and_goes_on_from_there(past, method, target, monkeypatch):
-    monkeypatch.setattr(table_copy, "_PAGE", 4)
+    monkeypatch.setattr(backups, "_BATCH", 4)
     take = getattr(history_on(past, 4), method)
     assert {check.result for check in take(target).checks} == {"passed"}
     with pytest.raises(UsageError, match="empty"):
@@ -61,8 +61,12 @@ def test_a_killed_copy_is_no_store_and_can_be_made_again(past, method, target):
 
 
 def test_rows_that_arrive_changed_make_no_copy(past, method, target, monkeypatch):
-    insert = Tx.insert
-    monkeypatch.setattr(Tx, "insert", lambda tx, table, columns, rows: insert(tx, table, columns, rows[:9]))
+    insert = bulk.insert
+
+    def lossy(tx, table, columns, rows, *options):
+        insert(tx, table, columns, rows[:9], *options)
+
+    monkeypatch.setattr(bulk, "insert", lossy)
     with pytest.raises(StoreError, match="didn't arrive"):
         getattr(history_on(past, 4), method)(target)
     with pytest.raises(UsageError, match="no history"):

@@ -10,7 +10,7 @@ import pytest
 
 from scrapy_history import History
 from scrapy_history.errors import StoreError, UsageError
-from scrapy_history.retention import sweeping
+from scrapy_history.retention import unused_rows
 from scrapy_history.rules.times import DAY
 from scrapy_history.store.overrules import rebuild
 from tests.store.test_history_properties import random_runs
@@ -53,7 +53,7 @@ def rows_in(past, table):
 
 
 def nights(count):
-    """Each has a title of its own, so a record that no version cites."""
+    """Each has a title of its own, so a record that no version uses."""
     runs = [
         Run(n, details(SHELF | {"a": n // 3} | ({"gone": 1} if n < 3 else {}))) for n in range(1, count + 1)
     ]
@@ -150,17 +150,17 @@ def test_a_store_that_fails_verify_is_not_pruned(past):
     assert history_on(past, 9).prune(bodies="1d", dry_run=True)[0].count > 0
 
 
-def test_a_record_that_a_crawl_takes_up_during_the_sweep_stays(past, monkeypatch):
+def test_a_record_that_a_crawl_uses_again_during_the_prune_stays(past, monkeypatch):
     runs = nights(6)
     past.add(*runs)
-    uncited, again = sweeping._uncited, [replace(runs[1], day=8)]
+    unused, again = unused_rows._unused, [replace(runs[1], day=8)]
 
-    def record_meanwhile(cited):
+    def record_meanwhile(used):
         if again:
             past.record(again.pop())
-        return uncited(cited)
+        return unused(used)
 
-    monkeypatch.setattr(sweeping, "_uncited", record_meanwhile)
+    monkeypatch.setattr(unused_rows, "_unused", record_meanwhile)
     prune_before(past, 7)
     assert faults(history_on(past, 9)) == []
     assert next(history_on(past, 9).current()).values["title"] == "night 2"
