@@ -1,4 +1,4 @@
-"""What every engine has in common, and SQLite's."""
+"""Making SQLAlchemy engines: the options that all have, and SQLite's connections."""
 
 import logging
 import sqlite3
@@ -16,7 +16,6 @@ from scrapy_history.errors import StoreError
 
 SCHEMA = "scrapy_history"
 _OLDEST_SQLITE = (3, 35)
-_POLL = 0.005
 
 # A project that logs its own engine's statements and rows doesn't get ours.
 logging.getLogger(f"sqlalchemy.engine.Engine.{SCHEMA}").setLevel(logging.WARNING)
@@ -101,20 +100,18 @@ def _connect(path: Path, timeout: float) -> SqliteConnection:
 
 
 @contextmanager
-def writer_lock(path: Path | str, wait: float) -> Iterator[None]:
-    """Before 3.51.3, SQLite can lose a commit that resets the log just as another connection starts a
-    checkpoint (its WAL-reset bug). COMMIT checkpoints after it has let go of SQLite's own lock.
+def temporary_database(holding: str) -> Iterator[sqlite3.Connection]:
+    """Room on disk for work that would otherwise grow in memory.
 
-    Mended versions take this lock too, since they may share the file with one that isn't.
+    It has no file until it outgrows its cache, and SQLite unlinks that at once, so no kill leaves it.
     """
-    lock = FileLock(f"{path}-writer.lock", thread_local=False)
+    connection = sqlite3.connect("", isolation_level=None)
     try:
-        lock.acquire(timeout=wait, poll_interval=_POLL)
-    except Timeout:
-        raise sqlite3.OperationalError("database is locked") from None
-    except OSError as error:
-        raise sqlite3.OperationalError(str(error)) from None
-    try:
-        yield
+        connection.execute("PRAGMA journal_mode = OFF")
+        yield connection
+    except sqlite3.Error as error:
+        raise StoreError(
+            f"A temporary file failed ({error}). Set TMPDIR to a directory with room for {holding}."
+        ) from None
     finally:
-        lock.release()
+        connection.close()

@@ -1,5 +1,7 @@
 """Transactions on SQLite and PostgreSQL, with writers that take turns and failures that a user can read."""
 
+import time
+from scrapy_history.store.file_locks import lock_file
 import sqlite3
 import threading
 import weakref
@@ -14,7 +16,7 @@ from sqlalchemy.schema import CreateSchema
 
 from scrapy_history.errors import StoreError
 from scrapy_history.store.connections import SCHEMA as SCHEMA
-from scrapy_history.store.connections import sqlite_engine, writer_lock
+from scrapy_history.store.connections import sqlite_engine
 from scrapy_history.store.legacy import Tx
 from scrapy_history.store.read_only import READ_ONLY, read_only_engine, unchanged_meanwhile
 
@@ -22,12 +24,13 @@ DEFAULT_TIMEOUT = 30.0
 # The first half of each PostgreSQL advisory lock's key, which keeps ours apart from other programs'.
 WRITE_LOCKS = 0x5C4A01
 NAMED_LOCKS = 0x5C4A02
-# Held while `forget` keeps writers out for longer than they would otherwise wait.
-ROWS_REWRITE = "rows-rewrite"
+_WRITER_POLL = 0.005
+_LONGEST_PAUSE = 0.15
 
 
-def lock_number(name: str) -> int:
-    return zlib.crc32(name.encode()) - 2**31
+def advisory_key(kind: int, name: str) -> str:
+    """The arguments of PostgreSQL's advisory lock functions."""
+    return f"{kind}, {zlib.crc32(name.encode()) - 2**31}"
 
 
 def is_postgres(tx: Connection) -> bool:
@@ -70,9 +73,9 @@ class Database:
         self.read_only = read_only
         self.shown = shown
         self.timeout = timeout
-        self.write_lock = f"{WRITE_LOCKS}, {lock_number(name)}"
+        self._write_lock = advisory_key(WRITE_LOCKS, name)
         # Asked when a transaction can't begin: waits out known long work, and says whether there was any.
-        self.outwait: Callable[[], bool] = lambda: False
+        self.wait_for_long_work: Callable[[], bool] = lambda: False
         # COPY and backups raise the driver's own errors.
         self.errors: tuple[type[Exception], ...] = (SQLAlchemyError, engine.dialect.loaded_dbapi.Error)
         self._leases = threading.local()
@@ -94,7 +97,7 @@ class Database:
         db._after_close = watchdog.close
         return db
 
-    def beside(self, name: str) -> "Database":
+    def with_write_lock(self, name: str) -> "Database":
         """The same connections and leases, for writers that take turns apart from these."""
         other = Database(self.engine, name, self.shown, self.timeout)
         other._leases, other._after_close = self._leases, self._after_close
@@ -116,7 +119,8 @@ class Database:
     @contextmanager
     def maintenance(self) -> Iterator[Connection]:
         """A session that writes outside any transaction: for VACUUM and checkpoints."""
-        with self.session() as tx, self._sole_writer():
+        with self.session() as tx, ExitStack() as held:
+            self._lock_for_writing(held)
             self._confirm_leases()
             yield tx
 
@@ -126,9 +130,27 @@ class Database:
     def write(self) -> AbstractContextManager[Connection]:
         """One writer at a time on PostgreSQL too, which rules out deadlocks."""
         if self.postgres:
-            turn = f"SELECT pg_advisory_xact_lock({self.write_lock})"
-            return self._transaction(f"BEGIN; {turn}", writes=True)
+            lock = f"SELECT pg_advisory_xact_lock({self._write_lock})"
+            return self._transaction(f"BEGIN; {lock}", writes=True)
         return self._transaction("BEGIN IMMEDIATE", writes=True)
+
+    @contextmanager
+    def write_step(self) -> Iterator[Connection]:
+        """One of many write transactions in a row. SQLite has no queue, so those who wait need a gap."""
+        with self.write() as tx:
+            began = time.monotonic()
+            yield tx
+        if not self.postgres:
+            time.sleep(min(time.monotonic() - began, _LONGEST_PAUSE))
+
+    @contextmanager
+    def writers_excluded(self, session: Connection) -> Iterator[None]:
+        """Keeps PostgreSQL's writers at the start of their transactions, where they wait without failing."""
+        session.exec_driver_sql(f"SELECT pg_advisory_lock({self._write_lock})")
+        try:
+            yield
+        finally:
+            session.exec_driver_sql(f"SELECT pg_advisory_unlock({self._write_lock})")
 
     @contextmanager
     def leased(self, confirm: Callable[[], None]) -> Iterator[None]:
@@ -155,11 +177,23 @@ class Database:
         self.engine.pool.dispose()
         self._after_close()
 
-    def _sole_writer(self) -> AbstractContextManager[None]:
-        """Held around every write and checkpoint."""
+    def _lock_for_writing(self, held: ExitStack) -> None:
+        """Held around every write and checkpoint.
+
+        Before 3.51.3, SQLite can lose a commit that resets the log just as another connection starts a
+        checkpoint (its WAL-reset bug). COMMIT checkpoints after it has let go of SQLite's own lock.
+        Fixed versions take this lock too, since they may share the file with one that isn't.
+        """
         if self.read_only:
             raise sqlite3.OperationalError(READ_ONLY)
-        return nullcontext() if self.postgres else writer_lock(self.shown, self.timeout)
+        if self.postgres:
+            return
+        try:
+            had = lock_file(held, f"{self.shown}-writer.lock", self.timeout, poll=_WRITER_POLL)
+        except OSError as error:
+            raise sqlite3.OperationalError(str(error)) from None
+        if not had:
+            raise sqlite3.OperationalError("database is locked")
 
     @contextmanager
     def _transaction(self, begin: str, writes: bool = False) -> Iterator[Connection]:
@@ -177,13 +211,13 @@ class Database:
     def _begin(self, tx: Connection, begin: str, writes: bool) -> ExitStack:
         while True:
             try:
-                with ExitStack() as turn:
+                with ExitStack() as held:
                     if writes:
-                        turn.enter_context(self._sole_writer())
+                        self._lock_for_writing(held)
                     tx.exec_driver_sql(begin)
-                    return turn.pop_all()
+                    return held.pop_all()
             except self.errors as error:
-                if not (_is_lock_timeout(_cause(error)) and self.outwait()):
+                if not (_is_lock_timeout(_cause(error)) and self.wait_for_long_work()):
                     raise
             tx.rollback()
 

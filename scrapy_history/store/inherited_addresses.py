@@ -1,9 +1,12 @@
-"""Addresses that format 1 stored with something in them that is now redacted.
+"""URLs that format 1 stored with something in them that is now redacted.
 
 Keys and records' digests may be made of them, so they keep their spelling: otherwise their items would be
 removed, and come back as new. That stores no secret which the store didn't hold.
 """
 
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
+from sqlalchemy import select
 import json
 from collections.abc import Iterable, Iterator
 
@@ -12,9 +15,7 @@ from sqlalchemy import Connection
 from scrapy_history.rules.http.url_keys import blanked
 from scrapy_history.rules.http.urls import normalise_url, origin_of, redact_url
 from scrapy_history.store import meta
-from scrapy_history.store.bulk import batches
 from scrapy_history.store.interning import digest, url_hash_of
-from scrapy_history.store.legacy import Row
 
 # The ids of those pages.
 _NOTE = "inherited_addresses"
@@ -30,7 +31,7 @@ class Inherited:
                 self._known.add(digest(normal))
 
     def spelling(self, url: str) -> str | None:
-        """Under a new session id it is another address, but must still give the same key."""
+        """Under a new session id it is another URL, but must still give the same key."""
         if not self._known:
             return None
         return next(
@@ -38,20 +39,20 @@ class Inherited:
         )
 
 
-def _affected(tx: Connection) -> Iterator[Row]:
-    sql = "SELECT id, url FROM pages WHERE id > ? AND method IS NOT NULL ORDER BY id LIMIT ?"
+def _affected(tx: Connection) -> Iterator[tuple[int, str]]:
+    pages = select(t.pages.c["id", "url"]).where(t.pages.c.method.is_not(None)).order_by(t.pages.c.id)
     after = 0
-    while rows := tx.rows(sql, after, _PAGE):
-        after = rows[-1][0]
+    while rows := tx.execute(pages.where(t.pages.c.id > after).limit(_PAGE)).all():
+        after = rows[-1].id
         # Whether a user's name is a key may have shown only in the password, which is gone.
-        yield from (row for row in rows if redact_url(row[1]) != row[1] or "@" in origin_of(row[1]))
+        yield from ((page, url) for page, url in rows if redact_url(url) != url or "@" in origin_of(url))
 
 
 def note_inherited(tx: Connection) -> None:
-    """Part of the step to format 2. Pages are looked up by their address as it is redacted now."""
+    """Part of the step to format 2. Pages are looked up by their URL as it is redacted now."""
     pages: list[int] = []
-    for rows in batches(_affected(tx), _PAGE):
-        tx.update("pages", "address", "id", [(url_hash_of(url), page) for page, url in rows])
+    for rows in bulk.batches(_affected(tx), _PAGE):
+        bulk.update(tx, t.pages, ["url_hash"], ["id"], [(url_hash_of(url), page) for page, url in rows])
         pages += (page for page, _ in rows)
     if pages:
         meta.write(tx, _NOTE, json.dumps(pages))
@@ -60,5 +61,7 @@ def note_inherited(tx: Connection) -> None:
 def load_inherited(tx: Connection) -> Inherited:
     """Of every spider, since a renamed one goes on with the same items."""
     pages = json.loads(meta.read(tx, _NOTE) or "[]")
-    sql = "SELECT url FROM pages WHERE method IS NOT NULL AND url IS NOT NULL AND id IN ?"
-    return Inherited(url for (url,) in tx.among(sql, pages))
+    urls = select(t.pages.c.url).where(
+        t.pages.c.method.is_not(None), t.pages.c.url.is_not(None), bulk.is_in(t.pages.c.id)
+    )
+    return Inherited(row.url for row in bulk.among(tx, urls, pages))

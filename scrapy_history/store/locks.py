@@ -1,24 +1,28 @@
-"""Named locks that end with their holder, however it dies.
+"""Named locks that end with their holder, however it dies: files on SQLite, advisory locks on PostgreSQL.
 
-They serve as leases, and as a run's sign of life. Unlike timed leases they need no clock, so a killed job
-is known at once and a slow one is never taken for dead.
+They keep jobs from doing the same work at once, and show that a run is alive. Unlike timed leases they need
+no clock, so a killed job is known at once and a slow one is never taken for dead.
 """
 
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from sqlalchemy import Connection
 
 from scrapy_history.errors import StoreError
-from scrapy_history.store.database import NAMED_LOCKS, Database, lock_number
+from scrapy_history.store.database import NAMED_LOCKS, Database, advisory_key
+from scrapy_history.store.file_locks import keep_trying, lock_file
 
-_POLL = 0.02
+# Held while bodies are pruned, forgotten or moved to the cold store.
+BODIES_MAINTENANCE = "maintenance"
+# Held while `forget` keeps writers out for longer than they would otherwise wait.
+BODIES_REWRITE = "rewrite"
+ROWS_REWRITE = "rows-rewrite"
+
+_RELEASE_POLL = 0.05
 _HEARTBEAT = 0.5
 
 
@@ -32,7 +36,7 @@ class Locks:
         """Yields whether the lock was had within `wait` seconds.
 
         On PostgreSQL a lock is lost with its session. This thread's writes then fail if it was a `lease`.
-        Any other is a sign of life, and is taken again.
+        Any other only shows that its holder is alive, and is taken again.
         """
         lock = self._lock(name)
         with ExitStack() as stack:
@@ -44,12 +48,28 @@ class Locks:
                     stack.enter_context(self._db.leased(lock.confirm))
             yield had
 
+    @contextmanager
+    def require(self, name: str, wait: float, if_busy: str) -> Iterator[None]:
+        """Holds the lock, or raises a StoreError that says `if_busy`."""
+        with self.hold(name, wait) as had:
+            if not had:
+                raise StoreError(if_busy)
+            yield
+
     def is_held(self, name: str) -> bool:
         lock = self._lock(name)
         try:
             return not lock.take(0)
         finally:
             lock.release()
+
+    def wait_for_release(self, name: str) -> bool:
+        """Whether it was held."""
+        waited = False
+        while self.is_held(name):
+            waited = True
+            time.sleep(_RELEASE_POLL)
+        return waited
 
     def discard(self, name: str) -> None:
         """For a name that will never be locked again."""
@@ -61,13 +81,12 @@ class Locks:
         return _Advisory(self._db, name) if self._folder is None else _File(self._db, self._folder / name)
 
 
-def _within(wait: float, attempt: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + wait
-    while not attempt():
-        if time.monotonic() >= deadline:
-            return False
-        time.sleep(_POLL)
-    return True
+def hold_for_retention(db: Database, name: str) -> AbstractContextManager[None]:
+    busy = (
+        f"Another prune, forget or move to the cold store is at work on {db.shown}. "
+        "Run this again when it has ended."
+    )
+    return Locks(db).require(name, db.timeout, busy)
 
 
 class _File:
@@ -79,46 +98,26 @@ class _File:
 
     def take(self, wait: float) -> bool:
         try:
-            return _within(wait, self._try_read_only if self._db.read_only else self._try)
+            return lock_file(self._held, self._path, wait, read_only=self._db.read_only)
         except OSError as error:
             raise StoreError(f"The store {self._db.shown} can't be locked: {error}.") from None
-
-    def _try(self) -> bool:
-        lock = FileLock(self._path, thread_local=False)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            return False
-        self._held.callback(lock.release)
-        return True
-
-    def _try_read_only(self) -> bool:
-        """filelock opens its file for writing, which the lock that it takes doesn't need."""
-        if sys.platform != "win32":
-            import fcntl
-
-            try:
-                fcntl.flock(self._held.enter_context(self._path.open("rb")), fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except FileNotFoundError:
-                pass
-            except BlockingIOError:
-                self.release()
-                return False
-        return True
 
 
 class _Advisory:
     def __init__(self, db: Database, name: str) -> None:
         self._db = db
         self._name = name
-        self._key = f"{NAMED_LOCKS}, {lock_number(name)}"
+        self._key = advisory_key(NAMED_LOCKS, name)
         self._held = ExitStack()
         self._session: Connection | None = None
+        # The heartbeat's thread shares the session with the holder's, and a Connection isn't thread-safe.
+        self._using_session = threading.Lock()
 
     def take(self, wait: float) -> bool:
         with ExitStack() as stack:
             tx = stack.enter_context(self._db.session())
-            if not _within(wait, partial(tx.value, f"SELECT pg_try_advisory_lock({self._key})")):
+            attempt = f"SELECT pg_try_advisory_lock({self._key})"
+            if not keep_trying(lambda: bool(tx.exec_driver_sql(attempt).scalar()), wait):
                 return False
             self._held, self._session = stack.pop_all(), tx
         return True
@@ -126,8 +125,9 @@ class _Advisory:
     def confirm(self) -> None:
         """The lock lasts as long as its session."""
         try:
-            if session := self._session:
-                session.value("SELECT 1")
+            with self._using_session:
+                if self._session is not None:
+                    self._session.exec_driver_sql("SELECT 1").scalar()
         except self._db.errors as error:
             raise self._db.failure(error, f"this job lost its lock {self._name!r}: ") from None
 
@@ -140,11 +140,12 @@ class _Advisory:
             self.take(0)
 
     def release(self) -> None:
-        session, self._session = self._session, None
+        with self._using_session:
+            session, self._session = self._session, None
         # A connection that broke has let go of the lock already.
         with suppress(StoreError), self._held:
             if session is not None:
-                session.value(f"SELECT pg_advisory_unlock({self._key})")
+                session.exec_driver_sql(f"SELECT pg_advisory_unlock({self._key})").scalar()
 
 
 @contextmanager

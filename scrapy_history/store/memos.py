@@ -3,6 +3,8 @@
 On SQLite each is a file in the store's directory, and on PostgreSQL a row of `meta`.
 """
 
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 from contextlib import suppress
 
 from scrapy_history.store.store import Store
@@ -15,7 +17,7 @@ def leave_memo(store: Store, name: str, text: str = "") -> None:
         draft.replace(store.folder / name)
         return
     with store.db.session() as tx:
-        tx.run("INSERT INTO meta VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = ?", name, text, text)
+        bulk.insert_row(tx, t.meta, {"name": name, "value": text}, "update")
 
 
 def remove_memo(store: Store, name: str) -> None:
@@ -23,13 +25,14 @@ def remove_memo(store: Store, name: str) -> None:
         (store.folder / name).unlink(missing_ok=True)
         return
     with store.db.session() as tx:
-        tx.run("DELETE FROM meta WHERE name = ?", name)
+        tx.execute(t.meta.delete().where(t.meta.c.name == name))
 
 
 def read_memos(store: Store, prefix: str) -> dict[str, str]:
     if store.folder is None:
         with store.db.read() as tx:
-            return dict(tx.rows("SELECT name, value FROM meta WHERE name LIKE ?", f"{prefix}%"))
+            rows = tx.execute(t.meta.select().where(t.meta.c.name.like(f"{prefix}%")))
+            return {row.name: row.value for row in rows}
     memos = {}
     for file in store.folder.glob(f"{prefix}*"):
         with suppress(FileNotFoundError):

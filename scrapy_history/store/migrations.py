@@ -1,5 +1,6 @@
 """The store's format version, and the steps that bring an older store up to it."""
 
+from sqlalchemy import text
 from collections.abc import Callable
 
 from sqlalchemy import Connection, select
@@ -23,6 +24,19 @@ _ADDED_IN_2 = {
     "findings": "trail",
     "deliveries": "pending tries",
 }
+_FILLED_IN_2 = (
+    # These runs took a lasting low count for real without asking the site, and a rebuild must do so too.
+    "UPDATE runs SET confirm_removals = 0 WHERE accept_low_after IS NOT NULL",
+    "UPDATE datasets SET inherited = (SELECT MAX(id) FROM snapshots WHERE dataset = datasets.id)",
+    # A landing now belongs to the page that holds the stored response, which after a redirect is another.
+    "UPDATE pages SET landing = p.landing FROM pages p WHERE p.last_final = pages.id "
+    "AND p.landing IS NOT NULL",
+    "UPDATE deliveries SET pending = 1 WHERE mark = '' OR tried > cursor",
+    # A spider's last crawl may have emitted what its store never got.
+    "UPDATE legs SET undelivered = 2 "
+    "WHERE (COALESCE(reason, 'killed') = 'killed' OR problem LIKE '%its store failed%') "
+    "AND run IN (SELECT MAX(id) FROM runs WHERE kind = 'crawl' GROUP BY spider)",
+)
 
 
 def _to_format_2(tx: Connection, bodies_db: Database) -> None:
@@ -35,22 +49,9 @@ def _to_format_2(tx: Connection, bodies_db: Database) -> None:
             tx.exec_driver_sql(f"ALTER TABLE {table} ADD COLUMN {definition}")
     t.doubts.create(tx)
     t.probes.create(tx)
-    # These runs took a lasting low count for real without asking the site, and a rebuild must do so too.
-    tx.run("UPDATE runs SET confirm_removals = 0 WHERE accept_low_after IS NOT NULL")
-    tx.run("UPDATE datasets SET inherited = (SELECT MAX(id) FROM snapshots WHERE dataset = datasets.id)")
+    for update in _FILLED_IN_2:
+        tx.execute(text(update))
     note_inherited(tx)
-    # A landing now belongs to the page that holds the copy, which after a redirect is another.
-    tx.run(
-        "UPDATE pages SET landing = p.landing FROM pages p WHERE p.last_final = pages.id "
-        "AND p.landing IS NOT NULL"
-    )
-    tx.run("UPDATE deliveries SET pending = 1 WHERE mark = '' OR tried > cursor")
-    # A spider's last crawl may have emitted what its store never got.
-    tx.run(
-        "UPDATE legs SET undelivered = 2 WHERE (COALESCE(reason, 'killed') = 'killed' OR problem LIKE ?) "
-        "AND run IN (SELECT MAX(id) FROM runs WHERE kind = 'crawl' GROUP BY spider)",
-        "%its store failed%",
-    )
 
 
 # STEPS[n] turns format n into n + 1, in the transaction that also stores the new number. A step that

@@ -1,5 +1,7 @@
 """A PostgreSQL store outside its schema: version 0.1 made one where a pooler dropped its search path."""
 
+from sqlalchemy import text
+from scrapy_history.store.database import create_schema
 import logging
 
 from scrapy_history.store.database import SCHEMA, Database
@@ -11,18 +13,18 @@ _FORMAT_1_TABLES = """
     records observations hosts subscriptions deliveries chores failures findings claims items versions
     events body_hashes body_frames body_spares body_hosts body_pages body_packs body_packed
 """
+_MISPLACED = text(
+    "SELECT quote_ident(schemaname) FROM pg_tables WHERE schemaname = ANY(current_schemas(false)) "
+    "AND schemaname <> :schema AND tablename IN ('meta', 'legs', 'chores', 'body_hashes') "
+    "GROUP BY schemaname HAVING COUNT(*) = 4"
+)
 
 
 def misplaced_schema(db: Database) -> str | None:
     """Only the role's own search path counts. A schema that was renamed is meant to be left alone."""
     with db.read() as tx:
-        tx.run("SET LOCAL search_path TO DEFAULT")
-        found: str | None = tx.value(
-            "SELECT quote_ident(schemaname) FROM pg_tables WHERE schemaname = ANY(current_schemas(false)) "
-            "AND schemaname <> ? AND tablename IN ('meta', 'legs', 'chores', 'body_hashes') "
-            "GROUP BY schemaname HAVING COUNT(*) = 4",
-            SCHEMA,
-        )
+        tx.exec_driver_sql("SET LOCAL search_path TO DEFAULT")
+        found: str | None = tx.scalar(_MISPLACED, {"schema": SCHEMA})
     return found
 
 
@@ -32,9 +34,9 @@ def move_into_schema(db: Database, schema: str) -> None:
     from scrapy_history.store.views.refresh import view_names
 
     with db.write() as tx:
-        tx.create_schema()
-        for table in _FORMAT_1_TABLES.split():
-            tx.run(f"ALTER TABLE {schema}.{table} SET SCHEMA {SCHEMA}")
-        for view in view_names(db, tx):
-            tx.run(f"ALTER VIEW IF EXISTS {schema}.{quoted(view)} SET SCHEMA {SCHEMA}")
+        create_schema(tx)
+        tables = [f"TABLE {schema}.{table}" for table in _FORMAT_1_TABLES.split()]
+        views = [f"VIEW IF EXISTS {schema}.{quoted(view)}" for view in view_names(db, tx)]
+        for each in tables + views:
+            tx.exec_driver_sql(f"ALTER {each} SET SCHEMA {SCHEMA}".replace("%", "%%"))
     logger.warning("History's tables and views were in the schema %s, and are now in %s.", schema, SCHEMA)

@@ -43,9 +43,9 @@ def unchanged_meanwhile(tx: Connection) -> Iterator[None]:
     try:
         yield
     except (DBAPIError, sqlite3.Error):
-        reader.insist_on_no_change()
+        reader.fail_if_changed()
         raise
-    reader.insist_on_no_change()
+    reader.fail_if_changed()
 
 
 def _connect(path: Path, timeout: float) -> SqliteConnection:
@@ -83,6 +83,6 @@ class _WithoutLocks(SqliteConnection):
         super().__init__(path, timeout, f"mode=ro&vfs={no_locks}" if has_log else "mode=ro&immutable=1")
         self.execute("PRAGMA locking_mode = EXCLUSIVE").close()
 
-    def insist_on_no_change(self) -> None:
+    def fail_if_changed(self) -> None:
         if stamp(self._path) != self._stamp:
             raise sqlite3.OperationalError("another job changed it while it was being read. Try again")

@@ -1,5 +1,12 @@
-"""A store of which a part is gone: a file was deleted, or came back from another time or another store."""
+"""Noticing and repairing a store with a file that was deleted, is older, or belongs to another store."""
 
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
+from scrapy_history.store.bodies.tables import body_hashes
+from sqlalchemy import Row, Select, func, select
+from typing import Any
+from collections.abc import Sequence
+from scrapy_history.store.database import has_table
 import logging
 import sqlite3
 from pathlib import Path
@@ -9,7 +16,6 @@ from scrapy_history.errors import StoreError
 from scrapy_history.store.bodies.model import State
 from scrapy_history.store.connections import unpooled_engine
 from scrapy_history.store.database import Database
-from scrapy_history.store.legacy import Row
 from scrapy_history.store.read_only import stamp
 
 logger = logging.getLogger("scrapy_history")
@@ -51,10 +57,10 @@ def has_bodies_tables(bodies_db: Database) -> bool:
     if not bodies_db.postgres and not stamp(bodies_db.shown)[0]:
         return False
     with bodies_db.read() as tx:
-        return tx.has_table("body_hashes")
+        return has_table(tx, body_hashes)
 
 
-def warn_of_remains(db: Database, bodies_db: Database, folder: Path | None) -> None:
+def warn_of_leftovers(db: Database, bodies_db: Database, folder: Path | None) -> None:
     """For a store that is about to be created."""
     if has_bodies_tables(bodies_db):
         left = "its bodies, which stay until they are pruned, and which `forget` doesn't reach"
@@ -74,47 +80,55 @@ def lacks_bodies(db: Database, bodies_db: Database, unused_too: bool) -> bool:
 
     Without `unused_too`, a file that has never held a body is left to `verify` and the next crawl.
     """
-    if not _unknown(bodies_db, _cited(db, f"ORDER BY id DESC LIMIT {_SAMPLE}")):
+    newest = _cited(db, t.bodies.select().order_by(t.bodies.c.id.desc()).limit(_SAMPLE))
+    if not _unknown(bodies_db, newest):
         return False
+    crawls = select(t.runs.c.started_at).where(t.runs.c.kind == "crawl")
     with db.read() as tx:
-        began = tx.value("SELECT started_at FROM runs WHERE kind = 'crawl' ORDER BY id LIMIT 1") or 0
-    with bodies_db.read() as tx:
-        sql = f"SELECT sha256 FROM body_hashes WHERE state <> ? AND met_at >= ? ORDER BY id LIMIT {_SAMPLE}"
-        # What was last met before this store began may be the remains of an earlier one.
-        forgotten = State.FORGOTTEN.value
-        oldest = tx.column(sql, forgotten, began) or tx.column(sql, forgotten, 0)
+        began = tx.scalar(crawls.order_by(t.runs.c.id).limit(1)) or 0
+    # What was last met before this store began may be left over from an earlier one.
+    oldest = _oldest_hashes(bodies_db, met_since=began) or _oldest_hashes(bodies_db, met_since=0)
     with db.read() as tx:
-        ours = tx.value("SELECT COUNT(*) FROM bodies WHERE sha256 IN ?", oldest)
+        ours = tx.execute(select(func.count(t.bodies.c.id)).where(bulk.is_in(t.bodies.c.sha256, oldest))).scalar_one()
     # Two stores of one site have some bodies in common, and a kill leaves some that nothing cites.
     if oldest and 2 * ours <= len(oldest):
         raise ForeignBodiesError(f"{bodies_db.shown} belongs to another store than {db.shown}. {REPLACE}")
     return bool(oldest) or unused_too
 
 
-def write_off_lacking_bodies(db: Database, bodies_db: Database) -> int:
+def mark_lacking_bodies_damaged(db: Database, bodies_db: Database) -> int:
     """As damaged ones, they are stored again when they are met, named by `verify`, and can be pruned.
 
     Oldest first, so that `lacks_bodies` holds until this has ended.
     """
     with db.read() as tx:
-        met_at = tx.value("SELECT MAX(started_at) FROM runs") or 0
+        met_at = tx.scalar(select(func.max(t.runs.c.started_at))) or 0
     after = count = 0
-    while cited := _cited(db, f"WHERE id > {after} ORDER BY id LIMIT {_AT_ONCE}"):
-        after = cited[-1][0]
+    in_order = t.bodies.select().order_by(t.bodies.c.id).limit(_AT_ONCE)
+    while cited := _cited(db, in_order.where(t.bodies.c.id > after)):
+        after = cited[-1].id
         with bodies_db.write() as tx:
-            lost = enumerate(_unknown(bodies_db, cited), tx.next_id("body_hashes"))
-            rows = [(id, sha256, size, met_at, State.DAMAGED.value) for id, (_, sha256, size) in lost]
-            tx.insert("body_hashes", "id, sha256, size, met_at, state", rows)
+            lost = enumerate(_unknown(bodies_db, cited), bulk.next_id(tx, body_hashes))
+            rows = [(id, body.sha256, body.size, met_at, State.DAMAGED.value) for id, body in lost]
+            bulk.insert(tx, body_hashes, ("id", "sha256", "size", "met_at", "state"), rows)
         count += len(rows)
     return count
 
 
-def _cited(db: Database, which: str) -> list[Row]:
+def _cited(db: Database, which: Select[Any]) -> Sequence[Row[Any]]:
     with db.read() as tx:
-        return tx.rows(f"SELECT id, sha256, size FROM bodies {which}")
+        return tx.execute(which).all()
 
 
-def _unknown(bodies_db: Database, cited: list[Row]) -> list[Row]:
+def _unknown(bodies_db: Database, cited: Sequence[Row[Any]]) -> list[Row[Any]]:
+    among_cited = bulk.is_in(body_hashes.c.sha256, [body.sha256 for body in cited])
     with bodies_db.read() as tx:
-        known = set(tx.column("SELECT sha256 FROM body_hashes WHERE sha256 IN ?", [row[1] for row in cited]))
-    return [row for row in cited if row[1] not in known]
+        known = set(tx.scalars(select(body_hashes.c.sha256).where(among_cited)))
+    return [body for body in cited if body.sha256 not in known]
+
+
+def _oldest_hashes(bodies_db: Database, met_since: int) -> Sequence[bytes]:
+    h = body_hashes.c
+    met = select(h.sha256).where(h.state != State.FORGOTTEN.value, h.met_at >= met_since)
+    with bodies_db.read() as tx:
+        return tx.scalars(met.order_by(h.id).limit(_SAMPLE)).all()

@@ -1,5 +1,6 @@
 """Opening a store from its address."""
 
+from contextlib import AbstractContextManager
 import logging
 import os
 import sqlite3
@@ -13,9 +14,8 @@ from scrapy_history.errors import StoreError, UsageError
 from scrapy_history.store import migrations, remains
 from scrapy_history.store.addresses import FORMS, is_url, postgresql_url
 from scrapy_history.store.bodies import BodyStore, ColdStore
-from scrapy_history.store.bodies.locks import wait_for_release
-from scrapy_history.store.database import DEFAULT_TIMEOUT, ROWS_REWRITE, SCHEMA, Database
-from scrapy_history.store.locks import Locks
+from scrapy_history.store.database import DEFAULT_TIMEOUT, SCHEMA, Database
+from scrapy_history.store.locks import ROWS_REWRITE, Locks
 from scrapy_history.store.misplaced import misplaced_schema, move_into_schema
 from scrapy_history.store.read_only import READ_ONLY, is_read_only, read_only_engine
 from scrapy_history.store.roles import why_unwritable
@@ -41,15 +41,15 @@ class Store:
         self.folder = None if is_url(text) else _folder(text, create)
         if self.folder is None:
             self.db = Database.postgresql(postgresql_url(text), "rows", timeout)
-            self.bodies_db = self.db.beside("bodies")
+            self.bodies_db = self.db.with_write_lock("bodies")
         else:
             files = self.folder / ROWS_FILE, self.folder / BODIES_FILE
             read_only = is_read_only(self.folder, *files)
             self.db, self.bodies_db = (Database.sqlite(file, timeout, read_only) for file in files)
-        self.db.outwait = partial(wait_for_release, self.db, ROWS_REWRITE)
         self.cold = cold
         self.shown = str(self.folder or self.db.shown)
         self.locks = Locks(self.db)
+        self.db.wait_for_long_work = partial(self.locks.wait_for_release, ROWS_REWRITE)
         self.bodies_fault: str | None = None
         self._temporary = ExitStack()
         try:
@@ -81,20 +81,17 @@ class Store:
         if self.db.read_only:
             self._read_an_upgraded_copy()
             return
-        with self._sole_upgrader():
+        with self._upgrade_lock():
             if migrations.stored_format(self.db) is None:
                 if elsewhere:
                     move_into_schema(self.db, elsewhere)
                 else:
-                    remains.warn_of_remains(self.db, self.bodies_db, self.folder)
+                    remains.warn_of_leftovers(self.db, self.bodies_db, self.folder)
             migrations.upgrade(self.db, self.bodies_db)
 
-    @contextmanager
-    def _sole_upgrader(self) -> Iterator[None]:
-        with self.locks.hold("format", _UPGRADE_WAIT) as had:
-            if not had:
-                raise StoreError(f"Another job is still upgrading {self.shown}. Try again after it.")
-            yield
+    def _upgrade_lock(self) -> AbstractContextManager[None]:
+        busy = f"Another job is still upgrading {self.shown}. Try again after it."
+        return self.locks.require("format", _UPGRADE_WAIT, busy)
 
     def _read_an_upgraded_copy(self) -> None:
         timeout = self.db.timeout
@@ -134,9 +131,9 @@ class Store:
             return
         fault = f"{bodies_db.shown} is {'missing or empty' if absent else f'older than {ROWS_FILE}'}"
         if heal:
-            with self._sole_upgrader():
+            with self._upgrade_lock():
                 migrations.create_bodies(bodies_db)
-                lost = remains.write_off_lacking_bodies(db, bodies_db)
+                lost = remains.mark_lacking_bodies_damaged(db, bodies_db)
             logger.warning(
                 "%s, so %s stored pages are lost. Items keep their history, and pages are fetched in "
                 "full and stored again. Put the file back from a backup, or `verify` names the lost ones "

@@ -68,10 +68,10 @@ class Watchdog:
     """During an `outage` every call fails at once. It ends when the server answers again."""
 
     def __init__(self, timeout: float, connect: Callable[[], Connection]) -> None:
-        self.patience = max(timeout, SHORTEST)
+        self.timeout = max(timeout, SHORTEST)
         self.outage: str | None = None
         self.cause = (
-            f"the server didn't answer for {self.patience:g} s. Check it and any pooler in front of it, "
+            f"the server didn't answer for {self.timeout:g} s. Check it and any pooler in front of it, "
             "or raise HISTORY_LOCK_TIMEOUT"
         )
         self._connect = connect
@@ -90,7 +90,7 @@ class Watchdog:
         self._start()
 
     def refuse_in_outage(self) -> None:
-        """An outage outlasts `close`, after which a crawl still has a word to write."""
+        """An outage outlasts `close`, after which a crawl still has something to write."""
         if outage := self.outage:
             self._start()
             raise psycopg.OperationalError(outage)
@@ -110,32 +110,32 @@ class Watchdog:
                 ).start()
 
     def _run(self, stop: threading.Event) -> None:
-        witness = _Witness(self._connect, max(self.patience / 2, SHORTEST))
-        witness.stand_by()
-        while not stop.wait(min(self.patience / 8, 1)):
-            self._look(witness, stop)
-        witness.close()
+        monitor = _Monitor(self._connect, max(self.timeout / 2, SHORTEST))
+        monitor.connect_early()
+        while not stop.wait(min(self.timeout / 8, 1)):
+            self._check(monitor, stop)
+        monitor.close()
 
     def _waiting(self) -> dict[Connection, float]:
         with self._lock:
             watched = list(self._watched)
         return {each: max(since, each.seen_at_work) for each in watched if (since := each.silent_since)}
 
-    def _look(self, witness: "_Witness", stop: threading.Event) -> None:
+    def _check(self, monitor: "_Monitor", stop: threading.Event) -> None:
         began = time.monotonic()
-        silent = {each: since for each, since in self._waiting().items() if began - since > self.patience / 2}
+        silent = {each: since for each, since in self._waiting().items() if began - since > self.timeout / 2}
         if not silent and not self.outage:
-            witness.stand_by()
+            monitor.connect_early()
             return
         try:
-            working = witness.at_work([each.backend for each in silent if each.backend])
+            working = monitor.at_work([each.backend for each in silent if each.backend])
             self.outage = None
         except psycopg.Error:
             working = None
         for connection, since in silent.items() & self._waiting().items():
             if working and connection.backend in working:
                 connection.seen_at_work = time.monotonic()
-            elif time.monotonic() - since >= self.patience:
+            elif time.monotonic() - since >= self.timeout:
                 if working is None and not stop.is_set():
                     self.outage = self.cause
                 connection.cut(self.cause)
@@ -143,14 +143,16 @@ class Watchdog:
             connection.cut(self.cause)
 
 
-class _Witness:
+class _Monitor:
+    """The watchdog's own connection, over which it asks what the other sessions are doing."""
+
     def __init__(self, connect: Callable[[], Connection], seconds: float) -> None:
         self._connect = connect
         self._seconds = seconds
         self._connection: Connection | None = None
         self._next_try = 0.0
 
-    def stand_by(self) -> None:
+    def connect_early(self) -> None:
         """It connects ahead of need, since a busy server may have no connection to spare."""
         if self._connection is None and time.monotonic() >= self._next_try:
             self._next_try = time.monotonic() + _RETRY

@@ -1,19 +1,23 @@
 """Pruning, forgetting and moving to the cold store, in steps that each leave a sound store."""
 
+from scrapy_history.store.locks import BODIES_MAINTENANCE, BODIES_REWRITE, Locks, hold_for_retention
+from scrapy_history.store import bulk
+from scrapy_history.store.bodies.tables import body_frames, body_hashes, body_packed, body_packs, body_spares
+from sqlalchemy import Column, ColumnElement, Executable, Row, func, select, text
+from typing import Any
+from collections.abc import Iterable, Sequence
+from scrapy_history.store.bodies.frames import Encoder
 from collections.abc import Collection, Iterator
 
 from sqlalchemy import Connection
 
 from scrapy_history.errors import StoreError, UsageError
-from scrapy_history.store.bodies import damage, locks, space
+from scrapy_history.store.bodies import damage, space
 from scrapy_history.store.bodies.chains import Chains, Decoded, Link, dependants, within_budget
 from scrapy_history.store.bodies.frames import MIB
 from scrapy_history.store.bodies.model import KEPT, LOCAL, BodyCounts, State
 from scrapy_history.store.bodies.packs import MAGIC, Packs, locate, publish, retire
-from scrapy_history.store.bodies.rebase import Succession
-from scrapy_history.store.bulk import batches
 from scrapy_history.store.database import Database
-from scrapy_history.store.legacy import Row
 
 STEP_BODIES = 1000
 STEP_BYTES = 16 * MIB
@@ -23,21 +27,54 @@ PACK_BYTES = 16 * MIB
 _STORED = State.STORED.value
 _FORGOTTEN = State.FORGOTTEN.value
 
+# Old bodies, and frames that only lived on as bases.
+_PRUNABLE = bulk.text(
+    "SELECT h.id, COALESCE(LENGTH(f.data), 0) AS size FROM body_hashes h "
+    "LEFT JOIN body_frames f ON f.id = h.id WHERE h.id > :after "
+    "AND (h.state IN :kept AND h.met_at < :met_before OR h.state NOT IN :local AND f.id IS NOT NULL) "
+    "ORDER BY h.id LIMIT :limit"
+)
+# By base, newest first, so that a keyframe travels with its deltas and is seldom packed twice.
+_PACKABLE = text(
+    "SELECT f.base_id, f.id, LENGTH(f.data) AS size, COALESCE(LENGTH(b.data), 0) AS base_size "
+    "FROM body_frames f JOIN body_hashes h ON h.id = f.id LEFT JOIN body_frames b ON b.id = f.base_id "
+    "WHERE (f.base_id, f.id) < (:base_id, :id) AND h.state = :stored AND h.met_at < :met_before "
+    "ORDER BY f.base_id DESC, f.id DESC LIMIT :limit"
+)
+_DEPENDANTS = text(
+    "SELECT id, size FROM body_frames JOIN body_hashes USING (id) "
+    "WHERE base_id = :base_id ORDER BY id LIMIT :limit"
+)
+_READ_FROM_PACK = text(
+    "SELECT p.id FROM body_packed p JOIN body_hashes h ON h.id = p.id AND h.pack_id = p.pack_id "
+    "WHERE p.pack_id = :pack_id ORDER BY p.start"
+)
 
-def _counts(tx: Connection, where: str, *params: object) -> BodyCounts:
-    (row,) = tx.rows(
-        "SELECT COUNT(*), SUM(h.size), SUM(COALESCE(p.length, LENGTH(f.data))) FROM body_hashes h "
-        "LEFT JOIN body_frames f ON f.id = h.id "
-        f"LEFT JOIN body_packed p ON p.pack_id = h.pack_id AND p.id = h.id WHERE {where}",
-        *params,
-    )
-    return BodyCounts(row[0], int(row[1] or 0), int(row[2] or 0))
+
+def _counts(tx: Connection, *where: ColumnElement[bool]) -> BodyCounts:
+    h, f, p = body_hashes, body_frames, body_packed
+    frame_size = func.coalesce(p.c.length, func.length(f.c.data))
+    bodies, raw, stored = tx.execute(
+        select(func.count(), func.sum(h.c.size), func.sum(frame_size))
+        .outerjoin_from(h, f, f.c.id == h.c.id)
+        .outerjoin(p, (p.c.pack_id == h.c.pack_id) & (p.c.id == h.c.id))
+        .where(*where)
+    ).one()
+    return BodyCounts(bodies, int(raw or 0), int(stored or 0))
 
 
-def _mark(tx: Connection, state: State, pack_id: int | None, where: str, *params: object) -> BodyCounts:
-    counts = _counts(tx, where, *params)
-    tx.run(f"UPDATE body_hashes AS h SET state = ?, pack_id = ? WHERE {where}", state.value, pack_id, *params)
+def _mark(tx: Connection, state: State, pack_id: int | None, *where: ColumnElement[bool]) -> BodyCounts:
+    counts = _counts(tx, *where)
+    tx.execute(body_hashes.update().where(*where).values(state=state.value, pack_id=pack_id))
     return counts
+
+
+def _has_id(ids: list[int]) -> ColumnElement[bool]:
+    return bulk.is_in(body_hashes.c.id, ids)
+
+
+def _yet_to_forget(shas: list[bytes]) -> ColumnElement[bool]:
+    return (body_hashes.c.state != _FORGOTTEN) & bulk.is_in(body_hashes.c.sha256, shas)
 
 
 class Retention:
@@ -47,15 +84,15 @@ class Retention:
         self._decoded = decoded
 
     def prune(self, met_before: int, dry_run: bool) -> BodyCounts:
-        old = "h.state IN ? AND h.met_at < ?"
+        old = bulk.is_in(body_hashes.c.state, KEPT), body_hashes.c.met_at < met_before
         if dry_run:
             with self._db.read() as tx:
-                return _counts(tx, old, KEPT, met_before)
+                return _counts(tx, *old)
         total = BodyCounts()
-        with locks.hold(self._db, locks.MAINTENANCE):
+        with hold_for_retention(self._db, BODIES_MAINTENANCE):
             for ids in self._prunable(met_before):
-                with locks.turn(self._db) as tx:
-                    total += _mark(tx, State.PRUNED, None, f"{old} AND h.id IN ?", KEPT, met_before, ids)
+                with self._db.write_step() as tx:
+                    total += _mark(tx, State.PRUNED, None, *old, _has_id(ids))
                     space.drop_unwanted(tx, ids)
             space.reclaim(self._db)
             for pack_id in self._sparse_packs():
@@ -64,17 +101,16 @@ class Retention:
         return total
 
     def forget(self, shas: Collection[bytes], dry_run: bool) -> BodyCounts:
-        named = "h.state <> ? AND h.sha256 IN ?"
         if dry_run:
             with self._db.read() as tx:
-                return sum((_counts(tx, named, _FORGOTTEN, batch) for batch in batches(shas)), BodyCounts())
+                return sum((_counts(tx, _yet_to_forget(batch)) for batch in bulk.batches(shas)), BodyCounts())
         total = BodyCounts()
-        with locks.hold(self._db, locks.MAINTENANCE):
-            for batch in batches(shas, STEP_BODIES):
-                with locks.turn(self._db) as tx:
-                    total += _mark(tx, State.FORGOTTEN, None, named, _FORGOTTEN, batch)
+        with hold_for_retention(self._db, BODIES_MAINTENANCE):
+            for batch in bulk.batches(shas, STEP_BODIES):
+                with self._db.write_step() as tx:
+                    total += _mark(tx, State.FORGOTTEN, None, _yet_to_forget(batch))
             # From here the marks drive the work, so this also finishes a forget that was killed.
-            for id in self._holding_forgotten("id", "body_frames"):
+            for id in self._holding_forgotten(body_frames.c.id):
                 self._erase_frame(id)
             total += BodyCounts(remains=space.scrub(self._db))
             total += BodyCounts(remains=self._erase_from_packs())
@@ -83,148 +119,163 @@ class Retention:
     def _erase_from_packs(self) -> tuple[str, ...]:
         try:
             try:
-                for pack_id in self._holding_forgotten("pack_id", "body_packed"):
+                for pack_id in self._holding_forgotten(body_packed.c.pack_id):
                     self._repack(pack_id)
             finally:
-                doubts = self._packs.delete_orphans()
+                warnings = self._packs.delete_orphans()
         except StoreError as error:
             raise StoreError(
                 f"The cold store may still hold the item's pages. {error} Then run `forget` again."
             ) from None
-        return (*doubts, *self._packs.hidden())
+        return (*warnings, *self._packs.hidden())
 
     def move_to_cold(self, met_before: int, dry_run: bool) -> BodyCounts:
         if self._packs.cold is None:
             raise UsageError("There is no cold store: set HISTORY_COLD_STORE to a directory or s3://BUCKET.")
-        old = "h.state = ? AND h.met_at < ?"
+        old = body_hashes.c.state == _STORED, body_hashes.c.met_at < met_before
         if dry_run:
             with self._db.read() as tx:
-                return _counts(tx, old, _STORED, met_before)
+                return _counts(tx, *old)
         total = BodyCounts()
-        with locks.hold(self._db, locks.MAINTENANCE):
+        with hold_for_retention(self._db, BODIES_MAINTENANCE):
             for links in self._packable(met_before):
                 pack_id, entries = self._packs.upload(self._packs.cold, links)
                 ids = [link.id for link in links]
-                with locks.turn(self._db) as tx:
+                with self._db.write_step() as tx:
                     publish(tx, pack_id, entries)
-                    total += _mark(tx, State.COLD, pack_id, f"{old} AND h.id IN ?", _STORED, met_before, ids)
+                    total += _mark(tx, State.COLD, pack_id, *old, _has_id(ids))
                     space.drop_unwanted(tx, ids)
             space.reclaim(self._db)
             self._packs.delete_orphans()
         return total
 
-    def _select(self, sql: str, *params: object) -> list[Row]:
+    def _select(self, statement: Executable, **params: object) -> Sequence[Row[Any]]:
         with self._db.read() as tx:
-            return tx.rows(sql, *params)
+            return tx.execute(statement, params).all()
 
     def _prunable(self, met_before: int) -> Iterator[list[int]]:
-        """Old bodies, and frames that only lived on as bases."""
-        sql = (
-            "SELECT h.id, COALESCE(LENGTH(f.data), 0) FROM body_hashes h "
-            "LEFT JOIN body_frames f ON f.id = h.id "
-            "WHERE h.id > ? AND (h.state IN ? AND h.met_at < ? OR h.state NOT IN ? AND f.id IS NOT NULL) "
-            f"ORDER BY h.id LIMIT {STEP_BODIES}"
-        )
+        params = {"kept": KEPT, "local": LOCAL, "met_before": met_before, "limit": STEP_BODIES}
         after = 0
-        while rows := within_budget(self._select(sql, after, KEPT, met_before, LOCAL), STEP_BYTES):
-            after = rows[-1][0]
-            yield [row[0] for row in rows]
+        while rows := within_budget(self._select(_PRUNABLE, after=after, **params), STEP_BYTES):
+            after = rows[-1].id
+            yield [row.id for row in rows]
 
     def _packable(self, met_before: int) -> Iterator[list[Link]]:
-        """By base, newest first, so that a keyframe travels with its deltas and is seldom packed twice."""
-        sql = (
-            "SELECT f.base_id, f.id, LENGTH(f.data), COALESCE(LENGTH(b.data), 0) FROM body_frames f "
-            "JOIN body_hashes h ON h.id = f.id LEFT JOIN body_frames b ON b.id = f.base_id "
-            "WHERE (f.base_id, f.id) < (?, ?) AND h.state = ? AND h.met_at < ? "
-            f"ORDER BY f.base_id DESC, f.id DESC LIMIT {PACK_BODIES}"
-        )
-        before = 2**62, 0
-        while rows := self._select(sql, *before, _STORED, met_before):
-            bases = {row[0]: row[3] for row in rows}
-            rows = within_budget(
-                [(base, id, size + bases.pop(base, 0)) for base, id, size, _ in rows], PACK_BYTES
-            )
-            before = rows[-1][:2]
+        params = {"stored": _STORED, "met_before": met_before, "limit": PACK_BODIES}
+        before = {"base_id": 2**62, "id": 0}
+        while rows := _one_packful(self._select(_PACKABLE, **before, **params)):
+            before = {"base_id": rows[-1].base_id, "id": rows[-1].id}
+            ids = [row.id for row in rows]
             with self._db.read() as tx:
-                chains = Chains(self._decoded).load(tx, (row[1] for row in rows))
-            links = chains.sound(row[1] for row in rows)
+                chains = Chains(self._decoded).load(tx, ids)
+            links = chains.sound(ids)
             damage.review(self._db, self._decoded, chains.faulty)
             if links:
                 yield links
 
-    def _holding_forgotten(self, column: str, table: str) -> list[int]:
+    def _holding_forgotten(self, column: Column[int]) -> list[int]:
         """Newest first: dependants mostly go before their bases, and need no re-encoding."""
-        sql = f"SELECT DISTINCT t.{column} FROM {table} t JOIN body_hashes h ON h.id = t.id WHERE h.state = ?"
-        return sorted((row[0] for row in self._select(sql, _FORGOTTEN)), reverse=True)
+        holding = select(column).distinct().join(body_hashes, body_hashes.c.id == column.table.c.id)
+        with self._db.read() as tx:
+            return sorted(tx.scalars(holding.where(body_hashes.c.state == _FORGOTTEN)), reverse=True)
 
     def _erase_frame(self, id: int) -> None:
-        sql = (
-            "SELECT id, size FROM body_frames JOIN body_hashes USING (id) "
-            f"WHERE base_id = ? ORDER BY id LIMIT {STEP_BODIES}"
-        )
-        succession: Succession | None = None
+        rebaser: _Rebaser | None = None
         while True:
-            with locks.turn(self._db) as tx:
-                ids = [row[0] for row in within_budget(tx.rows(sql, id), STEP_BYTES)]
+            with self._db.write_step() as tx:
+                rows = tx.execute(_DEPENDANTS, {"base_id": id, "limit": STEP_BODIES}).all()
+                ids = [row.id for row in within_budget(rows, STEP_BYTES)]
                 chains = Chains(self._decoded).load(tx, [id, *ids])
                 gone = chains.links.get(id)
                 if gone is None or gone.state != _FORGOTTEN:
                     return  # A crawl has met it again.
-                succession = succession or Succession(gone)
-                if succession.heir:
-                    chains.load(tx, [succession.heir.id])
-                    if chains.links.get(succession.heir.id, ())[:3] != succession.heir[:3]:
-                        succession = Succession(gone)
-                _move_dependants(tx, ids, succession.rebase(chains, ids))
+                rebaser = rebaser or _Rebaser(gone)
+                if base := rebaser.new_base:
+                    stored = chains.load(tx, [base.id]).links.get(base.id)
+                    if stored is None or (stored.base_id, stored.frame) != (base.base_id, base.frame):
+                        rebaser = _Rebaser(gone)
+                _move_dependants(tx, ids, rebaser.rebase(chains, ids))
                 space.drop_unwanted(tx, [id])
                 if not ids:
                     return
 
     def _sparse_packs(self) -> Iterator[int]:
-        for pack_id, size in self._select("SELECT id, size FROM body_packs WHERE live = 1"):
+        for pack_id, size in self._select(select(body_packs.c["id", "size"]).where(body_packs.c.live == 1)):
             with self._db.read() as tx:
-                _, entries = locate(tx, pack_id, _residents(tx, pack_id))
+                _, entries = locate(tx, pack_id, _read_from_pack(tx, pack_id))
             if not entries or 2 * sum(entry.end - entry.start for entry in entries) < size - len(MAGIC):
                 yield pack_id
 
     def _repack(self, old_id: int) -> None:
         """Replaces a pack with one that holds only what is still wanted of it, and nothing forgotten."""
         with self._db.read() as tx:
-            residents = _residents(tx, old_id)
-            pack, entries = locate(tx, old_id, residents)
+            wanted = _read_from_pack(tx, old_id)
+            pack, entries = locate(tx, old_id, wanted)
         chains = self._packs.fetch(pack, entries)
         for id in [entry.id for entry in entries if entry.state == _FORGOTTEN]:
-            standing = [link.id for link in chains.links.values() if link.base_id == id]
-            Succession(chains.links[id]).rebase(chains, standing)
+            on_it = [link.id for link in chains.links.values() if link.base_id == id]
+            _Rebaser(chains.links[id]).rebase(chains, on_it)
             del chains.links[id]
-        links = chains.sound(residents)
+        links = chains.sound(wanted)
         uploaded = self._packs.upload(self._packs.place_of(pack), links) if links else None
-        with locks.turn(self._db) as tx:
+        with self._db.write_step() as tx:
             if uploaded:
-                publish(tx, *uploaded)
-                ids = [link.id for link in links]
-                tx.run(
-                    "UPDATE body_hashes SET pack_id = ? WHERE pack_id = ? AND id IN ?",
-                    uploaded[0],
-                    old_id,
-                    ids,
-                )
+                new_id, new_entries = uploaded
+                publish(tx, new_id, new_entries)
+                moved = body_hashes.c.pack_id == old_id, _has_id([link.id for link in links])
+                tx.execute(body_hashes.update().where(*moved).values(pack_id=new_id))
             retire(tx, old_id)
 
 
-def _residents(tx: Connection, pack_id: int) -> list[int]:
+def _one_packful(rows: Sequence[Row[Any]]) -> Sequence[Row[Any]]:
+    """Each base is counted once."""
+    base_sizes = {row.base_id: row.base_size for row in rows}
+    return within_budget(rows, PACK_BYTES, lambda row: row.size + base_sizes.pop(row.base_id, 0))
+
+
+def _read_from_pack(tx: Connection, pack_id: int) -> list[int]:
     """The bodies that are read from this pack; its other frames are bases, or no longer wanted."""
-    return tx.column(
-        "SELECT p.id FROM body_packed p JOIN body_hashes h ON h.id = p.id AND h.pack_id = p.pack_id "
-        "WHERE p.pack_id = ? ORDER BY p.start",
-        pack_id,
-    )
+    return list(tx.scalars(_READ_FROM_PACK, {"pack_id": pack_id}))
 
 
 def _move_dependants(tx: Connection, ids: list[int], moved: list[Link]) -> None:
-    tx.update("body_frames", "base_id, data", "id", [(link.base_id, link.frame, link.id) for link in moved])
-    tx.insert("body_spares", "id, data", [(link.id, link.spare) for link in moved if link.spare is not None])
+    frames = [(link.base_id, link.frame, link.id) for link in moved]
+    spares = [(link.id, link.spare) for link in moved if link.spare is not None]
+    bulk.update(tx, body_frames, ["base_id", "data"], ["id"], frames)
+    bulk.insert(tx, body_spares, ("id", "data"), spares)
     lost = set(ids) - {link.id for link in moved}
     lost |= dependants(tx, lost)
     damage.change_state(tx, lost, State.STORED, State.DAMAGED)
     space.drop(tx, lost)
+
+
+class _Rebaser:
+    """Re-encodes the frames whose base is to be erased.
+
+    The first readable one takes the base's place and the rest move onto it, so none gets deeper.
+    """
+
+    def __init__(self, gone: Link) -> None:
+        self.gone = gone
+        self.new_base: Link | None = None
+        self._encoder = Encoder()
+
+    def rebase(self, chains: Chains, ids: Iterable[int]) -> list[Link]:
+        """Re-encodes these in `chains`, which holds the new base too. Leaves out those that can't be read."""
+        moved = []
+        base = chains.read(self.new_base.id) if self.new_base else None
+        for id in ids:
+            data = chains.read(id)
+            if data is None:
+                continue
+            if self.new_base is None or base is None:
+                frame = self._encoder.encode(data, chains.read(self.gone.base_id) or b"")
+                spare = None if self.gone.spare is None else frame
+                link = chains.links[id]._replace(base_id=self.gone.base_id, frame=frame, spare=spare)
+                self.new_base, base = link, data
+            else:
+                frame = self._encoder.encode(data, base, shared=True)
+                link = chains.links[id]._replace(base_id=self.new_base.id, frame=frame, spare=None)
+            chains.links[id] = link
+            moved.append(link)
+        return moved

@@ -1,5 +1,10 @@
-"""The body store's one entrance."""
+"""BodyStore, through which all other code stores, reads and deletes bodies."""
 
+from scrapy_history.store import bulk
+from scrapy_history.store.bodies.tables import body_frames, body_hashes, body_packs, body_spares
+from sqlalchemy import Row, func, select
+from typing import Any
+from collections.abc import Sequence
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -11,11 +16,13 @@ from scrapy_history.store.bodies.chains import Chains, Decoded, within_budget
 from scrapy_history.store.bodies.cold import ColdStore
 from scrapy_history.store.bodies.frames import MIB
 from scrapy_history.store.bodies.model import KEPT, LOCAL, BodyCounts, BodyUnavailable, NewBody, State, Usage
-from scrapy_history.store.bodies.packs import Packs, Trouble, locate
+from scrapy_history.store.bodies.packs import Packs, PackProblem, locate
 from scrapy_history.store.database import Database
-from scrapy_history.store.legacy import Row
 
 Answer = bytes | BodyUnavailable
+
+_STATES = select(body_hashes.c["sha256", "state"]).where(bulk.is_in(body_hashes.c.sha256))
+_LOCATIONS = select(body_hashes.c["id", "sha256", "state", "pack_id"]).where(bulk.is_in(body_hashes.c.sha256))
 
 
 class BodyStore:
@@ -46,29 +53,29 @@ class BodyStore:
         """For each hash, "stored" or a reason of BodyUnavailable, as far as is known without decoding."""
         states = dict.fromkeys(shas, "missing")
         with self.db.read() as tx:
-            rows = tx.among("SELECT sha256, state FROM body_hashes WHERE sha256 IN ?", states)
+            rows = bulk.among(tx, _STATES, states)
         return states | {sha256: State(state).word for sha256, state in rows}
 
     def check(self) -> Iterator[tuple[bytes, str]]:
         """Each hash with "ok" or a reason. Cold bodies are read too: "cold" means that they couldn't be."""
         after = 0
         while rows := self._next_to_check(after):
-            after = rows[-1][0]
-            for sha256, answer in self._read({row[1] for row in rows}, cold=True):
+            after = rows[-1].id
+            for sha256, answer in self._read({row.sha256 for row in rows}, cold=True):
                 yield sha256, answer.reason if isinstance(answer, BodyUnavailable) else "ok"
 
-    def survey_packs(self) -> Iterator[Trouble]:
+    def survey_packs(self) -> Iterator[PackProblem]:
         """Tells a pack that is gone from one that is out of reach, which to `check` look the same."""
         return self._packs.survey()
 
     def usage(self) -> Usage:
+        kept = select(func.count(), func.sum(body_hashes.c.size)).where(bulk.is_in(body_hashes.c.state, KEPT))
         with self.db.read() as tx:
-            sql = "SELECT COUNT(*), SUM(size) FROM body_hashes WHERE state IN ?"
-            (counts,) = tx.rows(sql, KEPT)
-            stored = tx.value("SELECT SUM(LENGTH(data)) FROM body_frames")
-            spare = tx.value("SELECT SUM(LENGTH(data)) FROM body_spares")
-            cold = tx.value("SELECT SUM(size) FROM body_packs WHERE live = 1")
-        return Usage(*(int(number or 0) for number in (*counts, stored, spare, cold)))
+            bodies, raw = tx.execute(kept).one()
+            stored = tx.scalar(select(func.sum(func.length(body_frames.c.data))))
+            spare = tx.scalar(select(func.sum(func.length(body_spares.c.data))))
+            cold = tx.scalar(select(func.sum(body_packs.c.size)).where(body_packs.c.live == 1))
+        return Usage(*(int(number or 0) for number in (bodies, raw, stored, spare, cold)))
 
     def prune(self, met_before: int, *, dry_run: bool = False) -> BodyCounts:
         """Drops the bodies, cold ones too, that were last met before then. Their hashes stay."""
@@ -81,18 +88,17 @@ class BodyStore:
     def move_to_cold(self, met_before: int, *, dry_run: bool = False) -> BodyCounts:
         return self._retention.move_to_cold(met_before, dry_run)
 
-    def _next_to_check(self, after: int) -> list[Row]:
+    def _next_to_check(self, after: int) -> Sequence[Row[Any]]:
+        later = select(body_hashes.c["id", "sha256", "size"]).where(body_hashes.c.id > after)
         with self.db.read() as tx:
-            sql = "SELECT id, sha256, size FROM body_hashes WHERE id > ? ORDER BY id LIMIT 500"
-            return within_budget(tx.rows(sql, after), 32 * MIB)
+            return within_budget(tx.execute(later.order_by(body_hashes.c.id).limit(500)).all(), 32 * MIB)
 
     def _read(self, shas: set[bytes], cold: bool, retry: bool = True) -> Iterator[tuple[bytes, Answer]]:
-        local: dict[int, Row] = {}
+        local: dict[int, tuple[bytes, int]] = {}
         packed: dict[int, dict[int, bytes]] = defaultdict(dict)
         reasons = dict.fromkeys(shas, "missing")
         with self.db.read() as tx:
-            sql = "SELECT id, sha256, state, pack_id FROM body_hashes WHERE sha256 IN ?"
-            for id, sha256, state, pack_id in tx.among(sql, shas):
+            for id, sha256, state, pack_id in bulk.among(tx, _LOCATIONS, shas):
                 del reasons[sha256]
                 if state in LOCAL:
                     local[id] = sha256, state
@@ -116,18 +122,18 @@ class BodyStore:
             else:
                 yield from ((sha256, _answer(sha256, chains.read(id))) for id, sha256 in wanted.items())
 
-    def _read_local(self, chains: Chains, wanted: dict[int, Row]) -> list[tuple[bytes, Answer]]:
+    def _read_local(self, chains: Chains, wanted: dict[int, tuple[bytes, int]]) -> list[tuple[bytes, Answer]]:
         answers = []
-        doubted: set[int] = set()
+        to_review: set[int] = set()
         for id, (sha256, state) in wanted.items():
             data = chains.read(id)
             answers.append((sha256, _answer(sha256, data)))
             # Damage that is on record needs no second note, which would take the write lock.
             if (data is None) != (state == State.DAMAGED):
-                doubted.add(id)
+                to_review.add(id)
             if data is not None or state != State.DAMAGED:
-                doubted.update(link.id for link in chains.chain(id) if link.id in chains.faulty)
-        damage.review(self.db, self._decoded, doubted)
+                to_review.update(link.id for link in chains.chain(id) if link.id in chains.faulty)
+        damage.review(self.db, self._decoded, to_review)
         return answers
 
 

@@ -1,5 +1,9 @@
 """Storing bodies: encode from a snapshot, then check under the write lock that the snapshot still holds."""
 
+from scrapy_history.store.locks import BODIES_MAINTENANCE, BODIES_REWRITE, Locks, hold_for_retention
+from scrapy_history.store import bulk
+from scrapy_history.store.bodies.tables import body_frames, body_hashes, body_hosts, body_pages, body_spares
+from sqlalchemy import select
 import hashlib
 import threading
 from collections.abc import Iterable, Iterator
@@ -9,12 +13,11 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from scrapy_history.errors import StoreError
-from scrapy_history.store.bodies import damage, locks, space
+from scrapy_history.store.bodies import damage, space
 from scrapy_history.store.bodies.chains import MAX_DEPTH, NO_BASE, Chains, Decoded
 from scrapy_history.store.bodies.frames import MIB, Encoder
 from scrapy_history.store.bodies.model import NewBody, State
 from scrapy_history.store.database import Database
-from scrapy_history.store.legacy import Row
 
 BATCH_BODIES = 2000
 BATCH_BYTES = 64 * MIB
@@ -26,6 +29,14 @@ TRIAL_EVERY = 128
 WORTHWHILE = 0.9
 
 _STORED = State.STORED.value
+
+_KNOWN = select(body_hashes.c["sha256", "id", "state", "met_at"]).where(bulk.is_in(body_hashes.c.sha256))
+_PAGES = select(body_pages).where(bulk.is_in(body_pages.c.name_hash))
+_HOSTS = select(body_hosts).where(bulk.is_in(body_hosts.c.name_hash))
+_USED_AS_BASES = select(body_frames.c.base_id).distinct().where(bulk.is_in(body_frames.c.base_id))
+_FRAME_STATES = bulk.text(
+    "SELECT id, base_id, state FROM body_frames JOIN body_hashes USING (id) WHERE id IN :keys"
+)
 
 
 class _Known(NamedTuple):
@@ -56,7 +67,7 @@ class _Group:
 
 
 def name_hash(name: str) -> int:
-    """Addresses can hold personal data, so none is kept. A collision only costs compression."""
+    """URLs can hold personal data, so none is kept. A collision only costs compression."""
     digest = hashlib.blake2b(name.encode("utf-8", "surrogatepass"), digest_size=8).digest()
     return int.from_bytes(digest, signed=True)
 
@@ -71,15 +82,15 @@ class Writer:
     def put_many(self, bodies: Iterable[NewBody]) -> None:
         for batch in _distinct_batches(bodies):
             with self._lock:
-                plan = self._put_patiently(batch)
+                plan = self._put_after_any_rewrite(batch)
             damage.review(self._db, self._decoded, plan.faulty)
 
-    def _put_patiently(self, batch: dict[bytes, NewBody]) -> "_Plan":
+    def _put_after_any_rewrite(self, batch: dict[bytes, NewBody]) -> "_Plan":
         try:
             return self._put(batch)
         except StoreError:
             # `forget` may need longer than the lock timeout to rewrite a large store.
-            if not locks.wait_for_release(self._db, locks.REWRITE):
+            if not Locks(self._db).wait_for_release(BODIES_REWRITE):
                 raise
         return self._put(batch)
 
@@ -115,8 +126,8 @@ def _distinct_batches(bodies: Iterable[NewBody]) -> Iterator[dict[bytes, NewBody
 
 
 def _look_up(tx: Connection, shas: Iterable[bytes]) -> dict[bytes, _Known]:
-    rows = tx.among("SELECT sha256, id, state, met_at FROM body_hashes WHERE sha256 IN ?", shas)
-    return {row[0]: _Known(*row[1:]) for row in rows}
+    rows = bulk.among(tx, _KNOWN, shas)
+    return {sha256: _Known(id, state, met_at) for sha256, id, state, met_at in rows}
 
 
 def _lacking(batch: dict[bytes, NewBody], known: dict[bytes, _Known]) -> dict[bytes, bytes]:
@@ -128,6 +139,8 @@ def _lacking(batch: dict[bytes, NewBody], known: dict[bytes, _Known]) -> dict[by
 
 
 class _Plan:
+    """How one batch is to be stored: made in a read transaction, encoded in none, applied in a write."""
+
     def __init__(
         self, tx: Connection, batch: dict[bytes, NewBody], decoded: Decoded, encoder: Encoder
     ) -> None:
@@ -137,16 +150,13 @@ class _Plan:
         self._lacking = _lacking(batch, self._known)
         self._page_of = {sha256: name_hash(batch[sha256].page) for sha256 in self._lacking}
         self._host_of = {host: name_hash(host) for host in {batch[sha256].host for sha256 in self._lacking}}
-        sql = "SELECT name_hash, base_id, members, stored_bytes FROM body_pages WHERE name_hash IN ?"
-        pages = tx.among(sql, self._page_of.values())
-        sql = "SELECT name_hash, base_id, keyframes FROM body_hosts WHERE name_hash IN ?"
-        hosts = tx.among(sql, self._host_of.values())
-        self._pages = {row[0]: _Group(*row[1:]) for row in pages}
-        self._hosts = {row[0]: _Group(*row[1:]) for row in hosts}
+        pages = bulk.among(tx, _PAGES, self._page_of.values())
+        hosts = bulk.among(tx, _HOSTS, self._host_of.values())
+        self._pages = {key: _Group(base_id, members, size) for key, base_id, members, size in pages}
+        self._hosts = {key: _Group(base_id, keyframes) for key, base_id, keyframes in hosts}
         self._returning = [self._known[sha256].id for sha256 in self._lacking if sha256 in self._known]
-        self._chains = Chains(decoded).load(tx, [row[1] for row in pages + hosts] + self._returning)
-        sql = "SELECT DISTINCT base_id FROM body_frames WHERE base_id IN ?"
-        self._stood_on = {row[0] for row in tx.among(sql, self._returning)}
+        self._chains = Chains(decoded).load(tx, [row.base_id for row in pages + hosts] + self._returning)
+        self._used_as_bases = {row.base_id for row in bulk.among(tx, _USED_AS_BASES, self._returning)}
         self._frames: dict[bytes, _Frame] = {}
         self._spares: set[bytes] = set()
         self._host_bases: dict[int | bytes, _Base | None] = {}
@@ -161,7 +171,7 @@ class _Plan:
             link = self._chains.links.get(known.id) if known else None
             if link and self._chains.read(link.id) is not None:
                 continue  # It lived on as a base.
-            if known and known.id in self._stood_on:
+            if known and known.id in self._used_as_bases:
                 # Alone, so that nothing on it gets deeper. The same bytes heal all of that too.
                 self._frames[sha256] = _Frame(self._encoder.encode(data))
                 self._spares.add(sha256)
@@ -213,7 +223,7 @@ class _Plan:
     def apply(self, tx: Connection) -> bool:
         """Writes nothing, and returns False, if another writer or a deleter has spoilt the plan."""
         known = _look_up(tx, self._batch)
-        if _lacking(self._batch, known).keys() != self._lacking.keys() or not self._bases_stand(tx, known):
+        if _lacking(self._batch, known).keys() != self._lacking.keys() or not self._bases_unchanged(tx, known):
             return False
         ids = {link.sha256: link.id for link in self._chains.links.values()} | self._write_hashes(tx, known)
         if self._frames:
@@ -221,20 +231,19 @@ class _Plan:
             self._write_groups(tx, ids)
         return True
 
-    def _bases_stand(self, tx: Connection, known: dict[bytes, _Known]) -> bool:
-        if any(
-            known.get(sha256, (0, 0))[:2] != self._known.get(sha256, (0, 0))[:2] for sha256 in self._lacking
-        ):
-            return False
-        sql = "SELECT id, base_id, state FROM body_frames JOIN body_hashes USING (id) WHERE id IN ?"
+    def _bases_unchanged(self, tx: Connection, known: dict[bytes, _Known]) -> bool:
+        for sha256 in self._lacking:
+            new, old = known.get(sha256), self._known.get(sha256)
+            if (new and (new.id, new.state)) != (old and (old.id, old.state)):
+                return False
         links = self._chains.links
-        now = set(tx.among(sql, {*links, *self._returning}))
+        now = set(map(tuple, bulk.among(tx, _FRAME_STATES, {*links, *self._returning})))
         return now == {(link.id, link.base_id, link.state) for link in links.values()}
 
     def _write_hashes(self, tx: Connection, known: dict[bytes, _Known]) -> dict[bytes, int]:
         ids = {sha256: row.id for sha256, row in known.items()}
-        next_id = tx.next_id("body_hashes")
-        new: list[Row] = []
+        next_id = bulk.next_id(tx, body_hashes)
+        new: list[tuple[int, bytes, int, int, int]] = []
         met, returned = [], []
         for sha256, body in self._batch.items():
             row = known.get(sha256)
@@ -247,9 +256,9 @@ class _Plan:
                 returned.append((max(body.met_at, row.met_at), _STORED, None, row.id))
             elif body.met_at > row.met_at:
                 met.append((body.met_at, row.id))
-        tx.insert("body_hashes", "id, sha256, size, met_at, state", new)
-        tx.update("body_hashes", "met_at", "id", met)
-        tx.update("body_hashes", "met_at, state, pack_id", "id", returned)
+        bulk.insert(tx, body_hashes, ("id", "sha256", "size", "met_at", "state"), new)
+        bulk.update(tx, body_hashes, ["met_at"], ["id"], met)
+        bulk.update(tx, body_hashes, ["met_at", "state", "pack_id"], ["id"], returned)
         return ids
 
     def _write_frames(self, tx: Connection, ids: dict[bytes, int], replaced: list[int]) -> None:
@@ -258,25 +267,15 @@ class _Plan:
             (ids[sha256], ids[frame.base_sha256] if frame.base_sha256 else NO_BASE, frame.data)
             for sha256, frame in self._frames.items()
         ]
-        tx.insert("body_frames", "id, base_id, data", rows)
-        tx.insert("body_spares", "id, data", [(ids[sha], self._frames[sha].data) for sha in self._spares])
+        bulk.insert(tx, body_frames, ("id", "base_id", "data"), rows)
+        spares = [(ids[sha256], self._frames[sha256].data) for sha256 in self._spares]
+        bulk.insert(tx, body_spares, ("id", "data"), spares)
 
     def _write_groups(self, tx: Connection, ids: dict[bytes, int]) -> None:
         def base_id(group: _Group) -> int:
             return ids[group.base] if isinstance(group.base, bytes) else group.base
 
-        tx.insert(
-            "body_hosts",
-            "name_hash, base_id, keyframes",
-            [(key, base_id(host), host.members) for key, host in self._hosts.items()],
-            "(name_hash) DO UPDATE SET base_id = excluded.base_id, keyframes = excluded.keyframes",
-        )
-        tx.insert(
-            "body_pages",
-            "name_hash, base_id, members, stored_bytes",
-            sorted(
-                (key, base_id(page), page.members, page.stored_bytes) for key, page in self._pages.items()
-            ),
-            "(name_hash) DO UPDATE SET base_id = excluded.base_id, members = excluded.members, "
-            "stored_bytes = excluded.stored_bytes",
-        )
+        hosts = [(key, base_id(host), host.members) for key, host in self._hosts.items()]
+        pages = [(key, base_id(page), page.members, page.stored_bytes) for key, page in self._pages.items()]
+        bulk.insert(tx, body_hosts, body_hosts.c, hosts, "update")
+        bulk.insert(tx, body_pages, body_pages.c, sorted(pages), "update")

@@ -1,5 +1,11 @@
-"""Reading a body through the frames that it stands on."""
+"""Reading a body through its chain: its own frame, that frame's base, and so on."""
 
+from scrapy_history.store import bulk
+from scrapy_history.store.bodies.tables import body_frames
+from sqlalchemy import Row, select
+from typing import Any
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
@@ -7,13 +13,19 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from scrapy_history.store.bodies.frames import Cache, decode
-from scrapy_history.store.legacy import Row
 
 MAX_DEPTH = 2
 NO_BASE = 0
 
+_LINKS = bulk.text(
+    "SELECT f.id, f.base_id, f.data AS frame, s.data AS spare, h.sha256, h.size, h.state FROM body_frames f "
+    "JOIN body_hashes h ON h.id = f.id LEFT JOIN body_spares s ON s.id = f.id WHERE f.id IN :keys"
+)
+
 
 class Link(NamedTuple):
+    """One frame of a chain, with what is needed to check it."""
+
     id: int
     base_id: int
     frame: bytes
@@ -38,13 +50,9 @@ class Chains:
     def load(self, tx: Connection, ids: Iterable[int]) -> "Chains":
         wanted = set(ids)
         while wanted := wanted - self.links.keys() - {NO_BASE}:
-            rows = tx.among(
-                "SELECT f.id, f.base_id, f.data, s.data, h.sha256, h.size, h.state FROM body_frames f "
-                "JOIN body_hashes h ON h.id = f.id LEFT JOIN body_spares s ON s.id = f.id WHERE f.id IN ?",
-                wanted,
-            )
-            self.links.update((row[0], Link(*row)) for row in rows)
-            wanted = {row[1] for row in rows}
+            links = [Link._make(row) for row in bulk.among(tx, _LINKS, wanted)]
+            self.links.update((link.id, link) for link in links)
+            wanted = {link.base_id for link in links}
         return self
 
     def chain(self, id: int) -> list[Link]:
@@ -92,17 +100,20 @@ class Chains:
 
 def dependants(tx: Connection, ids: Iterable[int]) -> set[int]:
     """All that stands on these frames, at any depth."""
+    on_these = select(body_frames.c.id).where(bulk.is_in(body_frames.c.base_id))
     found: set[int] = set()
     level = set(ids)
     while level:
-        level = {row[0] for row in tx.among("SELECT id FROM body_frames WHERE base_id IN ?", level)} - found
+        level = {row.id for row in bulk.among(tx, on_these, level)} - found
         found |= level
     return found
 
 
-def within_budget(rows: list[Row], budget: int) -> list[Row]:
-    """The first rows, at least one, whose sizes (their last column) fit the budget."""
-    for count, total in enumerate(accumulate(row[-1] for row in rows)):
+def within_budget(
+    rows: Sequence[Row[Any]], budget: int, size: Callable[[Row[Any]], int] = attrgetter("size")
+) -> Sequence[Row[Any]]:
+    """The first rows, at least one, whose sizes fit the budget."""
+    for count, total in enumerate(accumulate(map(size, rows))):
         if count and total > budget:
             return rows[:count]
     return rows

@@ -1,4 +1,4 @@
-"""Where packs are kept: a directory or S3. Every failure is a StoreError."""
+"""The cold store, where packs of old bodies are kept: a directory or S3. Every failure is a StoreError."""
 
 import os
 import threading
@@ -49,7 +49,7 @@ class ColdStore(ABC):
         """Those that look deleted, but can still be read as old versions."""
         return []
 
-    def beside(self, address: str, endpoint: str | None) -> "ColdStore":
+    def open_other(self, address: str, endpoint: str | None) -> "ColdStore":
         """Another cold store, opened with this one's credentials where they may apply."""
         return open_cold_store(address, {"AWS_ENDPOINT_URL": endpoint})
 
@@ -223,10 +223,10 @@ class _S3(ColdStore):
             return StoreError(self._failure("a pack is in Glacier or another archive", "Restore it first."))
         return (OutOfReach if _code(error) in (None, "NoSuchBucket") else StoreError)(self._failure(error))
 
-    def beside(self, address: str, endpoint: str | None) -> ColdStore:
+    def open_other(self, address: str, endpoint: str | None) -> ColdStore:
         if endpoint == self.endpoint:
             return open_cold_store(address, self._aws)
-        return super().beside(address, endpoint)
+        return super().open_other(address, endpoint)
 
     @contextmanager
     def _connected(self) -> Iterator[Any]:

@@ -1,4 +1,4 @@
-"""zstd frames, each standing alone or on another body's bytes."""
+"""Compressing a body into a zstd frame, alone or against another body's bytes, and back."""
 
 import hashlib
 import threading

@@ -27,7 +27,7 @@ KEPT = (*LOCAL, State.COLD.value)
 
 @dataclass(frozen=True, slots=True)
 class NewBody:
-    """`data` is None for a body over the size limit. `page` is the address whose keyframe it builds on."""
+    """`data` is None for a body over the size limit. `page` is the URL whose keyframe it builds on."""
 
     sha256: bytes
     size: int

@@ -1,5 +1,8 @@
 """Immutable packs of frames in the cold store. Each holds every base that its frames need."""
 
+from scrapy_history.store import bulk
+from scrapy_history.store.bodies.tables import body_hashes, body_packed, body_packs
+from sqlalchemy import select, text
 import secrets
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple, TypeVar
@@ -12,7 +15,6 @@ from scrapy_history.store.bodies.cold import ColdStore, OutOfReach, open_cold_st
 from scrapy_history.store.bodies.frames import MIB, Cache
 from scrapy_history.store.bodies.model import State
 from scrapy_history.store.database import Database
-from scrapy_history.store.legacy import Row
 
 T = TypeVar("T")
 
@@ -21,8 +23,19 @@ MAGIC = b"scrapy_history pack 1\n"
 MAX_GAP = MIB // 4
 _RESTORE = "restore it, or point HISTORY_COLD_STORE at where it went"
 
+_PACKS = select(body_packs.c["id", "name", "address", "endpoint"])
+_ENTRIES = bulk.text(
+    "SELECT p.id, p.base_id, p.start, p.length, p.copies, h.sha256, h.size, h.state "
+    "FROM body_packed p JOIN body_hashes h ON h.id = p.id WHERE p.pack_id = :pack_id AND p.id IN :keys"
+)
+_PACKS_IN_USE = text(
+    "SELECT k.id, k.name, k.address, k.endpoint, k.size, n.bodies FROM body_packs k JOIN "
+    "(SELECT pack_id, COUNT(*) AS bodies FROM body_hashes WHERE state = :cold GROUP BY pack_id) n "
+    "ON n.pack_id = k.id ORDER BY k.id"
+)
 
-class Trouble(NamedTuple):
+
+class PackProblem(NamedTuple):
     """Without `is_fault`, the pack could only not be looked at."""
 
     sentence: str
@@ -37,6 +50,8 @@ class Pack(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """Where a frame lies in a pack, with what is needed to check it."""
+
     id: int
     base_id: int
     start: int
@@ -56,16 +71,11 @@ def locate(tx: Connection, pack_id: int, ids: Iterable[int]) -> tuple[Pack, list
     entries: dict[int, Entry] = {}
     wanted = set(ids)
     while wanted := wanted - entries.keys() - {NO_BASE}:
-        rows = tx.among(
-            "SELECT p.id, p.base_id, p.start, p.length, p.copies, h.sha256, h.size, h.state "
-            "FROM body_packed p JOIN body_hashes h ON h.id = p.id WHERE p.pack_id = ? AND p.id IN ?",
-            pack_id,
-            wanted,
-        )
-        entries.update((row[0], Entry(*row)) for row in rows)
-        wanted = {row[1] for row in rows}
-    (row,) = tx.rows("SELECT id, name, address, endpoint FROM body_packs WHERE id = ?", pack_id)
-    return Pack(*row), sorted(entries.values(), key=lambda entry: entry.start)
+        found = [Entry._make(row) for row in bulk.among(tx, _ENTRIES, wanted, pack_id=pack_id)]
+        entries.update((entry.id, entry) for entry in found)
+        wanted = {entry.base_id for entry in found}
+    pack = Pack._make(tx.execute(_PACKS.where(body_packs.c.id == pack_id)).one())
+    return pack, sorted(entries.values(), key=lambda entry: entry.start)
 
 
 def _spans(entries: list[Entry]) -> list[list[Entry]]:
@@ -114,7 +124,7 @@ class Packs:
         place = self._remembered.get(key)
         if place is None:
             aws = {"AWS_ENDPOINT_URL": pack.endpoint}
-            place = self.cold.beside(*key) if self.cold else open_cold_store(pack.address, aws)
+            place = self.cold.open_other(*key) if self.cold else open_cold_store(pack.address, aws)
             self._remembered.put(key, place, MIB // 16)
         return [self.cold, place] if self.cold else [place]
 
@@ -131,41 +141,36 @@ class Packs:
         """Where a pack that replaces this one should go."""
         return self._places(pack)[0]
 
-    def upload(self, place: ColdStore, links: Collection[Link]) -> tuple[int, list[Row]]:
+    def upload(self, place: ColdStore, links: Collection[Link]) -> tuple[int, list[Entry]]:
         """Returns the pack's id and its entries. It is an orphan until `publish`."""
         data = bytearray(MAGIC)
         entries = []
         for link in links:
             copies = [link.frame] if link.spare is None else [link.frame, link.spare]
-            entries.append((link.id, link.base_id, len(data), len(link.frame), len(copies)))
+            position = len(data), len(link.frame), len(copies)
+            entries.append(Entry(link.id, link.base_id, *position, link.sha256, link.size, link.state))
             data += b"".join(copies)
         name = f"{secrets.token_hex(16)}.pack"
         place.prepare()
         # Recorded first, so that whatever a kill leaves in the cold store can be found and deleted.
         with self._db.write() as tx:
-            pack_id = tx.next_id("body_packs")
-            row = pack_id, name, place.address, place.endpoint, len(data), 0
-            tx.insert("body_packs", "id, name, address, endpoint, size, live", [row])
+            pack = Pack(bulk.next_id(tx, body_packs), name, place.address, place.endpoint)
+            tx.execute(body_packs.insert().values(**pack._asdict(), size=len(data), live=0))
         place.write(name, bytes(data))
         if place.read(name, 0, len(data)) != data:
             raise StoreError(f"The cold store {place.address} gave back other bytes than were written to it.")
-        return pack_id, entries
+        return pack.id, entries
 
-    def survey(self) -> Iterator[Trouble]:
+    def survey(self) -> Iterator[PackProblem]:
         """What keeps the packs that bodies are read from out of use."""
         with self._db.read() as tx:
-            rows = tx.rows(
-                "SELECT k.id, k.name, k.address, k.endpoint, k.size, n.bodies FROM body_packs k JOIN "
-                "(SELECT pack_id, COUNT(*) AS bodies FROM body_hashes WHERE state = ? GROUP BY pack_id) n "
-                "ON n.pack_id = k.id ORDER BY k.id",
-                State.COLD.value,
-            )
-        for *row, size, bodies in rows:
-            pack = Pack(*row)
-            if (trouble := self._look_at(pack, size, bodies)) and self.is_live(pack):
-                yield trouble
+            rows = tx.execute(_PACKS_IN_USE, {"cold": State.COLD.value}).all()
+        for row in rows:
+            pack = Pack(row.id, row.name, row.address, row.endpoint)
+            if (problem := self._look_at(pack, row.size, row.bodies)) and self.is_live(pack):
+                yield problem
 
-    def _look_at(self, pack: Pack, size: int, bodies: int) -> Trouble | None:
+    def _look_at(self, pack: Pack, size: int, bodies: int) -> PackProblem | None:
         places, failures = self._places(pack), []
         named = f"the pack {pack.name}, with {bodies} bodies,"
         for place in places:
@@ -173,23 +178,23 @@ class Packs:
                 if (found := place.size(pack.name)) is None:
                     continue
                 if found != size:
-                    return Trouble(
+                    return PackProblem(
                         f"{named} has {found} bytes in {place.address} and not {size}; {_RESTORE}", True
                     )
                 if place.read(pack.name, 0, len(MAGIC)) != MAGIC:
-                    return Trouble(f"{named} is some other file in {place.address}; {_RESTORE}", True)
+                    return PackProblem(f"{named} is some other file in {place.address}; {_RESTORE}", True)
                 return None
             except StoreError as error:
                 failures.append(str(error))
         if failures:
-            return Trouble(" ".join(failures), False)
+            return PackProblem(" ".join(failures), False)
         where = " and ".join(place.address for place in places)
-        return Trouble(f"{named} is missing from {where}; {_RESTORE}", True)
+        return PackProblem(f"{named} is missing from {where}; {_RESTORE}", True)
 
     def is_live(self, pack: Pack) -> bool:
         """A prune or a forget may have replaced it since it was looked up."""
         with self._db.read() as tx:
-            return bool(tx.value("SELECT live FROM body_packs WHERE name = ?", pack.name))
+            return bool(tx.scalar(select(body_packs.c.live).where(body_packs.c.name == pack.name)))
 
     def delete_orphans(self) -> list[str]:
         """Only under the maintenance lock: a pack that is being uploaded looks the same.
@@ -197,22 +202,22 @@ class Packs:
         Returns sentences on where copies may be left. A pack that can't be deleted holds up no other.
         """
         with self._db.write() as tx:  # which, unlike a read, confirms that the lock is still held
-            rows = tx.rows("SELECT id, name, address, endpoint FROM body_packs WHERE live = 0")
-        doubts: list[str] = []
+            rows = tx.execute(_PACKS.where(body_packs.c.live == 0)).all()
+        warnings: list[str] = []
         failures: list[StoreError] = []
         for pack in map(Pack._make, rows):
             try:
-                doubts += self._delete(pack)
+                warnings += self._delete(pack)
             except OutOfReach:
                 raise  # Each further try would wait as long.
             except StoreError as error:
                 failures.append(error)
                 continue
             with self._db.write() as tx:
-                tx.run("DELETE FROM body_packs WHERE id = ?", pack.id)
+                tx.execute(body_packs.delete().where(body_packs.c.id == pack.id))
         if failures:
             raise failures[0]
-        return doubts
+        return warnings
 
     def _delete(self, pack: Pack) -> list[str]:
         """From every place. One may be out of reach if another has the pack, as after a move."""
@@ -235,9 +240,9 @@ class Packs:
     def hidden(self) -> list[str]:
         """Sentences on packs that a plain delete only hid. They may be another store's, so they stay."""
         with self._db.read() as tx:
-            rows = tx.rows("SELECT id, name, address, endpoint FROM body_packs")
+            one_for_each_place = {(row.address, row.endpoint): Pack._make(row) for row in tx.execute(_PACKS)}
         places = [self.cold] if self.cold else []
-        places += [self._places(Pack(*row))[0] for row in {row[2:]: row for row in rows}.values()]
+        places += map(self.place_of, one_for_each_place.values())
         sentences = []
         for place in dict.fromkeys(places):
             try:
@@ -253,20 +258,16 @@ class Packs:
         return sentences
 
 
-def publish(tx: Connection, pack_id: int, entries: list[Row]) -> None:
-    rows = [(pack_id, *entry) for entry in entries]
-    tx.insert("body_packed", "pack_id, id, base_id, start, length, copies", rows)
-    tx.run("UPDATE body_packs SET live = 1 WHERE id = ?", pack_id)
+def publish(tx: Connection, pack_id: int, entries: list[Entry]) -> None:
+    rows = [(pack_id, each.id, each.base_id, each.start, each.length, each.copies) for each in entries]
+    bulk.insert(tx, body_packed, ("pack_id", "id", "base_id", "start", "length", "copies"), rows)
+    tx.execute(body_packs.update().where(body_packs.c.id == pack_id).values(live=1))
 
 
 def retire(tx: Connection, pack_id: int) -> None:
     """Makes it an orphan. Whatever still counted on it could not be read from it."""
-    tx.run(
-        "UPDATE body_hashes SET state = ?, pack_id = NULL "
-        "WHERE pack_id = ? AND id IN (SELECT id FROM body_packed WHERE pack_id = ?)",
-        State.DAMAGED.value,
-        pack_id,
-        pack_id,
-    )
-    tx.run("DELETE FROM body_packed WHERE pack_id = ?", pack_id)
-    tx.run("UPDATE body_packs SET live = 0 WHERE id = ?", pack_id)
+    packed = select(body_packed.c.id).where(body_packed.c.pack_id == pack_id)
+    left_behind = body_hashes.update().where(body_hashes.c.pack_id == pack_id, body_hashes.c.id.in_(packed))
+    tx.execute(left_behind.values(state=State.DAMAGED.value, pack_id=None))
+    tx.execute(body_packed.delete().where(body_packed.c.pack_id == pack_id))
+    tx.execute(body_packs.update().where(body_packs.c.id == pack_id).values(live=0))
