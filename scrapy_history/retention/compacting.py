@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from sqlalchemy import Connection, func, select
 
 from scrapy_history.errors import StoreError
-from scrapy_history.store.bodies import locks
-from scrapy_history.store.database import ROWS_REWRITE, Database
+from scrapy_history.store.database import Database
+from scrapy_history.store.locks import ROWS_REWRITE, hold_for_retention
 
 _PRUNED = "observations, findings, failures, fetches, doubts, probes, records, texts"
 _HOLDING_VALUES = ("records", "items", "pages", "texts", "runs")
@@ -26,7 +26,7 @@ def reclaim_space(db: Database) -> None:
             return
         free = _free_pages(tx)
     for _ in range(0, free, _STEP):
-        with locks.turn(db) as tx:
+        with db.write_step() as tx:
             # The pragma frees one page a step, and the driver may take only one step.
             for _ in range(min(_free_pages(tx), _STEP)):
                 tx.exec_driver_sql("PRAGMA incremental_vacuum(1)").close()
@@ -61,16 +61,16 @@ def _try_to_truncate_wal(db: Database) -> bool:
 @contextmanager
 def long_write(db: Database) -> Iterator[Connection]:
     """A transaction that other writers wait out, however long it takes."""
-    with db.write() as tx, locks.hold(db, ROWS_REWRITE):
+    with db.write() as tx, hold_for_retention(db, ROWS_REWRITE):
         yield tx
 
 
 def rewrite_files(db: Database) -> list[str]:
     """Rewrites the files, and says what that leaves."""
     if db.postgres:
-        with db.maintenance() as tx, locks.hold(db, ROWS_REWRITE), _write_lock(db, tx):
+        with db.maintenance() as tx, hold_for_retention(db, ROWS_REWRITE), db.writers_excluded(tx):
             return [_POSTGRESQL_REMAINS, *_rewrite_tables(tx)]
-    with locks.hold(db, ROWS_REWRITE), db.maintenance() as tx:
+    with hold_for_retention(db, ROWS_REWRITE), db.maintenance() as tx:
         tx.exec_driver_sql("VACUUM")
     if not truncate_wal(db, db.timeout):
         raise StoreError(
@@ -78,16 +78,6 @@ def rewrite_files(db: Database) -> list[str]:
             "End that program's transaction, and run forget again."
         )
     return []
-
-
-@contextmanager
-def _write_lock(db: Database, tx: Connection) -> Iterator[None]:
-    """Keeps writers at the start of their transactions, where they can wait without failing."""
-    tx.exec_driver_sql(f"SELECT pg_advisory_lock({db.write_lock})")
-    try:
-        yield
-    finally:
-        tx.exec_driver_sql(f"SELECT pg_advisory_unlock({db.write_lock})")
 
 
 def _rewrite_tables(tx: Connection) -> Iterator[str]:

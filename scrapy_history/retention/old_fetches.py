@@ -10,7 +10,6 @@ from scrapy_history.rules.terms import Finding
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
-from scrapy_history.store.bodies.locks import turn
 from scrapy_history.store.database import Database
 from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import Snapshot
@@ -31,14 +30,14 @@ def delete_old_fetches(db: Database, before: int) -> None:
         with db.read() as tx:
             unneeded = _pages(tx, run) - needs.pages(tx, run)
         for pages in bulk.batches(sorted(unneeded), CHUNK):
-            with turn(db) as tx:
+            with db.write_step() as tx:
                 # A JOBDIR whose run had no items can be resumed even now.
                 if tx.scalar(sa.select(t.runs.c.ended_at).where(t.runs.c.id == run)) == runs[run]:
                     for table in (t.fetches, t.doubts):
                         tx.execute(
                             sa.delete(table).where(table.c.run == run, bulk.is_in(table.c.page, pages))
                         )
-    with turn(db) as tx:
+    with db.write_step() as tx:
         # A pruned run's verdict is final, so its probes are never read again.
         unpruned = sa.select(t.snapshots.c.run).where(t.snapshots.c.pruned == 0)
         tx.execute(sa.delete(t.probes).where(t.probes.c.run.not_in(unpruned)))

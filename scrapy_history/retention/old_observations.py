@@ -16,7 +16,6 @@ from scrapy_history.rules.terms import KEYLESS, Finding, State
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
-from scrapy_history.store.bodies.locks import turn
 from scrapy_history.store.database import Database
 from scrapy_history.store.settling.facts import facts_in
 from scrapy_history.store.settling.settle_context import SettleContext, chunk_end
@@ -86,7 +85,7 @@ class _Pruner:
             self._delete(t.failures, snapshot)
 
     def _delete(self, table: Table, snapshot: Snapshot, *only: sa.ColumnElement[bool]) -> int:
-        with turn(self._db) as tx:
+        with self._db.write_step() as tx:
             return tx.execute(sa.delete(table).where(table.c.snapshot == snapshot.id, *only)).rowcount
 
     def _is_recent(self, snapshot: Snapshot, item: int) -> bool:

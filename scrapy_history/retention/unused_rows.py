@@ -10,7 +10,6 @@ from sqlalchemy import Connection
 from scrapy_history.rules.history.versions import Evidence
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
-from scrapy_history.store.bodies.locks import turn
 from scrapy_history.store.database import Database
 
 CHUNK = 2000
@@ -47,7 +46,7 @@ def delete_unused_records(db: Database, dataset: int) -> None:
             continue
         unused = set(items)
         observed = sa.select(seen.record).where(bulk.is_in(seen.item, set(items.values())))
-        with turn(db) as tx:
+        with db.write_step() as tx:
             for snapshot in tx.scalars(growing).all():
                 unused.difference_update(tx.scalars(observed.where(seen.snapshot == snapshot)).all())
             if unused:
@@ -79,13 +78,13 @@ def delete_unused_texts(db: Database) -> None:
         with db.read() as tx:
             found = tx.scalars(sa.select(t.texts.c.id).where(bulk.is_in(t.texts.c.id, ids))).all()
         if found:
-            with turn(db) as tx:
+            with db.write_step() as tx:
                 bulk.update(tx, t.texts, ["digest"], ["id"], [(text.to_bytes(8), text) for text in found])
             hidden.update(found)
     if hidden:
         used = _used_texts(db)
         for ids in bulk.batches((text for text in sorted(hidden) if not used[text]), CHUNK):
-            with turn(db) as tx:
+            with db.write_step() as tx:
                 tx.execute(sa.delete(t.texts).where(bulk.is_in(t.texts.c.id, ids)))
 
 

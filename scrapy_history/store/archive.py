@@ -12,7 +12,6 @@ from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import load_normal
 from scrapy_history.rules.values.keys import show_key
 from scrapy_history.rules.values.normal_form import is_empty
-from scrapy_history.store.bodies.locks import turn
 from scrapy_history.store.database import Database
 from scrapy_history.store.legacy import Row
 from scrapy_history.store.queries.lookups import Dataset, Key
@@ -130,7 +129,7 @@ class _Sifter:
 
 
 def _move(db: Database, due: dict[int, Row], now: int) -> int:
-    with turn(db) as tx:
+    with db.write_step() as tx:
         # One that a crawl has seen since it was read may be due no longer.
         rows = tx.rows(
             f"SELECT id, first_seen, last_seen FROM items WHERE {_ARCHIVABLE} AND id IN ?", set(due)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from filelock import FileLock, Timeout
 from sqlalchemy import URL, Engine, NullPool, QueuePool, create_engine
 
 from scrapy_history.errors import StoreError

@@ -1,9 +1,8 @@
 """Transactions on SQLite and PostgreSQL, with writers that take turns and failures that a user can read."""
 
-import time
-from scrapy_history.store.file_locks import lock_file
 import sqlite3
 import threading
+import time
 import weakref
 import zlib
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from sqlalchemy.schema import CreateSchema
 from scrapy_history.errors import StoreError
 from scrapy_history.store.connections import SCHEMA as SCHEMA
 from scrapy_history.store.connections import sqlite_engine
+from scrapy_history.store.file_locks import lock_file
 from scrapy_history.store.legacy import Tx
 from scrapy_history.store.read_only import READ_ONLY, read_only_engine, unchanged_meanwhile
 

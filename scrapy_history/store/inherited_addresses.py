@@ -4,17 +4,15 @@ Keys and records' digests may be made of them, so they keep their spelling: othe
 removed, and come back as new. That stores no secret which the store didn't hold.
 """
 
-from scrapy_history.store import bulk
-from scrapy_history.store import tables as t
-from sqlalchemy import select
 import json
 from collections.abc import Iterable, Iterator
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from scrapy_history.rules.http.url_keys import blanked
 from scrapy_history.rules.http.urls import normalise_url, origin_of, redact_url
-from scrapy_history.store import meta
+from scrapy_history.store import bulk, meta
+from scrapy_history.store import tables as t
 from scrapy_history.store.interning import digest, url_hash_of
 
 # The ids of those pages.

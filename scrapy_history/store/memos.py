@@ -3,10 +3,10 @@
 On SQLite each is a file in the store's directory, and on PostgreSQL a row of `meta`.
 """
 
-from scrapy_history.store import bulk
-from scrapy_history.store import tables as t
 from contextlib import suppress
 
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 from scrapy_history.store.store import Store
 
 

@@ -1,9 +1,8 @@
 """The store's format version, and the steps that bring an older store up to it."""
 
-from sqlalchemy import text
 from collections.abc import Callable
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, text
 from sqlalchemy.schema import CreateColumn
 
 from scrapy_history.errors import StoreError

@@ -1,10 +1,10 @@
 """A PostgreSQL store outside its schema: version 0.1 made one where a pooler dropped its search path."""
 
-from sqlalchemy import text
-from scrapy_history.store.database import create_schema
 import logging
 
-from scrapy_history.store.database import SCHEMA, Database
+from sqlalchemy import text
+
+from scrapy_history.store.database import SCHEMA, Database, create_schema
 
 logger = logging.getLogger("scrapy_history")
 

@@ -1,21 +1,20 @@
 """Noticing and repairing a store with a file that was deleted, is older, or belongs to another store."""
 
-from scrapy_history.store import bulk
-from scrapy_history.store import tables as t
-from scrapy_history.store.bodies.tables import body_hashes
-from sqlalchemy import Row, Select, func, select
-from typing import Any
-from collections.abc import Sequence
-from scrapy_history.store.database import has_table
 import logging
 import sqlite3
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
+
+from sqlalchemy import Row, Select, func, select
 
 from scrapy_history.errors import StoreError
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 from scrapy_history.store.bodies.model import State
+from scrapy_history.store.bodies.tables import body_hashes
 from scrapy_history.store.connections import unpooled_engine
-from scrapy_history.store.database import Database
+from scrapy_history.store.database import Database, has_table
 from scrapy_history.store.read_only import stamp
 
 logger = logging.getLogger("scrapy_history")
@@ -89,7 +88,9 @@ def lacks_bodies(db: Database, bodies_db: Database, unused_too: bool) -> bool:
     # What was last met before this store began may be left over from an earlier one.
     oldest = _oldest_hashes(bodies_db, met_since=began) or _oldest_hashes(bodies_db, met_since=0)
     with db.read() as tx:
-        ours = tx.execute(select(func.count(t.bodies.c.id)).where(bulk.is_in(t.bodies.c.sha256, oldest))).scalar_one()
+        ours = tx.execute(
+            select(func.count(t.bodies.c.id)).where(bulk.is_in(t.bodies.c.sha256, oldest))
+        ).scalar_one()
     # Two stores of one site have some bodies in common, and a kill leaves some that nothing cites.
     if oldest and 2 * ours <= len(oldest):
         raise ForeignBodiesError(f"{bodies_db.shown} belongs to another store than {db.shown}. {REPLACE}")

@@ -1,10 +1,11 @@
 """What a PostgreSQL role needs in order to record, asked before a crawl rather than found out at its end."""
 
+from sqlalchemy import text
+
 from scrapy_history.store import bulk
 from scrapy_history.store.bodies.tables import TABLES
-from scrapy_history.store.tables import metadata
-from sqlalchemy import text
 from scrapy_history.store.database import SCHEMA, Database
+from scrapy_history.store.tables import metadata
 
 _ROLE = text(
     "SELECT quote_ident(current_user), quote_ident(current_database()), "

@@ -1,11 +1,9 @@
 """Opening a store from its address."""
 
-from contextlib import AbstractContextManager
 import logging
 import os
 import sqlite3
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory

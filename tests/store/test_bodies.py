@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from scrapy_history.errors import NotFoundError, StoreError
-from scrapy_history.store.bodies import BodyCounts, BodyStore, body_retention, body_writer, locks
+from scrapy_history.store import locks
+from scrapy_history.store.bodies import BodyCounts, BodyStore, body_retention, body_writer
 from tests.support.bodies import (
     body,
     capture,
@@ -207,12 +208,15 @@ def test_a_base_deleted_while_a_writer_encodes_is_not_used(db, store, monkeypatc
 
 def test_a_writer_outwaits_a_long_rewrite_and_a_second_deleter_does_not(db, store_address, monkeypatch):
     hasty = connect(store_address, timeout=0.05)
-    with locks.hold(db, locks.MAINTENANCE), pytest.raises(StoreError, match="Another prune"):
+    with (
+        locks.hold_for_retention(db, locks.BODIES_MAINTENANCE),
+        pytest.raises(StoreError, match="Another prune"),
+    ):
         BodyStore(hasty).prune(1)
     waiting = threading.Event()
     monkeypatch.setattr(locks.time, "sleep", lambda _: waiting.set())
     with ThreadPoolExecutor() as pool:
-        with locks.hold(db, locks.REWRITE), db.write():
+        with locks.hold_for_retention(db, locks.BODIES_REWRITE), db.write():
             put = pool.submit(BodyStore(hasty).put_many, [capture(0, 1)])
             assert waiting.wait(60)
         put.result()

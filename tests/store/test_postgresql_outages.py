@@ -9,8 +9,7 @@ import pytest
 from scrapy_history import History
 from scrapy_history.errors import StoreError
 from scrapy_history.retention.pruning import exclusively, settled
-from scrapy_history.store import bulk, tables, watchdog
-from scrapy_history.store.bodies import locks
+from scrapy_history.store import bulk, locks, tables, watchdog
 from scrapy_history.store.runs import close_crashed_runs
 from scrapy_history.store.store import Store
 from tests.support import sql
@@ -155,7 +154,7 @@ def test_a_live_job_whose_session_was_ended_shows_itself_again(postgres_url):
     [
         exclusively,
         lambda store: settled(store, 1),
-        lambda store: locks.hold(store.bodies_db, locks.MAINTENANCE),
+        lambda store: locks.hold_for_retention(store.bodies_db, locks.BODIES_MAINTENANCE),
         lambda store: store.locks.hold("import-shop"),
     ],
     ids=["retention", "dataset", "bodies", "import"],

@@ -1,23 +1,20 @@
 """Pruning, forgetting and moving to the cold store, in steps that each leave a sound store."""
 
-from scrapy_history.store.locks import BODIES_MAINTENANCE, BODIES_REWRITE, Locks, hold_for_retention
-from scrapy_history.store import bulk
-from scrapy_history.store.bodies.tables import body_frames, body_hashes, body_packed, body_packs, body_spares
-from sqlalchemy import Column, ColumnElement, Executable, Row, func, select, text
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
-from collections.abc import Iterable, Sequence
-from scrapy_history.store.bodies.frames import Encoder
-from collections.abc import Collection, Iterator
 
-from sqlalchemy import Connection
+from sqlalchemy import Column, ColumnElement, Connection, Executable, Row, func, select, text
 
 from scrapy_history.errors import StoreError, UsageError
+from scrapy_history.store import bulk
 from scrapy_history.store.bodies import damage, space
 from scrapy_history.store.bodies.chains import Chains, Decoded, Link, dependants, within_budget
-from scrapy_history.store.bodies.frames import MIB
+from scrapy_history.store.bodies.frames import MIB, Encoder
 from scrapy_history.store.bodies.model import KEPT, LOCAL, BodyCounts, State
 from scrapy_history.store.bodies.packs import MAGIC, Packs, locate, publish, retire
+from scrapy_history.store.bodies.tables import body_frames, body_hashes, body_packed, body_packs, body_spares
 from scrapy_history.store.database import Database
+from scrapy_history.store.locks import BODIES_MAINTENANCE, hold_for_retention
 
 STEP_BODIES = 1000
 STEP_BYTES = 16 * MIB

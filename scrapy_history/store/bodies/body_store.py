@@ -1,14 +1,13 @@
 """BodyStore, through which all other code stores, reads and deletes bodies."""
 
-from scrapy_history.store import bulk
-from scrapy_history.store.bodies.tables import body_frames, body_hashes, body_packs, body_spares
-from sqlalchemy import Row, func, select
-from typing import Any
-from collections.abc import Sequence
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from sqlalchemy import Row, func, select
 
 from scrapy_history.errors import StoreError
+from scrapy_history.store import bulk
 from scrapy_history.store.bodies import damage
 from scrapy_history.store.bodies.body_retention import Retention
 from scrapy_history.store.bodies.body_writer import Writer
@@ -16,7 +15,8 @@ from scrapy_history.store.bodies.chains import Chains, Decoded, within_budget
 from scrapy_history.store.bodies.cold import ColdStore
 from scrapy_history.store.bodies.frames import MIB
 from scrapy_history.store.bodies.model import KEPT, LOCAL, BodyCounts, BodyUnavailable, NewBody, State, Usage
-from scrapy_history.store.bodies.packs import Packs, PackProblem, locate
+from scrapy_history.store.bodies.packs import PackProblem, Packs, locate
+from scrapy_history.store.bodies.tables import body_frames, body_hashes, body_packs, body_spares
 from scrapy_history.store.database import Database
 
 Answer = bytes | BodyUnavailable

@@ -1,23 +1,22 @@
 """Storing bodies: encode from a snapshot, then check under the write lock that the snapshot still holds."""
 
-from scrapy_history.store.locks import BODIES_MAINTENANCE, BODIES_REWRITE, Locks, hold_for_retention
-from scrapy_history.store import bulk
-from scrapy_history.store.bodies.tables import body_frames, body_hashes, body_hosts, body_pages, body_spares
-from sqlalchemy import select
 import hashlib
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from scrapy_history.errors import StoreError
+from scrapy_history.store import bulk
 from scrapy_history.store.bodies import damage, space
 from scrapy_history.store.bodies.chains import MAX_DEPTH, NO_BASE, Chains, Decoded
 from scrapy_history.store.bodies.frames import MIB, Encoder
 from scrapy_history.store.bodies.model import NewBody, State
+from scrapy_history.store.bodies.tables import body_frames, body_hashes, body_hosts, body_pages, body_spares
 from scrapy_history.store.database import Database
+from scrapy_history.store.locks import BODIES_REWRITE, Locks
 
 BATCH_BODIES = 2000
 BATCH_BYTES = 64 * MIB
@@ -223,7 +222,9 @@ class _Plan:
     def apply(self, tx: Connection) -> bool:
         """Writes nothing, and returns False, if another writer or a deleter has spoilt the plan."""
         known = _look_up(tx, self._batch)
-        if _lacking(self._batch, known).keys() != self._lacking.keys() or not self._bases_unchanged(tx, known):
+        if _lacking(self._batch, known).keys() != self._lacking.keys() or not self._bases_unchanged(
+            tx, known
+        ):
             return False
         ids = {link.sha256: link.id for link in self._chains.links.values()} | self._write_hashes(tx, known)
         if self._frames:

@@ -1,18 +1,15 @@
 """Reading a body through its chain: its own frame, that frame's base, and so on."""
 
-from scrapy_history.store import bulk
-from scrapy_history.store.bodies.tables import body_frames
-from sqlalchemy import Row, select
-from typing import Any
-from collections.abc import Callable, Sequence
-from operator import attrgetter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Row, select
 
+from scrapy_history.store import bulk
 from scrapy_history.store.bodies.frames import Cache, decode
+from scrapy_history.store.bodies.tables import body_frames
 
 MAX_DEPTH = 2
 NO_BASE = 0

@@ -1,16 +1,15 @@
 """Deleting frames, and getting rid of what they leave on disk."""
 
-from scrapy_history.store.locks import BODIES_MAINTENANCE, BODIES_REWRITE, Locks, hold_for_retention
-from scrapy_history.store import bulk
-from scrapy_history.store.bodies.tables import body_frames, body_hosts, body_pages, body_spares
-from sqlalchemy import Table, exists, func, select
 from collections.abc import Iterable
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Table, exists, func, select
 
 from scrapy_history.errors import StoreError
+from scrapy_history.store import bulk
 from scrapy_history.store.bodies.model import LOCAL
+from scrapy_history.store.bodies.tables import body_frames, body_hosts, body_pages, body_spares
 from scrapy_history.store.database import Database
+from scrapy_history.store.locks import BODIES_REWRITE, hold_for_retention
 
 POSTGRESQL_REMAINS = (
     "VACUUM can't reach erased frames in PostgreSQL's write-ahead log (until it is recycled), WAL archives "
