@@ -20,7 +20,7 @@ from scrapy_history.rules.values.keys import digest
 from scrapy_history.store.queries.events import EVENT_COLUMNS, EVENT_JOINS, Change, to_change
 from scrapy_history.store.queries.lookups import Schemas
 from scrapy_history.store.queries.paging import paged
-from scrapy_history.store.settling.history_diff import next_cursor
+from scrapy_history.store.settling.deriving.history_diff import next_cursor
 from scrapy_history.store.store import Store
 
 SIGNALS = "signals"

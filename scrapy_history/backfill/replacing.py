@@ -20,7 +20,7 @@ from scrapy_history.store.bulk import batches
 from scrapy_history.store.datasets import Cause, queue_settlement
 from scrapy_history.store.legacy import Row
 from scrapy_history.store.runs import add_snapshot
-from scrapy_history.store.settling.idle import IDLE
+from scrapy_history.store.settling.judging.empty_crawls import IDLE
 from scrapy_history.store.settling.settle import lease
 from scrapy_history.store.settling.settle_context import CHUNK, chunk_end
 from scrapy_history.store.store import Store

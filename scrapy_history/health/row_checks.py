@@ -14,7 +14,7 @@ from scrapy_history.rules.values.fields import Schema, load_normal
 from scrapy_history.store.database import Database
 from scrapy_history.store.legacy import Row
 from scrapy_history.store.records import record_digests
-from scrapy_history.store.settling.deriving import Deriver
+from scrapy_history.store.settling.deriving.deriver import Deriver
 from scrapy_history.store.settling.settle_context import SettleContext
 
 _PAGE = 2000

@@ -20,8 +20,8 @@ from scrapy_history.rules.history.advice import count_of
 from scrapy_history.rules.history.drops import MOST_PROBES
 from scrapy_history.rules.http.urls import redact_url, site_of, with_secrets_of
 from scrapy_history.store.bulk import batches
-from scrapy_history.store.probes.choosing import Probe, choose_probes
-from scrapy_history.store.probes.reading import Answered, keep_answers
+from scrapy_history.store.probes.page_choice import Probe, choose_probes
+from scrapy_history.store.probes.replies import Answered, keep_answers
 from scrapy_history.store.runs import FINISHED
 
 # A meta key. Its list of statuses is shared by a probe's redirects.

@@ -14,8 +14,8 @@ from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store import bulk, meta
 from scrapy_history.store import tables as t
 from scrapy_history.store.database import Database
-from scrapy_history.store.settling.deriving import Deriver
-from scrapy_history.store.settling.history_diff import STATE_COLUMNS, next_cursor
+from scrapy_history.store.settling.deriving.deriver import Deriver
+from scrapy_history.store.settling.deriving.history_diff import STATE_COLUMNS, next_cursor
 from scrapy_history.store.settling.settle_context import SettleContext
 
 _INTENT = "forgetting"

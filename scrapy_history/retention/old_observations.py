@@ -17,7 +17,7 @@ from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.database import Database
-from scrapy_history.store.settling.facts import facts_in
+from scrapy_history.store.settling.deriving.facts import facts_in
 from scrapy_history.store.settling.settle_context import SettleContext, chunk_end
 from scrapy_history.store.snapshots import Snapshot
 

@@ -1,13 +1,16 @@
-"""Datasets, their schemas, and the chores that say what is left to settle."""
+"""Datasets, their schemas, and the pending settlements that say what is left to settle."""
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select, update
 
 from scrapy_history.rules.guessing.guess import Guess
 from scrapy_history.rules.guessing.guesswork import Guesswork
 from scrapy_history.rules.values.fields import Schema
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 from scrapy_history.store.interning import intern
 
 
@@ -32,13 +35,22 @@ def dataset_id(tx: Connection, name: str) -> int:
     return intern(tx, "datasets", "name", [name], lambda _: ())[name]
 
 
+def dataset_value(tx: Connection, dataset: int, column: str) -> Any:
+    return tx.scalar(select(t.datasets.c[column]).where(t.datasets.c.id == dataset))
+
+
+def update_dataset(tx: Connection, dataset: int, **values: object) -> None:
+    tx.execute(update(t.datasets).where(t.datasets.c.id == dataset).values(values))
+
+
 def load_guesswork(tx: Connection, dataset: int) -> Guesswork:
-    return Guesswork.from_json(tx.value("SELECT guesswork FROM datasets WHERE id = ?", dataset))
+    return Guesswork.from_json(dataset_value(tx, dataset, "guesswork"))
 
 
 def load_guesses(tx: Connection) -> dict[str, Guess]:
-    rows = tx.rows("SELECT name, guesswork FROM datasets WHERE guesswork IS NOT NULL")
-    return {name: Guesswork.from_json(text).guess for name, text in rows}
+    d = t.datasets.c
+    rows = tx.execute(select(d.name, d.guesswork).where(d.guesswork.is_not(None)))
+    return {name: Guesswork.from_json(guesswork).guess for name, guesswork in rows}
 
 
 def as_guessed(tx: Connection, dataset: int, schema: Schema) -> Schema:
@@ -46,7 +58,7 @@ def as_guessed(tx: Connection, dataset: int, schema: Schema) -> Schema:
     if not schema.leaves_open:
         return schema
     # Format 1 gave a guessed key up by declaring the whole record in its place.
-    if schema.guesses_key and tx.value("SELECT whole_record FROM datasets WHERE id = ?", dataset):
+    if schema.guesses_key and dataset_value(tx, dataset, "whole_record"):
         return schema.with_whole_record_key()
     return schema.with_guess(load_guesswork(tx, dataset).guess)
 
@@ -54,19 +66,25 @@ def as_guessed(tx: Connection, dataset: int, schema: Schema) -> Schema:
 def store_schema(tx: Connection, dataset: int, schema: Schema, item_class: str | None = None) -> StoredSchema:
     schema = as_guessed(tx, dataset, schema)
     declarations = schema.to_json()
-    known = dict(tx.rows("SELECT declarations, id FROM schemas WHERE dataset = ?", dataset))
+    known = {stored: number for number, stored in _declarations(tx, dataset).items()}
     if declarations not in known:
-        known[declarations] = tx.next_id("schemas")
-        row = (known[declarations], dataset, len(known), declarations, None)
-        tx.insert("schemas", "id, dataset, version, declarations, item_class", [row])
+        number = known[declarations] = bulk.next_id(tx, t.schemas)
+        row = {"id": number, "dataset": dataset, "version": len(known), "declarations": declarations}
+        bulk.insert_row(tx, t.schemas, row)
     if item_class:
-        tx.run("UPDATE schemas SET item_class = ? WHERE id = ?", item_class, known[declarations])
+        tx.execute(
+            update(t.schemas).where(t.schemas.c.id == known[declarations]).values(item_class=item_class)
+        )
     return StoredSchema(known[declarations], dataset, schema)
 
 
 def load_schemas(tx: Connection, dataset: int) -> dict[int, Schema]:
-    rows = tx.rows("SELECT id, declarations FROM schemas WHERE dataset = ?", dataset)
-    return {number: Schema.from_json(text) for number, text in rows}
+    return {number: Schema.from_json(stored) for number, stored in _declarations(tx, dataset).items()}
+
+
+def _declarations(tx: Connection, dataset: int) -> dict[int, str]:
+    s = t.schemas.c
+    return dict(tx.execute(select(s.id, s.declarations).where(s.dataset == dataset)).tuples().all())
 
 
 def queue_settlement(
@@ -78,5 +96,6 @@ def queue_settlement(
     after: int | None = None,
 ) -> None:
     """Say, in the transaction that changes a fact, that history from `since` on must be derived again."""
-    row = (tx.next_id("chores"), dataset, since, cause.value, snapshot, after)
-    tx.insert("chores", "id, dataset, since, cause, snapshot, fetched_after", [row])
+    columns = ("id", "dataset", "since", "cause", "snapshot", "fetched_after")
+    row = (bulk.next_id(tx, t.pending_settlements), dataset, since, cause.value, snapshot, after)
+    bulk.insert(tx, t.pending_settlements, columns, [row])

@@ -1,16 +1,25 @@
-"""What users say about runs and declarations, after which history is derived again."""
+"""Storing an `accept`, a `reject` or a `rebuild`, and settling the dataset again."""
 
 from collections.abc import Mapping
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select, update
 
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.rules.values.fields import Schema
-from scrapy_history.store.datasets import Cause, load_schemas, queue_settlement, store_schema
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
+from scrapy_history.store.datasets import (
+    Cause,
+    dataset_value,
+    load_schemas,
+    queue_settlement,
+    store_schema,
+    update_dataset,
+)
 from scrapy_history.store.doubt_rows import lift_doubts
 from scrapy_history.store.settling.settle import lease, settle, settle_pending
-from scrapy_history.store.snapshots import load_snapshots
+from scrapy_history.store.snapshots import load_snapshots, update_snapshot
 from scrapy_history.store.store import Store
 
 Waits = Mapping[str | None, int | None]
@@ -18,17 +27,15 @@ Waits = Mapping[str | None, int | None]
 
 def overrule(store: Store, run: int, word: str, dataset: int | None = None) -> None:
     """`word` is "accept" or "reject"; it holds for all of the run's datasets unless one is given."""
+    s, r = t.snapshots.c, t.runs.c
+    query = select(s.id, s.dataset, s.pruned, r.started_at, r.ended_at).join(t.runs, r.id == s.run)
     with store.db.write() as tx:
-        rows = tx.rows(
-            "SELECT s.id, s.dataset, s.pruned, r.started_at, r.ended_at FROM snapshots s "
-            "JOIN runs r ON r.id = s.run WHERE s.run = ? AND s.superseded = 0",
-            run,
-        )
-        rows = [row for row in rows if dataset in (None, row[1])]
+        found = tx.execute(query.where(s.run == run, s.superseded == 0))
+        rows = [row for row in found if dataset in (None, row.dataset)]
         if not rows:
             raise NotFoundError(f"There is no run {run} with items to {word}. `runs` lists the runs.")
         for snapshot, owner, pruned, started_at, ended_at in rows:
-            checkpoint = tx.value("SELECT pruned_before FROM datasets WHERE id = ?", owner)
+            checkpoint = dataset_value(tx, owner, "pruned_before")
             if pruned or (checkpoint is not None and started_at < checkpoint):
                 raise UsageError(
                     f"Snapshots have been pruned past the start of run {run}, so its verdict is final."
@@ -37,10 +44,10 @@ def overrule(store: Store, run: int, word: str, dataset: int | None = None) -> N
                 raise UsageError(f"Run {run} hasn't ended. Wait for it, or `finish` it if workers share it.")
             if word == "accept":
                 _believe_its_pages(tx, owner, snapshot)
-            tx.run("UPDATE snapshots SET overrule = ? WHERE id = ?", word, snapshot)
+            update_snapshot(tx, snapshot, overrule=word)
             queue_settlement(tx, owner, started_at, Cause.OVERRULE, snapshot)
     for row in rows:
-        settle(store, row[1])
+        settle(store, row.dataset)
 
 
 def _believe_its_pages(tx: Connection, dataset: int, number: int) -> None:
@@ -59,10 +66,10 @@ def rebuild(store: Store, dataset: int, schema: Schema | None = None, waits: Wai
     with lease(store, dataset):
         with store.db.write() as tx:
             snapshots = load_snapshots(tx, dataset)
-            runs = [s for s in snapshots if s.spider in waits and not s.pruned]
-            tx.update("runs", "accept_low_after", "id", list({(waits[s.spider], s.run) for s in runs}))
+            rows = {(waits[s.spider], s.run) for s in snapshots if s.spider in waits and not s.pruned}
+            bulk.update(tx, t.runs, ["accept_low_after"], ["id"], list(rows))
             if not any(s.pruned for s in snapshots):
-                tx.run("UPDATE datasets SET whole_record = 0, inherited = NULL WHERE id = ?", dataset)
+                update_dataset(tx, dataset, whole_record=0, inherited=None)
             if schema is not None:
                 stored = store_schema(tx, dataset, schema)
                 schema, known = stored.schema, load_schemas(tx, dataset)
@@ -72,10 +79,7 @@ def rebuild(store: Store, dataset: int, schema: Schema | None = None, waits: Wai
                             "The key can't change once snapshots have been pruned: the history before the "
                             "checkpoint would belong to no item. Use a new HISTORY_DATASET for the new key."
                         )
-                tx.run(
-                    "UPDATE snapshots SET schema = ?, reread = 1 WHERE dataset = ? AND pruned = 0 "
-                    "AND superseded = 0",
-                    *(stored.id, dataset),
-                )
+                kept = update(t.snapshots).filter_by(dataset=dataset, pruned=0, superseded=0)
+                tx.execute(kept.values(schema=stored.id, reread=1))
             queue_settlement(tx, dataset, EARLIEST, Cause.REBUILD)
         settle_pending(store, dataset, [schema] if schema else [])

@@ -3,14 +3,31 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Row, select, text, update
 
 from scrapy_history.rules.history.verdicts import Counts, RemovalPolicy
 from scrapy_history.rules.terms import Verdict
 from scrapy_history.rules.times import LATEST
+from scrapy_history.store import tables as t
 from scrapy_history.store.runs import covers_sql, whole_dataset_page
 from scrapy_history.store.store import Store
+
+# Observations with the fetches that gave them. LEFT makes SQLite keep the observations as the outer loop.
+OBSERVATIONS_WITH_FETCH = (
+    "observations o LEFT JOIN fetches f ON f.run = :manifest AND f.page = o.page AND f.visit = o.visit"
+)
+_SNAPSHOTS = text("""
+    SELECT s.id, s.dataset, s.run, s.manifest, s.schema, s.overrule, s.superseded, s.pruned, s.reread,
+        s.judged, s.applied, s.settled, s.verdict, s.tally AS counts_json, r.kind, r.spider, r.started_at,
+        r.ended_at, r.scope, r.job, r.problems AS problems_json, r.column_names AS columns_json,
+        (SELECT extractor FROM legs WHERE run = s.manifest ORDER BY id DESC LIMIT 1) AS extractor,
+        r.remove_after, r.min_count_ratio, r.accept_low_after, r.confirm_removals
+    FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.dataset = :dataset
+    ORDER BY r.started_at, COALESCE(r.ended_at, :latest),
+        CASE WHEN r.kind = 'import' THEN COALESCE(r.name, '') ELSE '' END, r.id, s.id
+""")
 
 
 @dataclass(eq=False)
@@ -44,6 +61,19 @@ class Snapshot:
     covers_everything: bool
     rank: int
 
+    @classmethod
+    def from_row(cls, row: Row[Any], rank: int, whole_dataset: int | None) -> "Snapshot":
+        values = row._asdict()
+        confirm = values.pop("confirm_removals")
+        policy = RemovalPolicy(
+            values.pop("remove_after"),
+            values.pop("min_count_ratio"),
+            values.pop("accept_low_after"),
+            None if confirm is None else bool(confirm),
+        )
+        covers_everything = whole_dataset is not None and values["scope"] == whole_dataset
+        return cls(**values, policy=policy, covers_everything=covers_everything, rank=rank)
+
     @cached_property
     def counts(self) -> Counts:
         return Counts.from_json(self.counts_json)
@@ -72,28 +102,16 @@ class Snapshot:
 
 def datasets_of(store: Store, run: int) -> list[int]:
     with store.db.read() as tx:
-        return tx.column("SELECT dataset FROM snapshots WHERE run = ? ORDER BY id", run)
+        s = t.snapshots.c
+        return list(tx.scalars(select(s.dataset).where(s.run == run).order_by(s.id)))
 
 
 def load_snapshots(tx: Connection, dataset: int) -> list[Snapshot]:
     """Superseded ones too. Imports of one instant are ordered by their content, not by their arrival."""
-    everything = whole_dataset_page(tx)
-    rows = tx.rows(
-        "SELECT s.id, s.dataset, s.run, s.manifest, s.schema, s.overrule, s.superseded, s.pruned, s.reread, "
-        "s.judged, s.applied, s.settled, s.verdict, s.tally, r.kind, r.spider, r.started_at, r.ended_at, "
-        "r.scope, r.job, r.problems, "
-        "(SELECT extractor FROM legs WHERE run = s.manifest ORDER BY id DESC LIMIT 1), r.column_names, "
-        "r.remove_after, r.min_count_ratio, r.accept_low_after, r.confirm_removals "
-        "FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.dataset = ? "
-        "ORDER BY r.started_at, COALESCE(r.ended_at, ?), "
-        "CASE WHEN r.kind = 'import' THEN COALESCE(r.name, '') ELSE '' END, r.id, s.id",
-        *(dataset, LATEST),
-    )
-    return [
-        Snapshot(*row[:-4], _policy(*row[-4:]), row[18] is not None and row[18] == everything, rank)  # type: ignore[call-arg]
-        for rank, row in enumerate(rows)
-    ]
+    whole_dataset = whole_dataset_page(tx)
+    rows = tx.execute(_SNAPSHOTS, {"dataset": dataset, "latest": LATEST}).all()
+    return [Snapshot.from_row(row, rank, whole_dataset) for rank, row in enumerate(rows)]
 
 
-def _policy(remove_after: int | None, ratio: float, wait: int | None, confirm: int | None) -> RemovalPolicy:
-    return RemovalPolicy(remove_after, ratio, wait, None if confirm is None else bool(confirm))
+def update_snapshot(tx: Connection, snapshot: int, **values: object) -> None:
+    tx.execute(update(t.snapshots).where(t.snapshots.c.id == snapshot).values(values))

@@ -17,16 +17,10 @@ from scrapy_history.rules.history.verdicts import RemovalPolicy
 from scrapy_history.rules.terms import Flag, Outcome, State
 from scrapy_history.rules.times import DAY, HOUR, to_datetime
 from scrapy_history.store.overrules import overrule, rebuild
-from scrapy_history.store.settling import (
-    deriving,
-    examining,
-    expected_items,
-    missing,
-    rereading,
-    settle,
-    settle_context,
-    trial,
-)
+from scrapy_history.store.settling import rereading, settle, settle_context
+from scrapy_history.store.settling.deriving import deriver
+from scrapy_history.store.settling.doubting import block_pages
+from scrapy_history.store.settling.judging import expected_items, judge, missing_items
 from tests.support.recording import Past, Run, Visit, day, imported, listing, products, schema
 
 seeded = settings(
@@ -243,9 +237,9 @@ def cut_off(past, writes):
 @contextmanager
 def chunks_of(size):
     with ExitStack() as stack:
-        for module in (settle_context, trial, expected_items, examining, missing, rereading, deriving):
+        for module in (settle_context, judge, expected_items, block_pages, missing_items, rereading, deriver):
             stack.enter_context(mock.patch.object(module, "CHUNK", size))
-        stack.enter_context(mock.patch.object(deriving, "LEAST_CHUNK", size))
+        stack.enter_context(mock.patch.object(deriver, "LEAST_CHUNK", size))
         yield
 
 

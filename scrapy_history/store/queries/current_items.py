@@ -14,7 +14,7 @@ from scrapy_history.store.legacy import Row
 from scrapy_history.store.queries.lookups import Key
 from scrapy_history.store.queries.paging import paged, pages_of
 from scrapy_history.store.records import load_records
-from scrapy_history.store.settling.facts import facts_before
+from scrapy_history.store.settling.deriving.facts import facts_before
 from scrapy_history.store.snapshots import load_snapshots
 from scrapy_history.store.store import Store
 

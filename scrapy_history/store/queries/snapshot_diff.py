@@ -13,7 +13,7 @@ from scrapy_history.store.queries.events import FieldChange, Side, field_changes
 from scrapy_history.store.queries.lookups import Key, Schemas
 from scrapy_history.store.queries.paging import pages_of
 from scrapy_history.store.records import load_records
-from scrapy_history.store.settling.facts import observed_facts
+from scrapy_history.store.settling.deriving.facts import observed_facts
 from scrapy_history.store.settling.settle_context import pieces
 from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store

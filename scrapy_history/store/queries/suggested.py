@@ -7,8 +7,8 @@ from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store.datasets import load_guesswork
 from scrapy_history.store.queries.lookups import Dataset
 from scrapy_history.store.queries.schemas import declared
+from scrapy_history.store.settling.guess_revision import Surveyor
 from scrapy_history.store.settling.settle_context import SettleContext
-from scrapy_history.store.settling.surveying import Surveyor
 from scrapy_history.store.store import Store
 
 _RUNS = 8

@@ -16,15 +16,14 @@ from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store.bodies import BodyStore
 from scrapy_history.store.datasets import Cause, queue_settlement
 from scrapy_history.store.joins import WITH_FETCH
-from scrapy_history.store.settling.deriving import Deriver
-from scrapy_history.store.settling.examining import examine
-from scrapy_history.store.settling.expected_items import undo_expectations
-from scrapy_history.store.settling.idle import IDLE, adopt_idle_runs, is_idle
-from scrapy_history.store.settling.judging import judge_snapshot, looks_sound, void_judgement
+from scrapy_history.store.settling.deriving.deriver import Deriver, confirm_steady_items
+from scrapy_history.store.settling.doubting.block_pages import examine
+from scrapy_history.store.settling.guess_revision import revise_guess
+from scrapy_history.store.settling.judging.empty_crawls import IDLE, adopt_idle_runs, is_idle
+from scrapy_history.store.settling.judging.expected_items import undo_expectations
+from scrapy_history.store.settling.judging.judge import judge_snapshot, looks_sound, void_judgement
 from scrapy_history.store.settling.rereading import reread
 from scrapy_history.store.settling.settle_context import SettleContext, chunk_end
-from scrapy_history.store.settling.steady import confirm_steady_items
-from scrapy_history.store.settling.surveying import revise_guess
 from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
 from scrapy_history.store.views import keep_views_fresh

@@ -7,7 +7,7 @@ while it covers nothing.
 from sqlalchemy import Connection
 
 from scrapy_history.store.runs import add_snapshot
-from scrapy_history.store.settling.expected_items import count_covered
+from scrapy_history.store.settling.judging.expected_items import count_covered
 from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import Snapshot
 

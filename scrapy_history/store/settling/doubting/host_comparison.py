@@ -16,9 +16,15 @@ from scrapy_history.store.bulk import batches
 from scrapy_history.store.database import Database
 from scrapy_history.store.known_pages import page_chunks
 from scrapy_history.store.runs import count_pages
-from scrapy_history.store.settling.looks import Line, Looks, load_lines, visits_of
+from scrapy_history.store.settling.doubting.responses import (
+    Case,
+    Line,
+    Looks,
+    is_as_whole,
+    load_lines,
+    visits_of,
+)
 from scrapy_history.store.settling.settle_context import CHUNK
-from scrapy_history.store.settling.suspects import Case, is_as_whole
 from scrapy_history.store.snapshots import Snapshot
 
 _NEEDS_OTHERS = (Doubt.STRANGE, Doubt.ODD, Doubt.WALL)

@@ -12,8 +12,8 @@ from scrapy_history.rules.history.outlines import masked
 from scrapy_history.rules.http.url_forms import path_of
 from scrapy_history.rules.http.urls import origin_of
 from scrapy_history.rules.terms import Doubt, Flag, Outcome, State
-from scrapy_history.store.settling.looks import Line, load_lines, visits_of
-from scrapy_history.store.settling.places import Places
+from scrapy_history.store.settling.doubting.responses import Line, load_lines, visits_of
+from scrapy_history.store.settling.renamed_pages import Places
 from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import Snapshot
 

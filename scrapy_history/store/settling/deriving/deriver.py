@@ -17,10 +17,12 @@ from scrapy_history.rules.history.versions import Event, Fact, Sighting, Timelin
 from scrapy_history.rules.terms import Kind, Standing
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store import version_rows
+from scrapy_history.store.joins import WITH_FETCH
 from scrapy_history.store.legacy import Row
-from scrapy_history.store.settling.facts import StoreReader, confirmations, facts_before, facts_in
-from scrapy_history.store.settling.history_diff import STATE_COLUMNS, Changes, StoredEvent, state_row
+from scrapy_history.store.settling.deriving.facts import StoreReader, confirmations, facts_before, facts_in
+from scrapy_history.store.settling.deriving.history_diff import STATE_COLUMNS, Changes, StoredEvent, state_row
 from scrapy_history.store.settling.settle_context import CHUNK, LEAST_CHUNK, SettleContext, pieces
+from scrapy_history.store.snapshots import Snapshot
 
 _VERSION, _FIRST_SEEN, _REMOVED_AT, _MISSING_SINCE, _AS_OF, _LAST_SEEN, _RECORD = range(7)
 
@@ -157,3 +159,22 @@ def _records(
         if len(records) > 1:
             wanted |= records
     return wanted
+
+
+def confirm_steady_items(tx: Connection, snapshot: Snapshot, low: int, high: int) -> set[int]:
+    """For a snapshot that is alone in its time. Returns the items in (low, high] that it has dealt with."""
+    return set(
+        tx.column(
+            "UPDATE items SET as_of = s.at, last_seen = s.at, snapshot = ?, leg = s.leg, body = s.body, "
+            "input = s.input, missing_since = NULL FROM (SELECT o.item, MIN(o.record) AS seen, "
+            "MIN(f.at) AS at, MIN(f.leg) AS leg, MIN(f.body) AS body, MIN(f.input) AS input "
+            f"FROM {WITH_FETCH} "
+            "WHERE o.snapshot = ? AND o.item > ? AND o.item <= ? GROUP BY o.item "
+            "HAVING COUNT(*) = 1 AND MIN(o.state) = 0) s "
+            "WHERE items.id = s.item AND items.record = s.seen AND items.removed_at IS NULL "
+            "AND items.as_of < ? AND s.at >= ? "
+            "AND NOT EXISTS (SELECT 1 FROM findings n WHERE n.snapshot = ? AND n.item = s.item) RETURNING id",
+            *(snapshot.id, snapshot.manifest, snapshot.id, low, high),
+            *(snapshot.started_at, snapshot.started_at, snapshot.id),
+        )
+    )

@@ -11,9 +11,9 @@ from sqlalchemy import Connection
 from scrapy_history.rules.history.absences import RETIRED_AFTER, Absence, Cover, removal_date
 from scrapy_history.rules.terms import KEYLESS, Finding, Flag, State
 from scrapy_history.rules.times import EARLIEST, LATEST
-from scrapy_history.store.settling.expected_items import not_observed_in
+from scrapy_history.store.settling.judging.expected_items import not_observed_in
+from scrapy_history.store.settling.judging.unknown_items import Shields
 from scrapy_history.store.settling.settle_context import CHUNK, SettleContext, each_observed, walk_back
-from scrapy_history.store.settling.shielding import Shields
 from scrapy_history.store.snapshots import Snapshot
 
 _NOT_OBSERVED = [Finding.UNKNOWN.value, Finding.MISSING.value, Finding.UNLINKED.value]

@@ -9,11 +9,10 @@ from sqlalchemy import Connection
 from scrapy_history.rules.history.absences import Answer, Cover, cover_on_own_page, cover_on_path
 from scrapy_history.rules.http.url_forms import are_of_one_kind, is_sequel
 from scrapy_history.rules.terms import KEYLESS, Outcome
-from scrapy_history.store.settling.answers import Answers
-from scrapy_history.store.settling.failures import Failures
-from scrapy_history.store.settling.places import Place, names_of
+from scrapy_history.store.settling.judging.answers import Answers
+from scrapy_history.store.settling.judging.failed_pages import Failures, shifted_pages
+from scrapy_history.store.settling.renamed_pages import Place, names_of
 from scrapy_history.store.settling.settle_context import SettleContext
-from scrapy_history.store.settling.shifts import shifted_pages
 from scrapy_history.store.snapshots import Snapshot
 
 

@@ -16,9 +16,9 @@ from scrapy_history.rules.values import codec
 from scrapy_history.store.bodies import BodyUnavailable, NewBody
 from scrapy_history.store.datasets import load_schemas
 from scrapy_history.store.interning import body_ids, url_hash_of
-from scrapy_history.store.probes.choosing import Probe
-from scrapy_history.store.probes.lists import Lists
-from scrapy_history.store.settling.looks import read_outline
+from scrapy_history.store.probes.page_choice import Probe
+from scrapy_history.store.probes.pagination import Lists
+from scrapy_history.store.settling.doubting.responses import read_outline
 from scrapy_history.store.store import Store
 from scrapy_history.store.stored_pages import note_bodies
 

@@ -16,7 +16,7 @@ from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import load_normal
 from scrapy_history.rules.values.origins import TABLES, Origin, borrowable, load_origin
 from scrapy_history.store.records import Record, load_records
-from scrapy_history.store.settling.facts import facts_before, precedence
+from scrapy_history.store.settling.deriving.facts import facts_before, precedence
 from scrapy_history.store.settling.rereading import Content, replace_records
 from scrapy_history.store.settling.settle_context import SettleContext, pieces
 from scrapy_history.store.snapshots import Snapshot

@@ -1,19 +1,19 @@
 """Which pages of a run failed."""
 
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from scrapy_history.rules.history.absences import Answer, why_failed
+from scrapy_history.rules.history.absences import IS_LISTING_SQL, SEVERAL, Answer, why_failed
 from scrapy_history.rules.terms import Doubt, Flag, Outcome
 from scrapy_history.store.bulk import batches
 from scrapy_history.store.doubt_rows import is_doubted
 from scrapy_history.store.runs import count_pages
-from scrapy_history.store.settling.answers import load_answers
-from scrapy_history.store.settling.places import Place, Places
+from scrapy_history.store.settling.judging.answers import load_answers
+from scrapy_history.store.settling.renamed_pages import Place, Places
 from scrapy_history.store.settling.settle_context import SettleContext
-from scrapy_history.store.settling.shifts import shifted_pages
 from scrapy_history.store.snapshots import Snapshot
 
 
@@ -112,3 +112,30 @@ def _recall(tx: Connection, earlier: Snapshot, pages: dict[int, int]) -> dict[in
         tx.among("SELECT page, listing FROM failures WHERE snapshot = ? AND page IN ?", earlier.id, then)
     )
     return {page: _Was(answers[old], failed.get(old)) for page, old in pages.items() if old in answers}
+
+
+_PARENT = "(SELECT MIN(p.parent) FROM fetches p WHERE p.run = ? AND p.page = {})"
+_ITEMS = (
+    "SELECT o.page, EXISTS (SELECT 1 FROM observations n WHERE n.snapshot = ? AND n.item = o.item "
+    f"AND n.page = {_PARENT.format('o.page')}) FROM observations o "
+    "WHERE o.snapshot = ? AND o.item > 0 AND o.page IN ?"
+)
+_LINKS = (
+    "SELECT c.parent, EXISTS (SELECT 1 FROM fetches n WHERE n.run = ? AND n.page = c.page "
+    f"AND n.parent = {_PARENT.format('c.parent')}) FROM fetches c "
+    "WHERE c.run = ? AND c.items > 0 AND c.parent IN ?"
+)
+_FOLLOWED_BY_A_LISTING = f"SELECT parent FROM fetches WHERE run = ? AND {IS_LISTING_SQL} AND parent IN ?"
+
+
+def shifted_pages(tx: Connection, then: Snapshot, now: Snapshot, pages: Collection[int]) -> set[int]:
+    """The last pages of lists, among `pages`, whose items and item pages have moved to their parent.
+
+    One or two may be gone instead, if no more than have moved.
+    """
+    last = set(pages) - {page for (page,) in tx.among(_FOLLOWED_BY_A_LISTING, then.manifest, pages)}
+    found = tx.among(_ITEMS, now.id, then.manifest, then.id, last)
+    found += tx.among(_LINKS, now.manifest, then.manifest, then.manifest, last)
+    moved = Counter(page for page, on_parent in found if on_parent)
+    gone = Counter(page for page, on_parent in found if not on_parent)
+    return {page for page in moved if gone[page] <= min(moved[page], SEVERAL - 1)}

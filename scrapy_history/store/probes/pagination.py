@@ -9,9 +9,9 @@ from scrapy_history.rules.history.outlines import Outline, masked
 from scrapy_history.rules.history.probing import holds_other_items, is_as_full, points_on, repeats
 from scrapy_history.rules.http.url_forms import path_of
 from scrapy_history.store.bodies import BodyStore, BodyUnavailable
-from scrapy_history.store.probes.choosing import Probe
-from scrapy_history.store.settling.answers import Answers
-from scrapy_history.store.settling.looks import Line, load_lines, read_outline
+from scrapy_history.store.probes.page_choice import Probe
+from scrapy_history.store.settling.doubting.responses import Line, load_lines, read_outline
+from scrapy_history.store.settling.judging.answers import Answers
 from scrapy_history.store.snapshots import Snapshot
 
 _PAGES_COMPARED = 30

@@ -5,8 +5,8 @@ from dataclasses import replace
 from scrapy_history.rules.history.drops import Drop
 from scrapy_history.rules.history.verdicts import Baseline, Lull
 from scrapy_history.store.runs import covers_sql
-from scrapy_history.store.settling.counting import count_items
-from scrapy_history.store.settling.expected_items import count_covered
+from scrapy_history.store.settling.judging.counting import count_items
+from scrapy_history.store.settling.judging.expected_items import count_covered
 from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import Snapshot
 

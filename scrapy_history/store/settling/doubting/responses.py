@@ -3,13 +3,14 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from scrapy_history.rules.history.absences import MOVED_FOR_GOOD, REFRESH
-from scrapy_history.rules.history.doubts import Look, Values
+from scrapy_history.rules.history.doubts import Look, Streak, Values
 from scrapy_history.rules.history.outlines import Outline
 from scrapy_history.rules.http.url_forms import is_sequel
 from scrapy_history.rules.schedule.known_page import hops
@@ -163,3 +164,28 @@ class Looks:
             tracked[item] = {name: value for name, value in chosen.items() if not is_empty(value)}
         outline, extractor = partial(self.outline, line), line.snapshot.extractor
         return Look(outline, records, tracked, line.items, line.links, extractor, line.moved_for_good)
+
+
+@dataclass(slots=True, eq=False)
+class Case:
+    """`shown` is the line, with the body of its redirect's target if it got none itself."""
+
+    line: Line
+    shown: Line
+    good: Line | None
+    streak: Streak | None
+    doubt: Doubt | None = None
+    undecided: bool = False
+
+    @property
+    def is_newcomer(self) -> bool:
+        return self.good is None or (self.line.gave and not self.good.gave)
+
+
+def is_as_whole(line: Line, other: Line) -> bool:
+    """As far as its size and its flags tell."""
+    if not (line.size and other.size) or line.status >= 300 or line.redirects != other.redirects:
+        return False
+    if (line.flags | other.flags) & Flag.OPEN_ENDED or line.flags & ~other.flags & Flag.COMPLAINS:
+        return False
+    return other.size < 1.25 * line.size < 2.5 * other.size

@@ -18,11 +18,17 @@ from scrapy_history.store.bulk import batches
 from scrapy_history.store.doubt_rows import Conclusion, Key, keep_conclusions, load_conclusions
 from scrapy_history.store.interning import url_hash_of
 from scrapy_history.store.known_pages import page_chunks
-from scrapy_history.store.settling.looks import Line, Looks, load_lines, visits_of
-from scrapy_history.store.settling.neighbours import Neighbours
-from scrapy_history.store.settling.precedents import Precedent, Precedents, may_end_a_list
+from scrapy_history.store.settling.doubting.earlier_responses import Precedent, Precedents, may_end_a_list
+from scrapy_history.store.settling.doubting.host_comparison import Neighbours
+from scrapy_history.store.settling.doubting.responses import (
+    Case,
+    Line,
+    Looks,
+    is_as_whole,
+    load_lines,
+    visits_of,
+)
 from scrapy_history.store.settling.settle_context import CHUNK, SettleContext, by_visits
-from scrapy_history.store.settling.suspects import Case, is_as_whole
 from scrapy_history.store.snapshots import Snapshot
 
 _NOT_FRESH = Flag.NOT_DUE | Flag.CACHED | Flag.UNTRACKED | Flag.INLINE

@@ -11,7 +11,7 @@ from scrapy_history.rules.terms import Kind, Standing
 from scrapy_history.store import version_rows
 from scrapy_history.store.bulk import batches
 from scrapy_history.store.legacy import Row
-from scrapy_history.store.settling.facts import StoreReader
+from scrapy_history.store.settling.deriving.facts import StoreReader
 
 STATE_COLUMNS = (
     "version, first_seen, removed_at, missing_since, as_of, last_seen, record, snapshot, leg, body, input"

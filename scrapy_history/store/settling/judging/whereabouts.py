@@ -8,9 +8,9 @@ from sqlalchemy import Connection
 from scrapy_history.rules.history.absences import Answer
 from scrapy_history.rules.history.drops import Evidence
 from scrapy_history.rules.terms import Flag, Whereabouts
-from scrapy_history.store.settling.answers import Answers
-from scrapy_history.store.settling.failures import Failures
-from scrapy_history.store.settling.missing import Lost
+from scrapy_history.store.settling.judging.answers import Answers
+from scrapy_history.store.settling.judging.failed_pages import Failures
+from scrapy_history.store.settling.judging.missing_items import Lost
 from scrapy_history.store.snapshots import Snapshot
 
 

@@ -7,15 +7,15 @@ from scrapy_history.rules.history.verdicts import RENUMBERED_SHARE
 from scrapy_history.rules.terms import Verdict, Whereabouts
 from scrapy_history.store.interning import digest
 from scrapy_history.store.runs import find_job
-from scrapy_history.store.settling.answers import Answers
-from scrapy_history.store.settling.baselines import Yardsticks
-from scrapy_history.store.settling.examining import examine
-from scrapy_history.store.settling.expected_items import count_covered
-from scrapy_history.store.settling.locating import Located
-from scrapy_history.store.settling.missing import Lost
+from scrapy_history.store.settling.doubting.block_pages import examine
+from scrapy_history.store.settling.judging.answers import Answers
+from scrapy_history.store.settling.judging.baselines import Yardsticks
+from scrapy_history.store.settling.judging.expected_items import count_covered
+from scrapy_history.store.settling.judging.judge import Trial
+from scrapy_history.store.settling.judging.missing_items import Lost
+from scrapy_history.store.settling.judging.whereabouts import Located
 from scrapy_history.store.settling.settle import lease
 from scrapy_history.store.settling.settle_context import SettleContext
-from scrapy_history.store.settling.trial import Trial
 from scrapy_history.store.snapshots import Snapshot, datasets_of
 from scrapy_history.store.store import Store
 

@@ -1,0 +1,1 @@
+"""Deriving: items' versions and events, from the snapshots that are applied."""

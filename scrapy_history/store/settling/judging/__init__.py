@@ -1,0 +1,1 @@
+"""Judging: what a snapshot found and missed, and its verdict."""
