@@ -10,13 +10,15 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select, text, update
 
 from scrapy_history.alerts.alert_rules import Differences
 from scrapy_history.rules.terms import Standing
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import load_normal
 from scrapy_history.rules.values.keys import digest
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 from scrapy_history.store.queries.events import EVENT_COLUMNS, EVENT_JOINS, Change, to_change
 from scrapy_history.store.queries.lookups import Schemas
 from scrapy_history.store.queries.paging import paged
@@ -63,24 +65,29 @@ class News:
 
 def subscribed_spiders(store: Store) -> list[str]:
     with store.db.read() as tx:
-        return tx.column("SELECT DISTINCT spider FROM subscriptions WHERE receiver <> ? ORDER BY 1", SIGNALS)
+        spider, receiver = t.subscriptions.c.spider, t.subscriptions.c.receiver
+        return list(tx.scalars(select(spider).distinct().where(receiver != SIGNALS).order_by(spider)))
 
 
 def stuck_digests(store: Store) -> list[tuple[str, str, int]]:
     """The receiver, the spider and the oldest run of each queue that is held up and not being sent."""
     with store.db.read() as tx:
-        rows = tx.rows(
+        sql = text(
             "SELECT d.receiver, r.spider, MIN(r.id) FROM deliveries d JOIN runs r ON r.id = d.run "
-            "WHERE d.pending = 1 AND d.receiver <> ? GROUP BY d.receiver, r.spider ORDER BY 1, 2",
-            SIGNALS,
+            "WHERE d.pending = 1 AND d.receiver <> :signals GROUP BY d.receiver, r.spider ORDER BY 1, 2"
         )
-    return [row for row in rows if not store.locks.is_held(_turn(*row[:2]))]
+        rows = tx.execute(sql, {"signals": SIGNALS}).all()
+    return [
+        (receiver, spider, run)
+        for receiver, spider, run in rows
+        if not store.locks.is_held(_turn(receiver, spider))
+    ]
 
 
 def give_up_digests(store: Store) -> None:
     """For receivers that the settings no longer name."""
     with store.db.write() as tx:
-        tx.run("UPDATE deliveries SET pending = 0 WHERE pending = 1")
+        tx.execute(update(t.deliveries).where(t.deliveries.c.pending == 1).values(pending=0))
 
 
 def _turn(receiver: str, spider: str) -> str:
@@ -94,6 +101,7 @@ class Outbox:
         self._store = store
         self.receiver = receiver
         self.spider = spider
+        self._names = {"receiver": receiver, "spider": spider}
 
     def turn(self, wait: float) -> AbstractContextManager[bool]:
         """Held while delivering, so that two jobs don't both send one digest."""
@@ -105,16 +113,14 @@ class Outbox:
             if self._subscription(tx):
                 return
             top, marks = next_cursor(tx) - 1, self._settled_runs(tx)
-            waiting = tx.column(
+            first_unsettled = text(
                 "SELECT (SELECT MIN(e.id + 0) FROM events e WHERE e.snapshot = s.id) FROM snapshots s "
-                "JOIN runs r ON r.id = s.run WHERE r.spider = ? AND s.settled = 0",
-                self.spider,
+                "JOIN runs r ON r.id = s.run WHERE r.spider = :spider AND s.settled = 0"
             )
-            start = min([top, *(first - 1 for first in waiting if first)])
-            row = (self.receiver, self.spider, start, start)
-            tx.insert("subscriptions", "receiver, spider, start, cursor", [row])
+            start = min([top, *(first - 1 for first in tx.scalars(first_unsettled, self._names) if first)])
+            bulk.insert_row(tx, t.subscriptions, {**self._names, "start": start, "cursor": start})
             rows = [(self.receiver, run, top, top, mark) for run, mark in marks.items()]
-            tx.insert("deliveries", "receiver, run, tried, cursor, mark", rows, "DO NOTHING")
+            bulk.insert(tx, t.deliveries, ("receiver", "run", "tried", "cursor", "mark"), rows, "ignore")
 
     def due(self) -> list[Due]:
         """Oldest run first."""
@@ -123,14 +129,17 @@ class Outbox:
                 return []
             start, floor = subscription
             top, marks = next_cursor(tx) - 1, self._settled_runs(tx)
-            sql = "SELECT run, tried, cursor, mark, tries FROM deliveries WHERE receiver = ?"
-            told = {row[0]: row[1:] for row in tx.rows(sql, self.receiver)}
+            sql = text("SELECT run, tried, cursor, mark, tries FROM deliveries WHERE receiver = :receiver")
+            told = {run: rest for run, *rest in tx.execute(sql, self._names)}
             spans = self._untold_events(tx, floor)
         lowest = min([top, *(after for after, _ in spans.values())])
         if lowest > floor:
             with self._store.db.write() as tx:
-                sql = "UPDATE subscriptions SET cursor = ? WHERE receiver = ? AND spider = ? AND cursor < ?"
-                tx.run(sql, lowest, self.receiver, self.spider, lowest)
+                sql = text(
+                    "UPDATE subscriptions SET cursor = :lowest "
+                    "WHERE receiver = :receiver AND spider = :spider AND cursor < :lowest"
+                )
+                tx.execute(sql, {**self._names, "lowest": lowest})
         due = []
         for run, mark in marks.items():
             tried, cursor, old_mark, tries = told.get(run, (0, 0, "", 0))
@@ -162,37 +171,38 @@ class Outbox:
         self._note(due, tried=due.until, cursor=due.until, mark=due.mark, pending=0, tries=0)
 
     def _note(self, due: Due, **changes: int | str) -> None:
-        row = {"receiver": self.receiver, "run": due.run, "tried": 0, "cursor": 0, "mark": "", **changes}
-        update = ", ".join(f"{name} = excluded.{name}" for name in changes)
+        this = (t.deliveries.c.receiver == self.receiver, t.deliveries.c.run == due.run)
+        blank = {"receiver": self.receiver, "run": due.run, "tried": 0, "cursor": 0, "mark": ""}
         with self._store.db.write() as tx:
-            conflict = f"(receiver, run) DO UPDATE SET {update}"
-            tx.insert("deliveries", ", ".join(row), [tuple(row.values())], conflict)
+            if not tx.execute(update(t.deliveries).where(*this).values(changes)).rowcount:
+                bulk.insert_row(tx, t.deliveries, blank | changes)
 
     def _subscription(self, tx: Connection) -> tuple[int, int] | None:
-        sql = "SELECT start, cursor FROM subscriptions WHERE receiver = ? AND spider = ?"
-        return tx.row(sql, self.receiver, self.spider)
+        sql = text("SELECT start, cursor FROM subscriptions WHERE receiver = :receiver AND spider = :spider")
+        row = tx.execute(sql, self._names).first()
+        return (row.start, row.cursor) if row else None
 
     def _settled_runs(self, tx: Connection) -> dict[int, str]:
         """A verdict that an import or a backfill changes leaves the mark as it is: that is news to nobody."""
         marks: dict[int, set[str]] = defaultdict(set)
         unsettled = set()
-        for run, ended_at, dataset, settled, overrule in tx.rows(
+        sql = text(
             "SELECT r.id, r.ended_at, s.dataset, s.settled, s.overrule FROM runs r "
-            "LEFT JOIN snapshots s ON s.run = r.id AND s.superseded = 0 "
-            "WHERE r.spider = ? AND r.kind = 'crawl' AND r.ended_at IS NOT NULL ORDER BY r.started_at, r.id",
-            self.spider,
-        ):
+            "LEFT JOIN snapshots s ON s.run = r.id AND s.superseded = 0 WHERE r.spider = :spider "
+            "AND r.kind = 'crawl' AND r.ended_at IS NOT NULL ORDER BY r.started_at, r.id"
+        )
+        for run, ended_at, dataset, settled, overrule in tx.execute(sql, self._names):
             marks[run] |= {str(ended_at), f"{overrule}:{dataset}"} if overrule else {str(ended_at)}
             if settled == 0:
                 unsettled.add(run)
         return {run: " ".join(sorted(parts)) for run, parts in marks.items() if run not in unsettled}
 
     def _untold_events(self, tx: Connection, floor: int) -> dict[int, tuple[int, int]]:
-        rows = tx.rows(
+        sql = text(
             "SELECT r.id, MIN(e.id) - 1, MAX(e.id) FROM events e "
-            "LEFT JOIN snapshots s ON s.id = e.snapshot + 0 "
-            "LEFT JOIN runs r ON r.id = s.run LEFT JOIN deliveries d ON d.receiver = ? AND d.run = r.id "
-            "WHERE e.id > ? AND e.quiet = 0 AND r.spider = ? AND e.id > COALESCE(d.cursor, 0) GROUP BY r.id",
-            *(self.receiver, floor, self.spider),
+            "LEFT JOIN snapshots s ON s.id = e.snapshot + 0 LEFT JOIN runs r ON r.id = s.run "
+            "LEFT JOIN deliveries d ON d.receiver = :receiver AND d.run = r.id WHERE e.id > :floor "
+            "AND e.quiet = 0 AND r.spider = :spider AND e.id > COALESCE(d.cursor, 0) GROUP BY r.id"
         )
+        rows = tx.execute(sql, {**self._names, "floor": floor})
         return {run: (after, until) for run, after, until in rows}

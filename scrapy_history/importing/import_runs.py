@@ -6,15 +6,16 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import delete, select, text, update
 
 from scrapy_history.rules.guessing.guesswork import Remark
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.values.fields import Schema
+from scrapy_history.store import tables as t
 from scrapy_history.store.datasets import load_guesswork, load_schemas
 from scrapy_history.store.runs import close_crashed_runs
 from scrapy_history.store.settling.settle_context import CHUNK, chunk_end
-from scrapy_history.store.snapshots import Snapshot, load_snapshots
+from scrapy_history.store.snapshots import load_snapshots
 from scrapy_history.store.store import Store
 
 
@@ -30,17 +31,13 @@ class Destination:
 
 def load_destination(store: Store, name: str) -> Destination:
     with store.db.read() as tx:
-        row = tx.row("SELECT id, pruned_before FROM datasets WHERE name = ?", name)
-        snapshots = _snapshots(tx, row[0]) if row else []
+        row = tx.execute(select(t.datasets).where(t.datasets.c.name == name)).first()
+        snapshots = [each for each in load_snapshots(tx, row.id) if not each.superseded] if row else []
         if row is None or not snapshots:
             return Destination()
-        schema = load_schemas(tx, row[0])[snapshots[-1].schema]
+        schema = load_schemas(tx, row.id)[snapshots[-1].schema]
     fields = dict.fromkeys(name for s in reversed(snapshots) if s.applied for name in s.counts.filled)
-    return Destination(row[0], schema, tuple(fields), row[1])
-
-
-def _snapshots(tx: Connection, dataset: int) -> list[Snapshot]:
-    return [snapshot for snapshot in load_snapshots(tx, dataset) if not snapshot.superseded]
+    return Destination(row.id, schema, tuple(fields), row.pruned_before)
 
 
 class Imported(NamedTuple):
@@ -71,19 +68,21 @@ def reading(
 
 def imported_run(store: Store, dataset: str, name: str) -> Imported | None:
     """The latest of that name."""
+    sql = text(
+        "SELECT r.id, r.arguments, s.overrule FROM runs r JOIN snapshots s ON s.run = r.id "
+        "JOIN datasets d ON d.id = s.dataset WHERE r.name = :name AND r.kind = 'import' "
+        "AND s.superseded = 0 AND d.name = :dataset ORDER BY r.id DESC LIMIT 1"
+    )
     with store.db.read() as tx:
-        row = tx.row(
-            "SELECT r.id, r.arguments, s.overrule FROM runs r JOIN snapshots s ON s.run = r.id "
-            "JOIN datasets d ON d.id = s.dataset WHERE r.name = ? AND r.kind = 'import' "
-            "AND s.superseded = 0 AND d.name = ? ORDER BY r.id DESC LIMIT 1",
-            *(name, dataset),
-        )
-    return Imported(row[0], row[1] and json.loads(row[1]), row[2] == "reject") if row else None
+        row = tx.execute(sql, {"name": name, "dataset": dataset}).first()
+    if row is None:
+        return None
+    return Imported(row.id, row.arguments and json.loads(row.arguments), row.overrule == "reject")
 
 
 def note_columns(store: Store, run: int, columns: Collection[str]) -> None:
     with store.db.write() as tx:
-        tx.run("UPDATE runs SET column_names = ? WHERE id = ?", json.dumps(sorted(columns)), run)
+        tx.execute(update(t.runs).where(t.runs.c.id == run).values(column_names=json.dumps(sorted(columns))))
 
 
 def remarks(store: Store, dataset: int) -> tuple[Remark, ...]:
@@ -94,17 +93,19 @@ def remarks(store: Store, dataset: int) -> tuple[Remark, ...]:
 def verdicts(store: Store, dataset: int) -> dict[int, tuple[str | None, str | None]]:
     """By run: the verdict, and its reasons as JSON."""
     with store.db.read() as tx:
-        sql = (
-            "SELECT run, verdict, reasons FROM snapshots WHERE dataset = ? AND settled = 1 AND superseded = 0"
-        )
-        return {row[0]: row[1:] for row in tx.rows(sql, dataset)}
+        s = t.snapshots.c
+        settled = select(s.run, s.verdict, s.reasons).filter_by(dataset=dataset, settled=1, superseded=0)
+        return {row.run: (row.verdict, row.reasons) for row in tx.execute(settled)}
+
+
+_BROKEN = select(t.runs.c.id).where(t.runs.c.kind == "import", t.runs.c.problems != "[]")
 
 
 def discard_broken_imports(store: Store) -> None:
     """Delete the runs of imports that were cut off. Nothing was derived from them."""
     close_crashed_runs(store)
     with store.db.read() as tx:
-        broken = tx.column("SELECT id FROM runs WHERE kind = 'import' AND problems <> '[]'")
+        broken = tx.scalars(_BROKEN).all()
     for run in broken:
         while _discard_some(store, run):
             pass
@@ -113,22 +114,25 @@ def discard_broken_imports(store: Store) -> None:
 def _discard_some(store: Store, run: int) -> bool:
     with store.db.write() as tx:
         # Another job may have discarded it, and a new run may have its id by now.
-        if not tx.value("SELECT 1 FROM runs WHERE id = ? AND kind = 'import' AND problems <> '[]'", run):
+        if not tx.scalar(_BROKEN.filter_by(id=run)):
             return False
-        snapshots = tx.rows("SELECT id, dataset FROM snapshots WHERE run = ?", run)
+        snapshots = tx.execute(select(t.snapshots.c.id, t.snapshots.c.dataset).filter_by(run=run)).all()
         for snapshot, _ in snapshots:
             if end := chunk_end(tx, "observations", snapshot, KEYLESS - 1, 10 * CHUNK):
-                tx.run("DELETE FROM observations WHERE snapshot = ? AND item <= ?", snapshot, end.item)
-                return True
-        for table in ("snapshots", "fetches", "legs"):
-            tx.run(f"DELETE FROM {table} WHERE run = ?", run)
-        tx.run("DELETE FROM runs WHERE id = ?", run)
-        for _, dataset in snapshots:
-            if not tx.value("SELECT 1 FROM snapshots WHERE dataset = ? LIMIT 1", dataset):
-                tx.run(
-                    "DELETE FROM records WHERE schema IN (SELECT id FROM schemas WHERE dataset = ?)", dataset
+                tx.execute(
+                    delete(t.observations)
+                    .filter_by(snapshot=snapshot)
+                    .where(t.observations.c.item <= end.item)
                 )
-                for table in ("items", "schemas"):
-                    tx.run(f"DELETE FROM {table} WHERE dataset = ?", dataset)
-                tx.run("DELETE FROM datasets WHERE id = ?", dataset)
+                return True
+        for table in (t.snapshots, t.fetches, t.processes):
+            tx.execute(delete(table).filter_by(run=run))
+        tx.execute(delete(t.runs).filter_by(id=run))
+        for _, dataset in snapshots:
+            if not tx.scalar(select(t.snapshots.c.id).filter_by(dataset=dataset).limit(1)):
+                schemas = select(t.schemas.c.id).filter_by(dataset=dataset)
+                tx.execute(delete(t.records).where(t.records.c.schema.in_(schemas)))
+                for table in (t.items, t.schemas):
+                    tx.execute(delete(table).filter_by(dataset=dataset))
+                tx.execute(delete(t.datasets).filter_by(id=dataset))
     return False

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection
 
+from sqlalchemy import text
+
 from scrapy_history.importing.import_runs import remarks
 from scrapy_history.rules.history.advice import count_of
 from scrapy_history.rules.terms import KEYLESS, State
@@ -28,16 +30,14 @@ def import_warnings(store: Store, dataset: int, runs: Collection[int]) -> list[s
 
 def _emptied(store: Store, run: int) -> int:
     """The keys for which a later record doesn't win."""
-    last = "MAX(CASE WHEN state = ? THEN n END)"
+    emptied = text(
+        "SELECT COUNT(*) FROM (SELECT item FROM observations "
+        "WHERE snapshot = (SELECT MAX(id) FROM snapshots WHERE run = :run) AND item > :keyless GROUP BY item "
+        "HAVING MAX(CASE WHEN state = :empty THEN n END) > MAX(CASE WHEN state = :seen THEN n END)) o"
+    )
+    params = {"run": run, "keyless": KEYLESS, "empty": State.EMPTY.value, "seen": State.SEEN.value}
     with store.db.read() as tx:
-        return int(
-            tx.value(
-                "SELECT COUNT(*) FROM (SELECT item FROM observations WHERE snapshot = "
-                f"(SELECT MAX(id) FROM snapshots WHERE run = ?) AND item > ? "
-                f"GROUP BY item HAVING {last} > {last}) o",
-                *(run, KEYLESS, State.EMPTY.value, State.SEEN.value),
-            )
-        )
+        return int(tx.scalar(emptied, params))
 
 
 def _told_once(by_run: dict[int, list[str]]) -> list[str]:
@@ -47,8 +47,8 @@ def _told_once(by_run: dict[int, list[str]]) -> list[str]:
         for warning in warnings:
             runs_of[warning].append(str(run))
     return [
-        f"Run{'s' * (len(runs) > 1)} {', '.join(runs)}: {text}"
-        if len(by_run) > 1 and not text.startswith("Run ")
-        else text
-        for text, runs in runs_of.items()
+        f"Run{'s' * (len(runs) > 1)} {', '.join(runs)}: {warning}"
+        if len(by_run) > 1 and not warning.startswith("Run ")
+        else warning
+        for warning, runs in runs_of.items()
     ]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, func, select, text
 
 from scrapy_history.rules.schedule.change_rate import HostRate
 from scrapy_history.rules.schedule.decision import Decision
@@ -17,6 +17,7 @@ from scrapy_history.rules.schedule.policies import POLICIES, Freshness
 from scrapy_history.rules.schedule.scheduler import PageSchedule, Scheduler
 from scrapy_history.rules.times import DAY, maybe_datetime
 from scrapy_history.store import known_pages
+from scrapy_history.store import tables as t
 from scrapy_history.store.host_rows import load_trust
 from scrapy_history.store.interning import url_hash_of
 from scrapy_history.store.recording import earlier_crawls
@@ -68,7 +69,7 @@ class ScheduleSavings:
 
 def _scheduler(tx: Connection, run: int) -> tuple[str, Scheduler]:
     """As that run had it. A project's own policy can't be called from here, and is left out."""
-    stored = json.loads(tx.value("SELECT schedule FROM runs WHERE id = ?", run) or '{"policy": "off"}')
+    stored = json.loads(tx.scalar(select(t.runs.c.schedule).filter_by(id=run)) or '{"policy": "off"}')
     name, limits = (
         stored["policy"],
         {n: stored[n] for n in ("floor", "ceiling", "full_refetch") if n in stored},
@@ -81,14 +82,16 @@ def explain(store: Store, url: str) -> list[Explanation]:
     with store.db.read() as tx:
         pages = known_pages.by_address(tx, None, [url_hash_of(url)])
         if not pages:
-            sql = "SELECT p.address FROM pages c JOIN pages p ON p.last_final = c.id WHERE c.address = ?"
-            pages = known_pages.by_address(tx, None, set(tx.column(sql, url_hash_of(url))))
+            redirected = text(
+                "SELECT p.address FROM pages c JOIN pages p ON p.last_final = c.id WHERE c.address = :hash"
+            )
+            pages = known_pages.by_address(tx, None, set(tx.scalars(redirected, {"hash": url_hash_of(url)})))
         return [_explain(tx, page) for page in sorted(pages, key=lambda page: page.id)]
 
 
 def _explain(tx: Connection, page: KnownPage) -> Explanation:
-    sql = "SELECT spider, last_why, last_listed, own_interval FROM pages WHERE id = ?"
-    spider, code, lastmod, own_interval = tx.rows(sql, page.id)[0]
+    notes = t.pages.c["spider", "fetch_reason", "last_listed", "own_interval"]
+    spider, code, lastmod, own_interval = tx.execute(select(*notes).filter_by(id=page.id)).one()
     known_pages.Coverage(tx, spider).mark_missed(tx, [page])
     hosts = load_trust(tx, {page.host, page.copy_host})
     policy, scheduler = _scheduler(tx, page.last_run)
@@ -143,9 +146,9 @@ def _reason(run: int, why: Why | None) -> str:
 
 def schedule_savings(store: Store) -> list[ScheduleSavings]:
     with store.db.read() as tx:
-        latest = tx.rows(
-            "SELECT spider, MAX(id) FROM runs WHERE kind = 'crawl' GROUP BY spider ORDER BY spider"
-        )
+        spider = t.runs.c.spider
+        crawls = select(spider, func.max(t.runs.c.id)).where(t.runs.c.kind == "crawl")
+        latest = tx.execute(crawls.group_by(spider).order_by(spider)).all()
     return [_saving(store, spider, run) for spider, run in latest]
 
 
@@ -153,15 +156,15 @@ def _saving(store: Store, spider: str, run: int) -> ScheduleSavings:
     counts: Counter[str] = Counter()
     with store.db.read() as tx:
         policy, scheduler = _scheduler(tx, run)
-        sql = "SELECT l.stats FROM legs l JOIN runs r ON r.id = l.run WHERE r.spider = ? AND r.kind = 'crawl'"
-        for stats in tx.column(sql, spider):
+        crawls = select(t.runs.c.id).filter_by(spider=spider, kind="crawl")
+        for stats in tx.scalars(select(t.processes.c.stats).where(t.processes.c.run.in_(crawls))):
             counts.update(json.loads(stats or "{}"))
         saved = ScheduleSavings(
             spider, policy, counts["not_due"], counts["not_due_bytes"], counts["callbacks_skipped"]
         )
         if policy != "off":
             return saved
-        step = tx.value("SELECT COUNT(*) FROM fetches WHERE run = ?", run) // _SAMPLE + 1
+        step = tx.scalars(select(func.count()).where(t.fetches.c.run == run)).one() // _SAMPLE + 1
         found = forecast(replace(scheduler, policy=Freshness()), _schedulable(tx, run, step))
     if found is None:
         return saved
@@ -177,14 +180,12 @@ def _saving(store: Store, spider: str, run: int) -> ScheduleSavings:
 
 def _schedulable(tx: Connection, run: int, step: int) -> Iterator[tuple[str, PageSchedule, HostRate, int]]:
     """A check costs no body where it was last answered with a 304."""
-    sizes = dict(
-        tx.rows(
-            "SELECT p.identity, CASE WHEN c.checked_at > c.fetched_at THEN 0 ELSE c.wire_size END "
-            "FROM fetches f JOIN pages p ON p.id = f.page JOIN pages c ON c.id = COALESCE(f.final, f.page) "
-            "WHERE f.run = ? AND f.page % ? = 0",
-            *(run, step),
-        )
+    sql = text(
+        "SELECT p.identity, CASE WHEN c.checked_at > c.fetched_at THEN 0 ELSE c.wire_size END AS size "
+        "FROM fetches f JOIN pages p ON p.id = f.page JOIN pages c ON c.id = COALESCE(f.final, f.page) "
+        "WHERE f.run = :run AND f.page % :step = 0"
     )
+    sizes = {row.identity: row.size for row in tx.execute(sql, {"run": run, "step": step})}
     pages = known_pages.by_identity(tx, sizes)
     hosts = load_trust(tx, {page.host for page in pages})
     for page in pages:

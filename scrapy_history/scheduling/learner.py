@@ -7,9 +7,9 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text, update
 
 from scrapy_history.rules.http.validator_trust import ValidatorTrust
 from scrapy_history.rules.schedule.change_rate import HostRate
@@ -24,13 +24,42 @@ from scrapy_history.rules.schedule.learning import (
 )
 from scrapy_history.rules.schedule.scheduler import Scheduler
 from scrapy_history.rules.terms import KEYLESS, Flag, State
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 from scrapy_history.store.doubt_rows import is_doubted
 from scrapy_history.store.host_rows import add_trust, load_trust
 from scrapy_history.store.known_pages import CHUNK, decode_learned, encode_learned, page_chunks
-from scrapy_history.store.legacy import Row
 from scrapy_history.store.recording.page_notes import ending
 from scrapy_history.store.store import Store
 from scrapy_history.store.temporary import temporary_database
+
+_RUNS_TO_LEARN_FROM = text(
+    "SELECT r.id, r.ended_at FROM runs r WHERE r.spider = :spider AND r.kind = 'crawl' "
+    "AND r.ended_at <> COALESCE(r.learned_to, 0) AND NOT EXISTS (SELECT 1 FROM snapshots s "
+    "WHERE s.run = r.id AND s.superseded = 0 AND s.settled = 0) ORDER BY r.started_at"
+)
+_SNAPSHOTS = text("SELECT id, applied FROM snapshots WHERE run = :run AND manifest = run AND superseded = 0")
+_EXTRACTORS = text("SELECT id, extractor FROM legs WHERE run = :run")
+_CHUNK_END = text(
+    "SELECT item FROM observations WHERE snapshot = :snapshot AND item > :after "
+    "ORDER BY item LIMIT 1 OFFSET :size"
+)
+_OBSERVATIONS = text(
+    "SELECT o.page, o.visit, i.key, r.fingerprint, r.schema, "
+    f"CASE WHEN o.state = {State.CARRIED.value} AND i.id IS NOT NULL AND r.empty = 0 "
+    "AND (i.record IS NULL OR i.removed_at IS NOT NULL OR i.missing_since IS NOT NULL "
+    "OR (SELECT fingerprint FROM records WHERE id = i.record) <> r.fingerprint) THEN 1 ELSE 0 END "
+    "FROM observations o LEFT JOIN records r ON r.id = o.record LEFT JOIN items i ON i.id = o.item "
+    "WHERE o.snapshot = :snapshot AND o.item > :after AND o.item <= :end"
+)
+_VISITS = text(
+    "SELECT f.page, f.visit, f.at, f.leg, f.status, f.outcome, f.flags, f.body, f.input, f.items, "
+    "f.leads, p.host, p.last_run, p.last_leads, p.last_listed, p.differed, p.learned, "
+    "c.host, c.body, c.etag, c.last_modified FROM fetches f "
+    "LEFT JOIN pages p ON p.id = f.page LEFT JOIN pages c ON c.id = COALESCE(f.final, f.page) "
+    "WHERE f.run = :run AND f.page BETWEEN :low AND :high AND f.body IS NOT NULL "
+    f"AND NOT {is_doubted('f')} ORDER BY f.page, f.visit"
+)
 
 
 class _Visit(NamedTuple):
@@ -47,24 +76,24 @@ class _Visit(NamedTuple):
     links: int
     host: str
     last_run: int
-    lead_hashes: int
+    link_hashes: int
     lastmod: int | None
     differed: int
     learned: bytes | None
-    copy_host: str
-    copy_body: int | None
+    stored_host: str
+    stored_body: int | None
     etag: bytes | None
     last_modified: bytes | None
 
 
 @dataclass(slots=True)
-class _Gave:
+class _Extracted:
     hashes: int = 0
     schema: int | None = None
-    differs: bool = False  # from the current state, although it was carried
+    differs: bool = False  # from the current state, although its page was not due
 
 
-_NOTHING = _Gave()
+_NOTHING = _Extracted()
 
 
 def learn(store: Store, spider: str, scheduler: Scheduler, now: int) -> None:
@@ -72,16 +101,11 @@ def learn(store: Store, spider: str, scheduler: Scheduler, now: int) -> None:
         if not had:
             return  # the next crawl takes up what is left
         with store.db.read() as tx:
-            runs = tx.rows(
-                "SELECT r.id, r.ended_at FROM runs r WHERE r.spider = ? AND r.kind = 'crawl' "
-                "AND r.ended_at <> COALESCE(r.learned_to, 0) AND NOT EXISTS (SELECT 1 FROM snapshots s "
-                "WHERE s.run = r.id AND s.superseded = 0 AND s.settled = 0) ORDER BY r.started_at",
-                spider,
-            )
+            runs = tx.execute(_RUNS_TO_LEARN_FROM, {"spider": spider}).all()
         for run, ended_at in runs:
             _RunLearner(store, run, scheduler, now).learn()
             with store.db.write() as tx:
-                tx.run("UPDATE runs SET learned_to = ? WHERE id = ?", ended_at, run)
+                tx.execute(update(t.runs).filter_by(id=run).values(learned_to=ended_at))
 
 
 class _RunLearner:
@@ -91,9 +115,8 @@ class _RunLearner:
         self._run = run
         self._scheduler = scheduler
         with self._db.read() as tx:
-            sql = "SELECT id, applied FROM snapshots WHERE run = ? AND manifest = run AND superseded = 0"
-            self._snapshots = dict(tx.rows(sql, run))
-            processes = tx.rows("SELECT id, extractor FROM legs WHERE run = ?", run)
+            self._snapshots = {row.id: row.applied for row in tx.execute(_SNAPSHOTS, {"run": run})}
+            processes = tx.execute(_EXTRACTORS, {"run": run}).all()
         self._applied = all(self._snapshots.values())
         self._extractors = {process: short_hash(extractor.encode()) for process, extractor in processes}
 
@@ -104,44 +127,48 @@ class _RunLearner:
             aside.executemany("INSERT INTO gave VALUES (?, ?, ?, ?, ?)", self._observed())
             aside.execute("CREATE INDEX pages ON gave (page)")
             for pages in page_chunks(self._db, self._run):
-                gave = _gave(aside, pages[0], pages[-1])
+                gave = _extracted(aside, pages[0], pages[-1])
                 with self._db.write() as tx:
                     self._learn_pages(tx, pages[0], pages[-1], gave)
 
-    def _observed(self) -> Iterator[Row]:
+    def _observed(self) -> Iterator[tuple[int, int, int, int, int]]:
         for snapshot in self._snapshots:
             after: int | None = KEYLESS - 1
             while after is not None:
                 with self._db.read() as tx:
                     rows, after = _observations(tx, snapshot, after)
                 for page, visit, key, fingerprint, schema, differs in rows:
-                    yield page, visit, item_hash(key, fingerprint), schema, differs
+                    if fingerprint is not None:
+                        yield page, visit, item_hash(key, fingerprint), schema, differs
 
-    def _learn_pages(self, tx: Connection, low: int, high: int, gave: dict[tuple[int, int], _Gave]) -> None:
+    def _learn_pages(
+        self, tx: Connection, low: int, high: int, gave: dict[tuple[int, int], _Extracted]
+    ) -> None:
         visits = _visits(tx, self._run, low, high)
         hosts = load_trust(tx, {visit.host for visit in visits})
         host_changes = _HostChanges()
-        rows: dict[int, Row] = {}
+        rows: dict[int, tuple[bytes | None, int, int]] = {}
         for visit in visits:
             if visit.page in rows:
-                visit = visit._replace(learned=rows[visit.page][0], differed=rows[visit.page][1])
+                learned, differed, _ = rows[visit.page]
+                visit = visit._replace(learned=learned, differed=differed)
             entry = gave.get((visit.page, visit.visit), _NOTHING)
             if visit.flags & Flag.NOT_DUE:
-                learned, differed = self._carried(visit, entry), int(entry.differs)
+                learned, differed = self._not_due(visit, entry), int(entry.differs)
             elif self._applied and (checked := self._checked(visit, entry, hosts[visit.host], host_changes)):
                 learned, differed = checked, 0
             else:
                 continue
             if (learned, differed) != (visit.learned, visit.differed):
                 rows[visit.page] = (learned, differed, visit.page)
-        tx.update("pages", "learned, differed", "id", list(rows.values()))
+        bulk.update(tx, t.pages, ("learned", "differed"), ("id",), list(rows.values()))
         add_trust(tx, host_changes.by_host())
 
-    def _check(self, visit: _Visit, gave: _Gave) -> Check:
-        # A later run may have put its own notes and copy on the page's row.
+    def _check(self, visit: _Visit, gave: _Extracted) -> Check:
+        # A later run may have put its own notes and response on the page's row.
         told = visit.last_run == self._run or visit.items == 1 or not visit.links
-        extracted = extracted_hash(visit.items, gave.hashes, visit.lead_hashes if visit.links else 0)
-        validator = (visit.etag or visit.last_modified) if visit.copy_body == visit.body else None
+        extracted = extracted_hash(visit.items, gave.hashes, visit.link_hashes if visit.links else 0)
+        validator = (visit.etag or visit.last_modified) if visit.stored_body == visit.body else None
         return Check(
             extracted if told else None,
             visit.body or 0,
@@ -149,8 +176,8 @@ class _RunLearner:
             *(visit.input, self._extractors[visit.process], gave.schema, visit.items, visit.links),
         )
 
-    def _carried(self, visit: _Visit, gave: _Gave) -> bytes | None:
-        """What new code makes of the stored copy is what its next check can be compared with."""
+    def _not_due(self, visit: _Visit, gave: _Extracted) -> bytes | None:
+        """What new code makes of the stored response is what its next check can be compared with."""
         schedule, before = decode_learned(visit.learned)
         if schedule is None or before is None or not self._applied or visit.body != before.body:
             return visit.learned
@@ -159,7 +186,7 @@ class _RunLearner:
         return encode_learned(schedule, self._check(visit, gave))
 
     def _checked(
-        self, visit: _Visit, gave: _Gave, host: HostTrust, host_changes: "_HostChanges"
+        self, visit: _Visit, gave: _Extracted, host: HostTrust, host_changes: "_HostChanges"
     ) -> bytes | None:
         schedule, before = decode_learned(visit.learned)
         own_notes = visit.last_run == self._run
@@ -180,7 +207,7 @@ class _RunLearner:
                 host_changes.feeds[visit.host] += learned.feed
         conditional, saved = bool(visit.flags & Flag.CONDITIONAL), bool(visit.flags & Flag.NOT_MODIFIED)
         if evidence := validator_evidence(before, after, at, conditional, saved):
-            host_changes.validators[visit.copy_host] += evidence
+            host_changes.validators[visit.stored_host] += evidence
         return encode_learned(learned.page, after)
 
 
@@ -195,8 +222,8 @@ class _HostChanges:
         return {host: HostTrust(self.rates[host], self.feeds[host], self.validators[host]) for host in hosts}
 
 
-def _gave(aside: sqlite3.Connection, low: int, high: int) -> dict[tuple[int, int], _Gave]:
-    gave: dict[tuple[int, int], _Gave] = defaultdict(_Gave)
+def _extracted(aside: sqlite3.Connection, low: int, high: int) -> dict[tuple[int, int], _Extracted]:
+    gave: dict[tuple[int, int], _Extracted] = defaultdict(_Extracted)
     sql = "SELECT * FROM gave WHERE page BETWEEN ? AND ?"
     for page, visit, hashed, schema, differs in aside.execute(sql, (low, high)):
         entry = gave[page, visit]
@@ -206,30 +233,13 @@ def _gave(aside: sqlite3.Connection, low: int, high: int) -> dict[tuple[int, int
     return gave
 
 
-def _observations(tx: Connection, snapshot: int, after: int) -> tuple[list[Row], int | None]:
+def _observations(tx: Connection, snapshot: int, after: int) -> tuple[list[Any], int | None]:
     """Those of the next items, and the last of those items if there are more."""
-    sql = "SELECT item FROM observations WHERE snapshot = ? AND item > ? ORDER BY item LIMIT 1 OFFSET ?"
-    end = tx.value(sql, snapshot, after, CHUNK)
-    rows = tx.rows(
-        "SELECT o.page, o.visit, i.key, r.fingerprint, r.schema, CASE WHEN o.state = ? AND i.id IS NOT NULL "
-        "AND r.empty = 0 AND (i.record IS NULL OR i.removed_at IS NOT NULL OR i.missing_since IS NOT NULL "
-        "OR (SELECT fingerprint FROM records WHERE id = i.record) <> r.fingerprint) THEN 1 ELSE 0 END "
-        "FROM observations o LEFT JOIN records r ON r.id = o.record LEFT JOIN items i ON i.id = o.item "
-        "WHERE o.snapshot = ? AND o.item > ? AND o.item <= ?",
-        *(State.CARRIED.value, snapshot, after, 2**62 if end is None else end),
-    )
-    return [row for row in rows if row[3] is not None], end
+    params = {"snapshot": snapshot, "after": after}
+    end = tx.scalar(_CHUNK_END, {**params, "size": CHUNK})
+    return list(tx.execute(_OBSERVATIONS, {**params, "end": 2**62 if end is None else end}).all()), end
 
 
 def _visits(tx: Connection, run: int, low: int, high: int) -> list[_Visit]:
-    rows = tx.rows(
-        "SELECT f.page, f.visit, f.at, f.leg, f.status, f.outcome, f.flags, f.body, f.input, f.items, "
-        "f.leads, p.host, p.last_run, p.last_leads, p.last_listed, p.differed, p.learned, "
-        "c.host, c.body, c.etag, c.last_modified FROM fetches f "
-        "LEFT JOIN pages p ON p.id = f.page LEFT JOIN pages c ON c.id = COALESCE(f.final, f.page) "
-        "WHERE f.run = ? AND f.page BETWEEN ? AND ? AND f.body IS NOT NULL "
-        f"AND NOT {is_doubted('f')} ORDER BY f.page, f.visit",
-        *(run, low, high),
-    )
-    visits = map(_Visit._make, rows)
+    visits = map(_Visit._make, tx.execute(_VISITS, {"run": run, "low": low, "high": high}).all())
     return [v for v in visits if v.host is not None and ending(v.outcome, v.status, v.flags) is Ending.WHOLE]
