@@ -6,6 +6,7 @@ that an ItemLoader keeps what it has collected in `_values`, which rules/values/
 """
 
 import inspect
+import logging
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -29,19 +30,27 @@ from twisted.python.failure import Failure
 # Commands and processes
 
 _INSPECTING = {f"scrapy.commands.{name}" for name in ("shell", "fetch", "view", "parse", "check", "bench")}
+_UNKNOWN_COMMAND = (
+    "History can't tell which scrapy command is running, and takes it for a crawl. "
+    "Give a command that only looks at pages -s HISTORY_ENABLED=False."
+)
 
 
 def in_inspecting_command() -> bool:
     """Whether the running command, or one that it extends, only opens a spider to look at it.
 
     The stack is the only evidence. Scrapy tells add-ons nothing of the command, and takes its name out of
-    `sys.argv`; `fetch`, `view` and `parse` leave no mark on the settings either.
+    `sys.argv`; `fetch`, `view` and `parse` leave no mark on the settings either. Where Scrapy's
+    command line is on the stack and no command is, the evidence has failed, and a warning says so.
     """
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
         command = frame.f_locals.get("self") if frame.f_code.co_name == "run" else None
         if isinstance(command, ScrapyCommand):
             return any(kind.__module__ in _INSPECTING for kind in type(command).__mro__)
+        if frame.f_globals.get("__name__") == "scrapy.cmdline":
+            logging.getLogger("scrapy_history").warning(_UNKNOWN_COMMAND)
+            break
     return False
 
 
@@ -125,6 +134,8 @@ def add_to_page_count(crawler: Crawler, amount: int) -> None:
 
 # Signals
 
+_RAISED = (BaseException, Failure)
+
 
 def has_handlers(crawler: Crawler, signal: object) -> bool:
     return any(True for _ in liveReceivers(getAllReceivers(crawler.signals.sender, signal)))
@@ -140,9 +151,6 @@ def after_each_signal(crawler: Crawler, observe: Callable[[object, list[Any]], A
         return results
 
     crawler.signals.send_catch_log_async = send_and_observe  # type: ignore[method-assign]
-
-
-_RAISED = (BaseException, Failure)
 
 
 # The downloader
