@@ -351,7 +351,9 @@ def test_responses_can_be_taken_off_the_page_count(plain, limit):
         "bot/spiders/spider.py", "import scrapy\n", "import scrapy\nfrom scrapy_history import _compat\n"
     )
     start = "async def start(self):"
-    plain.edit("bot/spiders/spider.py", start, f"{start}\n        _compat.add_to_page_count(self.crawler, -4)")
+    plain.edit(
+        "bot/spiders/spider.py", start, f"{start}\n        _compat.add_to_page_count(self.crawler, -4)"
+    )
     stats = plain.crawl("plain", addon=False, settings={limit: 2, "ITEMS": False}).stats
     assert (stats["finish_reason"], stats["response_received_count"]) == (limit.lower(), 6)
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import takewhile
 from typing import Literal
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 
 from scrapy_history.rules.history.absences import RETIRED_AFTER
 from scrapy_history.rules.terms import Finding, State, Verdict, Whereabouts
@@ -184,13 +184,15 @@ def _repeat_one_another(tx: Connection, crawls: Sequence[Snapshot]) -> bool:
 
 
 def _count_shared(tx: Connection, one: Snapshot, other: Snapshot) -> int:
-    sql = "SELECT COUNT(DISTINCT item) FROM observations o WHERE snapshot = ? AND item > 0 AND EXISTS "
-    shared = "(SELECT 1 FROM observations e WHERE e.snapshot = ? AND e.item = o.item)"
-    return int(tx.value(sql + shared, one.id, other.id))
+    shared = text(
+        "SELECT COUNT(DISTINCT item) FROM observations o WHERE snapshot = :one AND item > 0 "
+        "AND EXISTS (SELECT 1 FROM observations e WHERE e.snapshot = :other AND e.item = o.item)"
+    )
+    return int(tx.scalar(shared, {"one": one.id, "other": other.id}))
 
 
 def _covers(tx: Connection, later: Snapshot, earlier: Snapshot) -> bool:
     if later.scope is not None or earlier.scope is not None:
         return later.covers_everything or later.scope == earlier.scope
-    sql = f"SELECT 1 FROM fetches c WHERE c.run = ? AND c.parent IS NULL AND NOT {later.covers_sql} LIMIT 1"
-    return not tx.value(sql, earlier.manifest)
+    sql = f"SELECT 1 FROM fetches c WHERE c.run = :run AND c.parent IS NULL AND NOT {later.covers_sql} LIMIT 1"
+    return not tx.scalar(text(sql), {"run": earlier.manifest})

@@ -1,9 +1,12 @@
 """What `verify` looks for in the rows. Each check yields a sentence for each fault, in flat memory."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache, partial
 from hashlib import sha256
+from typing import Any
+
+from sqlalchemy import select, text
 
 from scrapy_history.rules.http.renewals import Start
 from scrapy_history.rules.http.urls import host_of
@@ -11,8 +14,9 @@ from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import Schema, load_normal
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 from scrapy_history.store.database import Database
-from scrapy_history.store.legacy import Row
 from scrapy_history.store.records import record_digests
 from scrapy_history.store.settling.deriving.deriver import Deriver
 from scrapy_history.store.settling.settle_context import SettleContext
@@ -71,17 +75,18 @@ _REFERENCES = {
 def database_faults(db: Database) -> Iterator[str]:
     """For SQLite."""
     with db.read() as tx:
-        found = tx.column("PRAGMA integrity_check")
+        found = tx.exec_driver_sql("PRAGMA integrity_check").scalars().all()
     yield from (f"{db.shown}: {line}" for line in found if line != "ok")
 
 
 def invalid_indexes(db: Database) -> Iterator[str]:
     """PostgreSQL has no check of its own short of an extension, but it knows these."""
+    invalid = text(
+        "SELECT c.relname FROM pg_index x JOIN pg_class c ON c.oid = x.indexrelid "
+        "WHERE NOT x.indisvalid AND c.relnamespace = current_schema()::regnamespace"
+    )
     with db.read() as tx:
-        found = tx.column(
-            "SELECT c.relname FROM pg_index x JOIN pg_class c ON c.oid = x.indexrelid "
-            "WHERE NOT x.indisvalid AND c.relnamespace = current_schema()::regnamespace"
-        )
+        found = tx.scalars(invalid).all()
     yield from (f"the index {name} is invalid" for name in found)
 
 
@@ -90,27 +95,30 @@ def item_faults(db: Database, conditions: dict[str, str]) -> Iterator[str]:
     for fault, condition in conditions.items():
         with db.read() as tx:
             sql = f"SELECT d.name, i.key FROM items i JOIN datasets d ON d.id = i.dataset WHERE {condition}"
-            found = tx.rows(f"{sql} LIMIT ?", _SHOWN)
+            found = tx.execute(text(f"{sql} LIMIT {_SHOWN}")).all()
         yield from (f"{key!r} in {dataset} {fault}" for dataset, key in found)
 
 
 def dangling_references(db: Database) -> Iterator[str]:
     for table, references in _REFERENCES.items():
         for column, target in (reference.split(":") for reference in references.split()):
-            with db.read() as tx:
-                count = tx.value(
-                    f"SELECT COUNT(*) FROM {table} a WHERE a.{column} <> {KEYLESS} "
-                    f"AND NOT EXISTS (SELECT 1 FROM {target} b WHERE b.id = a.{column})"
-                )
-            if count:
+            if count := _count(
+                db,
+                f"{table} a WHERE a.{column} <> {KEYLESS} "
+                f"AND NOT EXISTS (SELECT 1 FROM {target} b WHERE b.id = a.{column})",
+            ):
                 yield f"{count} rows of {table} cite a {column} that isn't in {target}"
-    with db.read() as tx:
-        count = tx.value(
-            "SELECT COUNT(*) FROM observations o JOIN snapshots s ON s.id = o.snapshot WHERE NOT EXISTS "
-            "(SELECT 1 FROM fetches f WHERE f.run = s.manifest AND f.page = o.page AND f.visit = o.visit)"
-        )
-    if count:
+    if count := _count(
+        db,
+        "observations o JOIN snapshots s ON s.id = o.snapshot WHERE NOT EXISTS "
+        "(SELECT 1 FROM fetches f WHERE f.run = s.manifest AND f.page = o.page AND f.visit = o.visit)",
+    ):
         yield f"{count} rows of observations cite a fetch that isn't in fetches"
+
+
+def _count(db: Database, rows: str) -> int:
+    with db.read() as tx:
+        return int(tx.scalar(text(f"SELECT COUNT(*) FROM {rows}")))
 
 
 def record_faults(db: Database) -> Iterator[str]:
@@ -158,9 +166,11 @@ def _record_fault(
 def address_digest_faults(db: Database) -> Iterator[str]:
     """The digests that `record_faults` leaves out."""
     with db.read() as tx:
-        schemas = {n: Schema.from_json(text) for n, text in tx.rows("SELECT id, declarations FROM schemas")}
+        declared = tx.execute(select(t.schemas.c.id, t.schemas.c.declarations))
+        schemas = {row.id: Schema.from_json(row.declarations) for row in declared}
         guessed = [number for number, schema in schemas.items() if schema.uses_address]
-        snapshots = tx.rows("SELECT id, manifest FROM snapshots WHERE schema IN ? ORDER BY id", guessed)
+        s = t.snapshots.c
+        snapshots = tx.execute(select(s.id, s.manifest).where(bulk.is_in(s.schema, guessed)).order_by(s.id)).all()
     reported: set[int] = set()
     by_form = lru_cache(16)(partial(_addresses_by_form, db))
     for snapshot, manifest in snapshots:
@@ -189,12 +199,13 @@ def _sent_to(
     db: Database, run: int, page: int, visit: int, url: str | None, by_form: Callable[[str], _Forms]
 ) -> list[str]:
     """Where a renewed start request may have gone. After a redirect, only its address's form is known."""
+    query = text(
+        "SELECT (SELECT url FROM pages WHERE id = final), redirects FROM fetches "
+        "WHERE run = :run AND page = :page AND visit = :visit AND parent IS NULL"
+    )
     with db.read() as tx:
-        sql = (
-            "SELECT (SELECT url FROM pages WHERE id = final), redirects FROM fetches "
-            "WHERE run = ? AND page = ? AND visit = ? AND parent IS NULL"
-        )
-        final, redirects = tx.row(sql, run, page, visit) or (None, None)
+        row = tx.execute(query, {"run": run, "page": page, "visit": visit}).first()
+    final, redirects = row or (None, None)
     if redirects and url:
         return by_form(host_of(url)).get(Start("", url).form, [])
     return [final] if final else []
@@ -203,25 +214,26 @@ def _sent_to(
 def _addresses_by_form(db: Database, host: str) -> _Forms:
     found: _Forms = defaultdict(list)
     with db.read() as tx:
-        for url in tx.column("SELECT DISTINCT url FROM pages WHERE host = ?", host):
+        for url in tx.scalars(select(t.pages.c.url).distinct().where(t.pages.c.host == host)):
             found[Start("", url).form].append(url)
     return found
 
 
-def datasets(db: Database) -> list[Row]:
+def datasets(db: Database) -> Sequence[Any]:
     with db.read() as tx:
-        return tx.rows("SELECT id, name FROM datasets ORDER BY name")
+        return tx.execute(select(t.datasets.c.id, t.datasets.c.name).order_by(t.datasets.c.name)).all()
 
 
 def why_in_flux(db: Database, dataset: int) -> str | None:
+    pending = t.pending_settlements.c
+    unended = text(
+        "SELECT r.id FROM snapshots s JOIN runs r ON r.id = s.run "
+        "WHERE s.dataset = :dataset AND s.superseded = 0 AND r.ended_at IS NULL"
+    )
     with db.read() as tx:
-        if tx.value("SELECT 1 FROM chores WHERE dataset = ? LIMIT 1", dataset):
+        if tx.scalar(select(pending.id).where(pending.dataset == dataset).limit(1)):
             return "it has runs that are yet to be settled"
-        run = tx.value(
-            "SELECT r.id FROM snapshots s JOIN runs r ON r.id = s.run "
-            "WHERE s.dataset = ? AND s.superseded = 0 AND r.ended_at IS NULL",
-            dataset,
-        )
+        run = tx.scalar(unended, {"dataset": dataset})
     return None if run is None else f"run {run} hasn't ended"
 
 
@@ -229,30 +241,31 @@ def unsettled_items(db: Database, dataset: int) -> Iterator[str]:
     """The keys whose history deriving it again would change. The caller holds the lease."""
     with db.read() as tx:
         deriver = Deriver(SettleContext(db, tx, dataset), EARLIEST)
+    keys_of = select(t.items.c.key).where(bulk.is_in(t.items.c.id)).order_by(t.items.c.id)
     low = KEYLESS
     while True:
         with db.read() as tx:
             if not (items := deriver.next_items(tx, low)):
                 return
             changed = sorted(deriver.derive(tx, items).items())
-            keys = tx.among("SELECT key FROM items WHERE id IN ? ORDER BY id", changed)
+            keys = bulk.among(tx, keys_of, changed)
         yield from (key for (key,) in keys)
         low = items[-1]
 
 
 def cited_bodies(db: Database) -> Iterator[list[bytes]]:
     for rows in _pages(db, "SELECT id, sha256 FROM bodies WHERE id > ? ORDER BY id"):
-        yield [row[1] for row in rows]
+        yield [row.sha256 for row in rows]
 
 
 def pages_of(db: Database, shas: list[bytes]) -> dict[bytes, str]:
     """An address at which each body was met."""
+    query = bulk.text(
+        "SELECT b.sha256, MIN(p.url) FROM page_bodies m JOIN bodies b ON b.id = m.body "
+        "JOIN pages p ON p.id = m.page WHERE b.sha256 IN :keys GROUP BY b.sha256"
+    )
     with db.read() as tx:
-        sql = (
-            "SELECT b.sha256, MIN(p.url) FROM page_bodies m JOIN bodies b ON b.id = m.body "
-            "JOIN pages p ON p.id = m.page WHERE b.sha256 IN ? GROUP BY b.sha256"
-        )
-        return dict(tx.among(sql, shas))
+        return dict(bulk.among(tx, query, shas))
 
 
 def _pages(db: Database, sql: str) -> Iterator[list[Row]]:

@@ -4,6 +4,8 @@ import json
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 
+from sqlalchemy import text
+
 from scrapy_history.rules.terms import Flag
 from scrapy_history.rules.values.fields import WHOLE_RECORD, Declaration
 from scrapy_history.store.datasets import load_schemas
@@ -33,15 +35,16 @@ def unmet_fields(
 
     HISTORY_FIELDS serves all of a project's spiders, so a field may be meant for the datasets `elsewhere`.
     """
+    # The counts leave keyless items out, and with a misspelt key all are.
+    sampled_shapes = text(
+        "SELECT text FROM texts WHERE id IN (SELECT shape FROM records WHERE id IN "
+        f"(SELECT record FROM observations WHERE snapshot = :snapshot ORDER BY item LIMIT {_SAMPLE}))"
+    )
+    last_stats = text("SELECT stats FROM legs WHERE run = :run ORDER BY id DESC LIMIT 1")
     with store.db.read() as tx:
         schema = load_schemas(tx, snapshot.dataset)[snapshot.schema]
-        # The tallies leave keyless items out, and with a misspelt key all are.
-        shapes = tx.column(
-            "SELECT text FROM texts WHERE id IN (SELECT shape FROM records WHERE id IN "
-            "(SELECT record FROM observations WHERE snapshot = ? ORDER BY item LIMIT ?))",
-            *(snapshot.id, _SAMPLE),
-        )
-        stats = tx.value("SELECT stats FROM legs WHERE run = ? ORDER BY id DESC LIMIT 1", snapshot.manifest)
+        shapes = tx.scalars(sampled_shapes, {"snapshot": snapshot.id}).all()
+        stats = tx.scalar(last_stats, {"run": snapshot.manifest})
     # A schema leaves out the names in HISTORY_FIELDS that its item class lacks.
     names = [
         name.removeprefix(_UNMATCHED) for name in json.loads(stats or "{}") if name.startswith(_UNMATCHED)

@@ -69,7 +69,7 @@ def _used_records(tx: Connection, dataset: int) -> bytearray:
 
 
 def delete_unused_texts(db: Database) -> None:
-    """No index leads from a text to the rows that use it, so a search under the write lock would stall crawls.
+    """No index leads from a text to the rows that use it, so a search under the write lock stalls crawls.
 
     Instead the unused lose their digests, after which no writer can find them, and then all is read again.
     """

@@ -1,9 +1,11 @@
 """Moving items out of the current state, and back. Only the item's own row changes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
+
+from sqlalchemy import select, text, update
 
 from scrapy_history.rules.history.archiving import ArchiveRules, passes_at
 from scrapy_history.rules.terms import State
@@ -12,8 +14,9 @@ from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import load_normal
 from scrapy_history.rules.values.keys import show_key
 from scrapy_history.rules.values.normal_form import is_empty
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 from scrapy_history.store.database import Database
-from scrapy_history.store.legacy import Row
 from scrapy_history.store.queries.lookups import Dataset, Key
 from scrapy_history.store.queries.paging import paged
 from scrapy_history.store.store import Store
@@ -65,26 +68,27 @@ def archive(
         if not rows:
             return Archiving(dataset.name, archived, sifter.unreadable, sifter.warning(dataset.name))
         after = rows[-1][0]
-        resting = _resting(db, dataset.id, rows, rules, now)
-        due = {row[1]: row[2:4] for row in rows if sifter.is_due(row, row[1] in resting)}
+        not_due = _not_due(db, dataset.id, rows, rules, now)
+        due = {row[1]: row[2:4] for row in rows if sifter.is_due(row, row[1] in not_due)}
         archived += len(due) if dry_run or not due else _move(db, due, now)
 
 
-def _resting(db: Database, dataset: int, rows: list[Row], rules: ArchiveRules, now: int) -> set[int]:
-    """Those that look unseen, but that a run has lately reached and carried, as their pages weren't due."""
+def _not_due(db: Database, dataset: int, rows: Sequence[Any], rules: ArchiveRules, now: int) -> set[int]:
+    """Those that look unseen, but that a run has lately reached and found not due."""
     if rules.unseen_for is None:
         return set()
     since = now - rules.unseen_for
-    unseen = {row[1] for row in rows if row[3] < since}
+    unseen = {row.id for row in rows if row.last_seen < since}
+    recent = text(
+        "SELECT s.id FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.dataset = :dataset "
+        "AND s.superseded = 0 AND COALESCE(r.ended_at, :now) >= :since ORDER BY s.id DESC"
+    )
+    o = t.observations.c
+    not_due = select(o.item).where(o.state == State.CARRIED.value, bulk.is_in(o.item))
     left = set(unseen)
     with db.read() as tx:
-        for snapshot in tx.column(
-            "SELECT s.id FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.dataset = ? "
-            "AND s.superseded = 0 AND COALESCE(r.ended_at, ?) >= ? ORDER BY s.id DESC",
-            *(dataset, now, since),
-        ):
-            sql = "SELECT item FROM observations WHERE snapshot = ? AND state = ? AND item IN ?"
-            left -= {row[0] for row in tx.among(sql, snapshot, State.CARRIED.value, left)}
+        for snapshot in tx.scalars(recent, {"dataset": dataset, "now": now, "since": since}).all():
+            left -= {row.item for row in bulk.among(tx, not_due.where(o.snapshot == snapshot), left)}
     return unseen - left
 
 
@@ -97,10 +101,10 @@ class _Sifter:
     # For the items that the date rule was asked about: whether they had a value.
     filled: set[bool] = field(default_factory=set)
 
-    def is_due(self, row: Row, resting: bool) -> bool:
+    def is_due(self, row: Any, not_due: bool) -> bool:
         key, _, first_seen, last_seen, normal, data = row
         name, day_first = self.rules.date_field, self.rules.day_first
-        if self.rules.is_too_old(first_seen, self.now if resting else last_seen, self.now):
+        if self.rules.is_too_old(first_seen, self.now if not_due else last_seen, self.now):
             return True
         if name is None:
             return False
@@ -128,26 +132,21 @@ class _Sifter:
         )
 
 
-def _move(db: Database, due: dict[int, Row], now: int) -> int:
+def _move(db: Database, due: dict[int, tuple[int, int]], now: int) -> int:
+    seen = bulk.text(f"SELECT id, first_seen, last_seen FROM items WHERE {_ARCHIVABLE} AND id IN :keys")
     with db.write_step() as tx:
         # One that a crawl has seen since it was read may be due no longer.
-        rows = tx.rows(
-            f"SELECT id, first_seen, last_seen FROM items WHERE {_ARCHIVABLE} AND id IN ?", set(due)
-        )
-        still = [row[0] for row in rows if row[1:] == due[row[0]]]
-        return tx.run("UPDATE items SET archived_at = ? WHERE id IN ?", now, still) if still else 0
+        still = [id for id, first, last in bulk.among(tx, seen, due) if (first, last) == due[id]]
+        tx.execute(update(t.items).where(bulk.is_in(t.items.c.id, still)).values(archived_at=now))
+    return len(still)
 
 
 def restore(db: Database, item: int, now: int) -> bool:
     """Whether it was archived. No rule takes it again, so an item has one archived span at most."""
+    i = t.items.c
+    restored = update(t.items).values(was_archived_at=i.archived_at, archived_at=None, restored_at=now)
     with db.write() as tx:
-        return bool(
-            tx.run(
-                "UPDATE items SET was_archived_at = archived_at, archived_at = NULL, restored_at = ? "
-                "WHERE id = ? AND archived_at IS NOT NULL",
-                *(now, item),
-            )
-        )
+        return bool(tx.execute(restored.where(i.id == item, i.archived_at.is_not(None))).rowcount)
 
 
 def archived_items(store: Store, dataset: int) -> Iterator[ArchivedItem]:

@@ -12,7 +12,7 @@ from itertools import chain, islice
 from typing import Any, Literal, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy import Column, ColumnElement, Connection, Executable, Row, Table, TextClause
+from sqlalchemy import Column, ColumnElement, Connection, Executable, Table, TextClause
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.expression import FunctionElement
@@ -63,7 +63,7 @@ def text(sql: str) -> TextClause:
     return _TextWithLists(sql)
 
 
-def among(tx: Connection, statement: Executable, keys: Iterable[Any], /, **params: Any) -> list[Row[Any]]:
+def among(tx: Connection, statement: Executable, keys: Iterable[Any], /, **params: Any) -> list[Any]:
     """The rows for any number of keys, which the statement takes a batch at a time as the list `keys`."""
     return [row for batch in batches(keys) for row in tx.execute(statement, {**params, "keys": batch}).all()]
 

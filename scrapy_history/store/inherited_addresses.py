@@ -38,7 +38,7 @@ class Inherited:
 
 
 def _affected(tx: Connection) -> Iterator[tuple[int, str]]:
-    pages = select(t.pages.c["id", "url"]).where(t.pages.c.method.is_not(None)).order_by(t.pages.c.id)
+    pages = select(*t.pages.c["id", "url"]).where(t.pages.c.method.is_not(None)).order_by(t.pages.c.id)
     after = 0
     while rows := tx.execute(pages.where(t.pages.c.id > after).limit(_PAGE)).all():
         after = rows[-1].id

@@ -65,8 +65,9 @@ def stored_bytes(history):
         tx.exec_driver_sql("CHECKPOINT")
         files = (
             tx.exec_driver_sql(
-                "SELECT pg_read_binary_file(path, 0, 1e8::bigint, true) FROM (SELECT 'base/' || d.oid || '/' || "
-                "pg_ls_dir('base/' || d.oid) AS path FROM pg_database d WHERE datname = current_database()) files"
+                "SELECT pg_read_binary_file(path, 0, 1e8::bigint, true) FROM "
+                "(SELECT 'base/' || d.oid || '/' || pg_ls_dir('base/' || d.oid) AS path "
+                "FROM pg_database d WHERE datname = current_database()) files"
             )
             .scalars()
             .all()

@@ -146,7 +146,7 @@ class Retention:
             self._packs.delete_orphans()
         return total
 
-    def _select(self, statement: Executable, **params: object) -> Sequence[Row[Any]]:
+    def _select(self, statement: Executable, **params: object) -> Sequence[Any]:
         with self._db.read() as tx:
             return tx.execute(statement, params).all()
 
@@ -197,7 +197,7 @@ class Retention:
                     return
 
     def _sparse_packs(self) -> Iterator[int]:
-        for pack_id, size in self._select(select(body_packs.c["id", "size"]).where(body_packs.c.live == 1)):
+        for pack_id, size in self._select(select(*body_packs.c["id", "size"]).where(body_packs.c.live == 1)):
             with self._db.read() as tx:
                 _, entries = locate(tx, pack_id, _read_from_pack(tx, pack_id))
             if not entries or 2 * sum(entry.end - entry.start for entry in entries) < size - len(MAGIC):

@@ -21,8 +21,10 @@ from scrapy_history.store.database import Database
 
 Answer = bytes | BodyUnavailable
 
-_STATES = select(body_hashes.c["sha256", "state"]).where(bulk.is_in(body_hashes.c.sha256))
-_LOCATIONS = select(body_hashes.c["id", "sha256", "state", "pack_id"]).where(bulk.is_in(body_hashes.c.sha256))
+_STATES = select(*body_hashes.c["sha256", "state"]).where(bulk.is_in(body_hashes.c.sha256))
+_LOCATIONS = select(*body_hashes.c["id", "sha256", "state", "pack_id"]).where(
+    bulk.is_in(body_hashes.c.sha256)
+)
 
 
 class BodyStore:
@@ -89,7 +91,7 @@ class BodyStore:
         return self._retention.move_to_cold(met_before, dry_run)
 
     def _next_to_check(self, after: int) -> Sequence[Row[Any]]:
-        later = select(body_hashes.c["id", "sha256", "size"]).where(body_hashes.c.id > after)
+        later = select(*body_hashes.c["id", "sha256", "size"]).where(body_hashes.c.id > after)
         with self.db.read() as tx:
             return within_budget(tx.execute(later.order_by(body_hashes.c.id).limit(500)).all(), 32 * MIB)
 

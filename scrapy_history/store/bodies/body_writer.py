@@ -29,7 +29,7 @@ WORTHWHILE = 0.9
 
 _STORED = State.STORED.value
 
-_KNOWN = select(body_hashes.c["sha256", "id", "state", "met_at"]).where(bulk.is_in(body_hashes.c.sha256))
+_KNOWN = select(*body_hashes.c["sha256", "id", "state", "met_at"]).where(bulk.is_in(body_hashes.c.sha256))
 _PAGES = select(body_pages).where(bulk.is_in(body_pages.c.name_hash))
 _HOSTS = select(body_hosts).where(bulk.is_in(body_hosts.c.name_hash))
 _USED_AS_BASES = select(body_frames.c.base_id).distinct().where(bulk.is_in(body_frames.c.base_id))

@@ -22,7 +22,7 @@ MAGIC = b"scrapy_history pack 1\n"
 MAX_GAP = MIB // 4
 _RESTORE = "restore it, or point HISTORY_COLD_STORE at where it went"
 
-_PACKS = select(body_packs.c["id", "name", "address", "endpoint"])
+_PACKS = select(*body_packs.c["id", "name", "address", "endpoint"])
 _ENTRIES = bulk.text(
     "SELECT p.id, p.base_id, p.start, p.length, p.copies, h.sha256, h.size, h.state "
     "FROM body_packed p JOIN body_hashes h ON h.id = p.id WHERE p.pack_id = :pack_id AND p.id IN :keys"
