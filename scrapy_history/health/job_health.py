@@ -194,5 +194,7 @@ def _count_shared(tx: Connection, one: Snapshot, other: Snapshot) -> int:
 def _covers(tx: Connection, later: Snapshot, earlier: Snapshot) -> bool:
     if later.scope is not None or earlier.scope is not None:
         return later.covers_everything or later.scope == earlier.scope
-    sql = f"SELECT 1 FROM fetches c WHERE c.run = :run AND c.parent IS NULL AND NOT {later.covers_sql} LIMIT 1"
+    sql = (
+        f"SELECT 1 FROM fetches c WHERE c.run = :run AND c.parent IS NULL AND NOT {later.covers_sql} LIMIT 1"
+    )
     return not tx.scalar(text(sql), {"run": earlier.manifest})

@@ -170,7 +170,9 @@ def address_digest_faults(db: Database) -> Iterator[str]:
         schemas = {row.id: Schema.from_json(row.declarations) for row in declared}
         guessed = [number for number, schema in schemas.items() if schema.uses_address]
         s = t.snapshots.c
-        snapshots = tx.execute(select(s.id, s.manifest).where(bulk.is_in(s.schema, guessed)).order_by(s.id)).all()
+        snapshots = tx.execute(
+            select(s.id, s.manifest).where(bulk.is_in(s.schema, guessed)).order_by(s.id)
+        ).all()
     reported: set[int] = set()
     by_form = lru_cache(16)(partial(_addresses_by_form, db))
     for snapshot, manifest in snapshots:

@@ -51,7 +51,7 @@ class _Pruner:
         best_states = sa.select(seen.item, sa.func.min(seen.state)).group_by(seen.item)
         for in_chunk in self._chunks(t.observations, snapshot):
             with self._db.read() as tx:
-                states = dict(tx.execute(best_states.where(in_chunk)).tuples().all())
+                states = dict(tx.execute(best_states.where(in_chunk)).all())
                 needed = self._needed(tx, snapshot, states)
             if not keep_all and (items := states.keys() - needed):
                 deleted += self._delete(t.observations, snapshot, bulk.is_in(seen.item, items))

@@ -41,7 +41,7 @@ def delete_unused_records(db: Database, dataset: int) -> None:
     )
     for ids in _unused(used):
         with db.read() as tx:
-            items = dict(tx.execute(owners, {"keys": ids}).tuples().all())
+            items = dict(tx.execute(owners, {"keys": ids}).all())
         if not items:
             continue
         unused = set(items)

@@ -84,7 +84,7 @@ def load_schemas(tx: Connection, dataset: int) -> dict[int, Schema]:
 
 def _declarations(tx: Connection, dataset: int) -> dict[int, str]:
     s = t.schemas.c
-    return dict(tx.execute(select(s.id, s.declarations).where(s.dataset == dataset)).tuples().all())
+    return dict(tx.execute(select(s.id, s.declarations).where(s.dataset == dataset)).all())
 
 
 def queue_settlement(
