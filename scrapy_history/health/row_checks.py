@@ -270,7 +270,7 @@ def pages_of(db: Database, shas: list[bytes]) -> dict[bytes, str]:
         return dict(bulk.among(tx, query, shas))
 
 
-def _pages(db: Database, sql: str) -> Iterator[list[Row]]:
+def _pages(db: Database, sql: str) -> Iterator[list[Any]]:
     """`sql` takes the value of its first column to go on after. No transaction outlasts a page."""
     after = 0
     while True:
