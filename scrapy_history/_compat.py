@@ -128,8 +128,10 @@ def before_closing(crawler: Crawler, step: Callable[[str], Awaitable[str | None]
 def add_to_page_count(crawler: Crawler, amount: int) -> None:
     """The counts behind CLOSESPIDER_PAGECOUNT and CLOSESPIDER_PAGECOUNT_NO_ITEM."""
     if limits := crawler.get_extension(CloseSpider):
-        for name in ("pagecount", "pagecount_since_last_item"):
-            limits.counter[name] += amount
+        limits.counter["pagecount_since_last_item"] += amount
+        # With no limit, a count that climbs back to 0 would meet it.
+        if limits.close_on["pagecount"]:
+            limits.counter["pagecount"] += amount
 
 
 # Signals

@@ -15,6 +15,7 @@ import pytest
 from scrapy_history import History, HistoryError
 from scrapy_history.errors import UsageError
 from scrapy_history.store import migrations
+from tests.support.site import Page
 from tests.support.story import current, verdicts
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -128,12 +129,35 @@ def test_commands_that_only_look_make_no_run(project, shop, site):
         ("ITEM_PIPELINES", "RawBodyPipeline", 12),
         ("ITEM_PIPELINES", "FingerprintPipeline", 12),
         ("EXTENSIONS", "HistoryExtension", None),
+        ("DOWNLOADER_MIDDLEWARES", "ConditionalMiddleware", 12),
+        ("SPIDER_MIDDLEWARES", "SitemapMiddleware", 12),
+        ("ITEM_PIPELINES", "HistoryPipeline", 0),
     ],
 )
 def test_each_component_can_be_switched_off(project, shop, setting, name, recorded):
     result = project.crawl("shop", settings={setting: {f"scrapy_history.{name}": None}})
     assert len(result.items) == 12
     assert (len(current(project)) if Path(project.store).exists() else None) == recorded
+
+
+@pytest.mark.parametrize("name", [None, "CaptureMiddleware", "ConditionalMiddleware"])
+def test_conditional_requests_need_both_downloader_middlewares(project, shop, site, name):
+    site["/"] = Page(site["/"](None), etag=True)
+    project.settings["DOWNLOADER_MIDDLEWARES"] = {f"scrapy_history.{name}": None} if name else {}
+    for _ in range(2):
+        project.crawl("shop")
+    assert site.statuses("/") == [200, 200 if name else 304]
+    with History.open(project.store) as history:
+        stored = {version.body_sha256 is not None for version in history.log()}
+    assert stored == {name != "CaptureMiddleware"}
+
+
+@pytest.mark.parametrize(("place", "recorded"), [(0, 12), (None, 0)])
+def test_an_item_that_a_pipeline_replaces_needs_the_raw_body_pipeline(project, shop, place, recorded):
+    project.module("pipelines", "class Copy:\n    def process_item(self, item):\n        return item.copy()")
+    numbers = {"bot.pipelines.Copy": 100, "scrapy_history.RawBodyPipeline": place}
+    result = project.crawl("shop", settings={"ITEM_PIPELINES": numbers})
+    assert (len(result.items), len(current(project))) == (12, recorded)
 
 
 def test_history_sees_what_the_pipelines_before_it_made(project, shop):
@@ -203,8 +227,8 @@ def test_installed_outside_the_checkout(project, shop, tmp_path, source):
     ("modules", "slow"),
     [
         ("cli.scrapy_command", {"sqlalchemy", "rich", "zstandard"}),
-        ("crawl.addon", {"sqlalchemy", "rich", "flask", "pyarrow", "boto3"}),
-        ("cli.registry history operations.importing", {"sqlalchemy", "scrapy", "flask", "pyarrow"}),
+        ("addon", {"sqlalchemy.orm", "psycopg", "rich", "flask", "pyarrow", "boto3"}),
+        ("cli.commands history importing.importer", {"psycopg", "scrapy", "flask", "pyarrow"}),
     ],
 )
 def test_slow_libraries_are_imported_only_when_needed(modules, slow):

@@ -50,7 +50,8 @@ class Watched(scrapy.Spider):
     custom_settings = {"WHOSE": "the spider's"}
 
     async def start(self):
-        for path in ("kept", "uncached", "forbidden", "refused"):
+        # Under asyncio, Scrapy 2.19 applies robots.txt to only two of the requests that wait for it.
+        for path in ("forbidden", "kept", "uncached", "refused"):
             meta = {_compat.DONT_CACHE_RESPONSE: True} if path == "uncached" else {}
             yield scrapy.Request(self.settings["SITE"] + path, meta=meta, errback=lambda failure: None)
 
@@ -161,6 +162,9 @@ class Addon:
 class Command(ScrapyCommand):
     requires_crawler_process = False
 
+    def short_desc(self):
+        return "Crawls as a backfill does"
+
     def run(self, args, opts):
         process = _compat.crawler_process(self.settings)
         crawler = process.create_crawler("watched")
@@ -187,7 +191,7 @@ def watched(request, tmp_path_factory):
         site.update(dict.fromkeys(("/", "/kept", "/uncached", "/forbidden", "/refused"), "<p>Hello"))
         site["/robots.txt"] = "User-agent: *\nDisallow: /forbidden\n"
         project.spider(SPIDER, "watched")
-        install_commands(project, watch="from bot.spiders import watched\nclass C(watched.Command): pass")
+        install_commands(project, watch="from bot.spiders import watched\nclass Watch(watched.Command): pass")
         at = "bot.spiders.watched"
         project.settings |= {
             "SITE": site.url(),
@@ -250,6 +254,9 @@ def asking(plain):
             from scrapy.commands import ScrapyCommand
 
             class Command(ScrapyCommand):
+                def short_desc(self):
+                    return "Its frame isn't called run"
+
                 def go(self, args, opts):
                     self.crawler_process.crawl("plain")
                     self.crawler_process.start()
@@ -399,16 +406,17 @@ def test_one_response_can_be_kept_out_of_the_http_cache(watched):
     assert ("/kept" in cached, "/uncached" in cached) == (True, False)
 
 
-def test_a_proxys_credentials_stay_on_a_request_only_with_their_meta_key():
+def test_a_proxys_credentials_go_to_no_other_proxy_given_their_meta_key():
     middleware = HttpProxyMiddleware()
     first = scrapy.Request("http://127.0.0.1/", meta={"proxy": "http://user:hush@127.0.0.1:1"})
     middleware.process_request(first)
     kept = []
     for names in (["proxy", _compat.AUTH_PROXY], ["proxy"]):
         request = first.replace(meta={name: first.meta[name] for name in names})
+        request.meta["proxy"] = "http://127.0.0.1:2"
         middleware.process_request(request)
         kept.append(b"Proxy-Authorization" in request.headers)
-    assert kept == [True, False]
+    assert kept == [False, True]
 
 
 def test_all_of_scrapys_private_meta_keys_are_known():

@@ -58,6 +58,16 @@ def test_the_reference_is_complete(names):
     assert names - listed == set()
 
 
+def test_the_architecture_names_what_exists():
+    text = (ROOT / "docs" / "architecture.md").read_text() + (ROOT / "CONTRIBUTING.md").read_text()
+    paths = re.findall(r"`([\w/]+(?:/|\.py))`", text)
+    names = re.findall(r"`([A-Z][A-Za-z_]+)`", text)
+    assert paths
+    assert [p for p in paths if not ((ROOT / p).exists() or (ROOT / "scrapy_history" / p).exists())] == []
+    assert names
+    assert [name for name in names if not re.search(rf"^(class )?{name}\b", SOURCE, re.MULTILINE)] == []
+
+
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -65,6 +65,33 @@ def assert_sound(project):
     assert result.exit_code == 0, result.stdout + result.stderr
 
 
+def test_a_program_backfills_through_the_api(project, shop):
+    project.edit(SPIDER, RIGHT, WRONG)
+    project.crawl("shop")
+    project.edit(SPIDER, WRONG, RIGHT)
+    project.settings["COMMANDS_MODULE"] = "bot.commands"
+    project.write("bot/commands/__init__.py", "")
+    program = f"""
+        from scrapy.commands import ScrapyCommand
+        from scrapy_history import History
+
+        class Command(ScrapyCommand):
+            requires_crawler_process = False
+
+            def short_desc(self):
+                return "A program that runs with the project's test settings"
+
+            def run(self, args, opts):
+                with History.open({project.store!r}) as history:
+                    for dry_run in (True, False):
+                        result = history.backfill("shop", dry_run=dry_run)
+                        print(result.events, next(history.current()).values["price"])
+        """
+    project.write("bot/commands/program.py", program)
+    result = project.scrapy("program")
+    assert result.stdout.splitlines() == ["{'corrected': 12} 99.00", "{'corrected': 12} 20.00"], result.log
+
+
 def test_a_fixed_parser_corrects_the_past_and_finds_what_it_missed(project, shop, site, store_address):
     project.edit(SPIDER, RIGHT, WRONG)
     project.crawl("shop")

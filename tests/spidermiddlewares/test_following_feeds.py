@@ -221,3 +221,9 @@ def test_a_spider_can_ask_only_for_what_is_newer_than_its_last_complete_run(
         project.crawl("selective")
     assert [r.query["since"] for r in site.requests if r.path.startswith("/news")] == ["01", "02", "02"]
     assert [item.missing_since for item in ask(project, "current")] == [None] * 12
+
+
+def test_a_feed_fetched_first_doesnt_meet_a_page_limit_that_was_never_set(project, shop, site):
+    settings = {"HISTORY_FEEDS": [site.url("/sitemap.xml")], "CLOSESPIDER_ITEMCOUNT": 100}
+    crawl = project.crawl("shop", settings=settings | {"CLOSESPIDER_PAGECOUNT_NO_ITEM": 100})
+    assert (crawl.stats["finish_reason"], len(crawl.items)) == ("finished", 12)
