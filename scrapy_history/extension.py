@@ -35,8 +35,8 @@ from scrapy_history.settings import Reader, open_store, read_config
 from scrapy_history.store import runs
 from scrapy_history.store.datasets import load_guesses
 from scrapy_history.store.inherited_addresses import load_inherited
-from scrapy_history.store.missed_runs import MissedRun, clear_missed_run, note_missed_run
-from scrapy_history.store.recording.extractors import carry_name_over, extractor_name
+from scrapy_history.store.jobs import MissedRun, clear_missed_run, note_missed_run
+from scrapy_history.store.recording.earlier_crawls import extractor_name, keep_format_1_name
 from scrapy_history.store.settling.settle import (
     LEASE_WAIT,
     BusyError,
@@ -150,7 +150,7 @@ class HistoryExtension:
         if extractor.version == extractor.as_in_format_1:
             return extractor.version
         with session.store.db.write() as tx:
-            carry_name_over(tx, session.spider.name, *extractor)
+            keep_format_1_name(tx, session.spider.name, *extractor)
             return extractor_name(tx, extractor.version)
 
     def _request_dropped(self, request: Request) -> None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from scrapy_history.errors import UsageError
 from scrapy_history.pipelines import FingerprintPipeline, HistoryPipeline, RawBodyPipeline
 from scrapy_history.recording.pipeline_watch import is_media, path_of
-from scrapy_history.store.recording.pipeline_effects import Conduct
+from scrapy_history.store.recording.pipeline_effects import PipelineEffects
 
 _OURS = (RawBodyPipeline, FingerprintPipeline, HistoryPipeline)
 
@@ -29,7 +29,7 @@ class Choice(NamedTuple):
     name: str
     handling: Handling
     why: str
-    conduct: Conduct | None = None
+    conduct: PipelineEffects | None = None
     gets_items: bool = True
 
     @property
@@ -56,7 +56,7 @@ class Pipelines:
             raise UsageError(f"This spider has no pipeline {unknown[0]}. Its pipelines: {known}.")
         self.choices = {path_of(kind): _choose(kind, order.index(kind) > end, wanted) for kind in self.theirs}
 
-    def learn(self, conduct: Mapping[str, Conduct]) -> None:
+    def learn(self, conduct: Mapping[str, PipelineEffects]) -> None:
         self.choices = {path: choice._replace(conduct=conduct[path]) for path, choice in self.choices.items()}
         for path, choice in self.choices.items():
             if choice.handling is Handling.OFF and choice.altered:

@@ -28,8 +28,8 @@ from scrapy_history.rules.times import to_datetime
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.settings import read_config, typed_settings
 from scrapy_history.store.interning import digest
-from scrapy_history.store.recording.extractors import extractor_name
-from scrapy_history.store.recording.pipeline_effects import load_conduct
+from scrapy_history.store.recording.earlier_crawls import extractor_name
+from scrapy_history.store.recording.pipeline_effects import load_pipeline_effects
 from scrapy_history.store.runs import FINISHED, close_crashed_runs
 from scrapy_history.store.settling.settle import settle
 from scrapy_history.store.store import Store
@@ -96,7 +96,7 @@ class Backfill:
                 close_crashed_runs(store)
             with store.db.read() as tx:
                 self._extractor = extractor_name(tx, self._extractor)
-            self.pipelines.learn(load_conduct(store, self._spider, self._pipeline_versions))
+            self.pipelines.learn(load_pipeline_effects(store, self._spider, self._pipeline_versions))
             runs = past_runs(store, self._spider, since, until)
             skips = {past.id: self._why_skip(past) for past in runs}
             total, done, rows = sum(past.fetches for past in runs if not skips[past.id]), 0, []

@@ -12,7 +12,7 @@ from scrapy_history.rules.history.cures import Trouble, command
 from scrapy_history.rules.history.overdue import Crawl, missed_gap
 from scrapy_history.rules.terms import Verdict
 from scrapy_history.rules.times import describe_duration, describe_time
-from scrapy_history.store.missed_runs import is_made_up_for, missed_runs
+from scrapy_history.store.jobs import is_made_up_for, missed_runs
 from scrapy_history.store.queries import item_counts as queries
 from scrapy_history.store.queries.lookups import Dataset, Key
 from scrapy_history.store.queries.run_list import Run, datasets_of, list_runs

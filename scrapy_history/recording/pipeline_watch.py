@@ -14,7 +14,11 @@ from scrapy_history.project.declarations import item_values
 from scrapy_history.recording.session import Session
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.normal_form import is_empty
-from scrapy_history.store.recording.pipeline_effects import Conduct, field_number, keep_conduct
+from scrapy_history.store.recording.pipeline_effects import (
+    PipelineEffects,
+    field_number,
+    keep_pipeline_effects,
+)
 
 _MOST_SHAPES = 1000
 
@@ -57,7 +61,7 @@ def _shape(value: Any) -> str:
 class PipelineWatch:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._conduct: dict[type, Conduct] = {}
+        self._effects: dict[type, PipelineEffects] = {}
         self._met: dict[type, set[Any]] = {}
 
     def attach(self) -> None:
@@ -71,7 +75,7 @@ class PipelineWatch:
             return
         _compat.insert_item_step(crawler, end, self._check(None))
         for n in reversed(watched):
-            self._conduct[kinds[n]], self._met[kinds[n]] = Conduct(""), set()
+            self._effects[kinds[n]], self._met[kinds[n]] = PipelineEffects(""), set()
             _compat.insert_item_step(crawler, n, self._check(kinds[n]))
         crawler.signals.connect(self._item_dropped, signals.item_dropped)
 
@@ -95,25 +99,27 @@ class PipelineWatch:
         except Exception:
             data = None  # what can't be compared counts as altered
         if left and self._is_undecided(left.kind):
-            conduct = self._conduct[left.kind]
-            conduct.altered |= data is None or data != left.data or type(item) is not left.item_class
+            effects = self._effects[left.kind]
+            effects.altered |= data is None or data != left.data or type(item) is not left.item_class
             if is_media(left.kind) and data and left.data and data != left.data:
                 old, new = codec.decode(left.data), codec.decode(data)
-                conduct.wrote.update(field_number(name) for name in new if old.get(name) != new[name])
+                effects.wrote.update(field_number(name) for name in new if old.get(name) != new[name])
         _last_entry.set(_Entry(entering, type(item), data) if entering else None)
 
     def _is_undecided(self, kind: type | None) -> bool:
         """Whether there is still something to find out about it."""
-        return kind is not None and (not self._conduct[kind].altered or is_media(kind))
+        return kind is not None and (not self._effects[kind].altered or is_media(kind))
 
     def _item_dropped(self) -> None:
         if left := _last_entry.get():
-            self._conduct[left.kind].altered = True
+            self._effects[left.kind].altered = True
 
     def keep(self) -> None:
         session = self._session
-        for kind, conduct in self._conduct.items():
-            conduct.version = pipeline_version(kind, type(session.spider), session.crawler.settings)
-            conduct.met = set(map(field_number, self._met[kind]))
-        if self._conduct and session.recording:
-            keep_conduct(session.store, session.process.id, {path_of(k): c for k, c in self._conduct.items()})
+        for kind, effects in self._effects.items():
+            effects.version = pipeline_version(kind, type(session.spider), session.crawler.settings)
+            effects.met = set(map(field_number, self._met[kind]))
+        if self._effects and session.recording:
+            keep_pipeline_effects(
+                session.store, session.process.id, {path_of(k): c for k, c in self._effects.items()}
+            )

@@ -167,7 +167,7 @@ class Session:
         with self.writer as batch:
             batch.fetches.append(fetch)
             if response is not None:
-                batch.copies.append(response)
+                batch.responses.append(response)
             self.writer.weight += ENTRY
 
     def write_observation(self, target: Target, fetch: Fetch, data: str, state: State) -> None:

@@ -75,17 +75,17 @@ def _scheduler(tx: Connection, run: int) -> tuple[str, Scheduler]:
         {n: stored[n] for n in ("floor", "ceiling", "full_refetch") if n in stored},
     )
     policy = POLICIES[name]() if name in POLICIES else None
-    return name, Scheduler(policy, run_gap=earlier_crawls.precedent(tx, run).gap, **limits)
+    return name, Scheduler(policy, run_gap=earlier_crawls.previous_run(tx, run).gap, **limits)
 
 
 def explain(store: Store, url: str) -> list[Explanation]:
     with store.db.read() as tx:
-        pages = known_pages.by_address(tx, None, [url_hash_of(url)])
+        pages = known_pages.by_url_hash(tx, None, [url_hash_of(url)])
         if not pages:
             redirected = text(
                 "SELECT p.address FROM pages c JOIN pages p ON p.last_final = c.id WHERE c.address = :hash"
             )
-            pages = known_pages.by_address(tx, None, set(tx.scalars(redirected, {"hash": url_hash_of(url)})))
+            pages = known_pages.by_url_hash(tx, None, set(tx.scalars(redirected, {"hash": url_hash_of(url)})))
         return [_explain(tx, page) for page in sorted(pages, key=lambda page: page.id)]
 
 

@@ -53,7 +53,7 @@ class Plan:
             return
         self._learn()
         with db.read() as tx:
-            before = earlier_crawls.precedent(tx, session.process.run)
+            before = earlier_crawls.previous_run(tx, session.process.run)
             self._coverage = known_pages.Coverage(tx, session.spider.name)
         self.scheduler = replace(self.scheduler, run_gap=before.gap)
         if before.run is not None and self.scheduler.policy is not None:
@@ -116,7 +116,7 @@ class Plan:
         if self.config.budget is not None:
             self.budget = budget
             with self._session.store.db.read() as tx:
-                self.not_due.difference_update(known_pages.addresses(tx, budget.reserved))
+                self.not_due.difference_update(known_pages.url_hashes(tx, budget.reserved))
 
     def _choose_audits(self, run: int) -> None:
         """An audit adds no request: it leaves the validators off one that would be made anyway."""
@@ -162,7 +162,7 @@ class Plan:
 
     def pages_at(self, addresses: Collection[int]) -> list[KnownPage]:
         with self._session.store.db.read() as tx:
-            return self.prepare(tx, known_pages.by_address(tx, self._session.spider.name, addresses))
+            return self.prepare(tx, known_pages.by_url_hash(tx, self._session.spider.name, addresses))
 
     def is_new_or_changed(self, page: KnownPage, lastmod: int | None) -> bool:
         schedule = page.schedule

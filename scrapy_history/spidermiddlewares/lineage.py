@@ -112,7 +112,7 @@ class LineageMiddleware(Component):
                     # A page that only asks for itself again has led nowhere.
                     if output.url != url or output.method != "GET":
                         fetch.links += 1
-                        fetch.lead_hashes += lead_hash(output.url)
+                        fetch.link_hashes += lead_hash(output.url)
                 elif output is not None:
                     fetch.items += 1
                     if isinstance(output, dict) and TAG in output:

@@ -32,7 +32,7 @@ class StoredSchema:
 
 
 def dataset_id(tx: Connection, name: str) -> int:
-    return intern(tx, "datasets", "name", [name], lambda _: ())[name]
+    return intern(tx, t.datasets, ["name"], [name], lambda _: ())[name]
 
 
 def dataset_value(tx: Connection, dataset: int, column: str) -> Any:

@@ -1,8 +1,10 @@
 """Each host's traffic, and the trust that its signals have earned."""
 
 import json
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import asdict
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -10,8 +12,21 @@ from scrapy_history.rules.http.validator_trust import ValidatorTrust
 from scrapy_history.rules.schedule.change_rate import HostRate
 from scrapy_history.rules.schedule.feed_trust import FeedTrust
 from scrapy_history.rules.schedule.known_page import HostTrust
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 
+TRAFFIC = ("requests", "conditional", "not_modified", "bytes_received", "bytes_saved")
 _NO_TRUST = HostTrust()
+_TRUST = bulk.text("SELECT name, trust FROM hosts WHERE name IN :keys")
+
+
+def add_traffic(tx: Connection, traffic: Mapping[str, Counter[str]]) -> None:
+    rows = [(host, *(counts[name] for name in TRAFFIC)) for host, counts in traffic.items()]
+    bulk.insert(tx, t.hosts, ("name", *TRAFFIC), rows, _traffic_sums)
+
+
+def _traffic_sums(added: Any) -> dict[str, Any]:
+    return {name: t.hosts.c[name] + added[name] for name in TRAFFIC}
 
 
 def decode_trust(text: str | None) -> HostTrust:
@@ -24,7 +39,7 @@ def decode_trust(text: str | None) -> HostTrust:
 
 
 def load_trust(tx: Connection, hosts: Collection[str]) -> dict[str, HostTrust]:
-    stored = dict(tx.among("SELECT name, trust FROM hosts WHERE name IN ?", hosts))
+    stored = dict(bulk.among(tx, _TRUST, hosts))
     return {host: decode_trust(stored.get(host)) for host in hosts}
 
 
@@ -33,4 +48,4 @@ def add_trust(tx: Connection, increments: Mapping[str, HostTrust]) -> None:
         (host, json.dumps(asdict(trust + increments[host]), separators=(",", ":")))
         for host, trust in load_trust(tx, increments).items()
     ]
-    tx.insert("hosts", "name, trust", rows, "(name) DO UPDATE SET trust = excluded.trust")
+    bulk.insert(tx, t.hosts, ("name", "trust"), rows, "update")

@@ -1,16 +1,21 @@
 """Small integer ids for values that rows repeat: texts, bodies and pages."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import sha256
 from typing import TypeVar
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Executable, Table, select
 
 from scrapy_history.rules.http.urls import host_of, normalise_url, redact_url, without_user
-from scrapy_history.store.legacy import Row
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 
 K = TypeVar("K", bound=Hashable)
+
+_PAGE_DETAILS = ("spider", "method", "url", "url_hash", "host")
+_PAGES = bulk.text("SELECT identity, id, url IS NULL FROM pages WHERE identity IN :keys")
 
 
 def digest(text: str) -> bytes:
@@ -32,32 +37,46 @@ class Page:
 
 
 def intern(
-    tx: Connection, table: str, columns: str, keys: Collection[K], rest: Callable[[K], Row]
+    tx: Connection,
+    table: Table,
+    columns: Sequence[str],
+    keys: Collection[K],
+    rest: Callable[[K], Sequence[object]],
 ) -> dict[K, int]:
     """Ids by the first of `columns`. A missing row is added, with `rest` giving its other columns."""
-    name = columns.partition(",")[0]
-    ids = dict(tx.among(f"SELECT {name}, id FROM {table} WHERE {name} IN ?", keys))
-    if len(ids) < len(keys):
-        added = dict(enumerate((key for key in keys if key not in ids), tx.next_id(table)))
-        tx.insert(table, f"id, {columns}", [(number, key, *rest(key)) for number, key in added.items()])
-        ids.update((key, number) for number, key in added.items())
+    ids = dict(bulk.among(tx, _ids_by(table, columns[0]), keys))
+    return ids | _add(tx, table, columns, [key for key in keys if key not in ids], rest)
+
+
+@lru_cache
+def _ids_by(table: Table, column: str) -> Executable:
+    return select(table.c[column], table.c.id).where(bulk.is_in(table.c[column]))
+
+
+def _add(
+    tx: Connection, table: Table, columns: Sequence[str], keys: list[K], rest: Callable[[K], Sequence[object]]
+) -> dict[K, int]:
+    if not keys:
+        return {}
+    ids = {key: number for number, key in enumerate(keys, bulk.next_id(tx, table))}
+    bulk.insert(tx, table, ("id", *columns), [(number, key, *rest(key)) for key, number in ids.items()])
     return ids
 
 
 def text_ids(tx: Connection, texts: Collection[str]) -> dict[str, int]:
     by_digest = {digest(text): text for text in texts}
-    ids = intern(tx, "texts", "digest, text", by_digest, lambda key: (by_digest[key],))
+    ids = intern(tx, t.texts, ("digest", "text"), by_digest, lambda key: (by_digest[key],))
     return {text: ids[key] for key, text in by_digest.items()}
 
 
 def body_ids(tx: Connection, sizes: dict[bytes, int]) -> dict[bytes, int]:
-    return intern(tx, "bodies", "sha256, size", sizes, lambda key: (sizes[key],))
+    return intern(tx, t.bodies, ("sha256", "size"), sizes, lambda key: (sizes[key],))
 
 
 def page_ids(tx: Connection, spider: str | None, pages: dict[bytes, Page | None]) -> dict[bytes, int]:
-    """A page known only by identity, as a child's parent, gets its address when its own fetch is written."""
+    """A page known only by identity, as a child's parent, gets its URL when its own fetch is written."""
 
-    def describe(identity: bytes) -> Row:
+    def details(identity: bytes) -> tuple[str | int | None, ...]:
         page = pages[identity]
         if page is None:
             return spider, None, None, None, None
@@ -65,10 +84,9 @@ def page_ids(tx: Connection, spider: str | None, pages: dict[bytes, Page | None]
             return spider, None, page.url, None, None
         return spider, page.method, page.url, url_hash_of(page.url), host_of(page.url)
 
-    columns = "spider, method, url, address, host"
-    known = tx.among("SELECT identity, id, url IS NULL FROM pages WHERE identity IN ?", pages)
-    named = [(*describe(identity), page) for identity, page, bare in known if bare and pages[identity]]
-    tx.update("pages", columns, "id", named)
+    known = bulk.among(tx, _PAGES, pages)
+    named = [(*details(identity), page) for identity, page, no_url in known if no_url and pages[identity]]
+    bulk.update(tx, t.pages, _PAGE_DETAILS, ["id"], named)
     ids = {identity: page for identity, page, _ in known}
     new = [identity for identity in pages if identity not in ids]
-    return ids | intern(tx, "pages", f"identity, {columns}", new, describe)
+    return ids | _add(tx, t.pages, ("identity", *_PAGE_DETAILS), new, details)

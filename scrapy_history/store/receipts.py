@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 
 from scrapy_history.store.interning import digest
 from scrapy_history.store.memos import leave_memo, read_memos, remove_memo
@@ -13,8 +13,8 @@ HELD_BACK = "items_unchanged"
 _PREFIX = "unrecorded-"
 
 
-class Receipt(IntEnum):
-    """`legs.undelivered`. A crawl goes from EMITTING through CLOSING to DELIVERED, if all is well."""
+class Delivery(IntEnum):
+    """A process's `undelivered`. A crawl goes from EMITTING through CLOSING to DELIVERED, if all is well."""
 
     DELIVERED = 0
     UNPROVEN = 1
@@ -23,28 +23,32 @@ class Receipt(IntEnum):
     OVERTAKEN = 4  # emitting, but by deliveries that have since been withdrawn
 
 
-_UNRECORDED = f"undelivered IN ({Receipt.EMITTING}, {Receipt.OVERTAKEN})"
+_UNRECORDED = f"undelivered IN ({Delivery.EMITTING}, {Delivery.OVERTAKEN})"
 
 
 def note_emitting(store: Store, process: int) -> None:
-    with store.db.write() as tx:
-        tx.run(f"UPDATE legs SET undelivered = {Receipt.EMITTING} WHERE id = ?", process)
+    _set_state(store, process, f"{Delivery.EMITTING}")
 
 
 def note_recorded(store: Store, process: int) -> None:
-    with store.db.write() as tx:
-        after = f"CASE undelivered WHEN {Receipt.EMITTING} THEN {Receipt.CLOSING} ELSE {Receipt.UNPROVEN} END"
-        tx.run(f"UPDATE legs SET undelivered = {after} WHERE id = ?", process)
+    _set_state(store, process, _if_in(Delivery.EMITTING, then=Delivery.CLOSING, otherwise=Delivery.UNPROVEN))
 
 
 def note_delivered(store: Store, process: int) -> None:
+    _set_state(store, process, _if_in(Delivery.CLOSING, then=Delivery.DELIVERED, otherwise="undelivered"))
+
+
+def _set_state(store: Store, process: int, state: str) -> None:
     with store.db.write() as tx:
-        sql = "UPDATE legs SET undelivered = ? WHERE id = ? AND undelivered = ?"
-        tx.run(sql, Receipt.DELIVERED.value, process, Receipt.CLOSING.value)
+        tx.execute(text(f"UPDATE legs SET undelivered = {state} WHERE id = :process"), {"process": process})
+
+
+def _if_in(state: Delivery, then: Delivery, otherwise: Delivery | str) -> str:
+    return f"CASE undelivered WHEN {state} THEN {then} ELSE {otherwise} END"
 
 
 def note_unrecorded_crawl(store: Store, spider: str) -> None:
-    """For a crawl that couldn't even begin its leg."""
+    """For a crawl that couldn't even begin its run."""
     leave_memo(store, _memo(spider))
 
 
@@ -57,20 +61,20 @@ def withdraw_receipts(store: Store) -> set[str]:
     with store.db.read() as tx:
         spiders = _unrecorded(tx)
         if memos:
-            known = tx.column("SELECT DISTINCT spider FROM runs WHERE kind = 'crawl'")
+            known = tx.scalars(text("SELECT DISTINCT spider FROM runs WHERE kind = 'crawl'"))
             spiders |= {spider for spider in known if _memo(spider) in memos}
     if spiders:
         with store.db.write() as tx:
             spiders |= _unrecorded(tx)
             spiders |= {other for spider in spiders for other in _sharing_a_dataset(tx, spider)}
+            own = "run IN (SELECT id FROM runs WHERE kind = 'crawl' AND spider = :spider)"
+            mark_handled = text(
+                f"UPDATE legs SET undelivered = {Delivery.UNPROVEN} "
+                f"WHERE {_UNRECORDED} AND ended_at IS NOT NULL AND {own}"
+            )
             for spider in spiders:
-                own = "run IN (SELECT id FROM runs WHERE kind = 'crawl' AND spider = ?)"
-                _withdraw(tx, own, spider)
-                ended = f"ended_at IS NOT NULL AND {own}"
-                tx.run(
-                    f"UPDATE legs SET undelivered = {Receipt.UNPROVEN} WHERE {_UNRECORDED} AND {ended}",
-                    spider,
-                )
+                _withdraw(tx, own, spider=spider)
+                tx.execute(mark_handled, {"spider": spider})
     for name in memos:
         remove_memo(store, name)
     return spiders
@@ -81,8 +85,8 @@ def withdraw_for_other_fields(tx: Connection, dataset: int) -> None:
 
     One that emitted all stays good, as long as its snapshot shows what it emitted.
     """
-    runs = "run IN (SELECT run FROM snapshots WHERE dataset = ? AND (pruned = 1 OR legs.stats LIKE ?))"
-    _withdraw(tx, runs, dataset, f'%"{HELD_BACK}"%')
+    runs = "SELECT run FROM snapshots WHERE dataset = :dataset AND (pruned = 1 OR legs.stats LIKE :held_back)"
+    _withdraw(tx, f"run IN ({runs})", dataset=dataset, held_back=f'%"{HELD_BACK}"%')
 
 
 def _memo(spider: str) -> str:
@@ -91,21 +95,22 @@ def _memo(spider: str) -> str:
 
 def _unrecorded(tx: Connection) -> set[str]:
     processes = f"SELECT run FROM legs WHERE {_UNRECORDED} AND ended_at IS NOT NULL"
-    return set(tx.column(f"SELECT spider FROM runs WHERE id IN ({processes})"))
+    return set(tx.scalars(text(f"SELECT spider FROM runs WHERE id IN ({processes})")))
 
 
 def _sharing_a_dataset(tx: Connection, spider: str) -> list[str]:
-    return tx.column(
-        "SELECT DISTINCT r.spider FROM snapshots s JOIN runs r ON r.id = s.run WHERE r.kind = 'crawl' AND "
-        "s.dataset IN (SELECT o.dataset FROM snapshots o JOIN runs q ON q.id = o.run WHERE q.spider = ?)",
-        spider,
-    )
+    sql = text("""
+        SELECT DISTINCT r.spider FROM snapshots s JOIN runs r ON r.id = s.run WHERE r.kind = 'crawl'
+        AND s.dataset IN (
+            SELECT o.dataset FROM snapshots o JOIN runs q ON q.id = o.run WHERE q.spider = :spider)
+    """)
+    return list(tx.scalars(sql, {"spider": spider}))
 
 
-def _withdraw(tx: Connection, processes: str, *params: object) -> None:
-    tx.run(
-        f"UPDATE legs SET undelivered = CASE undelivered WHEN {Receipt.EMITTING} THEN {Receipt.OVERTAKEN} "
-        f"ELSE {Receipt.UNPROVEN} END "
-        f"WHERE undelivered NOT IN ({Receipt.UNPROVEN}, {Receipt.OVERTAKEN}) AND {processes}",
-        *params,
+def _withdraw(tx: Connection, processes: str, **params: object) -> None:
+    state = _if_in(Delivery.EMITTING, then=Delivery.OVERTAKEN, otherwise=Delivery.UNPROVEN)
+    sql = text(
+        f"UPDATE legs SET undelivered = {state} "
+        f"WHERE undelivered NOT IN ({Delivery.UNPROVEN}, {Delivery.OVERTAKEN}) AND {processes}"
     )
+    tx.execute(sql, params)

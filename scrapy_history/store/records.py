@@ -1,23 +1,40 @@
 """Records: an item's values as scraped, kept once, with what its schema makes of them."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import Connection
 
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.exported import may_be_empty
-from scrapy_history.rules.values.fields import Reading, Schema
+from scrapy_history.rules.values.fields import Reading, Schema, Unavailable
 from scrapy_history.rules.values.origins import load_origin
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
+from scrapy_history.store.database import Database
 from scrapy_history.store.datasets import StoredSchema
 from scrapy_history.store.interning import text_ids
 
+T = TypeVar("T")
+# An item's encoded values, and the URL of its page.
+Entry = tuple[str, str | None]
 # A record's id, its item's id, and whether it is empty.
-Placed = tuple[int, int, int]
+RecordIds = tuple[int, int, int]
+
+_COLUMNS = (
+    *("id", "item", "empty", "digest", "schema", "fingerprint"),
+    *("filled", "shape", "normal", "data", "origin"),
+)
+_RECORDS = bulk.text(
+    "SELECT id, schema, digest, fingerprint, filled, normal, data, origin FROM records WHERE id IN :keys"
+)
+_BY_DIGEST = bulk.text("SELECT digest, id, item, empty FROM records WHERE digest IN :keys")
+_ITEMS = bulk.text("SELECT key, id FROM items WHERE dataset = :dataset AND key IN :keys")
 
 
 class Record(NamedTuple):
@@ -32,8 +49,7 @@ class Record(NamedTuple):
 
 
 def load_records(tx: Connection, ids: Collection[int]) -> dict[int, Record]:
-    rows = tx.among(f"SELECT {', '.join(Record._fields)} FROM records WHERE id IN ?", ids)
-    return {row[0]: Record._make(row) for row in rows}
+    return {record.id: record for record in map(Record._make, bulk.among(tx, _RECORDS, ids))}
 
 
 def changed_fields(schema: Schema, old: Record, new: Record) -> list[str]:
@@ -43,72 +59,138 @@ def changed_fields(schema: Schema, old: Record, new: Record) -> list[str]:
 
 
 def record_digests(
-    number: int, schema: Schema, entries: Sequence[tuple[str, str | None]], origin: str | None = None
+    number: int, schema: Schema, entries: Sequence[Entry], origin: str | None = None
 ) -> list[bytes]:
-    """What tells records apart. Where the key is guessed, it may come from the address."""
+    """What tells records apart. Where the key is guessed, it may come from the URL."""
     prefix = f"{number}:{origin} " if origin else f"{number} "
     if schema.uses_address:
         return [sha256(f"{prefix}{url} {data}".encode()).digest()[:16] for data, url in entries]
     return [sha256((prefix + data).encode()).digest()[:16] for data, _ in entries]
 
 
-def place_records(
-    tx: Connection,
-    stored: StoredSchema,
-    entries: Sequence[tuple[str, str | None]],
-    known: Mapping[str, dict[str, Any]] | None = None,
-    origin: str | None = None,
-) -> list[Placed]:
-    """Find or add the record and the item of each (encoded values, address).
+class Entries(NamedTuple):
+    """Items' values that share a schema and an origin.
 
-    Most records were met before, and those are never decoded or normalised again. `known` has the normal
-    values that each had under an earlier schema, for normalisers that this process can't call.
+    `known` has the normal values that each had under an earlier schema, for normalisers that this process
+    can't call.
     """
-    digests = record_digests(stored.id, stored.schema, entries, origin)
-    rows = tx.among("SELECT digest, id, item, empty FROM records WHERE digest IN ?", sorted(digests))
-    placed: dict[bytes, Placed] = {row[0]: row[1:] for row in rows}
-    new = {key: entry for key, entry in zip(digests, entries, strict=True) if key not in placed}
-    if new:
-        readings = {}
-        for key, (data, url) in new.items():
-            values = codec.decode(data)
-            reading = stored.schema.read(values, url, known[data] if known else None)
-            readings[key] = data, reading, _shape(reading.types, reading.unreadable, _blank(values, origin))
-        placed.update(_add(tx, stored, readings, origin))
-    return [placed[key] for key in digests]
+
+    stored: StoredSchema
+    entries: Sequence[Entry]
+    origin: str | None = None
+    known: Mapping[str, dict[str, Any]] | None = None
+
+
+# Encoded values, what the schema makes of them, and their shape.
+_NewRecord = tuple[str, Reading, str]
+
+
+class _NeedsNormalising(Exception):
+    """Rolls back a transaction that would have to call a project's normaliser."""
+
+
+def write_with_records(db: Database, write: Callable[[Connection, "RecordWriter"], T]) -> T:
+    """Calls `write` in a write transaction, which never runs a project's normalisers.
+
+    A slow one would hold the lock against every other crawl. So if new records need them, the transaction
+    is rolled back, they are run, and `write` is called again. It should store its records early.
+    """
+    records = RecordWriter()
+    while True:
+        try:
+            with db.write() as tx:
+                return write(tx, records)
+        except _NeedsNormalising:
+            pass
+        records.normalise()
+
+
+class RecordWriter:
+    """Finds or adds records and their items. Most were met before, and aren't decoded again."""
+
+    def __init__(self) -> None:
+        # By schema, and not by its id, which a rollback may take back.
+        self._normalised: dict[tuple[Schema, str | None], dict[Entry, _NewRecord]] = defaultdict(dict)
+        self._waiting: list[Entries] = []
+
+    def store(self, tx: Connection, groups: Sequence[Entries]) -> list[list[RecordIds]]:
+        """The ids for each entry of each group."""
+        ids = [self._store(tx, group) for group in groups]
+        if self._waiting:
+            raise _NeedsNormalising
+        return ids
+
+    def normalise(self) -> None:
+        while self._waiting:
+            group = self._waiting.pop()
+            normalised = self._normalised[group.stored.schema, group.origin]
+            normalised.update((entry, _read(group, entry)) for entry in group.entries)
+
+    def _store(self, tx: Connection, group: Entries) -> list[RecordIds]:
+        stored, entries, origin, _ = group
+        digests = record_digests(stored.id, stored.schema, entries, origin)
+        rows = bulk.among(tx, _BY_DIGEST, sorted(digests))
+        ids = {key: (record, item, empty) for key, record, item, empty in rows}
+        new = {key: entry for key, entry in zip(digests, entries, strict=True) if key not in ids}
+        if _calls_project_code(stored.schema):
+            normalised = self._normalised[stored.schema, origin]
+            if waiting := [entry for entry in new.values() if entry not in normalised]:
+                self._waiting.append(group._replace(entries=waiting))
+                return []
+            records = {key: normalised[entry] for key, entry in new.items()}
+        else:
+            records = {key: _read(group, entry) for key, entry in new.items()}
+        if records:
+            ids.update(_add(tx, stored, records, origin))
+        return [ids[key] for key in digests]
+
+
+def _calls_project_code(schema: Schema) -> bool:
+    normalisers = (declaration.normaliser for declaration in schema.fields.values())
+    return any(callable(each) and not isinstance(each, Unavailable) for each in normalisers)
+
+
+def _read(group: Entries, entry: Entry) -> _NewRecord:
+    stored, _, origin, known = group
+    data, url = entry
+    values = codec.decode(data)
+    reading = stored.schema.read(values, url, known[data] if known else None)
+    return data, reading, _shape(reading.types, reading.unreadable, _blank(values, origin))
 
 
 def _add(
-    tx: Connection, stored: StoredSchema, readings: dict[bytes, tuple[str, Reading, str]], origin: str | None
-) -> dict[bytes, Placed]:
-    keys = dict.fromkeys(reading.key for _, reading, _ in readings.values() if reading.key is not None)
+    tx: Connection, stored: StoredSchema, records: dict[bytes, _NewRecord], origin: str | None
+) -> dict[bytes, RecordIds]:
+    keys = dict.fromkeys(reading.key for _, reading, _ in records.values() if reading.key is not None)
     items = _item_ids(tx, stored.dataset, keys)
-    shapes = text_ids(tx, {shape for _, _, shape in readings.values()})
-    rows = [
-        (
-            number,
-            KEYLESS if reading.key is None else items[reading.key],
-            int(reading.empty),
-            key,
-            stored.id,
-            reading.fingerprint,
-            reading.tracked_filled,
-            shapes[shape],
-            reading.normal,
-            data,
-            origin,
+    shapes = text_ids(tx, {shape for _, _, shape in records.values()})
+    ids, rows = {}, []
+    for number, (key, (data, reading, shape)) in enumerate(records.items(), bulk.next_id(tx, t.records)):
+        item, empty = KEYLESS if reading.key is None else items[reading.key], int(reading.empty)
+        ids[key] = number, item, empty
+        rows.append(
+            (
+                number,
+                item,
+                empty,
+                key,
+                stored.id,
+                reading.fingerprint,
+                reading.tracked_filled,
+                shapes[shape],
+                reading.normal,
+                data,
+                origin,
+            )
         )
-        for number, (key, (data, reading, shape)) in enumerate(readings.items(), tx.next_id("records"))
-    ]
-    columns = "id, item, empty, digest, schema, fingerprint, filled, shape, normal, data, origin"
-    tx.insert("records", columns, rows)
-    return {row[3]: row[:3] for row in rows}
+    bulk.insert(tx, t.records, _COLUMNS, rows)
+    return ids
 
 
 def _item_ids(tx: Connection, dataset: int, keys: Collection[str]) -> dict[str, int]:
-    ids = dict(tx.among("SELECT key, id FROM items WHERE dataset = ? AND key IN ?", dataset, keys))
-    added = list(enumerate((key for key in keys if key not in ids), tx.next_id("items")))
-    tx.insert("items", "id, key, dataset", [(number, key, dataset) for number, key in added])
+    ids = dict(bulk.among(tx, _ITEMS, keys, dataset=dataset))
+    added = list(enumerate((key for key in keys if key not in ids), bulk.next_id(tx, t.items)))
+    bulk.insert(tx, t.items, ("id", "key", "dataset"), [(number, key, dataset) for number, key in added])
     return ids | {key: number for number, key in added}
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from scrapy_history.store.host_rows import decode_trust
+from scrapy_history.store.host_rows import TRAFFIC, decode_trust
 from scrapy_history.store.queries.paging import paged
 from scrapy_history.store.store import Store
-from scrapy_history.store.stored_pages import TRAFFIC
 
 
 @dataclass(frozen=True)

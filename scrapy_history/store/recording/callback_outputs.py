@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 from scrapy_history.store.interning import Page, page_ids
 from scrapy_history.store.store import Store
 
@@ -20,15 +22,17 @@ class Output(NamedTuple):
     data: str
 
 
-_COLUMNS = ", ".join(Output._fields)
+_OUTPUTS = bulk.text("""
+    SELECT identity, callback, input, sha256, part, data
+    FROM pages JOIN callback_outputs ON page = id WHERE identity IN :keys
+""")
 
 
 def load_outputs(store: Store, pages: Collection[bytes]) -> dict[bytes, dict[str, Output]]:
     found: dict[bytes, dict[str, Output]] = defaultdict(dict)
     with store.db.read() as tx:
-        sql = f"SELECT identity, {_COLUMNS} FROM pages JOIN callback_outputs ON page = id WHERE identity IN ?"
-        for row in tx.among(sql, pages):
-            found[row[0]][row[1]] = Output._make(row[1:])
+        for identity, callback, *rest in bulk.among(tx, _OUTPUTS, pages):
+            found[identity][callback] = Output(callback, *rest)
     return found
 
 
@@ -37,6 +41,4 @@ def keep_outputs(tx: Connection, spider: str | None, outputs: Sequence[tuple[Pag
         return
     ids = page_ids(tx, spider, {page.identity: page for page, _ in outputs})
     rows = {(page.identity, output.callback): (ids[page.identity], *output) for page, output in outputs}
-    updates = ", ".join(f"{name} = excluded.{name}" for name in Output._fields[1:])
-    conflict = f"(page, callback) DO UPDATE SET {updates}"
-    tx.insert("callback_outputs", f"page, {_COLUMNS}", list(rows.values()), conflict)
+    bulk.insert(tx, t.callback_outputs, ("page", *Output._fields), list(rows.values()), "update")

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from zlib import crc32
 
+from sqlalchemy import text
+
 from scrapy_history.store.store import Store
 
 
@@ -14,8 +16,11 @@ def field_number(name: object) -> int:
 
 
 @dataclass
-class Conduct:
-    """Of one version of its code: fields and kinds of value that it `met`, and the fields that it `wrote`."""
+class PipelineEffects:
+    """Of one version of a pipeline: the fields and kinds of value that it `met`, and the fields it `wrote`.
+
+    The store keeps these under their names.
+    """
 
     version: str
     altered: bool = False
@@ -27,25 +32,28 @@ class Conduct:
         return bool(self.met) and not self.altered
 
 
-def keep_conduct(store: Store, process: int, by_path: Mapping[str, Conduct]) -> None:
-    text = json.dumps({path: vars(conduct) for path, conduct in by_path.items()}, default=sorted)
+def keep_pipeline_effects(store: Store, process: int, by_path: Mapping[str, PipelineEffects]) -> None:
+    pipelines = json.dumps({path: vars(effects) for path, effects in by_path.items()}, default=sorted)
+    sql = text("UPDATE legs SET pipelines = :pipelines WHERE id = :process")
     with store.db.write() as tx:
-        tx.run("UPDATE legs SET pipelines = ? WHERE id = ?", text, process)
+        tx.execute(sql, {"pipelines": pipelines, "process": process})
 
 
-def load_conduct(store: Store, spider: str, versions: Mapping[str, str]) -> dict[str, Conduct]:
+def load_pipeline_effects(
+    store: Store, spider: str, versions: Mapping[str, str]
+) -> dict[str, PipelineEffects]:
     """Over all of the spider's crawls. What a pipeline wrote counts whatever its version was."""
-    found = {path: Conduct(version) for path, version in versions.items()}
+    found = {path: PipelineEffects(version) for path, version in versions.items()}
+    sql = text(
+        "SELECT DISTINCT l.pipelines FROM legs l JOIN runs r ON r.id = l.run "
+        "WHERE r.spider = :spider AND l.pipelines IS NOT NULL"
+    )
     with store.db.read() as tx:
-        texts = tx.column(
-            "SELECT DISTINCT l.pipelines FROM legs l JOIN runs r ON r.id = l.run "
-            "WHERE r.spider = ? AND l.pipelines IS NOT NULL",
-            spider,
-        )
-    for path, seen in (entry for text in texts for entry in json.loads(text).items()):
-        if conduct := found.get(path):
-            conduct.wrote.update(seen["wrote"])
-            if seen["version"] == conduct.version:
-                conduct.altered |= seen["altered"]
-                conduct.met.update(seen["met"])
+        stored = tx.scalars(sql, {"spider": spider}).all()
+    for path, seen in (entry for pipelines in stored for entry in json.loads(pipelines).items()):
+        if effects := found.get(path):
+            effects.wrote.update(seen["wrote"])
+            if seen["version"] == effects.version:
+                effects.altered |= seen["altered"]
+                effects.met.update(seen["met"])
     return found

@@ -1,31 +1,37 @@
-"""Writing a leg's facts in batches: bodies first, then the rows that cite them, in one transaction."""
+"""Writing a process's facts in batches: bodies first, then the rows that cite them, in one transaction."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 
 from scrapy_history.rules.terms import KEYLESS, Outcome, State
 from scrapy_history.rules.values.fields import Schema
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 from scrapy_history.store.bodies import NewBody
 from scrapy_history.store.datasets import StoredSchema, dataset_id, store_schema
+from scrapy_history.store.host_rows import add_traffic
 from scrapy_history.store.interning import Page, body_ids, page_ids, text_ids
 from scrapy_history.store.recording.callback_outputs import Output, keep_outputs
 from scrapy_history.store.recording.page_notes import Note, keep_notes
-from scrapy_history.store.records import place_records
+from scrapy_history.store.records import Entries, RecordIds, RecordWriter, write_with_records
 from scrapy_history.store.runs import Process, add_snapshot
+from scrapy_history.store.snapshots import update_snapshot
 from scrapy_history.store.store import Store
-from scrapy_history.store.stored_pages import StoredResponse, add_traffic, keep_stored_responses, note_bodies
+from scrapy_history.store.stored_pages import StoredResponse, keep_stored_responses, note_bodies
 
-_FETCH_KEY = "run, page, visit"
-_FETCH_REST = (
-    "leg, at, parent, source, final, redirects, status, outcome, flags, detail, body, headers, input, "
-    "items, leads, landing"
+_FETCH_COLUMNS = (
+    *("run", "page", "visit", "process", "at", "parent", "source", "final", "redirects", "status"),
+    *("outcome", "flags", "detail", "body", "headers", "input", "item_count", "links", "landing"),
 )
-_FETCH_UPDATE = ", ".join(f"{name} = excluded.{name}" for name in _FETCH_REST.split(", "))
+_OBSERVATION_COLUMNS = ("snapshot", "item", "page", "visit", "record", "state", "n")
+_NOTE_ALIVE = text("UPDATE legs SET alive_at = :now, stats = COALESCE(:stats, stats) WHERE id = :process")
+_SNAPSHOT = text("SELECT id FROM snapshots WHERE run = :run AND dataset = :dataset")
 
 
 @dataclass(slots=True, eq=False)
@@ -52,7 +58,7 @@ class Fetch:
     input: int | None = 0
     items: int = 0
     links: int = 0
-    lead_hashes: int = 0
+    link_hashes: int = 0
     note: Note | None = None
     landing: str | None = None
 
@@ -67,15 +73,17 @@ class Target:
     origin: str | None = None
 
 
-# The fetch that it came from, its encoded values, and what it is worth.
+# The fetch that it came from, its encoded values, and its state.
 Observation = tuple[Fetch, str, State]
+# For each target, its snapshot's id and its schema.
+_Snapshots = dict[Target, tuple[int, StoredSchema]]
 
 
 @dataclass
 class Batch:
     bodies: list[NewBody] = field(default_factory=list)
     fetches: list[Fetch] = field(default_factory=list)
-    copies: list[StoredResponse] = field(default_factory=list)
+    responses: list[StoredResponse] = field(default_factory=list)
     observations: defaultdict[Target, list[Observation]] = field(default_factory=lambda: defaultdict(list))
     traffic: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     stats: dict[str, int] | None = None
@@ -89,60 +97,68 @@ class Recorder:
         self.store = store
         self.process = process
         self._visits = count(process.number << 32)
-        self._places = count(1)
-        self._snapshots: dict[Target, tuple[int, StoredSchema]] = {}
+        self._positions = count(1)
+        self._snapshots: _Snapshots = {}
 
     def next_visit(self) -> int:
-        """Unique in the run, and rising within the leg. Any thread may ask."""
+        """Unique in the run, and rising within the process. Any thread may ask."""
         return next(self._visits)
 
     def write(self, batch: Batch, now: int) -> None:
         if batch.bodies:
             self.store.bodies.put_many(batch.bodies)
+        self._snapshots = write_with_records(self.store.db, partial(self._write_rows, batch, now))
+
+    def _write_rows(self, batch: Batch, now: int, tx: Connection, records: RecordWriter) -> _Snapshots:
         fetches = dict.fromkeys(batch.fetches)
-        for observations in batch.observations.values():
-            fetches.update((fetch, None) for fetch, _, _ in observations)
         snapshots = dict(self._snapshots)
-        with self.store.db.write() as tx:
-            pages = self._write_fetches(tx, list(fetches), batch.copies)
-            for target, observations in batch.observations.items():
-                # A guess may change while the run is open.
-                if target not in snapshots or target.schema.leaves_open:
-                    snapshots[target] = self._open_snapshot(tx, target)
-                self._write_observations(tx, *snapshots[target], observations, pages, target.origin)
-            keep_outputs(tx, self.process.plan.spider, batch.outputs)
-            add_traffic(tx, batch.traffic)
-            tx.run(
-                "UPDATE legs SET alive_at = ?, stats = COALESCE(?, stats) WHERE id = ?",
-                *(now, json.dumps(batch.stats) if batch.stats else None, self.process.id),
-            )
-        self._snapshots = snapshots
+        groups = []
+        for target, observations in batch.observations.items():
+            fetches.update((fetch, None) for fetch, _, _ in observations)
+            # A guess may change while the run is open.
+            if target not in snapshots or target.schema.leaves_open:
+                snapshots[target] = self._open_snapshot(tx, target)
+            _, stored = snapshots[target]
+            entries = [
+                (data, fetch.page.url if fetch.page.method else None) for fetch, data, _ in observations
+            ]
+            groups.append(Entries(stored, entries, target.origin))
+        record_ids = records.store(tx, groups)
+        pages = self._write_fetches(tx, list(fetches), batch.responses)
+        for (target, observations), ids in zip(batch.observations.items(), record_ids, strict=True):
+            snapshot, _ = snapshots[target]
+            self._write_observations(tx, snapshot, observations, ids, pages, target.origin)
+        keep_outputs(tx, self.process.plan.spider, batch.outputs)
+        add_traffic(tx, batch.traffic)
+        stats = json.dumps(batch.stats) if batch.stats else None
+        tx.execute(_NOTE_ALIVE, {"now": now, "stats": stats, "process": self.process.id})
+        return snapshots
 
     def _open_snapshot(self, tx: Connection, target: Target) -> tuple[int, StoredSchema]:
         dataset = dataset_id(tx, target.dataset)
         stored = store_schema(tx, dataset, target.schema, target.item_class)
-        found = tx.value("SELECT id FROM snapshots WHERE run = ? AND dataset = ?", self.process.run, dataset)
+        found = tx.scalar(_SNAPSHOT, {"run": self.process.run, "dataset": dataset})
         if found is None:
             # An import's snapshot counts for nothing until it is whole, a backfill's until it takes its
             # original's place.
             found = add_snapshot(tx, dataset, self.process.run, stored.id, self.process.plan.kind != "crawl")
-        tx.run("UPDATE snapshots SET schema = ? WHERE id = ?", stored.id, found)
+        update_snapshot(tx, found, schema=stored.id)
         return found, stored
 
     def _write_fetches(
-        self, tx: Connection, fetches: Sequence[Fetch], copies: Sequence[StoredResponse]
+        self, tx: Connection, fetches: Sequence[Fetch], responses: Sequence[StoredResponse]
     ) -> dict[bytes, int]:
         wanted: dict[bytes, Page | None] = {page.identity: page for f in fetches for page in _pages(f)}
-        wanted.update((copy.page.identity, copy.page) for copy in copies)
+        wanted.update((each.page.identity, each.page) for each in responses)
         for fetch in fetches:
             for identity in (fetch.parent, fetch.source):
                 if identity is not None:
                     wanted.setdefault(identity, None)
         pages = page_ids(tx, self.process.plan.spider, wanted)
         sizes = {fetch.sha256: fetch.size for fetch in fetches if fetch.sha256}
-        bodies = body_ids(tx, sizes | {copy.sha256: copy.size for copy in copies})
-        used = {text for f in fetches for text in (f.redirects, f.detail, f.headers, f.landing) if text}
-        texts = text_ids(tx, used | {copy.headers for copy in copies})
+        bodies = body_ids(tx, sizes | {each.sha256: each.size for each in responses})
+        used = {each for f in fetches for each in (f.redirects, f.detail, f.headers, f.landing) if each}
+        texts = text_ids(tx, used | {each.headers for each in responses})
         rows = [
             (
                 *(self.process.run, pages[f.page.identity], f.visit, self.process.id, f.at),
@@ -155,14 +171,13 @@ class Recorder:
             )
             for f in fetches
         ]
-        conflict = f"({_FETCH_KEY}) DO UPDATE SET {_FETCH_UPDATE}"
-        tx.insert("fetches", f"{_FETCH_KEY}, {_FETCH_REST}", rows, conflict)
+        bulk.insert(tx, t.fetches, _FETCH_COLUMNS, rows, "update")
         if self.process.plan.kind == "crawl":
-            met = [
+            seen = [
                 (pages[p.identity], f.at, bodies[f.sha256]) for f in fetches if f.sha256 for p in _pages(f)
             ]
-            note_bodies(tx, met)
-            keep_stored_responses(tx, copies, pages, bodies, texts)
+            note_bodies(tx, seen)
+            keep_stored_responses(tx, responses, pages, bodies, texts)
             keep_notes(tx, self.process.run, fetches, pages)
         return pages
 
@@ -170,24 +185,21 @@ class Recorder:
         self,
         tx: Connection,
         snapshot: int,
-        stored: StoredSchema,
         observations: Sequence[Observation],
+        record_ids: Sequence[RecordIds],
         pages: dict[bytes, int],
         origin: str | None,
     ) -> None:
-        entries = [(data, fetch.page.url if fetch.page.method else None) for fetch, data, _ in observations]
         rows = [
             (
                 *(snapshot, item, pages[fetch.page.identity], fetch.visit, record),
                 int(state) or empty,
                 # Equal keyless items would otherwise be counted as one, and a file's order decides conflicts.
-                next(self._places) if item == KEYLESS or origin else 0,
+                next(self._positions) if item == KEYLESS or origin else 0,
             )
-            for (fetch, _, state), (record, item, empty) in zip(
-                observations, place_records(tx, stored, entries, origin=origin), strict=True
-            )
+            for (fetch, _, state), (record, item, empty) in zip(observations, record_ids, strict=True)
         ]
-        tx.insert("observations", "snapshot, item, page, visit, record, state, n", rows, "DO NOTHING")
+        bulk.insert(tx, t.observations, _OBSERVATION_COLUMNS, rows, "ignore")
 
 
 def _pages(fetch: Fetch) -> tuple[Page, ...]:
