@@ -18,7 +18,7 @@ from contextlib import closing
 from pathlib import Path
 
 from scrapy_history.store.bodies import BodyStore, NewBody
-from scrapy_history.store.bodies.tables import PAGE_SIZE, create_tables
+from scrapy_history.store.bodies.body_tables import PAGE_SIZE, create_tables
 from scrapy_history.store.database import Database
 
 Days = list[list[NewBody]]

@@ -17,7 +17,7 @@ from scrapy_history.retention.pruning import exclusively
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.addresses import is_url, postgresql_url
-from scrapy_history.store.bodies import tables as bodies
+from scrapy_history.store.bodies import body_tables
 from scrapy_history.store.database import Database, create_schema, has_table
 from scrapy_history.store.locks import Locks
 from scrapy_history.store.misplaced import misplaced_schema
@@ -27,7 +27,7 @@ from scrapy_history.store.store import BODIES_FILE, ROWS_FILE, Store
 from scrapy_history.store.views import refresh_views
 
 _Rows = list[tuple[Any, ...]]
-_ALL_TABLES = (*t.metadata.tables.values(), *bodies.TABLES)
+_ALL_TABLES = (*t.metadata.tables.values(), *body_tables.TABLES)
 _UNFINISHED = "unfinished"
 # Rows at a time. A frame can be as large as a body.
 _BATCH = 5000
@@ -133,7 +133,7 @@ def _prepare(tx: Connection, shown: str) -> None:
             raise UsageError(f"{shown} already holds a history. Give an empty database.")
         return
     create_schema(tx)
-    bodies.create_tables(tx)
+    body_tables.create_tables(tx)
     for table in t.metadata.tables.values():
         table.create(tx)
 
@@ -142,7 +142,7 @@ def _copy(source: Store, rows: Connection, frames: Connection) -> int:
     """Rows first: a body is stored before any row refers to it, so the later read has all that they need."""
     rows.execute(sa.delete(t.meta))
     count = _copy_tables(source.db, rows, t.metadata.tables.values())
-    return count + _copy_tables(source.bodies_db, frames, bodies.TABLES)
+    return count + _copy_tables(source.bodies_db, frames, body_tables.TABLES)
 
 
 def _copy_tables(source: Database, target: Connection, tables: Collection[Table]) -> int:

@@ -7,7 +7,7 @@ from sqlalchemy.schema import CreateColumn
 
 from scrapy_history.errors import StoreError
 from scrapy_history.store import tables as t
-from scrapy_history.store.bodies import tables as bodies
+from scrapy_history.store.bodies import body_tables
 from scrapy_history.store.database import Database, create_schema, has_table
 
 FORMAT = 2
@@ -97,10 +97,10 @@ def _create(db: Database, bodies_db: Database) -> None:
 def create_bodies(bodies_db: Database) -> None:
     """Leaves any that are there."""
     if not bodies_db.postgres:
-        _prepare_file(bodies_db, bodies.PAGE_SIZE)
+        _prepare_file(bodies_db, body_tables.PAGE_SIZE)
     with bodies_db.write() as tx:
-        if not has_table(tx, bodies.body_hashes):
-            bodies.create_tables(tx)
+        if not has_table(tx, body_tables.body_hashes):
+            body_tables.create_tables(tx)
 
 
 def _prepare_file(db: Database, page_size: int) -> None:

@@ -11,8 +11,8 @@ from sqlalchemy import Row, Select, func, select
 from scrapy_history.errors import StoreError
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
+from scrapy_history.store.bodies.body_tables import body_hashes
 from scrapy_history.store.bodies.model import State
-from scrapy_history.store.bodies.tables import body_hashes
 from scrapy_history.store.connections import unpooled_engine
 from scrapy_history.store.database import Database, has_table
 from scrapy_history.store.read_only import stamp

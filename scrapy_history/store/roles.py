@@ -3,7 +3,7 @@
 from sqlalchemy import text
 
 from scrapy_history.store import bulk
-from scrapy_history.store.bodies.tables import TABLES
+from scrapy_history.store.bodies.body_tables import TABLES
 from scrapy_history.store.database import SCHEMA, Database
 from scrapy_history.store.tables import metadata
 

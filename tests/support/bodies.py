@@ -13,7 +13,7 @@ from pathlib import Path
 from sqlalchemy import make_url, text
 
 from scrapy_history.store.bodies import BodyStore, NewBody, body_retention, open_cold_store
-from scrapy_history.store.bodies.tables import create_tables
+from scrapy_history.store.bodies.body_tables import create_tables
 from scrapy_history.store.database import Database
 from tests.support.waiting import TIMEOUT
 

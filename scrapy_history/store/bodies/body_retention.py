@@ -8,11 +8,17 @@ from sqlalchemy import Column, ColumnElement, Connection, Executable, Row, func,
 from scrapy_history.errors import StoreError, UsageError
 from scrapy_history.store import bulk
 from scrapy_history.store.bodies import damage, space
+from scrapy_history.store.bodies.body_tables import (
+    body_frames,
+    body_hashes,
+    body_packed,
+    body_packs,
+    body_spares,
+)
 from scrapy_history.store.bodies.chains import Chains, Decoded, Link, dependants, within_budget
 from scrapy_history.store.bodies.frames import MIB, Encoder
 from scrapy_history.store.bodies.model import KEPT, LOCAL, BodyCounts, State
 from scrapy_history.store.bodies.packs import MAGIC, Packs, locate, publish, retire
-from scrapy_history.store.bodies.tables import body_frames, body_hashes, body_packed, body_packs, body_spares
 from scrapy_history.store.database import Database
 from scrapy_history.store.locks import BODIES_MAINTENANCE, hold_for_retention
 

@@ -10,13 +10,13 @@ from scrapy_history.errors import StoreError
 from scrapy_history.store import bulk
 from scrapy_history.store.bodies import damage
 from scrapy_history.store.bodies.body_retention import Retention
+from scrapy_history.store.bodies.body_tables import body_frames, body_hashes, body_packs, body_spares
 from scrapy_history.store.bodies.body_writer import Writer
 from scrapy_history.store.bodies.chains import Chains, Decoded, within_budget
 from scrapy_history.store.bodies.cold import ColdStore
 from scrapy_history.store.bodies.frames import MIB
 from scrapy_history.store.bodies.model import KEPT, LOCAL, BodyCounts, BodyUnavailable, NewBody, State, Usage
 from scrapy_history.store.bodies.packs import PackProblem, Packs, locate
-from scrapy_history.store.bodies.tables import body_frames, body_hashes, body_packs, body_spares
 from scrapy_history.store.database import Database
 
 Answer = bytes | BodyUnavailable

@@ -11,10 +11,16 @@ from sqlalchemy import Connection, select
 from scrapy_history.errors import StoreError
 from scrapy_history.store import bulk
 from scrapy_history.store.bodies import damage, space
+from scrapy_history.store.bodies.body_tables import (
+    body_frames,
+    body_hashes,
+    body_hosts,
+    body_pages,
+    body_spares,
+)
 from scrapy_history.store.bodies.chains import MAX_DEPTH, NO_BASE, Chains, Decoded
 from scrapy_history.store.bodies.frames import MIB, Encoder
 from scrapy_history.store.bodies.model import NewBody, State
-from scrapy_history.store.bodies.tables import body_frames, body_hashes, body_hosts, body_pages, body_spares
 from scrapy_history.store.database import Database
 from scrapy_history.store.locks import BODIES_REWRITE, Locks
 

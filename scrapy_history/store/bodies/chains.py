@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Row, select
 
 from scrapy_history.store import bulk
+from scrapy_history.store.bodies.body_tables import body_frames
 from scrapy_history.store.bodies.frames import Cache, decode
-from scrapy_history.store.bodies.tables import body_frames
 
 MAX_DEPTH = 2
 NO_BASE = 0

@@ -7,10 +7,10 @@ from sqlalchemy import Connection
 
 from scrapy_history.errors import StoreError
 from scrapy_history.store import bulk
+from scrapy_history.store.bodies.body_tables import body_frames, body_hashes, body_spares
 from scrapy_history.store.bodies.chains import Chains, Decoded, Link, dependants
 from scrapy_history.store.bodies.frames import decode
 from scrapy_history.store.bodies.model import State
-from scrapy_history.store.bodies.tables import body_frames, body_hashes, body_spares
 from scrapy_history.store.database import Database
 
 logger = logging.getLogger(__name__)

@@ -8,11 +8,11 @@ from sqlalchemy import Connection, select, text
 
 from scrapy_history.errors import StoreError
 from scrapy_history.store import bulk
+from scrapy_history.store.bodies.body_tables import body_hashes, body_packed, body_packs
 from scrapy_history.store.bodies.chains import NO_BASE, Chains, Decoded, Link
 from scrapy_history.store.bodies.cold import ColdStore, OutOfReach, open_cold_store
 from scrapy_history.store.bodies.frames import MIB, Cache
 from scrapy_history.store.bodies.model import State
-from scrapy_history.store.bodies.tables import body_hashes, body_packed, body_packs
 from scrapy_history.store.database import Database
 
 T = TypeVar("T")

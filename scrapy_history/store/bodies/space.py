@@ -6,8 +6,8 @@ from sqlalchemy import Connection, Table, exists, func, select
 
 from scrapy_history.errors import StoreError
 from scrapy_history.store import bulk
+from scrapy_history.store.bodies.body_tables import body_frames, body_hosts, body_pages, body_spares
 from scrapy_history.store.bodies.model import LOCAL
-from scrapy_history.store.bodies.tables import body_frames, body_hosts, body_pages, body_spares
 from scrapy_history.store.database import Database
 from scrapy_history.store.locks import BODIES_REWRITE, hold_for_retention
 
