@@ -15,7 +15,7 @@ from scrapy_history.store import bulk, meta
 from scrapy_history.store import tables as t
 from scrapy_history.store.database import Database
 from scrapy_history.store.settling.deriving.deriver import Deriver
-from scrapy_history.store.settling.deriving.history_diff import STATE_COLUMNS, next_cursor
+from scrapy_history.store.settling.deriving.history_diff import ItemState, next_cursor
 from scrapy_history.store.settling.settle_context import SettleContext
 
 _INTENT = "forgetting"
@@ -74,7 +74,7 @@ def erase(db: Database, tx: Connection, traces: Traces) -> None:
     _delete(tx, t.items.c.id, traces.items)
     _delete(tx, t.records.c.id, traces.records)
     if traces.mixed:
-        state = [column.key for column in t.items.c if column.name in STATE_COLUMNS.split(", ")]
+        state = ItemState._fields
         _update(tx, t.items.c.id, traces.mixed, dict.fromkeys(state))
         Deriver(SettleContext(db, tx, traces.dataset), EARLIEST).derive(tx, traces.mixed).write(tx)
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from scrapy_history.rules.terms import Doubt, Flag, Outcome
 from scrapy_history.rules.times import DAY
 
 # A page that gives this many items is a listing, whether or not it links on.
 SEVERAL = 3
-IS_LISTING_SQL = f"(items >= {SEVERAL} OR items = 0 AND leads > 0)"
 # A start request that no run has made for this long no longer holds back a removal.
 RETIRED_AFTER = 45 * DAY
 
@@ -42,6 +41,11 @@ _NO_WORD = Flag.NOT_DUE | Flag.CACHED | Flag.INLINE_FAILED
 _SUSPECT = _NO_WORD | Flag.CHALLENGE | Flag.TRUNCATED
 
 
+def is_listing(items: Any, links: Any) -> Any:
+    """By how many of each a page gave. Written with `|` and `&`, so that it takes SQL columns too."""
+    return (items >= SEVERAL) | ((items == 0) & (links > 0))
+
+
 class Answer(NamedTuple):
     """What a run got from a page."""
 
@@ -61,7 +65,7 @@ class Answer(NamedTuple):
 
     @property
     def is_listing(self) -> bool:
-        return self.items >= SEVERAL or (self.links > 0 and not self.items)
+        return bool(is_listing(self.items, self.links))
 
     @property
     def gave(self) -> bool:
@@ -141,10 +145,11 @@ class Cover(IntEnum):
 
 def cover_on_path(now: Answer, then: Answer, own: bool, was_gone: bool) -> Cover:
     """Of a page on the path that last led to the item."""
-    was_listing = then.items >= SEVERAL or (then.links > 0 and not (own and now.is_gone)) or not own
+    # Wider than a listing: whatever led on can hide items, unless it is the item's own page and is gone.
+    led_to_others = then.items >= SEVERAL or (then.links > 0 and not (own and now.is_gone)) or not own
     if now.is_silent:
         return Cover.FAILURE if now.was_withheld else Cover.SILENCE
-    return Cover.FAILURE if why_failed(now, was_listing, True, was_gone) else Cover.NONE
+    return Cover.FAILURE if why_failed(now, led_to_others, True, was_gone) else Cover.NONE
 
 
 def cover_on_own_page(now: Answer, then: Answer, gave_keyless: bool, other_extractor: bool) -> Cover:

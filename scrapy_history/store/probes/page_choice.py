@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, field
 
+from sqlalchemy import text
+
 from scrapy_history.rules.history.drops import MOST_PROBES
 from scrapy_history.rules.history.verdicts import RENUMBERED_SHARE
 from scrapy_history.rules.terms import Verdict, Whereabouts
 from scrapy_history.store.interning import digest
 from scrapy_history.store.runs import find_job
 from scrapy_history.store.settling.doubting.block_pages import examine
-from scrapy_history.store.settling.judging.answers import Answers
 from scrapy_history.store.settling.judging.baselines import Yardsticks
 from scrapy_history.store.settling.judging.expected_items import count_covered
 from scrapy_history.store.settling.judging.judge import Trial
@@ -55,11 +56,11 @@ def choose_probes(store: Store, run: int, now: int) -> list[Probe]:
                 _add_probes(context, snapshot, probes)
     with store.db.read() as tx:
         # Workers share a run, and one may have asked for what another has fetched since.
-        spent = tx.value(
-            "SELECT COUNT(DISTINCT page) FROM probes p WHERE run = ? AND asked = 1 "
-            "AND NOT EXISTS (SELECT 1 FROM fetches f WHERE f.run = p.run AND f.page = p.page)",
-            run,
+        sql = text(
+            "SELECT COUNT(DISTINCT page) FROM probes p WHERE run = :run AND asked = 1 "
+            "AND NOT EXISTS (SELECT 1 FROM fetches f WHERE f.run = p.run AND f.page = p.page)"
         )
+        spent = tx.scalar(sql, {"run": run})
     certain = [p for p in probes.values() if p.needed or not p.askable]
     # Another sample in each run, so that a few odd pages don't decide night after night.
     others = [p for p in probes.values() if p.askable and not p.needed]
@@ -88,8 +89,9 @@ def _add_probes(context: SettleContext, snapshot: Snapshot, probes: dict[int, Pr
             probe.items.append(lost.item)
             probe.needed |= needed
 
-    judgement = Trial(context, snapshot, lambda findings: None, ask).run()
-    complete, answers = judgement.verdict is Verdict.COMPLETE, Answers()
+    trial = Trial(context, snapshot, lambda findings: None, ask)
+    judgement = trial.run()
+    complete, answers = judgement.verdict is Verdict.COMPLETE, trial.answers
     with context.db.read() as tx:
         for page, probe in found.items():
             if not (judgement.low or (complete and probe.needed)):
@@ -98,8 +100,8 @@ def _add_probes(context: SettleContext, snapshot: Snapshot, probes: dict[int, Pr
             probe.url, probe.listed = answers.address(tx, page).url, then is not None and then.items > 1
             probe.needed &= complete and bool(snapshot.policy.confirm_removals)
             if probe.listed and probe.trail is not context.snapshots[0]:
-                sql = "SELECT 1 FROM page_bodies WHERE page = ? AND since < ? LIMIT 1"
-                probe.fleeting = not tx.value(sql, page, probe.trail.started_at)
+                sql = text("SELECT 1 FROM page_bodies WHERE page = :page AND since < :before LIMIT 1")
+                probe.fleeting = not tx.scalar(sql, {"page": page, "before": probe.trail.started_at})
             if (other := probes.setdefault(page, probe)) is not probe:  # for another dataset
                 other.items += probe.items
                 other.needed |= probe.needed

@@ -20,6 +20,7 @@ _PAGES_COMPARED = 30
 class Lists:
     def __init__(self, bodies: BodyStore, tx: Connection) -> None:
         self._bodies, self._tx = bodies, tx
+        self._answers = Answers()
         self._by_kind = cache(self._load)
         self._outline = cache(self._read)
         self._stuck: dict[Hashable, bool] = {}
@@ -72,14 +73,14 @@ class Lists:
         for n, page in enumerate(outlines[:_PAGES_COMPARED]):
             if not any(repeats(page, other, full) for other in outlines[:n] + outlines[n + 1 :]):
                 return False
-        short = load_lines(self._tx, probe.snapshot, "f.items > 0 AND f.items < ?", full)
+        short = load_lines(self._tx, probe.snapshot, "f.items > 0 AND f.items < :full", full=full)
         return {masked(line.url) for line in lines}.isdisjoint(masked(line.url) for line in short)
 
     def _above(self, probe: Probe) -> list[Line]:
         """The run's listings on the way to the page. A first page often has an address of another form."""
-        path = [answer.page for answer in Answers().path(self._tx, probe.trail, probe.page)]
-        where = "f.items > 1 AND f.page IN ?"
-        return load_lines(self._tx, probe.snapshot, where, [0, *path[-_PAGES_COMPARED:]])
+        path = [answer.page for answer in self._answers.path(self._tx, probe.trail, probe.page)]
+        where = "f.items > 1 AND f.page IN :pages"
+        return load_lines(self._tx, probe.snapshot, where, pages=[0, *path[-_PAGES_COMPARED:]])
 
     def _is_still_filled(self, probe: Probe, page: Outline) -> bool:
         """For a page that has lost the items which it had: they may have been pushed further on."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 
 from scrapy_history.rules.history.absences import OUT_OF_RANGE
 from scrapy_history.rules.history.outlines import Outline
@@ -13,6 +13,8 @@ from scrapy_history.rules.history.probing import Reply, Sought, shows, whereabou
 from scrapy_history.rules.http.urls import host_of
 from scrapy_history.rules.terms import Doubt, Whereabouts
 from scrapy_history.rules.values import codec
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 from scrapy_history.store.bodies import BodyUnavailable, NewBody
 from scrapy_history.store.datasets import load_schemas
 from scrapy_history.store.interning import body_ids, url_hash_of
@@ -21,6 +23,20 @@ from scrapy_history.store.probes.pagination import Lists
 from scrapy_history.store.settling.doubting.responses import read_outline
 from scrapy_history.store.store import Store
 from scrapy_history.store.stored_pages import note_bodies
+
+_LIST_END_STATUSES = text(
+    "SELECT DISTINCT f.status FROM doubts d JOIN fetches f ON f.run = d.run AND f.page = d.page "
+    f"AND f.visit = d.visit WHERE d.run = :run AND d.kind = {Doubt.END.value}"
+)
+_GAVE_ANYTHING = text(
+    "SELECT 1 FROM pages p CROSS JOIN fetches f WHERE p.address = :url_hash AND f.run = :run "
+    "AND f.page = p.id AND f.items + f.leads > 0 LIMIT 1"
+)
+_HEADERS = text("SELECT t.text FROM pages p JOIN texts t ON t.id = p.headers WHERE p.id = :page")
+_LAST_SEEN = bulk.text(
+    "SELECT i.id, i.dataset, r.schema, r.data, b.sha256 FROM items i "
+    "LEFT JOIN records r ON r.id = i.record LEFT JOIN bodies b ON b.id = i.body WHERE i.id IN :keys"
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +70,8 @@ def keep_answers(store: Store, run: int, answers: Mapping[Probe, Answered], larg
             )
             for p, item, where in found
         ]
-        tx.insert("probes", "run, item, page, asked, at, status, body, answer", rows, "DO NOTHING")
+        columns = ("run", "item", "page", "asked", "at", "status", "body", "answer")
+        bulk.insert(tx, t.probes, columns, rows, "ignore")
 
 
 def _read_answers(
@@ -62,11 +79,7 @@ def _read_answers(
 ) -> Iterator[tuple[Probe, int, Whereabouts]]:
     replies = {probe: _reply(tx, run, probe, answer) for probe, answer in answers.items()}
     listings = [reply for probe, reply in replies.items() if probe.listed]
-    list_ends = tx.column(
-        "SELECT DISTINCT f.status FROM doubts d JOIN fetches f ON f.run = d.run AND f.page = d.page "
-        "AND f.visit = d.visit WHERE d.run = ? AND d.kind = ?",
-        *(run, Doubt.END.value),
-    )
+    list_ends = tx.scalars(_LIST_END_STATUSES, {"run": run}).all()
     lists = Lists(store.bodies, tx)
     for probe, reply in replies.items():
         if not probe.askable:
@@ -89,20 +102,14 @@ def _read_answers(
 
 
 def _reply(tx: Connection, run: int, probe: Probe, answer: Answered) -> Reply:
-    address = url_hash_of(answer.url)
-    redirected = address != url_hash_of(probe.url)
-    crawled = redirected and tx.value(
-        "SELECT 1 FROM pages p CROSS JOIN fetches f WHERE p.address = ? AND f.run = ? AND f.page = p.id "
-        "AND f.items + f.leads > 0 LIMIT 1",
-        *(address, run),
-    )
+    url_hash = url_hash_of(answer.url)
+    redirected = url_hash != url_hash_of(probe.url)
+    crawled = redirected and tx.scalar(_GAVE_ANYTHING, {"url_hash": url_hash, "run": run})
     return Reply(answer.status, Outline(answer.body or b"", answer.content_type), redirected, bool(crawled))
 
 
 def _sought(store: Store, tx: Connection, probe: Probe) -> Iterator[tuple[int, Sought]]:
-    headers = tx.value(
-        "SELECT t.text FROM pages p JOIN texts t ON t.id = p.headers WHERE p.id = ?", probe.page
-    )
+    headers = tx.scalar(_HEADERS, {"page": probe.page})
 
     @cache
     def outline(body: bytes | None) -> Outline | None:
@@ -115,11 +122,7 @@ def _sought(store: Store, tx: Connection, probe: Probe) -> Iterator[tuple[int, S
     def key_fields(dataset: int, schema: int) -> Sequence[str]:
         return load_schemas(tx, dataset)[schema].key_fields
 
-    for item, dataset, schema, data, body in tx.among(
-        "SELECT i.id, i.dataset, r.schema, r.data, b.sha256 FROM items i "
-        "LEFT JOIN records r ON r.id = i.record LEFT JOIN bodies b ON b.id = i.body WHERE i.id IN ?",
-        probe.items,
-    ):
+    for item, dataset, schema, data, body in bulk.among(tx, _LAST_SEEN, probe.items):
         values = codec.decode(data or "{}")
         key = [values.get(name) for name in key_fields(dataset, schema)] if data else []
         yield item, Sought(key, values, outline(body), probe.listed)

@@ -6,17 +6,25 @@ Records keep their values as scraped, so a new guess only has the snapshots read
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select, text
 
 from scrapy_history.rules.guessing.guesswork import Guesswork, Survey
 from scrapy_history.rules.guessing.samples import Sample
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.rules.values.fields import Schema
-from scrapy_history.store.datasets import Cause, load_guesswork, queue_settlement, store_schema
+from scrapy_history.store import tables as t
+from scrapy_history.store.datasets import (
+    Cause,
+    dataset_value,
+    load_guesswork,
+    queue_settlement,
+    store_schema,
+    update_dataset,
+)
 from scrapy_history.store.settling.rereading import reread
 from scrapy_history.store.settling.sampling import SIZE, load_sample
 from scrapy_history.store.settling.settle_context import SettleContext
-from scrapy_history.store.snapshots import Snapshot
+from scrapy_history.store.snapshots import Snapshot, update_snapshot
 
 # How many runs are searched for one to compare with, and how many keys are tried on a large snapshot.
 _RUNS_BACK = 10
@@ -64,13 +72,11 @@ class Surveyor:
 
 
 def _share_items(tx: Connection, one: Snapshot, other: Snapshot) -> bool:
-    return bool(
-        tx.value(
-            "SELECT 1 FROM (SELECT item FROM observations WHERE snapshot = ? LIMIT ?) a "
-            "WHERE EXISTS (SELECT 1 FROM observations b WHERE b.snapshot = ? AND b.item = a.item) LIMIT 1",
-            *(one.id, SIZE, other.id),
-        )
+    sql = text(
+        "SELECT 1 FROM (SELECT item FROM observations WHERE snapshot = :one LIMIT :size) a "
+        "WHERE EXISTS (SELECT 1 FROM observations b WHERE b.snapshot = :other AND b.item = a.item) LIMIT 1"
     )
+    return bool(tx.scalar(sql, {"one": one.id, "other": other.id, "size": SIZE}))
 
 
 def revise_guess(context: SettleContext, new: Sequence[Snapshot], afresh: bool = False) -> bool:
@@ -104,25 +110,27 @@ def revise_guess(context: SettleContext, new: Sequence[Snapshot], afresh: bool =
 
 def _may_rekey(tx: Connection, context: SettleContext) -> bool:
     """History before a checkpoint, and the archive, would belong to no item under another key."""
-    if tx.value("SELECT inherited FROM datasets WHERE id = ?", context.dataset) is not None:
+    if dataset_value(tx, context.dataset, "inherited") is not None or any(
+        s.pruned for s in context.snapshots
+    ):
         return False
-    archived = "SELECT 1 FROM items WHERE dataset = ? AND archived_at IS NOT NULL LIMIT 1"
-    return not any(s.pruned for s in context.snapshots) and not tx.value(archived, context.dataset)
+    archived = text("SELECT 1 FROM items WHERE dataset = :dataset AND archived_at IS NOT NULL LIMIT 1")
+    return not tx.scalar(archived, {"dataset": context.dataset})
 
 
 def _adopt(context: SettleContext, work: Guesswork) -> bool:
     """Returns whether any snapshot is to be read again. Those of format 1 wait for a rebuild."""
     with context.db.write() as tx:
-        tx.run("UPDATE datasets SET guesswork = ? WHERE id = ?", work.to_json(), context.dataset)
-        inherited = tx.value("SELECT COALESCE(inherited, 0) FROM datasets WHERE id = ?", context.dataset)
+        update_dataset(tx, context.dataset, guesswork=work.to_json())
+        inherited = dataset_value(tx, context.dataset, "inherited") or 0
         starts, changed = [], False
         for snapshot in (s for s in context.snapshots if s.id > inherited and not (s.superseded or s.pruned)):
             schema = context.schemas[snapshot.schema]
             if (wanted := schema.with_guess(work.guess)) == schema or not _matters(snapshot, schema, wanted):
                 continue
-            item_class = tx.value("SELECT item_class FROM schemas WHERE id = ?", snapshot.schema)
+            item_class = tx.scalar(select(t.schemas.c.item_class).where(t.schemas.c.id == snapshot.schema))
             stored = store_schema(tx, context.dataset, wanted, item_class)
-            tx.run("UPDATE snapshots SET schema = ?, reread = 1 WHERE id = ?", stored.id, snapshot.id)
+            update_snapshot(tx, snapshot.id, schema=stored.id, reread=1)
             context.schemas[stored.id], snapshot.schema, snapshot.reread = stored.schema, stored.id, 1
             changed = True
             if snapshot.judged or snapshot.applied:

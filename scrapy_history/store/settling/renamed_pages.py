@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from functools import cache
 from typing import NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Executable, bindparam, case, func, select
 
-from scrapy_history.rules.history.absences import IS_LISTING_SQL
+from scrapy_history.rules.history.absences import is_listing
 from scrapy_history.rules.http.url_forms import path_of
+from scrapy_history.store import tables as t
 
 
 class Place(NamedTuple):
@@ -30,19 +32,25 @@ def names_of(method: str, url: str) -> Iterator[Hashable]:
     yield method, path_of(url), "?"
 
 
+@cache
+def _pages_of_one_run_only() -> Executable:
+    f, p, other = t.fetches.c, t.pages.c, t.fetches.alias().c
+    listing = func.max(case((is_listing(f.item_count, f.links), 1), else_=0))
+    in_other = select(other.page).where(other.run == bindparam("other"), other.page == f.page).exists()
+    return (
+        select(f.page, func.min(f.parent), p.method, p.url, listing)
+        .outerjoin_from(t.fetches, t.pages, p.id == f.page)
+        .where(f.run == bindparam("run"), p.method.is_not(None), ~in_other)
+        .group_by(f.page, p.method, p.url)
+    )
+
+
 class _Side:
     """The pages of one run that the other didn't fetch."""
 
     def __init__(self, tx: Connection, run: int, other: int) -> None:
-        rows = tx.rows(
-            "SELECT f.page, MIN(f.parent), p.method, p.url, "
-            f"MAX(CASE WHEN {IS_LISTING_SQL} THEN 1 ELSE 0 END) "
-            "FROM fetches f LEFT JOIN pages p ON p.id = f.page WHERE f.run = ? AND p.method IS NOT NULL "
-            "AND NOT EXISTS (SELECT 1 FROM fetches e WHERE e.run = ? AND e.page = f.page) "
-            "GROUP BY f.page, p.method, p.url",
-            *(run, other),
-        )
-        self.pages = {row[0]: _Page(*row[1:]) for row in rows}
+        rows = tx.execute(_pages_of_one_run_only(), {"run": run, "other": other}).all()
+        self.pages = {page: _Page(*rest) for page, *rest in rows}
         self.places: dict[int, Place] = {}
         self.named: dict[Hashable, list[int]] = defaultdict(list)
         self.placed: dict[Place, list[int]] = defaultdict(list)

@@ -1,15 +1,16 @@
 """Reading a sample of a snapshot, to guess from."""
 
-from sqlalchemy import Connection
+from collections.abc import Iterable
+
+from sqlalchemy import Connection, text
 
 from scrapy_history.rules.guessing.samples import Sample, Sampled
 from scrapy_history.rules.terms import KEYLESS, Flag, State
 from scrapy_history.rules.times import DAY
 from scrapy_history.rules.values import codec
-from scrapy_history.store.bulk import batches
-from scrapy_history.store.joins import WITH_FETCH
-from scrapy_history.store.legacy import Row
-from scrapy_history.store.snapshots import Snapshot
+from scrapy_history.store import bulk
+from scrapy_history.store.settling.settle_context import lookup
+from scrapy_history.store.snapshots import OBSERVATIONS_WITH_FETCH, Snapshot
 
 SIZE = 1000
 _MOST_TEXT = 8_000_000
@@ -21,24 +22,26 @@ _LAST_VISIT = (
     "AND e.page = f.page AND e.visit > f.visit AND e.items > 0))"
 )
 _SELECT = (
-    f"SELECT o.page, o.item, o.record, f.at, f.flags, f.body, f.input FROM {WITH_FETCH} "
-    f"WHERE o.snapshot = ? AND o.state IN ? AND {_LAST_VISIT}"
+    f"SELECT o.page, o.item, o.record, f.at, f.flags, f.body, f.input FROM {OBSERVATIONS_WITH_FETCH} "
+    f"WHERE o.snapshot = :snapshot AND o.state IN :states AND {_LAST_VISIT}"
 )
+_REQUESTED_URLS = bulk.text("SELECT id, url FROM pages WHERE method IS NOT NULL AND id IN :keys")
+_DATA = bulk.text("SELECT id, data FROM records WHERE id IN :keys")
 
 
 def load_sample(tx: Connection, snapshot: Snapshot) -> Sample:
     """Its oldest pages, so that two runs' samples overlap, and some records whose keys clash elsewhere."""
-    given = snapshot.manifest, snapshot.id, _WHOLE
-    rows = tx.rows(f"{_SELECT} ORDER BY o.page, o.item, o.record LIMIT ?", *given, SIZE)
+    params = {"manifest": snapshot.manifest, "snapshot": snapshot.id, "states": _WHOLE}
+    oldest = bulk.text(f"{_SELECT} ORDER BY o.page, o.item, o.record LIMIT {SIZE}")
+    rows = tx.execute(oldest, params).all()
     if len(rows) == SIZE and (items := _clashing(tx, snapshot)):
-        sql = f"{_SELECT} AND o.item IN ? ORDER BY o.item, o.page LIMIT ?"
-        rows = list(dict.fromkeys([*tx.rows(sql, *given, items, _MOST_CLASHES), *rows]))
+        clashes = bulk.text(f"{_SELECT} AND o.item IN :items ORDER BY o.item, o.page LIMIT {_MOST_CLASHES}")
+        rows = list(dict.fromkeys([*tx.execute(clashes, params | {"items": items}), *rows]))
     if snapshot.kind == "import":
         # A file may have a keyed record twice, which is no clash.
-        rows = list({row if row[1] != KEYLESS else n: row for n, row in enumerate(rows)}.values())
-    sql = "SELECT id, url FROM pages WHERE method IS NOT NULL AND id IN ?"
-    addresses = dict(tx.among(sql, {row[0] for row in rows}))
-    data = _load_data(tx, rows)
+        rows = list({row if row.item != KEYLESS else n: row for n, row in enumerate(rows)}.values())
+    addresses = lookup(tx, _REQUESTED_URLS, {row.page for row in rows})
+    data = _load_data(tx, (row.record for row in rows))
     records = [
         Sampled(
             values=codec.decode(data[record]),
@@ -51,28 +54,31 @@ def load_sample(tx: Connection, snapshot: Snapshot) -> Sample:
         for page, _, record, at, flags, body, given in rows
         if record in data
     ]
-    last = snapshot.ended_at or max((row[3] for row in rows), default=snapshot.started_at)
+    last = snapshot.ended_at or max((row.at for row in rows), default=snapshot.started_at)
     duration = DAY if snapshot.kind == "import" else last - snapshot.started_at
     backfilled = snapshot.manifest != snapshot.run
     return Sample(snapshot.run, records, snapshot.started_at, duration, snapshot.extractor, backfilled)
 
 
 def _clashing(tx: Connection, snapshot: Snapshot) -> list[int]:
-    return tx.column(
-        "SELECT item FROM (SELECT item FROM observations WHERE snapshot = ? AND item > ? AND state = 0 "
-        "GROUP BY item HAVING MIN(record) < MAX(record)) twice WHERE (SELECT COUNT(DISTINCT r.fingerprint) "
-        "FROM observations o JOIN records r ON r.id = o.record WHERE o.snapshot = ? AND o.item = twice.item "
-        "AND o.state = 0) > 1 ORDER BY item LIMIT ?",
-        *(snapshot.id, KEYLESS, snapshot.id, _MOST_CLASHES // 2),
-    )
+    sql = text("""
+        SELECT item FROM (
+            SELECT item FROM observations WHERE snapshot = :snapshot AND item > :keyless AND state = 0
+            GROUP BY item HAVING MIN(record) < MAX(record)
+        ) twice WHERE (
+            SELECT COUNT(DISTINCT r.fingerprint) FROM observations o JOIN records r ON r.id = o.record
+            WHERE o.snapshot = :snapshot AND o.item = twice.item AND o.state = 0
+        ) > 1 ORDER BY item LIMIT :most
+    """)
+    return list(tx.scalars(sql, {"snapshot": snapshot.id, "keyless": KEYLESS, "most": _MOST_CLASHES // 2}))
 
 
-def _load_data(tx: Connection, rows: list[Row]) -> dict[int, str]:
+def _load_data(tx: Connection, records: Iterable[int]) -> dict[int, str]:
     data: dict[int, str] = {}
     size = 0
-    for some in batches((row[2] for row in rows), 20):
-        found = tx.rows("SELECT id, data FROM records WHERE id IN ?", some)
-        data.update(found)
-        if (size := size + sum(len(text) for _, text in found)) > _MOST_TEXT:
+    for some in bulk.batches(records, 20):
+        found = lookup(tx, _DATA, some)
+        data |= found
+        if (size := size + sum(map(len, found.values()))) > _MOST_TEXT:
             break
     return data

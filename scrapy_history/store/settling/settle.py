@@ -1,4 +1,4 @@
-"""Working off a dataset's chores, under its lease. Every step can be cut off and done again."""
+"""Working off a dataset's pending settlements, under its lease. Every step can be cut off and done again."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -6,16 +6,17 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, delete, select, text
 
 from scrapy_history.errors import StoreError
 from scrapy_history.rules.history.versions import Event
 from scrapy_history.rules.terms import KEYLESS, Finding, Kind
 from scrapy_history.rules.times import LATEST
 from scrapy_history.rules.values.fields import Schema
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 from scrapy_history.store.bodies import BodyStore
-from scrapy_history.store.datasets import Cause, queue_settlement
-from scrapy_history.store.joins import WITH_FETCH
+from scrapy_history.store.datasets import Cause, queue_settlement, update_dataset
 from scrapy_history.store.settling.deriving.deriver import Deriver, confirm_steady_items
 from scrapy_history.store.settling.doubting.block_pages import examine
 from scrapy_history.store.settling.guess_revision import revise_guess
@@ -23,18 +24,27 @@ from scrapy_history.store.settling.judging.empty_crawls import IDLE, adopt_idle_
 from scrapy_history.store.settling.judging.expected_items import undo_expectations
 from scrapy_history.store.settling.judging.judge import judge_snapshot, looks_sound, void_judgement
 from scrapy_history.store.settling.rereading import reread
-from scrapy_history.store.settling.settle_context import SettleContext, chunk_end
-from scrapy_history.store.snapshots import Snapshot
+from scrapy_history.store.settling.settle_context import IN_CHUNK, SettleContext, chunk_end
+from scrapy_history.store.snapshots import OBSERVATIONS_WITH_FETCH, Snapshot, update_snapshot
 from scrapy_history.store.store import Store
 from scrapy_history.store.views import keep_views_fresh
 
-# Whoever holds the lease works off chores that come in meanwhile, so giving up the wait loses nothing.
+# Whoever holds the lease works off settlements that come in meanwhile, so giving up the wait loses nothing.
 LEASE_WAIT = 300.0
 _BUSY = "Another job is settling this dataset, and will settle this run too. See `runs`."
 # After these, items may have lost all their observations, and only a look at each one finds those.
 _REREADING = {Cause.REBUILD, Cause.GUESS}
 _NEW_RECORDS = (Cause.CRAWL, Cause.IMPORT, Cause.BACKFILL)
 _NEWS = (Cause.CRAWL, Cause.INTERIM, Cause.OVERRULE)
+
+_DELETE_VOID_FINDINGS = text(
+    f"DELETE FROM findings WHERE snapshot = :snapshot AND kind = {Finding.VOID.value}"
+)
+# A JOBDIR may have been resumed meanwhile.
+_MARK_SETTLED = text(
+    "UPDATE snapshots SET settled = 1 WHERE id = :snapshot "
+    "AND (SELECT ended_at FROM runs WHERE id = snapshots.run) = :ended_at"
+)
 
 
 class PendingSettlement(NamedTuple):
@@ -60,7 +70,8 @@ def lease(store: Store, dataset: int, wait: float = LEASE_WAIT, busy: str = _BUS
 
 def unsettled_datasets(store: Store) -> list[int]:
     with store.db.read() as tx:
-        return tx.column("SELECT DISTINCT dataset FROM chores ORDER BY dataset")
+        dataset = t.pending_settlements.c.dataset
+        return list(tx.scalars(select(dataset).distinct().order_by(dataset)))
 
 
 def settle(store: Store, dataset: int, schemas: Iterable[Schema] = (), wait: float = LEASE_WAIT) -> None:
@@ -75,19 +86,16 @@ def settle_pending(store: Store, dataset: int, schemas: Iterable[Schema] = ()) -
     while True:
         with store.db.write() as tx:
             adopt_idle_runs(tx, dataset)
-            sql = f"SELECT {', '.join(PendingSettlement._fields)} FROM chores WHERE dataset = ? ORDER BY id"
-            settlements = [PendingSettlement._make(row) for row in tx.rows(sql, dataset)]
-            if not settlements:
+            if not (settlements := _load_pending(tx, dataset)):
                 break
             context = SettleContext(store.db, tx, dataset)
-            done, low = tx.rows("SELECT cursor_chore, cursor_item FROM datasets WHERE id = ?", dataset)[0]
+            d = t.datasets.c
+            done, low = tx.execute(select(d.cursor_settlement, d.cursor_item).where(d.id == dataset)).one()
         context.schemas = {n: live.get(s.declared, s).with_guess(s.guess) for n, s in context.schemas.items()}
         low = low if done == settlements[-1].id else None
         if low is None and settlements[-1].id > surveyed:
-            new, surveyed = (
-                [settlement for settlement in settlements if settlement.id > surveyed],
-                settlements[-1].id,
-            )
+            new = [settlement for settlement in settlements if settlement.id > surveyed]
+            surveyed = settlements[-1].id
             afresh = any(settlement.cause == Cause.REBUILD for settlement in new)
             numbers = {settlement.snapshot for settlement in new if settlement.cause in _NEW_RECORDS}
             if revise_guess(context, [s for s in context.snapshots if afresh or s.id in numbers], afresh):
@@ -97,10 +105,17 @@ def settle_pending(store: Store, dataset: int, schemas: Iterable[Schema] = ()) -
     keep_views_fresh(store.db, dataset)
 
 
+def _load_pending(tx: Connection, dataset: int) -> list[PendingSettlement]:
+    p = t.pending_settlements.c
+    query = select(*p[PendingSettlement._fields]).where(p.dataset == dataset).order_by(p.id)
+    return [PendingSettlement._make(row) for row in tx.execute(query)]
+
+
 def settle_so_far(store: Store, run: int, fetched_after: int) -> bool:
     """Apply what an open run has fetched since a time. Returns False if some of it has to wait."""
     with store.db.read() as tx:
-        snapshots = tx.rows("SELECT id, dataset FROM snapshots WHERE run = ?", run)
+        s = t.snapshots.c
+        snapshots = tx.execute(select(s.id, s.dataset).where(s.run == run)).all()
     applied = [_settle_so_far(store, number, dataset, fetched_after) for number, dataset in snapshots]
     return all(applied)
 
@@ -120,8 +135,7 @@ def _settle_so_far(store: Store, number: int, dataset: int, fetched_after: int) 
             if not looks_sound(context, snapshot, fetched_after):
                 return False
             with store.db.write() as tx:
-                counts = json.dumps(asdict(snapshot.counts))
-                tx.run("UPDATE snapshots SET applied = 1, tally = ? WHERE id = ?", counts, number)
+                update_snapshot(tx, number, applied=1, counts=json.dumps(asdict(snapshot.counts)))
                 queue_settlement(tx, dataset, snapshot.started_at, Cause.INTERIM, number, fetched_after)
             settle_pending(store, dataset)
     except BusyError:
@@ -163,18 +177,15 @@ class _Pass:
         while (high := self._derive_chunk(deriver, low)) is not None:
             low = high
         with self.context.db.write() as tx:
-            for snapshot in self.ended:
-                tx.run(
-                    "DELETE FROM findings WHERE snapshot = ? AND kind = ?", snapshot.id, Finding.VOID.value
-                )
-                # A JOBDIR may have been resumed meanwhile.
-                tx.run(
-                    "UPDATE snapshots SET settled = 1 WHERE id = ? "
-                    "AND (SELECT ended_at FROM runs WHERE id = snapshots.run) = ?",
-                    *(snapshot.id, snapshot.ended_at),
-                )
-            tx.run("DELETE FROM chores WHERE id IN ?", [settlement.id for settlement in self.settlements])
-            tx.run("UPDATE datasets SET cursor_chore = NULL WHERE id = ?", self.context.dataset)
+            self._finish(tx)
+
+    def _finish(self, tx: Connection) -> None:
+        for snapshot in self.ended:
+            tx.execute(_DELETE_VOID_FINDINGS, {"snapshot": snapshot.id})
+            tx.execute(_MARK_SETTLED, {"snapshot": snapshot.id, "ended_at": snapshot.ended_at})
+        for done in bulk.batches(settlement.id for settlement in self.settlements):
+            tx.execute(delete(t.pending_settlements).where(bulk.is_in(t.pending_settlements.c.id, done)))
+        update_dataset(tx, self.context.dataset, cursor_settlement=None)
 
     def _judge(self) -> None:
         # What a run was judged against is gone once a later one has been pruned, so its verdict stands.
@@ -221,8 +232,9 @@ class _Pass:
             changes = deriver.derive(tx, sorted(items))
         with db.write() as tx:
             changes.write(tx)
-            sql = "UPDATE datasets SET cursor_chore = ?, cursor_item = ? WHERE id = ?"
-            tx.run(sql, self.settlements[-1].id, high, self.context.dataset)
+            update_dataset(
+                tx, self.context.dataset, cursor_settlement=self.settlements[-1].id, cursor_item=high
+            )
         return high
 
     def _affected(self, tx: Connection, deriver: Deriver, low: int) -> tuple[set[int], int | None]:
@@ -244,12 +256,15 @@ class _Pass:
             return affected, None
         high = min((end.item for end in ends if end.full), default=max(end.item for end in ends))
         for snapshot, after in sources:
-            span = (snapshot.id, low, high)
-            where = "WHERE o.snapshot = ? AND o.item > ? AND o.item <= ?"
+            params = {"manifest": snapshot.manifest, "snapshot": snapshot.id, "low": low, "high": high}
             if after is None:
                 for table in tables:
-                    affected.update(tx.column(f"SELECT o.item FROM {table} o {where}", *span))
+                    affected.update(
+                        tx.scalars(text(f"SELECT o.item FROM {table} o WHERE {IN_CHUNK}"), params).all()
+                    )
             else:
-                sql = f"SELECT o.item FROM {WITH_FETCH} {where} AND f.at >= ?"
-                affected.update(tx.column(sql, snapshot.manifest, *span, after))
+                sql = text(
+                    f"SELECT o.item FROM {OBSERVATIONS_WITH_FETCH} WHERE {IN_CHUNK} AND f.at >= :after"
+                )
+                affected.update(tx.scalars(sql, params | {"after": after}).all())
         return affected, high

@@ -2,26 +2,45 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Executable, select, text
 
 from scrapy_history.rules.history.conflicts import Candidate, Choice, choose
 from scrapy_history.rules.history.versions import Sighting
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.values.fields import WHOLE_RECORD
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 from scrapy_history.store.database import Database
-from scrapy_history.store.datasets import load_schemas
-from scrapy_history.store.joins import WITH_FETCH
+from scrapy_history.store.datasets import dataset_value, load_schemas
 from scrapy_history.store.records import load_records
 from scrapy_history.store.runs import whole_dataset_page
-from scrapy_history.store.snapshots import Snapshot, load_snapshots
+from scrapy_history.store.snapshots import OBSERVATIONS_WITH_FETCH, Snapshot, load_snapshots
 
 # Items in one transaction: few enough that other writers wait for a fraction of a second.
 CHUNK = 4000
 # Deriving divides CHUNK among the snapshots that it reads, down to this many items.
 LEAST_CHUNK = 100
 RECENT = 3
+# Of the observation or finding `o`.
+IN_CHUNK = "o.snapshot = :snapshot AND o.item > :low AND o.item <= :high"
+
+_START_REQUESTS = bulk.text(
+    "SELECT page FROM fetches WHERE run = :manifest AND page IN :keys AND parent IS NULL"
+)
+_COUNT_VISITS = bulk.text(
+    "SELECT page, COUNT(*) FROM fetches WHERE run = :manifest AND page IN :keys GROUP BY page"
+)
+_COUNT_OBSERVATIONS = bulk.text(
+    "SELECT item, COUNT(*) FROM observations WHERE snapshot = :snapshot AND item IN :keys GROUP BY item"
+)
+_OBSERVED = bulk.text(
+    "SELECT o.item, o.state, o.page, o.visit, f.at, o.record, f.leg, f.body, f.input, f.final, f.status, o.n "
+    f"FROM {OBSERVATIONS_WITH_FETCH} WHERE o.snapshot = :snapshot AND o.item IN :keys"
+)
+_URLS = bulk.text("SELECT id, url FROM pages WHERE id IN :keys")
+_TEXTS = bulk.text("SELECT id, text FROM texts WHERE id IN :keys")
 
 
 class Observed(NamedTuple):
@@ -52,9 +71,9 @@ class SettleContext:
         self.snapshots = load_snapshots(tx, dataset)
         self.schemas = load_schemas(tx, dataset)
         self.whole_dataset = whole_dataset_page(tx)
-        self.pruned_before: int | None = tx.value("SELECT pruned_before FROM datasets WHERE id = ?", dataset)
+        self.pruned_before: int | None = dataset_value(tx, dataset, "pruned_before")
         self._checkpoint = max((s.rank for s in self.snapshots if s.pruned and not s.superseded), default=-1)
-        self.selective = set(tx.column("SELECT id FROM runs WHERE selective > 0"))
+        self.selective = set(tx.scalars(text("SELECT id FROM runs WHERE selective > 0")))
         self._extractors: dict[int, str] = {}
         self._made: dict[tuple[int, int], bool] = {}
 
@@ -81,7 +100,8 @@ class SettleContext:
 
     def extractor(self, tx: Connection, process: int) -> str:
         if process not in self._extractors:
-            self._extractors[process] = tx.value("SELECT extractor FROM legs WHERE id = ?", process) or ""
+            query = select(t.processes.c.extractor).where(t.processes.c.id == process)
+            self._extractors[process] = tx.scalar(query) or ""
         return self._extractors[process]
 
     def made(self, tx: Connection, snapshot: Snapshot, source: int) -> bool:
@@ -89,11 +109,18 @@ class SettleContext:
         if snapshot.scope is not None:
             return snapshot.covers_everything or snapshot.scope == source
         if (snapshot.id, source) not in self._made:
-            if len(self._made) > 100_000:
-                self._made.clear()
-            sql = "SELECT 1 FROM fetches WHERE run = ? AND page = ? AND parent IS NULL LIMIT 1"
-            self._made[snapshot.id, source] = bool(tx.value(sql, snapshot.manifest, source))
+            self.preload_start_requests(tx, snapshot, [source])
         return self._made[snapshot.id, source]
+
+    def preload_start_requests(self, tx: Connection, snapshot: Snapshot, sources: Iterable[int]) -> None:
+        """Spares `made` a query for each."""
+        if snapshot.scope is not None:
+            return
+        if len(self._made) > 100_000:
+            self._made.clear()
+        wanted = {source for source in sources if (snapshot.id, source) not in self._made}
+        made = {page for (page,) in bulk.among(tx, _START_REQUESTS, wanted, manifest=snapshot.manifest)}
+        self._made |= {(snapshot.id, source): source in made for source in wanted}
 
     def yardsticks(self, snapshot: Snapshot) -> list[Snapshot]:
         """Those before it, less the runs that asked only for what was due or newer."""
@@ -115,8 +142,10 @@ class SettleContext:
     def _overlap(self, tx: Connection, one: Snapshot, other: Snapshot) -> bool:
         if one.scope is not None or other.scope is not None:
             return one.covers_everything or one.scope == other.scope
-        sql = "SELECT 1 FROM fetches c WHERE c.run = ? AND c.parent IS NULL AND {} LIMIT 1"
-        return bool(tx.value(sql.format(other.covers_sql), one.manifest))
+        sql = (
+            f"SELECT 1 FROM fetches c WHERE c.run = :run AND c.parent IS NULL AND {other.covers_sql} LIMIT 1"
+        )
+        return bool(tx.scalar(text(sql), {"run": one.manifest}))
 
     def ranges(self, snapshot: Snapshot) -> Iterator[tuple[int, int]]:
         """Spans (low, high] of item ids that split the snapshot's keyed observations into chunks."""
@@ -137,15 +166,24 @@ class ChunkEnd(NamedTuple):
 
 def chunk_end(tx: Connection, table: str, snapshot: int, low: int, size: int) -> ChunkEnd | None:
     """The last item among the snapshot's next `size` rows above `low`."""
-    high, count = tx.rows(
-        f"SELECT MAX(item), COUNT(*) FROM (SELECT item FROM {table} WHERE snapshot = ? AND item > ? "
-        "ORDER BY item LIMIT ?) chunk",
-        *(snapshot, low, size),
-    )[0]
+    sql = text(
+        f"SELECT MAX(item), COUNT(*) FROM (SELECT item FROM {table} WHERE snapshot = :snapshot "
+        "AND item > :low ORDER BY item LIMIT :size) chunk"
+    )
+    high, count = tx.execute(sql, {"snapshot": snapshot, "low": low, "size": size}).one()
     return ChunkEnd(high, count == size) if count else None
 
 
-def by_weight(ids: Iterable[int], rows: Mapping[int, int]) -> Iterator[list[int]]:
+def lookup(tx: Connection, statement: Executable, keys: Iterable[int], **params: object) -> dict[int, Any]:
+    """For a statement that selects a key and a value."""
+    return dict(cast("list[tuple[int, Any]]", bulk.among(tx, statement, keys, **params)))
+
+
+def load_texts(tx: Connection, ids: Iterable[int]) -> dict[int, str]:
+    return lookup(tx, _TEXTS, ids)
+
+
+def _by_weight(ids: Iterable[int], rows: Mapping[int, int]) -> Iterator[list[int]]:
     """Batches that stand for about CHUNK rows, as a crawl that runs for days meets each id very often."""
     batch: list[int] = []
     weight = 0
@@ -161,14 +199,12 @@ def by_weight(ids: Iterable[int], rows: Mapping[int, int]) -> Iterator[list[int]
 
 def by_visits(tx: Connection, snapshot: Snapshot, pages: Collection[int]) -> Iterator[list[int]]:
     """The pages, in batches whose fetches fit in memory."""
-    sql = "SELECT page, COUNT(*) FROM fetches WHERE run = ? AND page IN ? GROUP BY page"
-    return by_weight(pages, dict(tx.among(sql, snapshot.manifest, pages)))
+    return _by_weight(pages, lookup(tx, _COUNT_VISITS, pages, manifest=snapshot.manifest))
 
 
 def pieces(tx: Connection, snapshot: Snapshot, items: Collection[int]) -> Iterator[list[int]]:
     """The items, in batches whose observations fit in memory."""
-    sql = "SELECT item, COUNT(*) FROM observations WHERE snapshot = ? AND item IN ? GROUP BY item"
-    return by_weight(items, dict(tx.among(sql, snapshot.id, items)))
+    return _by_weight(items, lookup(tx, _COUNT_OBSERVATIONS, items, snapshot=snapshot.id))
 
 
 def each_observed(
@@ -180,12 +216,9 @@ def each_observed(
 
 def load_observed(tx: Connection, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Observed]]:
     found = defaultdict(list)
-    for row in tx.among(
-        "SELECT o.item, o.state, o.page, o.visit, f.at, o.record, f.leg, f.body, f.input, f.final, f.status, "
-        f"o.n FROM {WITH_FETCH} WHERE o.snapshot = ? AND o.item IN ?",
-        *(snapshot.manifest, snapshot.id, items),
-    ):
-        found[row[0]].append(Observed._make(row))
+    rows = bulk.among(tx, _OBSERVED, items, manifest=snapshot.manifest, snapshot=snapshot.id)
+    for observed in map(Observed._make, rows):
+        found[observed.item].append(observed)
     return found
 
 
@@ -193,7 +226,7 @@ def choose_among(tx: Connection, rivals: dict[int, list[Observed]]) -> dict[int,
     """For items that one snapshot saw more than once."""
     every = [observed for group in rivals.values() for observed in group]
     records = load_records(tx, {observed.record for observed in every})
-    urls = dict(tx.among("SELECT id, url FROM pages WHERE id IN ?", {observed.page for observed in every}))
+    urls = lookup(tx, _URLS, {observed.page for observed in every})
 
     def candidate(o: Observed) -> Candidate[Observed]:
         record = records[o.record]

@@ -11,20 +11,50 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select, text
 
 from scrapy_history.rules.history.versions import Event, Fact, Sighting, Timeline, Version, in_order
 from scrapy_history.rules.terms import Kind, Standing
 from scrapy_history.rules.times import EARLIEST
-from scrapy_history.store import version_rows
-from scrapy_history.store.joins import WITH_FETCH
-from scrapy_history.store.legacy import Row
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 from scrapy_history.store.settling.deriving.facts import StoreReader, confirmations, facts_before, facts_in
-from scrapy_history.store.settling.deriving.history_diff import STATE_COLUMNS, Changes, StoredEvent, state_row
-from scrapy_history.store.settling.settle_context import CHUNK, LEAST_CHUNK, SettleContext, pieces
-from scrapy_history.store.snapshots import Snapshot
+from scrapy_history.store.settling.deriving.history_diff import (
+    VERSION_COLUMNS,
+    Changes,
+    ItemState,
+    StoredEvent,
+    version_from_row,
+)
+from scrapy_history.store.settling.settle_context import CHUNK, IN_CHUNK, LEAST_CHUNK, SettleContext, pieces
+from scrapy_history.store.snapshots import OBSERVATIONS_WITH_FETCH, Snapshot
 
-_VERSION, _FIRST_SEEN, _REMOVED_AT, _MISSING_SINCE, _AS_OF, _LAST_SEEN, _RECORD = range(7)
+_i, _v, _e = t.items.c, t.versions.c, t.events.c
+_STATES = select(_i.id, *_i[ItemState._fields]).where(bulk.is_in(_i.id))
+_VERSIONS = select(*_v[VERSION_COLUMNS]).where(bulk.is_in(_v.item))
+_ALL_VERSIONS = _VERSIONS.order_by(_v.item, _v.number)
+_LATEST_VERSIONS = _VERSIONS.where(_v.number == select(_i.version).where(_i.id == _v.item).scalar_subquery())
+_EVENTS = (
+    select(_e.item, _e.id, *_e[Event._fields])
+    .where(_e.standing == Standing.DERIVED.value, bulk.is_in(_e.item))
+    .order_by(_e.id)
+)
+# `+ 0` keeps the planner to the primary key, which gives the order.
+_NEXT_ITEMS = text("SELECT id FROM items WHERE id > :low AND dataset + 0 = :dataset ORDER BY id LIMIT :size")
+_CONFIRM_STEADY = text(f"""
+    UPDATE items SET as_of = s.at, last_seen = s.at, snapshot = :snapshot, leg = s.leg, body = s.body,
+        input = s.input, missing_since = NULL
+    FROM (
+        SELECT o.item, MIN(o.record) AS seen, MIN(f.at) AS at, MIN(f.leg) AS leg, MIN(f.body) AS body,
+            MIN(f.input) AS input
+        FROM {OBSERVATIONS_WITH_FETCH} WHERE {IN_CHUNK}
+        GROUP BY o.item HAVING COUNT(*) = 1 AND MIN(o.state) = 0
+    ) s
+    WHERE items.id = s.item AND items.record = s.seen AND items.removed_at IS NULL
+        AND items.as_of < :started_at AND s.at >= :started_at
+        AND NOT EXISTS (SELECT 1 FROM findings n WHERE n.snapshot = :snapshot AND n.item = s.item)
+    RETURNING id
+""")
 
 
 @dataclass
@@ -43,16 +73,16 @@ class Deriver:
 
     def next_items(self, tx: Connection, low: int) -> list[int]:
         """The dataset's items above `low`, as many as can be derived at once."""
-        sql = "SELECT id FROM items WHERE id > ? AND dataset + 0 = ? ORDER BY id LIMIT ?"
-        items = tx.column(sql, low, self.context.dataset, self.chunk)
+        items = list(
+            tx.scalars(_NEXT_ITEMS, {"low": low, "dataset": self.context.dataset, "size": self.chunk})
+        )
         for snapshot in self.window:
             items = next(pieces(tx, snapshot, items), [])
         return items
 
     def derive(self, tx: Connection, items: Collection[int]) -> Changes:
         """Reads only; the caller writes the result, or just looks at it."""
-        sql = f"SELECT id, {STATE_COLUMNS} FROM items WHERE id IN ?"
-        states = {row[0]: row[1:] for row in tx.among(sql, items)}
+        states = {item: ItemState._make(state) for item, *state in bulk.among(tx, _STATES, items)}
         facts: dict[int, list[Fact]] = {item: [] for item in states}
         cuts: dict[int, int] = {}
         for snapshot in self.window:
@@ -62,13 +92,11 @@ class Deriver:
                     if isinstance(fact, Sighting) and fact.at >= cuts.get(item, self.since):
                         cuts[item] = fact.at + 1
         ahead = {item for item, state in states.items() if self._is_ahead(state)}
-        older = [
-            i for i in ahead - cuts.keys() if self.since > EARLIEST and states[i][_FIRST_SEEN] < self.since
-        ]
+        older = [i for i in ahead - cuts.keys() if self._began_before(states[i])]
         for item, found in facts_before(tx, self._applied, older, self.since).items():
             facts[item] += found
         facts = {item: found for item, found in facts.items() if found or item in ahead}
-        stored = self._load_versions(tx, [i for i in facts if states[i][_VERSION] or i in ahead], ahead)
+        stored = self._load_versions(tx, [i for i in facts if states[i].version or i in ahead], ahead)
         events = self._load_events(tx, ahead)
         reader = StoreReader(self.context, tx, self._confirmed, _records(facts, states, events))
         changes = Changes(self.context.dataset, self.amend, self.is_quiet)
@@ -77,14 +105,17 @@ class Deriver:
             self._derive_item(item, states[item], stored[item], events.get(item), found, cut, reader, changes)
         return changes
 
-    def _is_ahead(self, state: Row) -> bool:
+    def _is_ahead(self, state: ItemState) -> bool:
         """From the beginning nothing stored is trusted, which lets a rebuild mend damage."""
-        return self.since == EARLIEST or (state[_AS_OF] is not None and state[_AS_OF] >= self.since)
+        return self.since == EARLIEST or (state.as_of is not None and state.as_of >= self.since)
+
+    def _began_before(self, state: ItemState) -> bool:
+        return self.since > EARLIEST and state.first_seen is not None and state.first_seen < self.since
 
     def _derive_item(
         self,
         item: int,
-        state: Row,
+        state: ItemState,
         stored: list[Version],
         events: list[StoredEvent] | None,
         facts: list[Fact],
@@ -101,8 +132,7 @@ class Deriver:
                 events = [each for each in events if each.event.decided_at > anchor.at]
                 facts = [fact for fact in facts if fact.at > anchor.at]
         timeline.extend(facts, reader)
-        if (row := state_row(timeline)) != state:
-            changes.states.append((*row, item))
+        changes.compare_state(item, state, ItemState.of(timeline))
         changes.compare_versions(item, stored, timeline.versions)
         changes.compare_events(item, events or (), timeline.events, reader)
         if self.note_corrections and events is not None:
@@ -110,25 +140,23 @@ class Deriver:
 
     def _load_versions(self, tx: Connection, items: list[int], ahead: set[int]) -> dict[int, list[Version]]:
         """All versions of the items to take back, and the latest of the others."""
-        select = f"SELECT {version_rows.COLUMNS} FROM versions WHERE"
-        latest = "number = (SELECT version FROM items WHERE id = item)"
-        rows = tx.among(f"{select} item IN ? ORDER BY item, number", [i for i in items if i in ahead])
-        rows += tx.among(f"{select} {latest} AND item IN ?", [i for i in items if i not in ahead])
+        rows = bulk.among(tx, _ALL_VERSIONS, [i for i in items if i in ahead])
+        rows += bulk.among(tx, _LATEST_VERSIONS, [i for i in items if i not in ahead])
         found = defaultdict(list)
-        for row in rows:
-            found[row[0]].append(version_rows.from_row(row))
+        for item, version in map(version_from_row, rows):
+            found[item].append(version)
         return found
 
     def _load_events(self, tx: Connection, items: set[int]) -> dict[int, list[StoredEvent]]:
         found: dict[int, list[StoredEvent]] = {item: [] for item in items}
-        columns = ", ".join(Event._fields)
-        sql = f"SELECT item, id, {columns} FROM events WHERE standing = ? AND item IN ? ORDER BY id"
-        for item, number, kind, *rest in tx.among(sql, Standing.DERIVED.value, items):
+        for item, number, kind, *rest in bulk.among(tx, _EVENTS, items):
             found[item].append(StoredEvent(number, Event(Kind(kind), *rest)))
         return found
 
 
-def _rewind(state: Row, stored: list[Version], facts: list[Fact], cut: int, reader: StoreReader) -> Timeline:
+def _rewind(
+    state: ItemState, stored: list[Version], facts: list[Fact], cut: int, reader: StoreReader
+) -> Timeline:
     """The history as of the last sighting before `cut`."""
     earlier = in_order((fact for fact in facts if fact.at < cut and isinstance(fact, Sighting)), reader)
     anchor = earlier[-1] if earlier else None
@@ -137,25 +165,25 @@ def _rewind(state: Row, stored: list[Version], facts: list[Fact], cut: int, read
     begun = [version for version in stored if version.valid_from <= anchor.at]
     if not begun:
         return Timeline()
-    return Timeline([begun[-1].as_it_stood(anchor.at)], anchor, state[_FIRST_SEEN], None, anchor.at)
+    return Timeline([begun[-1].as_it_stood(anchor.at)], anchor, state.first_seen, None, anchor.at)
 
 
-def _resume(state: Row, stored: list[Version]) -> Timeline:
+def _resume(state: ItemState, stored: list[Version]) -> Timeline:
     if not stored:
         return Timeline()
-    last = Sighting(*state[_LAST_SEEN:])
-    return Timeline(list(stored), last, state[_FIRST_SEEN], state[_MISSING_SINCE], state[_AS_OF])
+    return Timeline(list(stored), state.last_sighting, state.first_seen, state.missing_since, state.as_of)
 
 
 def _records(
-    facts: dict[int, list[Fact]], states: dict[int, Row], events: dict[int, list[StoredEvent]]
+    facts: dict[int, list[Fact]], states: dict[int, ItemState], events: dict[int, list[StoredEvent]]
 ) -> set[int]:
     """The records that will be compared, so that they can be read in one go."""
-    wanted = {record for found in events.values() for _, event in found for record in event[-2:] if record}
+    stored = (event for found in events.values() for _, event in found)
+    wanted = {record for event in stored for record in (event.old_record, event.new_record) if record}
     for item, found in facts.items():
         records = {fact.record for fact in found if isinstance(fact, Sighting)}
-        if states[item][_RECORD]:
-            records.add(states[item][_RECORD])
+        if last := states[item].record:
+            records.add(last)
         if len(records) > 1:
             wanted |= records
     return wanted
@@ -163,18 +191,5 @@ def _records(
 
 def confirm_steady_items(tx: Connection, snapshot: Snapshot, low: int, high: int) -> set[int]:
     """For a snapshot that is alone in its time. Returns the items in (low, high] that it has dealt with."""
-    return set(
-        tx.column(
-            "UPDATE items SET as_of = s.at, last_seen = s.at, snapshot = ?, leg = s.leg, body = s.body, "
-            "input = s.input, missing_since = NULL FROM (SELECT o.item, MIN(o.record) AS seen, "
-            "MIN(f.at) AS at, MIN(f.leg) AS leg, MIN(f.body) AS body, MIN(f.input) AS input "
-            f"FROM {WITH_FETCH} "
-            "WHERE o.snapshot = ? AND o.item > ? AND o.item <= ? GROUP BY o.item "
-            "HAVING COUNT(*) = 1 AND MIN(o.state) = 0) s "
-            "WHERE items.id = s.item AND items.record = s.seen AND items.removed_at IS NULL "
-            "AND items.as_of < ? AND s.at >= ? "
-            "AND NOT EXISTS (SELECT 1 FROM findings n WHERE n.snapshot = ? AND n.item = s.item) RETURNING id",
-            *(snapshot.id, snapshot.manifest, snapshot.id, low, high),
-            *(snapshot.started_at, snapshot.started_at, snapshot.id),
-        )
-    )
+    params = {"snapshot": snapshot.id, "manifest": snapshot.manifest, "started_at": snapshot.started_at}
+    return set(tx.scalars(_CONFIRM_STEADY, params | {"low": low, "high": high}).all())

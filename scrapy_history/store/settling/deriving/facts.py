@@ -11,6 +11,7 @@ from scrapy_history.rules.times import EARLIEST
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import load_normal
 from scrapy_history.rules.values.origins import IMPORTED, TABLES, load_origin
+from scrapy_history.store import bulk
 from scrapy_history.store.records import Record, changed_fields, load_records
 from scrapy_history.store.settling.settle_context import (
     SettleContext,
@@ -22,6 +23,7 @@ from scrapy_history.store.settling.settle_context import (
 from scrapy_history.store.snapshots import Snapshot
 
 _JSON_IMPORTS = {f"{IMPORTED}json", f"{IMPORTED}jsonl"}
+_FINDINGS = bulk.text("SELECT item, kind, removal FROM findings WHERE snapshot = :snapshot AND item IN :keys")
 
 
 def observed_facts(tx: Connection, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Fact]]:
@@ -44,8 +46,7 @@ def facts_in(tx: Connection, snapshot: Snapshot, items: Collection[int]) -> dict
     """What it observed, overruled by what was found when it was judged."""
     facts = observed_facts(tx, snapshot, items)
     if snapshot.ended_at is not None:
-        sql = "SELECT item, kind, removal FROM findings WHERE snapshot = ? AND item IN ?"
-        for item, kind, removal in tx.among(sql, snapshot.id, items):
+        for item, kind, removal in bulk.among(tx, _FINDINGS, items, snapshot=snapshot.id):
             if kind == Finding.DOUBTED:
                 facts[item] = []
             elif kind in (Finding.MISSING, Finding.UNLINKED):

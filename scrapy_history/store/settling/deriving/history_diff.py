@@ -1,22 +1,26 @@
 """The difference between an item's stored history and the one just derived, and writing it."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, delete
 
-from scrapy_history.rules.history.versions import Event, Timeline, Version
+from scrapy_history.rules.history.versions import Event, Evidence, Sighting, Timeline, Version
 from scrapy_history.rules.terms import Kind, Standing
-from scrapy_history.store import version_rows
-from scrapy_history.store.bulk import batches
-from scrapy_history.store.legacy import Row
+from scrapy_history.store import bulk, meta
+from scrapy_history.store import tables as t
 from scrapy_history.store.settling.deriving.facts import StoreReader
 
-STATE_COLUMNS = (
-    "version, first_seen, removed_at, missing_since, as_of, last_seen, record, snapshot, leg, body, input"
+VERSION_COLUMNS = (
+    *("item", "number", "kind", "valid_from", "window_from", "snapshot"),
+    *("valid_to", "removal_at", "corrections", "changed", *Evidence._fields),
 )
-_VERSION_UPDATE = ", ".join(f"{name} = excluded.{name}" for name in version_rows.COLUMNS.split(", ")[2:])
+_EVENT_DETAILS = ("decided_at", "snapshot", "old_record", "new_record", "standing")
+_EVENT_COLUMNS = ("id", "dataset", "item", "kind", "at", *_EVENT_DETAILS, "quiet", "retracts")
+
+_Values = tuple[Any, ...]
 
 
 class StoredEvent(NamedTuple):
@@ -24,13 +28,63 @@ class StoredEvent(NamedTuple):
     event: Event
 
 
-def state_row(timeline: Timeline) -> Row:
-    """The values of STATE_COLUMNS."""
-    if timeline.last is None:
-        return (None,) * 11
-    latest = timeline.versions[-1]
-    dates = (timeline.first_seen, latest.valid_to, timeline.missing_since, timeline.as_of)
-    return (latest.number, *dates, *timeline.last[:6])
+class ItemState(NamedTuple):
+    """The derived columns of an item. Those from `last_seen` on are its last sighting."""
+
+    version: int | None = None
+    first_seen: int | None = None
+    removed_at: int | None = None
+    missing_since: int | None = None
+    as_of: int | None = None
+    last_seen: int | None = None
+    record: int | None = None
+    snapshot: int | None = None
+    process: int | None = None
+    body: int | None = None
+    input: int | None = None
+
+    @classmethod
+    def of(cls, timeline: Timeline) -> "ItemState":
+        if (last := timeline.last) is None:
+            return cls()
+        latest = timeline.versions[-1]
+        dates = (timeline.first_seen, latest.valid_to, timeline.missing_since, timeline.as_of)
+        return cls(
+            latest.number, *dates, last.at, last.record, last.snapshot, last.process, last.body, last.input
+        )
+
+    @property
+    def last_sighting(self) -> Sighting:
+        """Of an item that has a version, and so has all of these."""
+        values: _Values = self.last_seen, self.record, self.snapshot, self.process, self.body, self.input
+        return Sighting(*values)
+
+
+def _version_to_row(item: int, v: Version) -> _Values:
+    corrections = json.dumps(v.corrections) if v.corrections else None
+    # An object, which the views can look a name up in.
+    changed = None if v.changed is None else json.dumps(dict.fromkeys(v.changed, 1))
+    opening = (item, v.number, v.kind.value, v.valid_from, v.window_from, v.snapshot)
+    return (*opening, v.valid_to, v.removal_at, corrections, changed, *v.evidence)
+
+
+def version_from_row(row: Sequence[Any]) -> tuple[int, Version]:
+    """With its item. The row has VERSION_COLUMNS."""
+    item, number, kind, start, window_from, snapshot, end, removal_at, corrections, changed, *evidence = row
+    corrections = tuple((at, Evidence(*old)) for at, old in json.loads(corrections)) if corrections else ()
+    changed = None if changed is None else tuple(json.loads(changed))
+    return item, Version(
+        number,
+        Kind(kind),
+        start,
+        window_from,
+        snapshot,
+        Evidence(*evidence),
+        end,
+        removal_at,
+        corrections,
+        changed,
+    )
 
 
 @dataclass
@@ -40,19 +94,29 @@ class Changes:
     dataset: int
     amend: bool
     is_quiet: Callable[[Event], bool]
-    states: list[Row] = field(default_factory=list)
-    versions: list[Row] = field(default_factory=list)
-    dropped_versions: list[tuple[int, int]] = field(default_factory=list)
-    events: list[Row] = field(default_factory=list)
-    restated_events: list[Row] = field(default_factory=list)
-    _restated_items: set[int] = field(default_factory=set)
+    _states: list[_Values] = field(default_factory=list)
+    _versions: list[_Values] = field(default_factory=list)
+    _shortened: dict[int, list[int]] = field(
+        default_factory=dict
+    )  # items, by the last version that they keep
+    _events: list[_Values] = field(default_factory=list)
+    _restated_events: list[_Values] = field(default_factory=list)
+    _items: set[int] = field(default_factory=set)
+
+    def compare_state(self, item: int, stored: ItemState, derived: ItemState) -> None:
+        if derived != stored:
+            self._items.add(item)
+            self._states.append((*derived, item))
 
     def compare_versions(self, item: int, stored: Sequence[Version], derived: Sequence[Version]) -> None:
         unchanged = set(stored)
-        self.versions += [version_rows.to_row(item, v) for v in derived if v not in unchanged]
+        if rows := [_version_to_row(item, v) for v in derived if v not in unchanged]:
+            self._items.add(item)
+            self._versions += rows
         last = derived[-1].number if derived else 0
         if stored and stored[-1].number > last:
-            self.dropped_versions.append((item, last))
+            self._items.add(item)
+            self._shortened.setdefault(last, []).append(item)
 
     def note_corrections(
         self, item: int, stored: Sequence[Version], derived: Sequence[Version], reader: StoreReader
@@ -69,11 +133,15 @@ class Changes:
     def compare_events(
         self, item: int, stored: Sequence[StoredEvent], derived: Sequence[Event], reader: StoreReader
     ) -> None:
-        def identity(event: Event) -> Row:
+        def identity(event: Event) -> _Values:
             records = () if self.amend else (event.old_record, event.new_record)
             return event.kind, event.at, *(record and reader.record(record).fingerprint for record in records)
 
-        fresh = {identity(event): event for event in derived} if stored else dict(enumerate(derived))
+        if not stored:
+            for event in derived:
+                self._add(item, event, Standing.DERIVED)
+            return
+        fresh = {identity(event): event for event in derived}
         for number, event in stored:
             if match := fresh.pop(identity(event), None):
                 if match != event:
@@ -87,34 +155,33 @@ class Changes:
             self._add(item, event, Standing.DERIVED)
 
     def _add(self, item: int, event: Event, standing: Standing, retracts: int | None = None) -> None:
+        _, *details = event
         quiet = int(self.is_quiet(event))
-        self.events.append((self.dataset, item, event.kind.value, *event[1:], int(standing), quiet, retracts))
+        self._items.add(item)
+        self._events.append((self.dataset, item, event.kind.value, *details, int(standing), quiet, retracts))
 
     def _restate(self, item: int, number: int, event: Event, standing: Standing) -> None:
-        self._restated_items.add(item)
-        self.restated_events.append((*event[2:], int(standing), number))
+        details = event.decided_at, event.snapshot, event.old_record, event.new_record, int(standing)
+        self._items.add(item)
+        self._restated_events.append((*details, number))
 
     def items(self) -> set[int]:
         """Those whose history differs."""
-        changed = {row[-1] for row in self.states} | {row[1] for row in self.events} | self._restated_items
-        return changed | {row[0] for row in (*self.versions, *self.dropped_versions)}
+        return self._items
 
     def write(self, tx: Connection) -> None:
-        tx.update("items", STATE_COLUMNS, "id", self.states)
-        tx.insert(
-            "versions", version_rows.COLUMNS, self.versions, f"(item, number) DO UPDATE SET {_VERSION_UPDATE}"
-        )
-        for last in {last for _, last in self.dropped_versions}:
-            for items in batches(item for item, kept in self.dropped_versions if kept == last):
-                tx.run("DELETE FROM versions WHERE item IN ? AND number > ?", items, last)
-        details = "decided_at, snapshot, old_record, new_record, standing"
-        tx.update("events", details, "id", self.restated_events)
-        if self.events:
-            rows = [(number, *row) for number, row in enumerate(self.events, next_cursor(tx))]
-            tx.insert("events", f"id, dataset, item, kind, at, {details}, quiet, retracts", rows)
+        bulk.update(tx, t.items, ItemState._fields, ["id"], self._states)
+        bulk.insert(tx, t.versions, VERSION_COLUMNS, self._versions, "update")
+        v = t.versions.c
+        for last, shortened in self._shortened.items():
+            for items in bulk.batches(shortened):
+                tx.execute(delete(t.versions).where(bulk.is_in(v.item, items), v.number > last))
+        bulk.update(tx, t.events, _EVENT_DETAILS, ["id"], self._restated_events)
+        if self._events:
+            rows = [(number, *row) for number, row in enumerate(self._events, next_cursor(tx))]
+            bulk.insert(tx, t.events, _EVENT_COLUMNS, rows)
 
 
 def next_cursor(tx: Connection) -> int:
     """A cursor is never given out twice, even after its event was deleted."""
-    floor = tx.value("SELECT value FROM meta WHERE name = 'next_cursor'")
-    return max(tx.next_id("events"), int(floor or 0))
+    return max(bulk.next_id(tx, t.events), int(meta.read(tx, "next_cursor") or 0))

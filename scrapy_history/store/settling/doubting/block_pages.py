@@ -6,7 +6,7 @@ This comes before a snapshot is judged. Where a body that it needs is gone, the 
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 
 from scrapy_history.rules.history import doubts
 from scrapy_history.rules.history.absences import GONE, MAY_BE_EMPTY, SEVERAL
@@ -66,20 +66,25 @@ class _Examination:
         """Leaves out those that were fetched once, with the very body that was believed last time."""
         differs, previous = "n.visits > 1", self._precedents.previous
         if previous is not None:
-            then = f"run = {previous.manifest} AND page = n.page"
+            then = "run = :previous AND page = n.page"
             differs += (
                 f" OR n.status >= 300 OR EXISTS (SELECT 1 FROM doubts WHERE {then})"
                 f" OR NOT EXISTS (SELECT 1 FROM fetches WHERE {then} AND body = n.body)"
             )
+        sql = text(
+            "SELECT n.page FROM (SELECT page, COUNT(*) AS visits, MIN(body) AS body, MAX(status) AS status "
+            f"FROM fetches WHERE run = :run AND page BETWEEN :first AND :last AND (flags & {_NOT_FRESH}) = 0 "
+            f"GROUP BY page HAVING MAX(at) >= :since) n WHERE {differs}"
+        )
+        params = {
+            "run": self._snapshot.manifest,
+            "previous": previous and previous.manifest,
+            "since": self._since,
+        }
         concluded = {page for page, _ in self._stored}
         for pages in page_chunks(self._db, self._snapshot.manifest):
             with self._db.read() as tx:
-                found = tx.column(
-                    "SELECT n.page FROM (SELECT page, COUNT(*) AS visits, MIN(body) AS body, "
-                    "MAX(status) AS status FROM fetches WHERE run = ? AND page BETWEEN ? AND ? "
-                    f"AND (flags & ?) = 0 GROUP BY page HAVING MAX(at) >= ?) n WHERE {differs}",
-                    *(self._snapshot.manifest, pages[0], pages[-1], _NOT_FRESH, self._since),
-                )
+                found = tx.scalars(sql, params | {"first": pages[0], "last": pages[-1]}).all()
             yield from sorted({*found, *concluded.intersection(pages)})
 
     def _compare_with_own_past(self, pages: list[int]) -> None:
@@ -106,12 +111,11 @@ class _Examination:
         wanted = {n.key: url_hash_of(n.hops[-1][1]) for n in lines if n.redirects and not n.gave}
         if not wanted:
             return {}
-        where = (
-            "f.body IS NOT NULL AND COALESCE(f.final, f.page) IN (SELECT id FROM pages WHERE address IN ?)"
-        )
-        found = load_lines(tx, self._snapshot, where, set(wanted.values()))
-        best = {line.address: line for line in sorted(found, key=lambda line: (line.gave, line.key))}
-        return {key: best[address] for key, address in wanted.items() if address in best}
+        final = "COALESCE(f.final, f.page)"
+        where = f"f.body IS NOT NULL AND {final} IN (SELECT id FROM pages WHERE address IN :hashes)"
+        found = load_lines(tx, self._snapshot, where, hashes=list(set(wanted.values())))
+        best = {line.url_hash: line for line in sorted(found, key=lambda line: (line.gave, line.key))}
+        return {key: best[url_hash] for key, url_hash in wanted.items() if url_hash in best}
 
     def _is_plain(self, tx: Connection, lines: Sequence[Line], good: Line | None) -> bool:
         """Whether the manifest alone shows that it is the page, which spares most a look at their bodies."""

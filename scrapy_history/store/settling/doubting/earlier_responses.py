@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 
 from scrapy_history.rules.history.absences import GONE, OUT_OF_RANGE
 from scrapy_history.rules.history.doubts import Streak
@@ -12,6 +12,7 @@ from scrapy_history.rules.history.outlines import masked
 from scrapy_history.rules.http.url_forms import path_of
 from scrapy_history.rules.http.urls import origin_of
 from scrapy_history.rules.terms import Doubt, Flag, Outcome, State
+from scrapy_history.store import bulk
 from scrapy_history.store.settling.doubting.responses import Line, load_lines, visits_of
 from scrapy_history.store.settling.renamed_pages import Places
 from scrapy_history.store.settling.settle_context import SettleContext
@@ -19,6 +20,18 @@ from scrapy_history.store.snapshots import Snapshot
 
 _ENDS_OF_A_KIND = 3
 _RUNS_SEARCHED = 30
+
+_HAD_A_BODY = bulk.text("SELECT DISTINCT page FROM page_bodies WHERE since < :before AND page IN :keys")
+_PAGES_WITH_NEW_VALUES = text(f"""
+    SELECT DISTINCT o.page FROM observations o WHERE o.snapshot = :now AND NOT EXISTS (
+        SELECT 1 FROM observations e
+        WHERE e.snapshot = :then AND e.item = o.item AND e.state < {State.CHALLENGED.value} AND (
+            e.record = o.record OR (SELECT fingerprint FROM records WHERE id = e.record)
+                = (SELECT fingerprint FROM records WHERE id = o.record)
+        )
+    )
+""")
+_FAILED_LISTINGS = text("SELECT page FROM failures WHERE snapshot = :snapshot AND listing = 1")
 
 
 @dataclass
@@ -37,15 +50,14 @@ class Precedents:
         self._related = [s for s in context.related(tx, snapshot) if s.kind == "crawl"]
         self.previous = next(iter(self._recent or self.earlier), None)
         self._places: dict[Snapshot, Places] = {}
-        self._touched: set[int] | None = None
+        self._changed_pages: set[int] | None = None
         self._ends: dict[Snapshot, dict[tuple[int, str], list[Line]]] = {}
 
     def of(self, tx: Connection, pages: Collection[int]) -> dict[int, Precedent]:
         found = {page: Precedent() for page in pages}
         # For each page: what it was then, and the snapshot to look in if that is known.
         pending: dict[int, tuple[int, int | None]] = {page: (page, None) for page in pages}
-        sql = "SELECT DISTINCT page FROM page_bodies WHERE since < ? AND page IN ?"
-        old = {page for (page,) in tx.among(sql, self._snapshot.started_at, pages)}
+        old = {page for (page,) in bulk.among(tx, _HAD_A_BODY, pages, before=self._snapshot.started_at)}
         known = {snapshot.id for snapshot in self.earlier}
         for snapshot in self.earlier:
             # A page that is new can only have had another name, which is sought in the recent runs alone.
@@ -87,17 +99,10 @@ class Precedents:
         """Whether its items have the tracked values that they had in the previous run."""
         if good.snapshot is not self.previous:
             return False
-        if self._touched is None:
-            fingerprint = "(SELECT fingerprint FROM records WHERE id = {}.record)".format
-            self._touched = set(
-                tx.column(
-                    "SELECT DISTINCT o.page FROM observations o WHERE o.snapshot = ? AND NOT EXISTS "
-                    "(SELECT 1 FROM observations e WHERE e.snapshot = ? AND e.item = o.item AND e.state < ? "
-                    f"AND (e.record = o.record OR {fingerprint('e')} = {fingerprint('o')}))",
-                    *(self._snapshot.id, good.snapshot.id, State.CHALLENGED.value),
-                )
-            )
-        return line.page not in self._touched
+        if self._changed_pages is None:
+            params = {"now": self._snapshot.id, "then": good.snapshot.id}
+            self._changed_pages = set(tx.scalars(_PAGES_WITH_NEW_VALUES, params).all())
+        return line.page not in self._changed_pages
 
     def ends_like(self, tx: Connection, line: Line) -> list[Line]:
         """The answers with which lists like this one's ended in the job's recent runs.
@@ -144,7 +149,7 @@ def _is_one_of_a_series(line: Line) -> bool:
 
 def _ends(tx: Connection, snapshot: Snapshot) -> Iterator[Line]:
     """A listing that has gone blank may be a failure, so it is no example."""
-    blank = set(tx.column("SELECT page FROM failures WHERE snapshot = ? AND listing = 1", snapshot.id))
+    blank = set(tx.scalars(_FAILED_LISTINGS, {"snapshot": snapshot.id}))
     where = "f.items = 0 AND f.leads = 0 AND f.body IS NOT NULL ORDER BY f.page"
     for line in filter(may_end_a_list, load_lines(tx, snapshot, where)):
         if (

@@ -29,6 +29,9 @@ from scrapy_history.store.snapshots import Snapshot
 
 _NEEDS_OTHERS = (Doubt.STRANGE, Doubt.ODD, Doubt.WALL)
 _SIZES_COMPARED = 100
+_ITEM_PAGES = (
+    "f.page BETWEEN :first AND :last AND f.items > 0 AND f.body IS NOT NULL ORDER BY f.page, f.visit"
+)
 
 
 class Neighbours:
@@ -113,10 +116,7 @@ class Neighbours:
         suspects = suspects | {case.line.page for case in self._open if case.doubt}
         for pages in page_chunks(self._db, self._snapshot.manifest) if hosts else ():
             with self._db.read() as tx:
-                where = (
-                    "f.page BETWEEN ? AND ? AND f.items > 0 AND f.body IS NOT NULL ORDER BY f.page, f.visit"
-                )
-                for line in load_lines(tx, self._snapshot, where, pages[0], pages[-1]):
+                for line in load_lines(tx, self._snapshot, _ITEM_PAGES, first=pages[0], last=pages[-1]):
                     if line.host not in hosts or not line.is_sound:
                         continue
                     if line.page not in suspects:

@@ -17,29 +17,33 @@ from scrapy_history.rules.schedule.known_page import hops
 from scrapy_history.rules.terms import Doubt, Flag, Outcome
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.normal_form import is_empty
+from scrapy_history.store import bulk
 from scrapy_history.store.bodies import BodyStore, BodyUnavailable
 from scrapy_history.store.doubt_rows import Conclusion
 from scrapy_history.store.records import load_records
-from scrapy_history.store.settling.settle_context import SettleContext
+from scrapy_history.store.settling.settle_context import SettleContext, load_texts
 from scrapy_history.store.snapshots import Snapshot
 
 # So many of a page's records are enough to know it by.
 _SAMPLE = 50
-_SELECT = (
-    "SELECT f.page, f.visit, f.at, f.parent, f.status, f.outcome, f.flags, f.items, f.leads, b.sha256, "
-    "b.size, f.headers, (SELECT text FROM texts WHERE id = f.redirects), p.method, p.url, p.host, "
-    "(SELECT url FROM pages WHERE id = f.parent), "
-    "(SELECT address FROM pages WHERE id = COALESCE(f.final, f.page)), "
-    f"{', '.join(f'd.{name}' for name in Conclusion._fields)} FROM fetches f "
-    "LEFT JOIN pages p ON p.id = f.page LEFT JOIN bodies b ON b.id = f.body "
-    "LEFT JOIN doubts d ON d.run = f.run AND d.page = f.page AND d.visit = f.visit AND d.snapshot = ? "
-    "WHERE f.run = ? AND f.status IS NOT NULL AND p.method IS NOT NULL"
+_SELECT = """
+    SELECT f.page, f.visit, f.at, f.parent, f.status, f.outcome, f.flags, f.items, f.leads, b.sha256, b.size,
+        f.headers, (SELECT text FROM texts WHERE id = f.redirects), p.method, p.url, p.host,
+        (SELECT url FROM pages WHERE id = f.parent),
+        (SELECT address FROM pages WHERE id = COALESCE(f.final, f.page)),
+        d.kind, d.since, d.runs, d.good, d.good_page, d.lifted
+    FROM fetches f LEFT JOIN pages p ON p.id = f.page LEFT JOIN bodies b ON b.id = f.body
+    LEFT JOIN doubts d ON d.run = f.run AND d.page = f.page AND d.visit = f.visit AND d.snapshot = :snapshot
+    WHERE f.run = :manifest AND f.status IS NOT NULL AND p.method IS NOT NULL
+"""
+_OBSERVATIONS = bulk.text(
+    "SELECT page, visit, item, record FROM observations "
+    "WHERE snapshot = :snapshot AND page IN :keys ORDER BY item"
 )
-_OWN = 18
 
 
 class Line(NamedTuple):
-    """An answered fetch. `address` is that of the page after redirects."""
+    """An answered fetch. `url_hash` is that of the page after redirects."""
 
     snapshot: Snapshot
     page: int
@@ -59,7 +63,7 @@ class Line(NamedTuple):
     url: str
     host: str
     parent_url: str | None
-    address: int | None
+    url_hash: int | None
     conclusion: Conclusion | None
 
     @property
@@ -104,19 +108,22 @@ class Line(NamedTuple):
         return bool(self.redirects) and all(why in map(str, MOVED_FOR_GOOD) for why, _ in self.hops)
 
 
-def load_lines(tx: Connection, snapshot: Snapshot, where: str, *params: object) -> list[Line]:
+def load_lines(tx: Connection, snapshot: Snapshot, where: str, **params: object) -> list[Line]:
     """`where` is a condition on the fetch `f` and its page `p`."""
+    params |= {"snapshot": snapshot.id, "manifest": snapshot.manifest}
+    rows = tx.execute(bulk.text(f"{_SELECT} AND {where}"), params).all()
     return [
-        Line._make((snapshot, *row[:_OWN], None if row[_OWN] is None else Conclusion(*row[_OWN:])))
-        for row in tx.rows(f"{_SELECT} AND {where}", snapshot.id, snapshot.manifest, *params)
+        Line._make(
+            (snapshot, *own, None if kind is None else Conclusion(kind, since, runs, good, page, lifted))
+        )
+        for *own, kind, since, runs, good, page, lifted in rows
     ]
 
 
 def visits_of(tx: Connection, snapshot: Snapshot, pages: Collection[int]) -> dict[int, list[Line]]:
     visits = defaultdict(list)
-    for line in (
-        load_lines(tx, snapshot, "f.page IN ? ORDER BY f.page, f.at, f.visit", pages) if pages else ()
-    ):
+    where = "f.page IN :pages ORDER BY f.page, f.at, f.visit"
+    for line in load_lines(tx, snapshot, where, pages=list(pages)) if pages else ():
         visits[line.page].append(line)
     return visits
 
@@ -143,16 +150,15 @@ class Looks:
             if line.items:
                 pages[line.snapshot.id].add(line.page)
                 self._gave[line.snapshot.id, *line.key] = {}
-        self._headers = dict(tx.among("SELECT id, text FROM texts WHERE id IN ?", headers))
-        sql = "SELECT page, visit, item, record FROM observations WHERE snapshot = ? AND page IN ?"
+        self._headers = load_texts(tx, headers)
         for snapshot, wanted in pages.items():
-            for page, visit, item, record in tx.among(f"{sql} ORDER BY item", snapshot, wanted):
+            for page, visit, item, record in bulk.among(tx, _OBSERVATIONS, wanted, snapshot=snapshot):
                 if (gave := self._gave.get((snapshot, page, visit))) is not None and len(gave) < _SAMPLE:
                     gave[item] = record
         self._records = load_records(tx, {n for gave in self._gave.values() for n in gave.values()})
 
     def outline(self, line: Line) -> Outline:
-        return read_outline(self._bodies, line.sha256, self._headers.get(line.headers))
+        return read_outline(self._bodies, line.sha256, self._headers.get(line.headers or 0))
 
     def look(self, line: Line) -> Look:
         records: dict[int, Values] = {}

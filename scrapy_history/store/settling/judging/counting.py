@@ -4,49 +4,75 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 
+from scrapy_history.rules.history.conflicts import Choice
 from scrapy_history.rules.history.verdicts import Counts
-from scrapy_history.rules.terms import KEYLESS, Finding, State
-from scrapy_history.store.joins import WITH_FETCH
-from scrapy_history.store.legacy import Row
-from scrapy_history.store.settling.settle_context import SettleContext, choose_among, load_observed, pieces
-from scrapy_history.store.snapshots import Snapshot
+from scrapy_history.rules.terms import KEYLESS, State
+from scrapy_history.store import bulk
+from scrapy_history.store.settling.settle_context import (
+    IN_CHUNK,
+    Observed,
+    SettleContext,
+    choose_among,
+    load_observed,
+    load_texts,
+    lookup,
+    pieces,
+)
+from scrapy_history.store.snapshots import OBSERVATIONS_WITH_FETCH, Snapshot
+
+# An item observed several times counts with its fullest record.
+_SHAPES_FULLEST_LAST = bulk.text(
+    "SELECT o.item, r.shape FROM observations o LEFT JOIN records r ON r.id = o.record "
+    "WHERE o.snapshot = :snapshot AND o.state <= 1 AND o.item IN :keys "
+    "ORDER BY r.filled, r.fingerprint, r.data"
+)
 
 
 def count_items(
     context: SettleContext, snapshot: Snapshot, only: str | None = None
 ) -> tuple[Counts, list[int]]:
-    """The tally of its observations, and the items seen more than once.
+    """The counts of its observations, and the items seen more than once.
 
     `only` is a condition on the fetch `f`. Counting goes by chunk, so that no sort outgrows memory.
     """
-    origin = f"{WITH_FETCH.replace('?', str(snapshot.manifest))}" if only else "observations o"
-    where = f"o.snapshot = {snapshot.id} AND {only or '1 = 1'}"
+    origin, only = (OBSERVATIONS_WITH_FETCH, only) if only else ("observations o", "1 = 1")
+    by_state_and_shape = text(
+        "SELECT state, shape, COUNT(*), MAX(n) FROM (SELECT MIN(o.state) AS state, COUNT(*) AS n, "
+        f"MIN(r.shape) AS shape FROM {origin} LEFT JOIN records r ON r.id = o.record "
+        f"WHERE {IN_CHUNK} AND {only} GROUP BY o.item) each_item GROUP BY state, shape, n > 1"
+    )
+    seen_again = text(
+        f"SELECT o.item FROM {origin} WHERE {IN_CHUNK} AND {only} "
+        "GROUP BY o.item HAVING COUNT(*) > 1 AND MIN(o.state) <= 1"
+    )
+    count_keyless = text(
+        f"SELECT COUNT(*) FROM {origin} "
+        f"WHERE o.snapshot = :snapshot AND {only} AND o.item = {KEYLESS} AND o.state <= 1"
+    )
+    params = {"manifest": snapshot.manifest, "snapshot": snapshot.id}
     states: Counter[int] = Counter()
     shapes: Counter[int] = Counter()
     repeated: list[int] = []
     for low, high in context.ranges(snapshot):
-        span = f"{where} AND o.item > {low} AND o.item <= {high}"
+        chunk = params | {"low": low, "high": high}
         with context.db.read() as tx:
-            for state, shape, count, many in tx.rows(
-                "SELECT state, shape, COUNT(*), MAX(n) FROM (SELECT MIN(o.state) AS state, COUNT(*) AS n, "
-                f"MIN(r.shape) AS shape FROM {origin} LEFT JOIN records r ON r.id = o.record "
-                f"WHERE {span} GROUP BY o.item) each_item GROUP BY state, shape, n > 1"
-            ):
+            for state, shape, count, many in tx.execute(by_state_and_shape, chunk).all():
                 states[state] += count
                 if many == 1 and state <= State.EMPTY:
                     shapes[shape] += count
                 elif state <= State.EMPTY:
                     shapes[0] += count
             if shapes.pop(0, 0):
-                repeated += _count_repeated(tx, snapshot, origin, span, shapes)
+                some = tx.scalars(seen_again, chunk).all()
+                shapes.update(lookup(tx, _SHAPES_FULLEST_LAST, some, snapshot=snapshot.id).values())
+                repeated += some
     with context.db.read() as tx:
-        keyless = tx.value(
-            f"SELECT COUNT(*) FROM {origin} WHERE {where} AND o.item = {KEYLESS} AND o.state <= 1"
-        )
-        texts = dict(tx.among("SELECT id, text FROM texts WHERE id IN ?", shapes))
+        keyless = tx.scalar(count_keyless, params)
+        texts = load_texts(tx, shapes)
     seen, empty, items = states[State.SEEN], states[State.EMPTY], states.total()
     counts = Counts(items=items, seen=seen, empty=empty, unknown=items - seen - empty, keyless=keyless)
     return _with_fields(
@@ -54,24 +80,7 @@ def count_items(
     ), repeated
 
 
-def _count_repeated(
-    tx: Connection, snapshot: Snapshot, origin: str, span: str, shapes: Counter[int]
-) -> list[int]:
-    """An item observed several times counts with its fullest record."""
-    items = tx.column(
-        f"SELECT o.item FROM {origin} WHERE {span} GROUP BY o.item HAVING COUNT(*) > 1 AND MIN(o.state) <= 1"
-    )
-    rows = tx.among(
-        "SELECT o.item, r.shape FROM observations o LEFT JOIN records r ON r.id = o.record "
-        "WHERE o.snapshot = ? AND o.state <= 1 AND o.item IN ? "
-        "ORDER BY r.filled, r.fingerprint, r.data",
-        *(snapshot.id, items),
-    )
-    shapes.update(dict(rows).values())
-    return items
-
-
-def _with_fields(counts: Counts, shapes: list[Row]) -> Counts:
+def _with_fields(counts: Counts, shapes: list[tuple[dict[str, Any], int]]) -> Counts:
     filled: Counter[str] = Counter()
     unreadable: Counter[str] = Counter()
     blank: Counter[str] = Counter()
@@ -98,18 +107,18 @@ def _with_fields(counts: Counts, shapes: list[Row]) -> Counts:
 
 def count_spoiled(tx: Connection, snapshot: Snapshot) -> int:
     """The known items that it has only from doubted answers, error pages and errbacks."""
-    return int(
-        tx.value(
-            "SELECT COUNT(*) FROM (SELECT item FROM observations WHERE snapshot = ? GROUP BY item "
-            "HAVING MIN(state) >= ?) o WHERE EXISTS (SELECT 1 FROM claims c WHERE c.dataset = ? "
-            "AND c.item = o.item AND c.until IS NULL)",
-            *(snapshot.id, State.CHALLENGED.value, snapshot.dataset),
-        )
+    sql = text(
+        "SELECT COUNT(*) FROM (SELECT item FROM observations WHERE snapshot = :snapshot GROUP BY item "
+        f"HAVING MIN(state) >= {State.CHALLENGED.value}) o WHERE EXISTS (SELECT 1 FROM claims c "
+        "WHERE c.dataset = :dataset AND c.item = o.item AND c.until IS NULL)"
     )
+    return int(tx.scalar(sql, {"snapshot": snapshot.id, "dataset": snapshot.dataset}))
 
 
-def find_conflicts(tx: Connection, snapshot: Snapshot, repeated: list[int]) -> Iterator[tuple[Row, int]]:
-    """A finding for each conflict, with the number of records that it outvoted."""
+def find_conflicts(
+    tx: Connection, snapshot: Snapshot, repeated: list[int]
+) -> Iterator[tuple[int, Choice[Observed]]]:
+    """Each item that came with differing values, and which of them won."""
     for piece in pieces(tx, snapshot, repeated):
         rivals = {
             item: seen
@@ -118,4 +127,4 @@ def find_conflicts(tx: Connection, snapshot: Snapshot, repeated: list[int]) -> I
         }
         for item, choice in choose_among(tx, rivals).items():
             if choice.outvoted:
-                yield (item, Finding.CONFLICT.value, choice.page, None, None), choice.outvoted
+                yield item, choice

@@ -4,17 +4,36 @@ from collections import Counter
 from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select, text
 
-from scrapy_history.rules.history.absences import IS_LISTING_SQL, SEVERAL, Answer, why_failed
+from scrapy_history.rules.history.absences import SEVERAL, Answer, is_listing, why_failed
 from scrapy_history.rules.terms import Doubt, Flag, Outcome
-from scrapy_history.store.bulk import batches
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 from scrapy_history.store.doubt_rows import is_doubted
 from scrapy_history.store.runs import count_pages
 from scrapy_history.store.settling.judging.answers import load_answers
 from scrapy_history.store.settling.renamed_pages import Place, Places
-from scrapy_history.store.settling.settle_context import SettleContext
+from scrapy_history.store.settling.settle_context import SettleContext, lookup
 from scrapy_history.store.snapshots import Snapshot
+
+_SUSPECTS = text(
+    "SELECT DISTINCT page FROM fetches f WHERE run = :run AND (outcome > 0 OR status >= 400 "
+    f"OR (flags & {Flag.CHALLENGE | Flag.TRUNCATED}) > 0 OR items = 0 AND leads = 0 OR {is_doubted('f')})"
+)
+_FAILED = bulk.text("SELECT page, listing FROM failures WHERE snapshot = :snapshot AND page IN :keys")
+# For each item or item page that these pages had, whether the page's parent has it now.
+_PARENT = "(SELECT MIN(p.parent) FROM fetches p WHERE p.run = :old_run AND p.page = {})"
+_ITEMS = bulk.text(
+    "SELECT o.page, EXISTS (SELECT 1 FROM observations n WHERE n.snapshot = :new AND n.item = o.item "
+    f"AND n.page = {_PARENT.format('o.page')}) FROM observations o "
+    "WHERE o.snapshot = :old AND o.item > 0 AND o.page IN :keys"
+)
+_LINKS = bulk.text(
+    "SELECT c.parent, EXISTS (SELECT 1 FROM fetches n WHERE n.run = :new_run AND n.page = c.page "
+    f"AND n.parent = {_PARENT.format('c.parent')}) FROM fetches c "
+    "WHERE c.run = :old_run AND c.items > 0 AND c.parent IN :keys"
+)
 
 
 class Failure(NamedTuple):
@@ -60,12 +79,8 @@ class Failures:
         self.total = count_pages(tx, snapshot.manifest)
         self.doubted = 0  # those that the user may take for the real pages
         self.barred = 0
-        suspects = tx.column(
-            "SELECT DISTINCT page FROM fetches f WHERE run = ? AND (outcome > 0 OR status >= 400 "
-            f"OR (flags & ?) > 0 OR items = 0 AND leads = 0 OR {is_doubted('f')})",
-            *(snapshot.manifest, Flag.CHALLENGE | Flag.TRUNCATED),
-        )
-        for pages in batches(suspects):
+        suspects = tx.scalars(_SUSPECTS, {"run": snapshot.manifest}).all()
+        for pages in bulk.batches(suspects):
             self._examine(tx, pages)
 
     def places(self, tx: Connection, earlier: Snapshot) -> Places:
@@ -108,24 +123,8 @@ def _recall(tx: Connection, earlier: Snapshot, pages: dict[int, int]) -> dict[in
     """`pages` maps each page to the one that it was in the earlier run."""
     then = set(pages.values())
     answers = load_answers(tx, earlier, then)
-    failed = dict(
-        tx.among("SELECT page, listing FROM failures WHERE snapshot = ? AND page IN ?", earlier.id, then)
-    )
+    failed = lookup(tx, _FAILED, then, snapshot=earlier.id)
     return {page: _Was(answers[old], failed.get(old)) for page, old in pages.items() if old in answers}
-
-
-_PARENT = "(SELECT MIN(p.parent) FROM fetches p WHERE p.run = ? AND p.page = {})"
-_ITEMS = (
-    "SELECT o.page, EXISTS (SELECT 1 FROM observations n WHERE n.snapshot = ? AND n.item = o.item "
-    f"AND n.page = {_PARENT.format('o.page')}) FROM observations o "
-    "WHERE o.snapshot = ? AND o.item > 0 AND o.page IN ?"
-)
-_LINKS = (
-    "SELECT c.parent, EXISTS (SELECT 1 FROM fetches n WHERE n.run = ? AND n.page = c.page "
-    f"AND n.parent = {_PARENT.format('c.parent')}) FROM fetches c "
-    "WHERE c.run = ? AND c.items > 0 AND c.parent IN ?"
-)
-_FOLLOWED_BY_A_LISTING = f"SELECT parent FROM fetches WHERE run = ? AND {IS_LISTING_SQL} AND parent IN ?"
 
 
 def shifted_pages(tx: Connection, then: Snapshot, now: Snapshot, pages: Collection[int]) -> set[int]:
@@ -133,9 +132,13 @@ def shifted_pages(tx: Connection, then: Snapshot, now: Snapshot, pages: Collecti
 
     One or two may be gone instead, if no more than have moved.
     """
-    last = set(pages) - {page for (page,) in tx.among(_FOLLOWED_BY_A_LISTING, then.manifest, pages)}
-    found = tx.among(_ITEMS, now.id, then.manifest, then.id, last)
-    found += tx.among(_LINKS, now.manifest, then.manifest, then.manifest, last)
+    f = t.fetches.c
+    followed_by_a_listing = select(f.parent).where(
+        f.run == then.manifest, is_listing(f.item_count, f.links), bulk.is_in(f.parent)
+    )
+    last = set(pages) - {page for (page,) in bulk.among(tx, followed_by_a_listing, pages)}
+    found = bulk.among(tx, _ITEMS, last, new=now.id, old=then.id, old_run=then.manifest)
+    found += bulk.among(tx, _LINKS, last, new_run=now.manifest, old_run=then.manifest)
     moved = Counter(page for page, on_parent in found if on_parent)
     gone = Counter(page for page, on_parent in found if not on_parent)
     return {page for page in moved if gone[page] <= min(moved[page], SEVERAL - 1)}

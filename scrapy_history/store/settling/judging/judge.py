@@ -1,17 +1,18 @@
-"""Judging one snapshot, given all that precede it: its failed pages, findings, verdict and claims."""
+"""Judging one snapshot, given all before it: its failed pages, findings, verdict and expected items."""
 
 import json
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from typing import NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, delete, select, update
 
 from scrapy_history.rules.history.absences import Cover
 from scrapy_history.rules.history.verdicts import Counts, Judgement, judge, why_broken
 from scrapy_history.rules.terms import Finding, State, Verdict, Whereabouts
-from scrapy_history.store.bulk import batches
-from scrapy_history.store.legacy import Row
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 from scrapy_history.store.settling.judging.baselines import Yardsticks
 from scrapy_history.store.settling.judging.counting import (
     count_items,
@@ -25,26 +26,38 @@ from scrapy_history.store.settling.judging.missing_items import Lost, MissingIte
 from scrapy_history.store.settling.judging.unknown_items import Shields
 from scrapy_history.store.settling.judging.whereabouts import Located, Locator
 from scrapy_history.store.settling.settle_context import CHUNK, SettleContext, each_observed
-from scrapy_history.store.snapshots import Snapshot
+from scrapy_history.store.snapshots import Snapshot, update_snapshot
+
+_THERE = (Whereabouts.THERE, Whereabouts.FURTHER_ON)
+_CONFIRMED = (Whereabouts.GONE, Whereabouts.NOT_SHOWN)
+
+
+class _FindingRow(NamedTuple):
+    item: int
+    kind: int
+    page: int | None
+    removal: int | None = None
+    trail: int | None = None  # the snapshot that last had the item
+
+
+Keep = Callable[[list[_FindingRow]], None]
+# Takes a missing item whose page is yet to be asked for, and whether its removal depends on the answer.
+Ask = Callable[[Lost, Located, bool], None]
 
 
 def void_judgement(tx: Connection, snapshot: Snapshot) -> None:
-    tx.run("UPDATE snapshots SET judged = 1, settled = 0 WHERE id = ?", snapshot.id)
-    tx.run("UPDATE findings SET kind = ?, removal = NULL WHERE snapshot = ?", Finding.VOID.value, snapshot.id)
-    tx.run("DELETE FROM failures WHERE snapshot = ?", snapshot.id)
+    update_snapshot(tx, snapshot.id, judged=1, settled=0)
+    tx.execute(
+        update(t.findings).filter_by(snapshot=snapshot.id).values(kind=Finding.VOID.value, removal=None)
+    )
+    tx.execute(delete(t.failures).filter_by(snapshot=snapshot.id))
 
 
 def judge_snapshot(context: SettleContext, snapshot: Snapshot) -> None:
-    def keep(rows: list[Row]) -> None:
-        if rows:
+    def keep(findings: list[_FindingRow]) -> None:
+        if rows := [(snapshot.id, *finding) for finding in findings]:
             with context.db.write() as tx:
-                tx.insert(
-                    "findings",
-                    "snapshot, item, kind, page, removal, trail",
-                    [(snapshot.id, *row) for row in rows],
-                    "(snapshot, item) DO UPDATE SET kind = excluded.kind, page = excluded.page, "
-                    "removal = excluded.removal, trail = excluded.trail",
-                )
+                bulk.insert(tx, t.findings, ("snapshot", *_FindingRow._fields), rows, "update")
 
     complete(context, snapshot)
     with context.db.write() as tx:
@@ -57,19 +70,23 @@ def judge_snapshot(context: SettleContext, snapshot: Snapshot) -> None:
     snapshot.applied = int(judgement.verdict.applies)
     with context.db.write() as tx:
         rows = [(snapshot.id, page, f.reason, int(f.was_listing)) for page, f in trial.failures.pages.items()]
-        tx.insert("failures", "snapshot, page, reason, listing", rows)
+        bulk.insert(tx, t.failures, ("snapshot", "page", "reason", "listing"), rows)
         if judgement.verdict is Verdict.COMPLETE:
             stop_expecting(tx, snapshot)
-        counts = json.dumps(asdict(trial.counts))
-        tx.run(
-            "UPDATE snapshots SET verdict = ?, reasons = ?, tally = ?, applied = ? WHERE id = ?",
-            *(snapshot.verdict, json.dumps(judgement.reasons), counts, snapshot.applied, snapshot.id),
+        reasons, counts = json.dumps(judgement.reasons), json.dumps(asdict(trial.counts))
+        update_snapshot(
+            tx,
+            snapshot.id,
+            verdict=snapshot.verdict,
+            reasons=reasons,
+            counts=counts,
+            applied=snapshot.applied,
         )
 
 
 def looks_sound(context: SettleContext, snapshot: Snapshot, fetched_after: int) -> bool:
     """Whether what an open run has fetched lately may be applied before its end."""
-    counts = count_own(context, snapshot, only=f"f.at >= {fetched_after}")
+    counts = _count_own(context, snapshot, only=f"f.at >= {fetched_after}")
     schema = context.schemas[snapshot.schema]
     baseline = Yardsticks(context, snapshot).baseline()
     snapshot.counts = Counts(first=not baseline.count, types={**snapshot.counts.types, **counts.types})
@@ -79,25 +96,17 @@ def looks_sound(context: SettleContext, snapshot: Snapshot, fetched_after: int) 
     )
 
 
-# Takes findings, as (item, kind, page, date of removal, trail).
-Keep = Callable[[list[Row]], None]
-# Takes a missing item whose page is yet to be asked for, and whether its removal depends on the answer.
-Ask = Callable[[Lost, Located, bool], None]
-_THERE = (Whereabouts.THERE, Whereabouts.FURTHER_ON)
-_CONFIRMED = (Whereabouts.GONE, Whereabouts.NOT_SHOWN)
-
-
-def count_own(
+def _count_own(
     context: SettleContext, snapshot: Snapshot, only: str | None = None, keep: Keep | None = None
 ) -> Counts:
     """All that can be counted without a look at other runs."""
     counts, repeated = count_items(context, snapshot, only)
-    for items in batches(repeated, CHUNK):
+    for items in bulk.batches(repeated, CHUNK):
         with context.db.read() as tx:
             conflicts = list(find_conflicts(tx, snapshot, items))
         if keep:
-            keep([row for row, _ in conflicts])
-        outvoted = counts.outvoted + sum(count for _, count in conflicts)
+            keep([_FindingRow(item, Finding.CONFLICT.value, choice.page) for item, choice in conflicts])
+        outvoted = counts.outvoted + sum(choice.outvoted for _, choice in conflicts)
         counts = replace(counts, conflicts=counts.conflicts + len(conflicts), outvoted=outvoted)
     return counts
 
@@ -113,7 +122,8 @@ class Trial:
         with context.db.read() as tx:
             self.failures = Failures(context, tx, snapshot)
             self._shields = Shields(context, tx, snapshot, self.failures)
-            self._locator = Locator(tx, snapshot, self.failures, self._shields.answers)
+            self.answers = self._shields.answers
+            self._locator = Locator(tx, snapshot, self.failures, self.answers)
         self._missing = MissingItems(context, snapshot, self._shields)
         self._counts: Counter[str] = Counter()
         self._still_there: list[Lost] = []
@@ -124,7 +134,7 @@ class Trial:
         problems = snapshot.problems
         if context.is_behind_checkpoint(snapshot):
             problems.append("runs that started after it were pruned before it ended")
-        own = self._doubt(count_own(context, snapshot, keep=self._keep))
+        own = self._doubt(_count_own(context, snapshot, keep=self._keep))
         lately = self._yardsticks.lately()
         removes = not problems and snapshot.policy.remove_after is not None
         # A run that was cut short says nothing of what it didn't reach.
@@ -132,13 +142,14 @@ class Trial:
             self._count_recent_losses(own, lately, removes)
         baseline = self._yardsticks.baseline(counts["gone"], counts["rekeyed"])
         judgement = judge(
-            *(
-                self._with_findings(own),
-                baseline,
-                snapshot.policy,
-                context.schemas[snapshot.schema].is_tracked,
-            ),
-            *(problems, snapshot.overrule, self._locator.evidence(), self._yardsticks.lull(baseline)),
+            self._with_findings(own),
+            baseline,
+            snapshot.policy,
+            context.schemas[snapshot.schema].is_tracked,
+            problems,
+            snapshot.overrule,
+            self._locator.evidence(),
+            self._yardsticks.lull(baseline),
         )
         if judgement.drop is not None:
             self._keep([_row(lost, Finding.UNLINKED) for lost in self._still_there])
@@ -181,8 +192,8 @@ class Trial:
             known = {lost.item for lost in chunk}
             if last is not None and len(lately) > 1:
                 with self._context.db.read() as tx:
-                    sql = f"SELECT i.id FROM items i WHERE i.id IN ? AND {was_counted_in([last], 'i.id')}"
-                    known = set(tx.column(sql, known))
+                    sql = f"SELECT i.id FROM items i WHERE i.id IN :keys AND {was_counted_in([last], 'i.id')}"
+                    known = {item for (item,) in bulk.among(tx, bulk.text(sql), known)}
             for lost in (lost for lost in chunk if lost.item in known):
                 counts["gone"] += not lost.cover
                 # Those that an earlier deploy lost, and that were accepted then, don't count again.
@@ -202,7 +213,7 @@ class Trial:
                 rows.append(self._absence(lost, located, recent))
         self._keep(rows)
 
-    def _absence(self, lost: Lost, located: Located, recent: bool) -> Row:
+    def _absence(self, lost: Lost, located: Located, recent: bool) -> _FindingRow:
         """Once a probe has found an item on its page, only another can let it go, or the user."""
         confirm, where = self._snapshot.policy.confirm_removals, located.where
         released = lost.released or self._snapshot.overrule == "accept"
@@ -223,13 +234,13 @@ class Trial:
         if not self.failures.recent:
             return counts
         with self._context.db.read() as tx:
-            sql = "SELECT item, page FROM findings WHERE snapshot = ? AND kind IN ?"
-            winners = tx.rows(
-                sql, self.failures.recent[0].id, [Finding.CONFLICT.value, Finding.DOUBTED.value]
-            )
+            f, kinds = t.findings.c, [Finding.CONFLICT.value, Finding.DOUBTED.value]
+            query = select(f.item, f.page).where(f.snapshot == self.failures.recent[0].id, f.kind.in_(kinds))
+            winners = tx.execute(query).all()
+            self.answers.preload(tx, self._snapshot, {page for _, page in winners})
             out = {item: page for item, page in winners if self._shields.gave_no_answer(tx, page)}
             rows = [
-                (item, Finding.DOUBTED.value, out[item], None, None)
+                _FindingRow(item, Finding.DOUBTED.value, out[item])
                 for item, observed in each_observed(tx, self._snapshot, out)
                 if any(o.state == State.SEEN for o in observed)
             ]
@@ -237,5 +248,6 @@ class Trial:
         return replace(counts, seen=counts.seen - len(rows), unknown=counts.unknown + len(rows))
 
 
-def _row(lost: Lost, kind: Finding, removal: int | None = None) -> Row:
-    return lost.item, kind.value, min(lost.pages, default=None), removal, lost.trail and lost.trail.id
+def _row(lost: Lost, kind: Finding, removal: int | None = None) -> _FindingRow:
+    page, trail = min(lost.pages, default=None), lost.trail.id if lost.trail else None
+    return _FindingRow(lost.item, kind.value, page, removal, trail)

@@ -8,13 +8,14 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 
 from scrapy_history.rules.history.versions import Sighting
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import load_normal
 from scrapy_history.rules.values.origins import TABLES, Origin, borrowable, load_origin
+from scrapy_history.store import bulk
 from scrapy_history.store.records import Record, load_records
 from scrapy_history.store.settling.deriving.facts import facts_before, precedence
 from scrapy_history.store.settling.rereading import Content, replace_records
@@ -50,19 +51,20 @@ def complete(context: SettleContext, snapshot: Snapshot) -> None:
 
 
 def _has_repeats(context: SettleContext, snapshot: Snapshot) -> bool:
-    sql = (
-        "SELECT 1 FROM observations WHERE snapshot = ? AND item > ? GROUP BY item HAVING COUNT(*) > 1 LIMIT 1"
+    sql = text(
+        "SELECT 1 FROM observations WHERE snapshot = :snapshot AND item > :keyless "
+        "GROUP BY item HAVING COUNT(*) > 1 LIMIT 1"
     )
     with context.db.read() as tx:
-        return bool(tx.value(sql, snapshot.id, KEYLESS))
+        return bool(tx.scalar(sql, {"snapshot": snapshot.id, "keyless": KEYLESS}))
 
 
 def _last_in_file(tx: Connection, snapshot: Snapshot, items: set[int]) -> dict[int, dict[str, Record]]:
     """By item and column, the last of the file's records that has that column."""
-    sql = "SELECT n, item, record FROM observations WHERE snapshot = ? AND item IN ?"
+    sql = bulk.text("SELECT n, item, record FROM observations WHERE snapshot = :snapshot AND item IN :keys")
     found: dict[int, dict[str, Record]] = defaultdict(dict)
     for piece in pieces(tx, snapshot, items):
-        rows = sorted(tx.among(sql, snapshot.id, piece))
+        rows = sorted(map(tuple, bulk.among(tx, sql, piece, snapshot=snapshot.id)))
         records = load_records(tx, {number for _, _, number in rows})
         columns = {n: list(load_origin(r.origin).own(codec.decode(r.data))) for n, r in records.items()}
         for _, item, number in rows:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 
 from scrapy_history.rules.history.absences import Answer, Cover, cover_on_own_page, cover_on_path
 from scrapy_history.rules.http.url_forms import are_of_one_kind, is_sequel
@@ -34,8 +34,8 @@ class Shields:
         self.answers = Answers()
         self._steps: dict[tuple[int, int], _Step] = {}
         self._shifted: dict[Snapshot, set[int]] = {}
-        sql = "SELECT DISTINCT page FROM observations WHERE snapshot = ? AND item = ?"
-        self._keyless = set(tx.column(sql, snapshot.id, KEYLESS))
+        sql = text("SELECT DISTINCT page FROM observations WHERE snapshot = :snapshot AND item = :item")
+        self._keyless = set(tx.scalars(sql, {"snapshot": snapshot.id, "item": KEYLESS}))
         # Failures at new addresses, by what of the old paths they may stand for.
         self._names: set[Hashable] = set()
         self._places: set[Place] = set()
@@ -54,6 +54,19 @@ class Shields:
                 name = failure.name and failures.places(tx, failures.recent[0]).name(failure.parent)
                 if name:
                     self._next[name].append(page)
+
+    def preload(self, tx: Connection, trail: Snapshot, pages: set[int]) -> None:
+        """Reads at once what will be asked about these pages and those above them."""
+        if "import" in (trail.kind, self._snapshot.kind):
+            return
+        read: set[int] = set()
+        while pages:
+            read |= pages
+            found = self.answers.preload(tx, trail, pages)
+            for snapshot in (self._snapshot, *self._failures.recent):
+                self.answers.preload(tx, snapshot, pages)
+            self.answers.preload_addresses(tx, pages)
+            pages = {then.parent for then in found if then.parent is not None} - read
 
     def cover(self, tx: Connection, trail: Snapshot, page: int) -> Cover:
         """For a missing item that `trail` last had from `page`."""

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 
 from scrapy_history.rules.history.absences import Answer
 from scrapy_history.rules.history.drops import Evidence
@@ -26,10 +26,10 @@ class Located(NamedTuple):
 class Locator:
     def __init__(self, tx: Connection, snapshot: Snapshot, failures: Failures, answers: Answers) -> None:
         self._snapshot, self._failures, self._answers = snapshot, failures, answers
-        sql = "SELECT item, answer, page, asked FROM probes WHERE run = ? ORDER BY item"
+        sql = text("SELECT item, answer, page, asked FROM probes WHERE run = :run ORDER BY item")
         self._by_item = {
             item: Located(Whereabouts(answer), page, bool(asked))
-            for item, answer, page, asked in tx.rows(sql, snapshot.run)
+            for item, answer, page, asked in tx.execute(sql, {"run": snapshot.run})
         }
         # For items that have got other keys since.
         in_order = sorted(self._by_item.values(), key=lambda each: each.where is Whereabouts.THERE)
