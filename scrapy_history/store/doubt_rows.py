@@ -32,9 +32,6 @@ class Conclusion(NamedTuple):
         return self.kind != Doubt.END and not self.lifted
 
 
-COLUMNS = ", ".join(Conclusion._fields)
-
-
 def is_doubted(fetch: str) -> str:
     """The condition that some dataset doubts the row of `fetches` with this alias."""
     same = f"d.run = {fetch}.run AND d.page = {fetch}.page AND d.visit = {fetch}.visit"
