@@ -29,7 +29,7 @@ from scrapy_history.store.settling.settle import settle, unsettled_datasets
 from scrapy_history.store.store import Store
 from scrapy_history.store.tables import metadata
 from scrapy_history.web.app import create_app
-from scrapy_history.web.browser import Browser
+from scrapy_history.web.viewer_queries import ViewerQueries
 
 MILLION = 1_000_000
 EPOCH = 20_000 * DAY
@@ -128,7 +128,7 @@ def timed(work: Callable[[], object], clock: Callable[[], float] = time.perf_cou
 def time_pages(history: History, items: int) -> dict[str, dict[str, float]]:
     """Each page's first visit, its median after that, and how long until its slowest figures were there."""
     client, late = create_app(history).test_client(), sku(items - 100)
-    listed = Browser(history).captures(2, "all", "", (0, 0), 1).rows[0]
+    listed = ViewerQueries(history).captures(2, "all", "", (0, 0), 1).rows[0]
     addresses = {
         "overview": "/",
         "items": "/items",

@@ -25,14 +25,20 @@ from scrapy_history.store.archive import archive, archived_items, restore
 from scrapy_history.store.bodies import open_cold_store
 from scrapy_history.store.queries import given_runs
 from scrapy_history.store.queries.current_items import current_items, items_as_of
-from scrapy_history.store.queries.dataset_choice import chosen_datasets, dataset_filter, one_dataset
+from scrapy_history.store.queries.declared_fields import suggestions
 from scrapy_history.store.queries.events import list_changes
-from scrapy_history.store.queries.host_list import list_hosts
-from scrapy_history.store.queries.lookups import GivenKey, all_datasets, find_item
+from scrapy_history.store.queries.lookups import (
+    GivenKey,
+    all_datasets,
+    chosen_datasets,
+    dataset_filter,
+    find_item,
+    one_dataset,
+)
 from scrapy_history.store.queries.observations import observations_of
 from scrapy_history.store.queries.raw_bodies import raw_body
 from scrapy_history.store.queries.run_list import list_runs
-from scrapy_history.store.queries.suggested import suggestions
+from scrapy_history.store.queries.traffic import list_hosts
 from scrapy_history.store.queries.version_list import versions_of_dataset, versions_of_item
 from scrapy_history.store.store import Store
 from scrapy_history.store.views import refresh_views

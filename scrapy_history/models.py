@@ -22,12 +22,11 @@ from scrapy_history.store.archive import Archiving as ArchiveResult
 from scrapy_history.store.queries.current_items import Item as CurrentItem
 from scrapy_history.store.queries.events import Change, FieldChange
 from scrapy_history.store.queries.figures import PageBehind
-from scrapy_history.store.queries.host_list import Host
-from scrapy_history.store.queries.item_counts import Savings
 from scrapy_history.store.queries.observations import Observation
 from scrapy_history.store.queries.reports import Report as RunReport
 from scrapy_history.store.queries.run_list import Run
 from scrapy_history.store.queries.snapshot_diff import Difference
+from scrapy_history.store.queries.traffic import Host, Savings
 from scrapy_history.store.queries.version_list import Correction, Version
 from scrapy_history.store.views.refresh import DatasetViews, FieldColumn
 

@@ -3,8 +3,7 @@
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.store.jobs import retire_jobs
 from scrapy_history.store.overrules import overrule
-from scrapy_history.store.queries.dataset_choice import dataset_filter
-from scrapy_history.store.queries.lookups import find_runs, shared_runs
+from scrapy_history.store.queries.lookups import dataset_filter, find_runs, shared_runs
 from scrapy_history.store.queries.run_list import Run, datasets_of, list_runs
 from scrapy_history.store.runs import close_crashed_runs, finish_shared_run
 from scrapy_history.store.settling.settle import settle, unsettled_datasets

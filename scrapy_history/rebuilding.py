@@ -11,10 +11,9 @@ from scrapy_history.rules.guessing.suggestions import FUNCTION
 from scrapy_history.rules.times import parse_duration_or_never
 from scrapy_history.rules.values.fields import WHOLE_RECORD, Schema, Unavailable
 from scrapy_history.store.overrules import Waits, rebuild
-from scrapy_history.store.queries.dataset_choice import chosen_datasets, one_dataset
-from scrapy_history.store.queries.item_counts import count_items
-from scrapy_history.store.queries.lookups import Dataset
-from scrapy_history.store.queries.schemas import Declared, declared
+from scrapy_history.store.queries.current_items import count_items
+from scrapy_history.store.queries.declared_fields import Declared, declared
+from scrapy_history.store.queries.lookups import Dataset, chosen_datasets, one_dataset
 from scrapy_history.store.runs import close_crashed_runs
 from scrapy_history.store.snapshots import load_snapshots
 from scrapy_history.store.store import Store

@@ -10,7 +10,7 @@ from scrapy_history.exporting.curated import Curated, Merge
 from scrapy_history.exporting.shape import Exported, Shape
 from scrapy_history.exporting.writers import format_of, write_table
 from scrapy_history.rules.times import When, parse_time
-from scrapy_history.store.queries.dataset_choice import chosen_datasets, dataset_filter, one_dataset
+from scrapy_history.store.queries.lookups import chosen_datasets, dataset_filter, one_dataset
 from scrapy_history.store.store import Store
 
 TABLES = ("current", "versions", "changes", "snapshots", "pages")

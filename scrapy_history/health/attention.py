@@ -13,9 +13,15 @@ from scrapy_history.rules.history.overdue import Crawl, missed_gap
 from scrapy_history.rules.terms import Verdict
 from scrapy_history.rules.times import describe_duration, describe_time
 from scrapy_history.store.jobs import is_made_up_for, missed_runs
-from scrapy_history.store.queries import item_counts as queries
 from scrapy_history.store.queries.lookups import Dataset, Key
-from scrapy_history.store.queries.run_list import Run, datasets_of, list_runs
+from scrapy_history.store.queries.run_list import (
+    Run,
+    datasets_of,
+    is_being_settled,
+    list_runs,
+    runs_without_items,
+    unsettled_runs,
+)
 from scrapy_history.store.settling.settle import unsettled_datasets
 from scrapy_history.store.store import Store
 
@@ -57,15 +63,15 @@ class Attention:
 
 def about_unsettled(store: Store, chosen: Sequence[Dataset], until: int) -> Iterator[Attention]:
     ids, told = {each.name: each.id for each in chosen}, set()
-    for run in list_runs(store, ids=[*queries.unsettled_runs(store), *queries.barren_runs(store, until)]):
+    for run in list_runs(store, ids=[*unsettled_runs(store), *runs_without_items(store, until)]):
         if run.state == "running" or (run.dataset is not None and run.dataset not in ids):
             continue
-        if run.state != "unsettled" or not queries.is_being_settled(store, ids[run.dataset or ""]):
+        if run.state != "unsettled" or not is_being_settled(store, ids[run.dataset or ""]):
             told.add(run.dataset)
             yield _about_open_run(run)
     for each in chosen:
         behind = each.name not in told and each.id in unsettled_datasets(store)
-        if behind and not queries.is_being_settled(store, each.id):
+        if behind and not is_being_settled(store, each.id):
             message = f"Deriving the history of {each.name} was interrupted."
             fix = f"Run `{command('rebuild', dataset=each.name)}`, or wait for the next crawl."
             yield Attention("unsettled", True, each.name, None, message, fix)

@@ -15,7 +15,7 @@ from scrapy_history.rules.times import DAY, to_datetime
 from scrapy_history.rules.values.keys import show_key
 from scrapy_history.store.queries.current_items import IS_CURRENT
 from scrapy_history.store.queries.lookups import Dataset, Key
-from scrapy_history.store.queries.paging import paged
+from scrapy_history.store.queries.paging import BY_KEY, paged
 from scrapy_history.store.snapshots import Snapshot, load_snapshots
 from scrapy_history.store.store import Store
 
@@ -118,33 +118,32 @@ class Jobs:
         """Carried items are left out: their pages are just not due yet."""
         sql = (
             "SELECT i.key, i.last_seen FROM items i "
-            f"WHERE i.dataset = ? AND {IS_CURRENT} AND i.last_seen < ? "
-            "AND (EXISTS (SELECT 1 FROM findings g WHERE g.snapshot = ? AND g.item = i.id AND g.kind IN ?) "
-            "OR (SELECT MIN(o.state) FROM observations o WHERE o.snapshot = ? AND o.item = i.id) > ?) "
-            "AND i.key > ? ORDER BY i.key"
+            f"WHERE i.dataset = :dataset AND {IS_CURRENT} AND i.last_seen < :since AND (EXISTS "
+            "(SELECT 1 FROM findings g WHERE g.snapshot = :snapshot AND g.item = i.id AND g.kind IN :kinds) "
+            "OR (SELECT MIN(o.state) FROM observations o WHERE o.snapshot = :snapshot AND o.item = i.id) "
+            f"> {State.CARRIED.value})"
         )
-        doubts = [Finding.UNKNOWN.value, Finding.DOUBTED.value]
-        params = [self._dataset.id, since, snapshot.id, doubts, snapshot.id, State.CARRIED.value]
-        for key, last_seen in paged(self._store, sql, params, ("",)):
+        kinds = [Finding.UNKNOWN.value, Finding.DOUBTED.value]
+        params = {"dataset": self._dataset.id, "since": since, "snapshot": snapshot.id}
+        for key, last_seen in paged(self._store, sql, BY_KEY, kinds=kinds, **params):
             yield NeglectedItem(
                 self._dataset.name, show_key(key), "unknown", to_datetime(last_seen), snapshot.run
             )
 
     def _unlinked(self, snapshot: Snapshot) -> Iterator[NeglectedItem]:
         sql = (
-            f"SELECT i.key, i.last_seen FROM items i WHERE i.dataset = ? AND {IS_CURRENT} AND (EXISTS "
-            "(SELECT 1 FROM findings g WHERE g.snapshot = ? AND g.item = i.id AND g.kind = ?) "
-            "OR EXISTS (SELECT 1 FROM probes p WHERE p.run = ? AND p.item = i.id AND p.answer = ?)) "
-            "AND i.key > ? ORDER BY i.key"
+            f"SELECT i.key, i.last_seen FROM items i WHERE i.dataset = :dataset AND {IS_CURRENT} AND (EXISTS "
+            "(SELECT 1 FROM findings g WHERE g.snapshot = :snapshot AND g.item = i.id AND g.kind = :kind) "
+            "OR EXISTS (SELECT 1 FROM probes p WHERE p.run = :run AND p.item = i.id AND p.answer = :answer))"
         )
-        params = [
-            self._dataset.id,
-            snapshot.id,
-            Finding.UNLINKED.value,
-            snapshot.run,
-            Whereabouts.UNANSWERED.value,
-        ]
-        for key, seen in paged(self._store, sql, params, ("",)):
+        params = {
+            "dataset": self._dataset.id,
+            "snapshot": snapshot.id,
+            "kind": Finding.UNLINKED.value,
+            "run": snapshot.run,
+            "answer": Whereabouts.UNANSWERED.value,
+        }
+        for key, seen in paged(self._store, sql, BY_KEY, **params):
             yield NeglectedItem(
                 self._dataset.name, show_key(key), "unlinked", to_datetime(seen), snapshot.run
             )
@@ -154,16 +153,17 @@ class Jobs:
         manifests = ", ".join(map(str, {0, *(s.manifest for s in heads if s.scope is None)}))
         sql = (
             "SELECT i.key, i.last_seen, i.snapshot FROM items i "
-            f"WHERE i.dataset = ? AND {IS_CURRENT} AND i.last_seen < ? AND NOT EXISTS "
+            f"WHERE i.dataset = :dataset AND {IS_CURRENT} AND i.last_seen < :since AND NOT EXISTS "
             "(SELECT 1 FROM claims c WHERE c.dataset = i.dataset AND c.item = i.id AND c.until IS NULL "
             f"AND (c.source IN ({scopes}) OR EXISTS (SELECT 1 FROM fetches m WHERE m.run IN ({manifests}) "
-            "AND m.page = c.source AND m.parent IS NULL))) AND i.key > ? ORDER BY i.key"
+            "AND m.page = c.source AND m.parent IS NULL)))"
         )
         latest = max(heads, key=lambda s: s.rank)
         if latest.policy.remove_after is None:
             return
         imports = {s.id for s in self._settled if s.kind == "import"}
-        for key, last_seen, snapshot in paged(self._store, sql, [self._dataset.id, latest.started_at], ("",)):
+        rows = paged(self._store, sql, BY_KEY, dataset=self._dataset.id, since=latest.started_at)
+        for key, last_seen, snapshot in rows:
             why: Neglect = "imported" if snapshot in imports else "uncovered"
             yield NeglectedItem(self._dataset.name, show_key(key), why, to_datetime(last_seen), None)
 

@@ -8,10 +8,10 @@ from scrapy_history.health.job_health import Jobs, NeglectedItem
 from scrapy_history.rules.times import HOUR
 from scrapy_history.scheduling.explaining import ScheduleSavings, schedule_savings
 from scrapy_history.store.jobs import load_jobs
-from scrapy_history.store.queries import item_counts as queries
-from scrapy_history.store.queries.dataset_choice import chosen_datasets
-from scrapy_history.store.queries.item_counts import Savings
+from scrapy_history.store.queries.current_items import count_items
+from scrapy_history.store.queries.lookups import chosen_datasets
 from scrapy_history.store.queries.run_list import Run, list_runs
+from scrapy_history.store.queries.traffic import Savings, savings
 from scrapy_history.store.store import BODIES_CURE, Store
 
 # By which the clocks of a store's machines may differ.
@@ -61,12 +61,12 @@ def status_of(store: Store, dataset: str | None, now: int) -> Status:
     rows = []
     for each in chosen:
         last = next(list_runs(store, each.id, [jobs[each.name].last_run or 0]), None)
-        rows.append(DatasetStatus(each.name, *queries.count_items(store, each.id), last))
+        rows.append(DatasetStatus(each.name, *count_items(store, each.id), last))
         attention += Checkup(store, each, jobs[each.name]).findings(filled)
     attention = [m for m in attention if m.run not in retired or m.kind in _BEYOND_RETIREMENT]
     attention.sort(key=lambda matter: not matter.problem)
     ok = not any(matter.problem for matter in attention)
-    return Status(store.shown, ok, rows, attention, queries.savings(store), schedule_savings(store))
+    return Status(store.shown, ok, rows, attention, savings(store), schedule_savings(store))
 
 
 def neglected_items(store: Store, dataset: str | None, now: int) -> Iterator[NeglectedItem]:

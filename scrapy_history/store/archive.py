@@ -18,16 +18,16 @@ from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.database import Database
 from scrapy_history.store.queries.lookups import Dataset, Key
-from scrapy_history.store.queries.paging import paged
+from scrapy_history.store.queries.paging import BY_KEY, paged
 from scrapy_history.store.store import Store
 
 BATCH = 2000
 _ARCHIVABLE = "version IS NOT NULL AND removed_at IS NULL AND archived_at IS NULL AND restored_at IS NULL"
 
-# Whether the item `i` was in the archive at the time `{at}`.
+# Whether the item `i` was in the archive at the time `:at`.
 ARCHIVED_THEN = (
-    f"(COALESCE(i.archived_at, i.was_archived_at, {LATEST}) <= {{at}} "
-    f"AND COALESCE(i.restored_at, {LATEST}) > {{at}})"
+    f"(COALESCE(i.archived_at, i.was_archived_at, {LATEST}) <= :at "
+    f"AND COALESCE(i.restored_at, {LATEST}) > :at)"
 )
 
 
@@ -153,9 +153,9 @@ def archived_items(store: Store, dataset: int) -> Iterator[ArchivedItem]:
     sql = (
         "SELECT i.key, r.data, i.version, i.first_seen, i.last_seen, i.archived_at, i.removed_at "
         "FROM items i JOIN records r ON r.id = i.record "
-        "WHERE i.dataset = ? AND i.archived_at IS NOT NULL AND i.key > ? ORDER BY i.key"
+        "WHERE i.dataset = :dataset AND i.archived_at IS NOT NULL"
     )
-    for key, data, version, *times, removed_at in paged(store, sql, [dataset], ("",)):
+    for key, data, version, *times, removed_at in paged(store, sql, BY_KEY, dataset=dataset):
         first_seen, last_seen, archived_at = map(to_datetime, times)
         yield ArchivedItem(
             show_key(key),

@@ -28,7 +28,7 @@ class Field:
 def dataset_fields(tx: Connection, dataset: int) -> list[Field]:
     """Keys first, then by name. Runs whose values don't count add fields, but change no types."""
     schemas = load_schemas(tx, dataset)
-    if not (snapshots := _by_say(tx, dataset)):
+    if not (snapshots := _by_precedence(tx, dataset)):
         return []
     schema = schemas[snapshots[0].schema]
     names = {name for s in snapshots for name in (*s.counts.types, *s.counts.filled)}
@@ -49,11 +49,11 @@ def dataset_fields(tx: Connection, dataset: int) -> list[Field]:
 
 
 def latest_schema(tx: Connection, dataset: int) -> Schema | None:
-    snapshots = _by_say(tx, dataset)
+    snapshots = _by_precedence(tx, dataset)
     return load_schemas(tx, dataset)[snapshots[0].schema] if snapshots else None
 
 
-def _by_say(tx: Connection, dataset: int) -> list[Snapshot]:
+def _by_precedence(tx: Connection, dataset: int) -> list[Snapshot]:
     """Those whose values count come first, and the latest first among them."""
     snapshots = [s for s in reversed(load_snapshots(tx, dataset)) if not s.superseded]
     return sorted(snapshots, key=lambda snapshot: not snapshot.applied)

@@ -22,8 +22,8 @@ from scrapy_history.web import (
     run_pages,
     words,
 )
-from scrapy_history.web.browser import Browser
 from scrapy_history.web.slow_counts import SlowCounts
+from scrapy_history.web.viewer_queries import ViewerQueries
 
 HOST = "127.0.0.1"
 # Any port, so that a tunnel works. Another name is how a site would reach the viewer by DNS rebinding.
@@ -70,7 +70,7 @@ def create_app(
     """`prog` and `options` go before and after the commands that pages suggest."""
     app = Flask(__name__)
     app.extensions["viewer"] = request_context.Viewer(
-        history, Browser(history), SlowCounts(seconds), seconds, prog, options, dataset
+        history, ViewerQueries(history), SlowCounts(seconds), seconds, prog, options, dataset
     )
     _set_up_templates(app)
     for path, view in _PAGES.items():

@@ -42,29 +42,29 @@ class Comparison:
 
 def evidence() -> str:
     """That of a version, of the version that held `at` a time, or else of the latest values."""
-    browser, dataset = viewer().browser, asked_dataset()
-    item, number = browser.item(dataset, asked_key()), asked_number("version")
+    queries, dataset = viewer().queries, asked_dataset()
+    item, number = queries.item(dataset, asked_key()), asked_number("version")
     if at := request.args.get("at"):
-        number = browser.version_at(dataset, item.key, at) or 1
+        number = queries.version_at(dataset, item.key, at) or 1
     version = None
     if number:
-        versions = {each.version: each for each in browser.versions(dataset, item.key, number - 1, number)}
+        versions = {each.version: each for each in queries.versions(dataset, item.key, number - 1, number)}
         if (version := versions.get(number)) is None:
             raise NotFoundError(f"This item has no version {number}. Its latest is version {item.version}.")
         fields, values = (
             fields_of_version(Differ(), versions.get(number - 1), version, _VALUE_TEXT),
             version.values,
         )
-        capture = browser.first_sighting(dataset, item.key, number)
+        capture = queries.first_sighting(dataset, item.key, number)
     else:
         fields, values = compare(Differ(), None, item.values), item.values
-        capture = browser.last_sighting(dataset, item.key, item.version)
+        capture = queries.last_sighting(dataset, item.key, item.version)
     if capture is None:
         raise NotFoundError("This item's history changed while it was being read. Reload the page.")
     if number > 1:
-        previous = browser.last_sighting(dataset, item.key, number - 1)
+        previous = queries.last_sighting(dataset, item.key, number - 1)
     else:
-        previous = browser.previous_body(capture, version.valid_from if version else None)
+        previous = queries.previous_body(capture, version.valid_from if version else None)
     wanted = {field.name: text_of(values.get(field.name)) for field in fields[:_LOCATED]}
     return render_template(
         "evidence.html",
@@ -78,9 +78,9 @@ def evidence() -> str:
 
 
 def page() -> str:
-    browser = viewer().browser
-    capture = browser.capture(*map(asked_number, ("run", "page", "visit")))
-    return render_template("page.html", **_stored_pages(capture, browser.previous_body(capture), {}))
+    queries = viewer().queries
+    capture = queries.capture(*map(asked_number, ("run", "page", "visit")))
+    return render_template("page.html", **_stored_pages(capture, queries.previous_body(capture), {}))
 
 
 def body(sha256: str) -> Response:

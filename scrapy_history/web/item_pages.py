@@ -11,7 +11,7 @@ from flask import render_template, request
 
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.rules.times import parse_time, to_datetime
-from scrapy_history.store.queries.listing import ItemState, Listed
+from scrapy_history.store.queries.item_search import ItemState, ListedItem
 from scrapy_history.store.queries.version_list import Version
 from scrapy_history.web.charts import Chart, Step, step_chart
 from scrapy_history.web.field_diff import Field, compare, fields_of_version
@@ -46,14 +46,14 @@ class Entry:
 def items() -> str:
     if not viewer().datasets():
         return render_template("nothing.html", title="Items")
-    browser, dataset = viewer().browser, asked_dataset()
+    queries, dataset = viewer().queries, asked_dataset()
     state: ItemState = asked_choice("state", get_args(ItemState))
     text, after, as_of = request.args.get("q", "").strip(), request.args.get("after", ""), _asked_moment()
-    found = browser.items(dataset, state, as_of, text, after, search_time())
+    found = queries.items(dataset, state, as_of, text, after, search_time())
     exact = None
     if text and not after:
         with suppress(NotFoundError):
-            exact = browser.item(dataset, text)
+            exact = queries.item(dataset, text)
     return render_template(
         "items.html",
         dataset=dataset,
@@ -67,13 +67,13 @@ def items() -> str:
 
 
 def item() -> str:
-    browser, dataset = viewer().browser, asked_dataset()
-    shown = browser.item(dataset, asked_key())
+    queries, dataset = viewer().queries, asked_dataset()
+    shown = queries.item(dataset, asked_key())
     last = min(asked_number("upto") or shown.version, shown.version)
     first = max(last - _TIMELINE + 1, 1)
     # Long texts are rarely charted, and hundreds of them take long to read.
     charted = _CHARTED if len(text_of(shown.values)) < 20_000 else _TIMELINE
-    versions = browser.versions(dataset, shown.key, last - charted, last)
+    versions = queries.versions(dataset, shown.key, last - charted, last)
     differ, pairs = Differ(), list(pairwise([None, *versions]))[-_TIMELINE:]
     return render_template(
         "item.html",
@@ -90,7 +90,7 @@ def item() -> str:
     )
 
 
-def name_of(shown: Listed) -> str | None:
+def name_of(shown: ListedItem) -> str | None:
     names = (shown.values.get(name) for name in _NAMES)
     return next((clip(name, 120) for name in names if isinstance(name, str) and name.strip()), None)
 
@@ -105,7 +105,7 @@ def _asked_moment() -> datetime | None:
         raise UsageError(f"The date {day!r} is outside the calendar.") from None
 
 
-def _columns(rows: Sequence[Listed], only_tracked: bool) -> list[str]:
+def _columns(rows: Sequence[ListedItem], only_tracked: bool) -> list[str]:
     """A name first, then the tracked fields. The past of other fields isn't kept, so it isn't shown."""
     ranks: dict[str, int] = {}
     for row in rows:
@@ -126,7 +126,7 @@ def _entry(differ: Differ, before: Version | None, version: Version) -> Entry:
     return Entry(version, fields_of_version(differ, before, version), corrections[::-1])
 
 
-def _charts(dataset: str, shown: Listed, versions: Sequence[Version]) -> list[Chart]:
+def _charts(dataset: str, shown: ListedItem, versions: Sequence[Version]) -> list[Chart]:
     """One for each numeric field and currency, since amounts in two currencies share no axis."""
     numbers = [{name: number_in(value) for name, value in v.normalised.items()} for v in versions]
     series = dict.fromkeys(

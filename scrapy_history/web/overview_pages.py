@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from flask import render_template, request, url_for
 
-from scrapy_history.store.queries.trends import Point
-from scrapy_history.web.browser import Browser
+from scrapy_history.store.queries.reports import Trend
+from scrapy_history.store.queries.run_list import Run
 from scrapy_history.web.charts import Bar, Chart, bar_chart
 from scrapy_history.web.request_context import screen_of, viewer
 from scrapy_history.web.words import counted, moment, percent
@@ -15,70 +15,63 @@ _RUNS = 40
 _DATASETS = 8
 _HOSTS = 100
 
-# By dataset and run.
-Shares = Mapping[tuple[str, int], float | None]
-
 
 @dataclass(frozen=True)
 class Panel:
     dataset: str
-    points: list[Point]
+    runs: Sequence[Run]
+    deploys: list[int]
     items: Chart
     changed: Chart | None
 
 
 def overview() -> str:
-    history, browser = viewer().history, viewer().browser
+    history, queries = viewer().history, viewer().queries
     names, after = screen_of(viewer().datasets(), _DATASETS)
     if not viewer().datasets() and not history.status().attention:
         return render_template("nothing.html", title="Overview")
-    points = {name: browser.points(name, _RUNS) for name in names}
+    runs = {name: queries.latest_runs(name, 0, _RUNS)[::-1] for name in names}
     # A new run or verdict makes it another question, so that no answer from before it is shown.
-    question = tuple((name, p.run.id, p.run.state, p.run.verdict) for name in points for p in points[name])
+    question = tuple((name, run.id, run.state, run.verdict) for name in names for run in runs[name])
     only = viewer().only_dataset
     answer = viewer().slow_counts.ask(
-        question, lambda: (history.status(dataset=only), _shares(browser, points))
+        question,
+        lambda: (history.status(dataset=only), {name: queries.trends(name, runs[name]) for name in names}),
     )
-    status, shares = answer.value or (None, None)
+    status, trends = answer.value or (None, {})
     return render_template(
         "overview.html",
         answer=answer,
         status=status,
-        panels=[_panel(name, each, shares) for name, each in points.items()],
+        panels=[_panel(name, runs[name], trends.get(name)) for name in names],
         after=after,
     )
 
 
-def _shares(browser: Browser, points: Mapping[str, Sequence[Point]]) -> Shares:
-    return {(name, p.run.id): browser.share_changed(name, p) for name in points for p in points[name]}
+def _panel(dataset: str, runs: Sequence[Run], trends: Mapping[int, Trend] | None) -> Panel:
+    """`trends` is None while they are being counted."""
+    deploys = [run for run, trend in (trends or {}).items() if trend.deploy]
 
-
-def _panel(dataset: str, points: Sequence[Point], shares: Shares | None) -> Panel:
-    def bar(point: Point, value: float | None, words: str) -> Bar:
-        run = point.run
+    def bar(run: Run, value: float | None, words: str) -> Bar:
         kind = run.verdict or run.state
         title = f"Run {run.id}, {moment(run.started_at)}: {kind}, {words}"
-        return Bar(
-            run.started_at, value, kind, title, url_for("run", id=run.id, dataset=dataset), point.deploy
+        link = url_for("run", id=run.id, dataset=dataset)
+        return Bar(run.started_at, value, kind, title, link, run.id in deploys)
+
+    def share_bar(run: Run, share: float | None) -> Bar:
+        return bar(
+            run, share and 100 * share, "nothing compared" if share is None else f"{percent(share)} changed"
         )
 
     counts = [
-        bar(p, p.run.items, "not counted" if p.run.items is None else counted(p.run.items, "item"))
-        for p in points
+        bar(run, run.items, "not counted" if run.items is None else counted(run.items, "item"))
+        for run in runs
     ]
-    known = [(shares or {}).get((dataset, point.run.id)) for point in points]
-    changes = [
-        bar(
-            point, share and 100 * share, "nothing compared" if share is None else f"{percent(share)} changed"
-        )
-        for point, share in zip(points, known, strict=True)
-    ]
-    return Panel(
-        dataset,
-        list(points),
-        bar_chart(f"Items of {dataset} in each run", counts),
-        None if shares is None else bar_chart(f"Share of {dataset} changed in each run", changes, "%", 0.01),
-    )
+    changed = None
+    if trends is not None:
+        shares = [share_bar(run, trends.get(run.id, Trend()).share_changed) for run in runs]
+        changed = bar_chart(f"Share of {dataset} changed in each run", shares, "%", 0.01)
+    return Panel(dataset, runs, deploys, bar_chart(f"Items of {dataset} in each run", counts), changed)
 
 
 def hosts() -> str:

@@ -11,8 +11,8 @@ from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.history import History
 from scrapy_history.rules.values.keys import key_text, show_key
 from scrapy_history.store.queries.lookups import Key
-from scrapy_history.web.browser import Browser
 from scrapy_history.web.slow_counts import SlowCounts
+from scrapy_history.web.viewer_queries import ViewerQueries
 
 T = TypeVar("T", bound=str)
 Row = TypeVar("Row")
@@ -26,7 +26,7 @@ class Viewer:
     """`seconds` is how long a page may spend on searching, or on waiting for figures."""
 
     history: History
-    browser: Browser
+    queries: ViewerQueries
     slow_counts: SlowCounts
     seconds: float
     prog: str

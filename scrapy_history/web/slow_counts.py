@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 _KEPT = 200
-_REST = 20
+_PAUSE_FACTOR = 20
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,14 @@ class _Count:
             self.answer = Answer(error=error)
         else:
             took = monotonic() - began
-            self.due = monotonic() + _REST * took if took > quick else 0
+            self.due = monotonic() + _PAUSE_FACTOR * took if took > quick else 0
         self.done.set()
 
 
 class SlowCounts:
     """A quick count is made for every page. A slow one goes on in a thread, and is shown with its time.
 
-    It then rests for twenty times as long as it took, which leaves the store to the crawls.
+    It then pauses for twenty times as long as it took, which leaves the store to the crawls.
     """
 
     def __init__(self, seconds: float) -> None:

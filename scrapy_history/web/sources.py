@@ -13,8 +13,8 @@ from scrapy_history.errors import HistoryError
 from scrapy_history.history import History
 from scrapy_history.store.bodies import BodyUnavailable
 from scrapy_history.store.queries.captures import Capture
-from scrapy_history.web.browser import Browser
 from scrapy_history.web.text_diff import Piece
+from scrapy_history.web.viewer_queries import ViewerQueries
 
 MAX_BYTES = 8_000_000
 MAX_LINES = 20_000
@@ -51,7 +51,7 @@ class Lines:
 def read_source(history: History, capture: Capture) -> Source:
     if capture.sha256 is None:
         return Source("none", "No body was kept: this came from an import, from start(), or from no answer.")
-    if (capture.size or 0) > MAX_BYTES and Browser(history).body_state(capture.sha256) == "stored":
+    if (capture.size or 0) > MAX_BYTES and ViewerQueries(history).body_state(capture.sha256) == "stored":
         return Source("large", "This body is too large to show here. Its hash is checked as you download it.")
     try:
         body = history.raw(capture.sha256)

@@ -13,7 +13,7 @@ import pytest
 from scrapy_history.rules.times import LATEST, iso, to_datetime
 from scrapy_history.rules.values.keys import key_text
 from scrapy_history.store.bodies import open_cold_store
-from scrapy_history.store.queries import scanning
+from scrapy_history.store.queries import paging
 from scrapy_history.store.store import Store
 from scrapy_history.web import sources
 from scrapy_history.web.slow_counts import SlowCounts
@@ -124,7 +124,7 @@ def test_items_by_state_date_and_search(past, store_address, visitor):
 
 @pytest.mark.parametrize("seconds", [0, 30])
 def test_paging_and_cut_searches_give_each_item_once(past, store_address, monkeypatch, seconds):
-    monkeypatch.setattr(scanning, "WINDOW", 70)
+    monkeypatch.setattr(paging, "WINDOW", 70)
     prices = {f"k{n:03}": "rare" if n % 100 == 99 else "usual" for n in range(210)}
     past.add(Run(1, details(prices)))
     visitor = Visitor(past.store, seconds)

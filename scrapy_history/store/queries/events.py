@@ -1,29 +1,32 @@
-"""The feed of events, in the order of their cursors."""
+"""Events: a dataset's feed in the order of their cursors, and a screen of one run's."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from scrapy_history.rules.terms import Standing
+from sqlalchemy import Row, select
+
+from scrapy_history.rules.terms import Kind, Standing
 from scrapy_history.rules.times import EARLIEST, to_datetime
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import load_normal
 from scrapy_history.rules.values.keys import show_key
-from scrapy_history.store.legacy import Row
+from scrapy_history.store import tables as t
 from scrapy_history.store.queries.lookups import Key, Schemas
-from scrapy_history.store.queries.paging import paged
+from scrapy_history.store.queries.paging import Screen, Search, paged
 from scrapy_history.store.store import Store
 
+NOT_RETRACTED = f"e.standing <> {Standing.RETRACTED.value}"
 EVENT_COLUMNS = (
     "e.id, i.key, e.kind, e.at, e.decided_at, s.run, e.quiet, e.standing, e.retracts, "
-    "a.schema, a.data, a.normal, b.schema, b.data, b.normal, a.origin, b.origin"
+    "a.schema AS old_schema, a.data AS old_data, a.normal AS old_normal, a.origin AS old_origin, "
+    "b.schema AS new_schema, b.data AS new_data, b.normal AS new_normal, b.origin AS new_origin"
 )
 EVENT_JOINS = (
     "JOIN items i ON i.id = e.item LEFT JOIN snapshots s ON s.id = e.snapshot "
     "LEFT JOIN records a ON a.id = e.old_record LEFT JOIN records b ON b.id = e.new_record"
 )
-_SELECT = f"SELECT {EVENT_COLUMNS} FROM events e {EVENT_JOINS}"
 
 
 @dataclass(frozen=True)
@@ -51,9 +54,7 @@ class Change:
     retracts: int | None
 
 
-class Side(NamedTuple):
-    """A record, as one side of a comparison."""
-
+class ComparedRecord(NamedTuple):
     schema: int
     data: str
     normal: str
@@ -64,17 +65,40 @@ def list_changes(
     store: Store, dataset: int, after: int = 0, since: int = EARLIEST, item: int | None = None
 ) -> Iterator[Change]:
     schemas = Schemas(store)
-    only = "" if item is None else f"AND e.item = {item}"
-    sql = f"{_SELECT} WHERE e.dataset = ? AND e.decided_at >= ? {only} AND e.id > ? ORDER BY e.id"
-    return (to_change(schemas, row) for row in paged(store, sql, [dataset, since], (after,)))
+    only = "" if item is None else "AND e.item = :item"
+    sql = (
+        f"SELECT {EVENT_COLUMNS} FROM events e {EVENT_JOINS} "
+        f"WHERE e.dataset = :dataset AND e.decided_at >= :since {only}"
+    )
+    rows = paged(store, sql, {"e.id": after}, dataset=dataset, since=since, item=item)
+    return (to_change(schemas, row) for row in rows)
 
 
-def to_change(schemas: Schemas, row: Row) -> Change:
-    cursor, key, kind, at, decided_at, run, quiet, standing, retracts = row[:9]
-    sides = Side(row[9], row[10], row[11], row[15]), Side(row[12], row[13], row[14], row[16])
-    old, new = (side if side.schema is not None else None for side in sides)
+def events_of_run(
+    store: Store, dataset: int, run: int, kind: str | None, after: int, limit: int, seconds: float
+) -> Screen[Change]:
+    schemas, s = Schemas(store), t.snapshots.c
+    with store.db.read() as tx:
+        snapshot = tx.scalar(select(s.id).where(s.run == run, s.dataset == dataset, s.superseded == 0))
+    where = f"{NOT_RETRACTED} AND e.kind {'=' if kind else '<>'} :kind"
+    params = {"snapshot": snapshot or 0, "kind": kind or Kind.RETRACTED.value}
+    search = Search("events e", "e.snapshot = :snapshot", EVENT_COLUMNS, EVENT_JOINS, where, params)
+    return search.screen(store, {"e.id": after}, lambda row: to_change(schemas, row), limit, seconds)
+
+
+def to_change(schemas: Schemas, row: Row[Any]) -> Change:
+    """The row starts with EVENT_COLUMNS."""
+    cursor, key, kind, at, decided_at, run, quiet, standing, retracts, *records = row
+    old_schema, old_data, old_normal, old_origin, new_schema, new_data, new_normal, new_origin, *_ = records
+    old = None if old_schema is None else ComparedRecord(old_schema, old_data, old_normal, old_origin)
+    new = None if new_schema is None else ComparedRecord(new_schema, new_data, new_normal, new_origin)
     return Change(
-        *(cursor, show_key(key), kind, to_datetime(at), to_datetime(decided_at), run),
+        cursor=cursor,
+        key=show_key(key),
+        kind=kind,
+        at=to_datetime(at),
+        decided_at=to_datetime(decided_at),
+        run=run,
         fields=field_changes(schemas, old, new),
         quiet=bool(quiet),
         retracted=standing == Standing.RETRACTED,
@@ -82,7 +106,9 @@ def to_change(schemas: Schemas, row: Row) -> Change:
     )
 
 
-def field_changes(schemas: Schemas, old: Side | None, new: Side | None) -> dict[str, FieldChange]:
+def field_changes(
+    schemas: Schemas, old: ComparedRecord | None, new: ComparedRecord | None
+) -> dict[str, FieldChange]:
     """The tracked fields that differ, as scraped. Against no record, those are all that are filled."""
     before, after = (codec.decode(side.data) if side else {} for side in (old, new))
     if old and new:

@@ -3,23 +3,25 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from sqlalchemy import Row
 
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.terms import KEYLESS, Finding, Kind, Outcome, State, Whereabouts
 from scrapy_history.rules.values.keys import show_key
-from scrapy_history.store.legacy import Row
+from scrapy_history.store.queries.events import NOT_RETRACTED
 from scrapy_history.store.queries.lookups import Key
-from scrapy_history.store.queries.paging import paged
-from scrapy_history.store.queries.reports import STANDING
+from scrapy_history.store.queries.paging import BY_OBSERVATION, paged
 from scrapy_history.store.runs import GAVE_AN_ERROR
-from scrapy_history.store.snapshots import Snapshot
+from scrapy_history.store.snapshots import OBSERVATIONS_WITH_FETCH, Snapshot
 from scrapy_history.store.store import Store
 
 _SIGHTED = (Kind.NEW, Kind.CHANGED, Kind.UNCERTAIN, Kind.CORRECTED, Kind.REAPPEARED)
 _BY_FIELD = ("unfilled", "unreadable")
-_OBSERVATION = "o.item, o.page, o.visit, o.record, o.state, o.n"
 # `+ 0` keeps SQLite from searching all of a snapshot's events for each item.
-_EVENT = f"SELECT 1 FROM events e WHERE e.item = o.item AND e.snapshot + 0 = o.snapshot AND {STANDING}"
+_EVENT = f"SELECT 1 FROM events e WHERE e.item = o.item AND e.snapshot + 0 = o.snapshot AND {NOT_RETRACTED}"
 _FINDING = "SELECT 1 FROM findings g WHERE g.snapshot = o.snapshot AND g.item = o.item AND g.kind = {}".format
 _BEST = (
     f"o.item > {KEYLESS} AND NOT EXISTS (SELECT 1 FROM observations better "
@@ -80,110 +82,100 @@ def pages_behind(store: Store, snapshot: Snapshot, dataset: str, figure: str) ->
     if snapshot.pruned:
         raise UsageError(f"Run {snapshot.run} has been pruned: its figures are kept, but not its pages.")
     kind, _, name = figure.partition(":")
-    rows: list[Iterator[Row]] = []
-    if figure == "pages":
-        rows.append(_fetches(store, snapshot.manifest, "1 = 1"))
-    if figure == "failed":
-        rows.append(_failures(store, snapshot))
-    if figure == "probes":
-        rows.append(_probes(store, snapshot))
     if kind in _BY_FIELD:
-        rows.append(_by_field(store, snapshot, kind, name))
+        return _by_field(store, snapshot, dataset, kind, name)
+    if figure == "pages":
+        return _fetches(store, snapshot.manifest, dataset, "1 = 1")
+    if figure == "failed":
+        return _failures(store, snapshot, dataset)
+    if figure == "probes":
+        return _probes(store, snapshot, dataset)
+    pages = []
     if figure in _OBSERVED and (snapshot.applied or figure != "unchanged"):
-        rows.append(row[:-1] for row in _observations(store, snapshot, _OBSERVED[figure]))
+        pages.append(_observed(store, snapshot, dataset, _OBSERVED[figure]))
     if figure in _FOUND:
-        rows.append(_findings(store, snapshot, _FOUND[figure]))
-    return (_page(dataset, *row) for source in rows for row in source)
+        pages.append(_findings(store, snapshot, dataset, _FOUND[figure]))
+    return chain.from_iterable(pages)
 
 
-def pages_of_bare_run(store: Store, run: int, figure: str) -> Iterator[PageBehind]:
+def pages_without_snapshot(store: Store, run: int, figure: str) -> Iterator[PageBehind]:
     """With no snapshot nothing was judged, so a page failed if it gave an error."""
-    where = {"pages": "1 = 1", "failed": GAVE_AN_ERROR}.get(figure, "1 = 0")
-    return (_page(None, *row) for row in _fetches(store, run, where))
+    return _fetches(store, run, None, {"pages": "1 = 1", "failed": GAVE_AN_ERROR}.get(figure, "1 = 0"))
 
 
-def _page(
-    dataset: str | None,
-    url: str,
-    key: str | None,
-    status: int | None,
-    sha256: bytes | None,
-    detail: str | None,
-) -> PageBehind:
-    return PageBehind(dataset, url, key and show_key(key), status, sha256.hex() if sha256 else None, detail)
+def _page(dataset: str | None, row: Row[Any], key: str | None, *details: str | None) -> PageBehind:
+    sha256, detail = row.sha256, ": ".join(filter(None, details))
+    return PageBehind(
+        dataset, row.url, key and show_key(key), row.status, sha256.hex() if sha256 else None, detail or None
+    )
 
 
-def _last_fetch(manifest: int, page: str) -> str:
+def _last_fetch(page: str) -> str:
     return (
-        f"LEFT JOIN fetches f ON f.run = {manifest} AND f.page = {page} "
-        f"AND f.visit = (SELECT MAX(visit) FROM fetches WHERE run = {manifest} AND page = {page}) "
+        f"LEFT JOIN fetches f ON f.run = :manifest AND f.page = {page} "
+        f"AND f.visit = (SELECT MAX(visit) FROM fetches WHERE run = :manifest AND page = {page}) "
         f"LEFT JOIN pages p ON p.id = {page} LEFT JOIN bodies b ON b.id = f.body"
     )
 
 
-def _fetches(store: Store, run: int, where: str) -> Iterator[Row]:
+def _fetches(store: Store, run: int, dataset: str | None, where: str) -> Iterator[PageBehind]:
     sql = (
-        "SELECT f.page, f.visit, p.url, f.status, b.sha256, f.outcome, t.text FROM fetches f "
+        "SELECT f.page, f.visit, p.url, f.status, b.sha256, f.outcome, t.text AS detail FROM fetches f "
         "LEFT JOIN pages p ON p.id = f.page LEFT JOIN bodies b ON b.id = f.body "
-        f"LEFT JOIN texts t ON t.id = f.detail WHERE f.run = ? AND {where} "
-        "AND (f.status IS NOT NULL OR f.outcome > 0) AND (f.page, f.visit) > (?, ?) ORDER BY f.page, f.visit"
+        f"LEFT JOIN texts t ON t.id = f.detail WHERE f.run = :run AND {where} "
+        "AND (f.status IS NOT NULL OR f.outcome > 0)"
     )
-    for _, _, url, status, sha256, outcome, detail in paged(store, sql, [run], (0, 0)):
-        ending = Outcome(outcome).name.lower().replace("_", " ") if outcome else None
-        yield url, None, status, sha256, _joined(ending, detail)
+    for row in paged(store, sql, {"f.page": 0, "f.visit": 0}, run=run):
+        outcome = Outcome(row.outcome).name.lower().replace("_", " ") if row.outcome else None
+        yield _page(dataset, row, None, outcome, row.detail)
 
 
-def _failures(store: Store, snapshot: Snapshot) -> Iterator[Row]:
+def _failures(store: Store, snapshot: Snapshot, dataset: str) -> Iterator[PageBehind]:
     sql = (
-        "SELECT x.page, p.url, f.status, b.sha256, x.reason, t.text FROM failures x "
-        f"{_last_fetch(snapshot.manifest, 'x.page')} LEFT JOIN texts t ON t.id = f.detail "
-        "WHERE x.snapshot = ? AND x.page > ? ORDER BY x.page"
+        "SELECT x.page, p.url, f.status, b.sha256, x.reason, t.text AS detail FROM failures x "
+        f"{_last_fetch('x.page')} LEFT JOIN texts t ON t.id = f.detail WHERE x.snapshot = :snapshot"
     )
-    for _, url, status, sha256, reason, detail in paged(store, sql, [snapshot.id], (0,)):
-        yield url, None, status, sha256, _joined(reason, detail)
+    for row in paged(store, sql, {"x.page": 0}, manifest=snapshot.manifest, snapshot=snapshot.id):
+        yield _page(dataset, row, None, row.reason, row.detail)
 
 
-def _probes(store: Store, snapshot: Snapshot) -> Iterator[Row]:
+def _probes(store: Store, snapshot: Snapshot, dataset: str) -> Iterator[PageBehind]:
     sql = (
         "SELECT x.item, p.url, i.key, x.status, b.sha256, x.answer FROM probes x "
         "LEFT JOIN items i ON i.id = x.item LEFT JOIN pages p ON p.id = x.page "
-        "LEFT JOIN bodies b ON b.id = x.body WHERE x.run = ? AND i.dataset = ? AND x.item > ? ORDER BY x.item"
+        "LEFT JOIN bodies b ON b.id = x.body WHERE x.run = :run AND i.dataset = :dataset"
     )
-    for _, *row, answer in paged(store, sql, [snapshot.run, snapshot.dataset], (0,)):
-        yield *row, _PROBED[answer]
+    for row in paged(store, sql, {"x.item": 0}, run=snapshot.run, dataset=snapshot.dataset):
+        yield _page(dataset, row, row.key, _PROBED[row.answer])
 
 
-def _joined(*parts: str | None) -> str | None:
-    return ": ".join(filter(None, parts)) or None
-
-
-def _observations(store: Store, snapshot: Snapshot, where: str) -> Iterator[Row]:
-    """Each row ends with the shape of its record."""
+def _observations(store: Store, snapshot: Snapshot, where: str) -> Iterator[Row[Any]]:
     sql = (
-        f"SELECT {_OBSERVATION}, p.url, i.key, f.status, b.sha256, t.text FROM observations o "
-        "LEFT JOIN fetches f ON f.run = ? AND f.page = o.page AND f.visit = o.visit "
-        "LEFT JOIN pages p ON p.id = o.page LEFT JOIN bodies b ON b.id = f.body "
-        "LEFT JOIN items i ON i.id = o.item LEFT JOIN records r ON r.id = o.record "
-        f"LEFT JOIN texts t ON t.id = r.shape WHERE o.snapshot = ? AND {where} "
-        f"AND ({_OBSERVATION}) > (?, ?, ?, ?, ?, ?) ORDER BY {_OBSERVATION}"
+        f"SELECT {', '.join(BY_OBSERVATION)}, p.url, i.key, f.status, b.sha256, t.text AS shape "
+        f"FROM {OBSERVATIONS_WITH_FETCH} LEFT JOIN pages p ON p.id = o.page "
+        "LEFT JOIN bodies b ON b.id = f.body LEFT JOIN items i ON i.id = o.item "
+        "LEFT JOIN records r ON r.id = o.record "
+        f"LEFT JOIN texts t ON t.id = r.shape WHERE o.snapshot = :snapshot AND {where}"
     )
-    for row in paged(store, sql, [snapshot.manifest, snapshot.id], (-1, 0, 0, 0, 0, 0)):
-        yield *row[6:10], State(row[4]).name.lower(), row[10]
+    return paged(store, sql, BY_OBSERVATION, manifest=snapshot.manifest, snapshot=snapshot.id)
 
 
-def _by_field(store: Store, snapshot: Snapshot, kind: str, name: str) -> Iterator[Row]:
-    for *row, text in _observations(
-        store, snapshot, f"o.item > {KEYLESS} AND o.state <= {State.EMPTY.value}"
-    ):
-        shape = json.loads(text)
+def _observed(store: Store, snapshot: Snapshot, dataset: str, where: str) -> Iterator[PageBehind]:
+    for row in _observations(store, snapshot, where):
+        yield _page(dataset, row, row.key, State(row.state).name.lower())
+
+
+def _by_field(store: Store, snapshot: Snapshot, dataset: str, kind: str, name: str) -> Iterator[PageBehind]:
+    for row in _observations(store, snapshot, f"o.item > {KEYLESS} AND o.state <= {State.EMPTY.value}"):
+        shape = json.loads(row.shape)
         if name in shape["unreadable"] if kind == "unreadable" else name not in shape["types"]:
-            yield tuple(row)
+            yield _page(dataset, row, row.key, State(row.state).name.lower())
 
 
-def _findings(store: Store, snapshot: Snapshot, where: str) -> Iterator[Row]:
+def _findings(store: Store, snapshot: Snapshot, dataset: str, where: str) -> Iterator[PageBehind]:
     sql = (
-        "SELECT o.item, p.url, i.key, f.status, b.sha256 FROM findings o "
-        f"{_last_fetch(snapshot.manifest, 'o.page')} LEFT JOIN items i ON i.id = o.item "
-        f"WHERE o.snapshot = ? AND {where} AND o.item > ? ORDER BY o.item"
+        f"SELECT o.item, p.url, i.key, f.status, b.sha256 FROM findings o {_last_fetch('o.page')} "
+        f"LEFT JOIN items i ON i.id = o.item WHERE o.snapshot = :snapshot AND {where}"
     )
-    return ((*row[1:], "not observed") for row in paged(store, sql, [snapshot.id], (0,)))
+    for row in paged(store, sql, {"o.item": 0}, manifest=snapshot.manifest, snapshot=snapshot.id):
+        yield _page(dataset, row, row.key, "not observed")

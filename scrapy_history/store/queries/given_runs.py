@@ -4,9 +4,13 @@ from collections.abc import Iterator
 from itertools import chain
 
 from scrapy_history.errors import NotFoundError, UsageError
-from scrapy_history.store.queries.dataset_choice import dataset_filter, one_dataset
-from scrapy_history.store.queries.figures import PageBehind, check_figure, pages_behind, pages_of_bare_run
-from scrapy_history.store.queries.lookups import find_runs
+from scrapy_history.store.queries.figures import (
+    PageBehind,
+    check_figure,
+    pages_behind,
+    pages_without_snapshot,
+)
+from scrapy_history.store.queries.lookups import dataset_filter, find_runs, one_dataset
 from scrapy_history.store.queries.reports import Report, run_reports
 from scrapy_history.store.queries.run_list import Run, list_runs, snapshot_of
 from scrapy_history.store.queries.snapshot_diff import Difference, differences
@@ -26,7 +30,7 @@ def pages_behind_figure(
     figure = check_figure(figure)
     return chain.from_iterable(
         [
-            pages_of_bare_run(store, row.id, figure)
+            pages_without_snapshot(store, row.id, figure)
             if row.dataset is None
             else pages_behind(store, _snapshot_of(store, row), row.dataset, figure)
             for row in _rows_of(store, run, dataset)

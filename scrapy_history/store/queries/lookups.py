@@ -4,13 +4,15 @@ import json
 from contextlib import suppress
 from typing import NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select, text
 
-from scrapy_history.errors import NotFoundError
+from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.rules.http.urls import normalise_url, redact_url
 from scrapy_history.rules.values.codec import storable
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.rules.values.keys import key_text
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 from scrapy_history.store.store import Store
 
 Key = str | list[str]
@@ -38,21 +40,52 @@ class Schemas:
     def _load(self, number: int) -> tuple[Schema, int]:
         if number not in self._known:
             with self._store.db.read() as tx:
-                text, version = tx.rows("SELECT declarations, version FROM schemas WHERE id = ?", number)[0]
-            self._known[number] = Schema.from_json(text), version
+                sql = text("SELECT declarations, version FROM schemas WHERE id = :id")
+                declarations, version = tx.execute(sql, {"id": number}).one()
+            self._known[number] = Schema.from_json(declarations), version
         return self._known[number]
 
 
 def all_datasets(store: Store) -> list[Dataset]:
     """Not one that only an unfinished import has written to."""
-    shown = "EXISTS (SELECT 1 FROM snapshots s WHERE s.dataset = d.id AND s.superseded = 0)"
+    sql = text(
+        "SELECT id, name FROM datasets d "
+        "WHERE EXISTS (SELECT 1 FROM snapshots s WHERE s.dataset = d.id AND s.superseded = 0) ORDER BY name"
+    )
     with store.db.read() as tx:
-        rows = tx.rows(f"SELECT id, name FROM datasets d WHERE {shown} ORDER BY name")
-    return list(map(Dataset._make, rows))
+        return [Dataset(row.id, row.name) for row in tx.execute(sql)]
+
+
+def chosen_datasets(store: Store, name: str | None) -> list[Dataset]:
+    """The one of that name, or all."""
+    known = all_datasets(store)
+    chosen = [dataset for dataset in known if name in (None, dataset.name)]
+    if name is not None and not chosen:
+        raise UsageError(f"There is no dataset {name!r}. The store has: {_names(known) or 'none yet'}.")
+    return chosen
+
+
+def one_dataset(store: Store, name: str | None) -> Dataset:
+    """The one of that name, or the only one."""
+    chosen = chosen_datasets(store, name)
+    if not chosen:
+        raise NotFoundError("The store has no items yet. Run a crawl or an import first.")
+    if len(chosen) > 1:
+        raise UsageError(f"The store has several datasets. Choose one with --dataset: {_names(chosen)}.")
+    return chosen[0]
+
+
+def dataset_filter(store: Store, name: str | None) -> int | None:
+    """The id for a query that takes None for all datasets."""
+    return None if name is None else one_dataset(store, name).id
+
+
+def _names(datasets: list[Dataset]) -> str:
+    return ", ".join(dataset.name for dataset in datasets)
 
 
 def find_item(store: Store, dataset: Dataset, key: GivenKey) -> int:
-    """Text may also be a JSON array of a key's parts, or an address that normalises to a guessed key."""
+    """Text may also be a JSON array of a key's parts, or a URL that normalises to a guessed key."""
     spellings = [key_text(key)]
     if isinstance(key, str):
         with suppress(ValueError, RecursionError):
@@ -64,8 +97,8 @@ def find_item(store: Store, dataset: Dataset, key: GivenKey) -> int:
                 key_text(normalise_url(url, fragment)) for url in urls for fragment in (True, False)
             ]
     with store.db.read() as tx:
-        sql = "SELECT key, id FROM items WHERE dataset = ? AND key IN ?"
-        found = dict(tx.rows(sql, dataset.id, spellings))
+        sql = bulk.text("SELECT key, id FROM items WHERE dataset = :dataset AND key IN :keys")
+        found = {row.key: row.id for row in bulk.among(tx, sql, spellings, dataset=dataset.id)}
     for spelling in spellings:
         if spelling in found:
             return int(found[spelling])
@@ -87,11 +120,13 @@ def shared_runs(store: Store, name: str) -> list[int]:
         return _by_name(tx, name)
 
 
-def _by_id(tx: Connection, text: str) -> list[int]:
-    if not (text.isascii() and text.isdigit() and len(text) < 19):
+def _by_id(tx: Connection, digits: str) -> list[int]:
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 19):
         return []
-    return tx.column("SELECT id FROM runs WHERE id = ? AND kind <> 'backfill'", int(text))
+    r = t.runs.c
+    return list(tx.scalars(select(r.id).where(r.id == int(digits), r.kind != "backfill")))
 
 
 def _by_name(tx: Connection, name: str) -> list[int]:
-    return tx.column("SELECT id FROM runs WHERE name = ? AND shared = 1 ORDER BY id", storable(name))
+    r = t.runs.c
+    return list(tx.scalars(select(r.id).where(r.name == storable(name), r.shared == 1).order_by(r.id)))

@@ -5,13 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 
 from scrapy_history.rules.history import advice
 from scrapy_history.rules.history.advice import Churn, Situation
-from scrapy_history.rules.terms import Kind, Standing
+from scrapy_history.rules.terms import Kind, Verdict
 from scrapy_history.rules.times import DAY
 from scrapy_history.store.datasets import load_guesswork
+from scrapy_history.store.queries.events import NOT_RETRACTED
 from scrapy_history.store.queries.run_list import Run, datasets_of, list_runs
 from scrapy_history.store.records import changed_fields, load_records
 from scrapy_history.store.runs import GAVE_AN_ERROR, count_pages
@@ -19,7 +20,6 @@ from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
 
-STANDING = f"e.standing <> {Standing.RETRACTED.value}"
 _RUNS_COMPARED = 5
 _SAMPLE = 100
 _UNSTABLE = "unstable/"
@@ -56,6 +56,14 @@ class Report(Run):
     advice: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Trend:
+    """The figures of a run's report that the viewer charts. The share is None where nothing was compared."""
+
+    share_changed: float | None = None
+    deploy: bool = False
+
+
 def run_reports(store: Store, run: int) -> list[Report]:
     """One for each dataset, or one for a run with no snapshot. Until it is settled, its figures are 0."""
     datasets = [dataset for _, dataset in sorted(datasets_of(store, [run]))]
@@ -64,7 +72,7 @@ def run_reports(store: Store, run: int) -> list[Report]:
         for row in list(list_runs(store, dataset, [run])):
             with store.db.read() as tx:
                 reports.append(_report(tx, SettleContext(store.db, tx, dataset), row, len(datasets) > 1))
-    return reports or [_bare_report(store, row) for row in list(list_runs(store, ids=[run]))]
+    return reports or [_report_without_snapshot(store, row) for row in list(list_runs(store, ids=[run]))]
 
 
 def warnings_of_runs(store: Store, dataset: int, runs: Collection[int]) -> dict[int, list[str]]:
@@ -75,28 +83,39 @@ def warnings_of_runs(store: Store, dataset: int, runs: Collection[int]) -> dict[
         return {row.id: _report(tx, context, row, False).warnings for row in rows}
 
 
-def _bare_report(store: Store, run: Run) -> Report:
+def trends_of_runs(store: Store, dataset: int, runs: Collection[Run]) -> dict[int, Trend]:
+    """Of those that are settled. It reads all of their events."""
+    verdicts = {run.id: Verdict(run.verdict) for run in runs if run.verdict}
+    with store.db.read() as tx:
+        context = SettleContext(store.db, tx, dataset)
+    trends = {}
+    for snapshot in context.snapshots:
+        if snapshot.run in verdicts and not snapshot.superseded:
+            with store.db.read() as tx:
+                compared = verdicts[snapshot.run].applies and not snapshot.counts.first
+                share = _share_changed(snapshot, _count_events(tx, snapshot)) if compared else None
+                deploy = _came_with_deploy(tx, context, snapshot, context.related(tx, snapshot))
+            trends[snapshot.run] = Trend(share, deploy)
+    return trends
+
+
+def _report_without_snapshot(store: Store, run: Run) -> Report:
     with store.db.read() as tx:
         pages, failed = count_pages(tx, run.id), count_pages(tx, run.id, GAVE_AN_ERROR)
-        return replace(_facts(tx, run, run.id), pages=pages, failed_pages=failed)
+        return replace(_basic_report(tx, run, run.id), pages=pages, failed_pages=failed)
 
 
-def _facts(tx: Connection, run: Run, manifest: int) -> Report:
+def _basic_report(tx: Connection, run: Run, manifest: int) -> Report:
     stats: Counter[str] = Counter()
-    for text in tx.column("SELECT stats FROM legs WHERE run = ?", run.id):
-        stats.update(json.loads(text or "{}"))
-    bodies = tx.value("SELECT COUNT(DISTINCT body) FROM fetches WHERE run = ?", manifest)
+    for stored in tx.scalars(text("SELECT stats FROM legs WHERE run = :run"), {"run": run.id}):
+        stats.update(json.loads(stored or "{}"))
+    bodies = tx.scalar(text("SELECT COUNT(DISTINCT body) FROM fetches WHERE run = :run"), {"run": manifest})
     return Report(**vars(run), distinct_bodies=bodies, stats=dict(stats))
-
-
-def _code_versions(tx: Connection, run: int) -> tuple[str | None, str | None]:
-    sql = "SELECT extractor, scraper FROM legs WHERE run = ? ORDER BY id DESC LIMIT 1"
-    return tx.row(sql, run) or (None, None)
 
 
 def _report(tx: Connection, context: SettleContext, run: Run, several: bool) -> Report:
     snapshot = next(s for s in context.snapshots if s.run == run.id and not s.superseded)
-    report = _facts(tx, run, snapshot.manifest)
+    report = _basic_report(tx, run, snapshot.manifest)
     if run.verdict is None:
         return report
     counts, earlier = snapshot.counts, context.related(tx, snapshot)
@@ -126,14 +145,13 @@ def _report(tx: Connection, context: SettleContext, run: Run, several: bool) -> 
             if name.startswith(_UNSTABLE) and name.removeprefix(_UNSTABLE) in counts.filled
         ],
     )
-    compared = churns[0].compared
     return replace(
         report,
         **{name: getattr(counts, name) for name in _COUNTED},
         **{kind.value: kinds[kind] for kind in Kind if kind is not Kind.RETRACTED},  # type: ignore[arg-type]
         deploy=situation.deploy,
-        unchanged=compared - churns[0].differed,
-        share_changed=min(1.0, (kinds[Kind.CHANGED] + kinds[Kind.UNCERTAIN]) / compared) if compared else 0.0,
+        unchanged=churns[0].compared - churns[0].differed,
+        share_changed=_share_changed(snapshot, kinds) or 0.0,
         fill_rates=_fill_rates(situation),
         unreadable=dict(counts.unreadable),
         warnings=advice.warnings_for(situation),
@@ -148,8 +166,16 @@ def _fill_rates(s: Situation) -> dict[str, float]:
 
 
 def _count_events(tx: Connection, snapshot: Snapshot) -> Counter[str]:
-    sql = f"SELECT kind, COUNT(DISTINCT item) FROM events e WHERE snapshot = ? AND {STANDING} GROUP BY kind"
-    return Counter(dict(tx.rows(sql, snapshot.id)))
+    sql = text(
+        "SELECT kind, COUNT(DISTINCT item) AS items FROM events e "
+        f"WHERE snapshot = :snapshot AND {NOT_RETRACTED} GROUP BY kind"
+    )
+    return Counter({row.kind: row.items for row in tx.execute(sql, {"snapshot": snapshot.id})})
+
+
+def _share_changed(snapshot: Snapshot, kinds: Counter[str]) -> float | None:
+    compared = _churn(snapshot, kinds).compared
+    return min(1.0, (kinds[Kind.CHANGED] + kinds[Kind.UNCERTAIN]) / compared) if compared else None
 
 
 def _churn(snapshot: Snapshot, kinds: Counter[str]) -> Churn:
@@ -163,11 +189,18 @@ def _churn(snapshot: Snapshot, kinds: Counter[str]) -> Churn:
 def _came_with_deploy(
     tx: Connection, context: SettleContext, snapshot: Snapshot, earlier: Sequence[Snapshot]
 ) -> bool:
+    """Whether its code differs from that of its job's previous run or, with none, of a related run."""
     same_job = (s for s in reversed(context.snapshots[: snapshot.rank]) if s.job == snapshot.job)
     previous = next((s for s in (*same_job, *earlier) if not s.superseded), None)
     if previous is None or "import" in (previous.kind, snapshot.kind):
         return False
     return _code_versions(tx, previous.manifest) != _code_versions(tx, snapshot.manifest)
+
+
+def _code_versions(tx: Connection, run: int) -> tuple[str | None, str | None]:
+    sql = text("SELECT extractor, scraper FROM legs WHERE run = :run ORDER BY id DESC LIMIT 1")
+    row = tx.execute(sql, {"run": run}).first()
+    return (row.extractor, row.scraper) if row else (None, None)
 
 
 def _weeks_peak(snapshot: Snapshot, earlier: Sequence[Snapshot]) -> int:
@@ -204,13 +237,13 @@ def _changing_fields(
 ) -> list[dict[str, float]]:
     if not advice.may_be_restless(churns):
         return []
+    sql = text(
+        "SELECT old_record, new_record FROM events e "
+        f"WHERE snapshot = :snapshot AND kind = :kind AND {NOT_RETRACTED} ORDER BY id LIMIT {_SAMPLE}"
+    )
     shares = []
     for snapshot, churn in zip(snapshots, churns[: advice.RESTLESS_RUNS], strict=False):
-        pairs = tx.rows(
-            f"SELECT old_record, new_record FROM events e WHERE snapshot = ? AND kind = ? AND {STANDING} "
-            "ORDER BY id LIMIT ?",
-            *(snapshot.id, Kind.CHANGED.value, _SAMPLE),
-        )
+        pairs = tx.execute(sql, {"snapshot": snapshot.id, "kind": Kind.CHANGED.value}).all()
         records = load_records(tx, {number for pair in pairs for number in pair})
         schema = context.schemas[snapshot.schema]
         names = Counter(n for old, new in pairs for n in changed_fields(schema, records[old], records[new]))

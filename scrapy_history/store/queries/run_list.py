@@ -4,11 +4,14 @@ import json
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
+
+from sqlalchemy import Row, select, text
 
 from scrapy_history.rules.history.verdicts import Counts
 from scrapy_history.rules.times import EARLIEST, maybe_datetime, to_datetime
-from scrapy_history.store.legacy import Row
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
 from scrapy_history.store.queries.paging import paged
 from scrapy_history.store.runs import VERDICT
 from scrapy_history.store.snapshots import Snapshot, load_snapshots
@@ -17,14 +20,15 @@ from scrapy_history.store.store import Store
 RunState = Literal["running", "waiting", "dead", "unsettled", "settled"]
 
 _SELECT = (
-    "SELECT r.started_at, r.id, COALESCE(s.id, 0), r.kind, r.spider, r.name, r.shared, r.ended_at, "
-    f"COALESCE(r.fruitless, r.problems), d.name, s.settled, {VERDICT}, s.reasons, s.tally, s.overrule, "
-    "(SELECT job_id FROM legs WHERE run = r.id ORDER BY id DESC LIMIT 1), l.extractor, l.scraper FROM runs r "
+    "SELECT r.started_at, r.id, COALESCE(s.id, 0) AS snapshot, r.kind, r.spider, r.name, r.shared, "
+    "r.ended_at, COALESCE(r.fruitless, r.problems) AS problems, d.name AS dataset, s.settled, "
+    f"{VERDICT} AS verdict, s.reasons, s.tally AS counts, s.overrule, l.extractor, l.scraper, "
+    "(SELECT job_id FROM legs WHERE run = r.id ORDER BY id DESC LIMIT 1) AS job_id FROM runs r "
     "LEFT JOIN snapshots s ON s.run = r.id AND s.superseded = 0 LEFT JOIN datasets d ON d.id = s.dataset "
     "LEFT JOIN legs l ON l.id = (SELECT MAX(id) FROM legs WHERE run = COALESCE(s.manifest, r.id)) "
     "WHERE (r.kind = 'crawl' OR r.kind = 'import' AND s.id IS NOT NULL)"
 )
-_ORDER = "r.started_at, r.id, COALESCE(s.id, 0)"
+_BY_START = {"r.started_at": EARLIEST, "r.id": 0, "COALESCE(s.id, 0)": 0}
 
 
 @dataclass(frozen=True)
@@ -52,17 +56,61 @@ class Run:
 
 
 def list_runs(store: Store, dataset: int | None = None, ids: Collection[int] | None = None) -> Iterator[Run]:
-    where = "" if dataset is None else f" AND s.dataset = {dataset}"
+    sql = _SELECT if dataset is None else f"{_SELECT} AND s.dataset = :dataset"
     if ids is not None:
-        where += f" AND r.id IN ({', '.join(map(str, [0, *ids]))})"
-    sql = f"{_SELECT}{where} AND ({_ORDER}) > (?, ?, ?) ORDER BY {_ORDER}"
-    return (_run(store, row) for row in paged(store, sql, (), (EARLIEST, 0, 0), 2000))
+        # Spelled out, since an import can make more runs than SQLite takes parameters.
+        sql += f" AND r.id IN ({', '.join(map(str, [0, *ids]))})"
+    return (_run(store, row) for row in paged(store, sql, _BY_START, 2000, dataset=dataset))
+
+
+def latest_runs(store: Store, dataset: int | None, skip: int, limit: int) -> list[Run]:
+    """Newest first."""
+    sql = text(
+        "SELECT r.id, d.name FROM runs r LEFT JOIN snapshots s ON s.run = r.id AND s.superseded = 0 "
+        "LEFT JOIN datasets d ON d.id = s.dataset WHERE r.kind <> 'backfill' "
+        f"{'' if dataset is None else 'AND s.dataset = :dataset'} "
+        "ORDER BY r.started_at DESC, r.id DESC, s.id LIMIT :limit OFFSET :skip"
+    )
+    with store.db.read() as tx:
+        wanted = [
+            (run, name) for run, name in tx.execute(sql, {"dataset": dataset, "limit": limit, "skip": skip})
+        ]
+    runs = {(run.id, run.dataset): run for run in list_runs(store, dataset, [run for run, _ in wanted])}
+    return [runs[each] for each in wanted if each in runs]
+
+
+def unsettled_runs(store: Store) -> list[int]:
+    sql = text(
+        "SELECT id FROM runs WHERE kind <> 'backfill' AND (ended_at IS NULL "
+        "OR id IN (SELECT run FROM snapshots WHERE settled = 0 AND superseded = 0))"
+    )
+    with store.db.read() as tx:
+        return list(tx.scalars(sql))
+
+
+def is_being_settled(store: Store, dataset: int) -> bool:
+    return store.locks.is_held(f"dataset-{dataset}")
+
+
+def runs_without_items(store: Store, until: int) -> list[int]:
+    """Each spider's latest run, if it has no snapshot and went wrong, or if the spider never gave an item."""
+    sql = text(
+        "SELECT id FROM runs WHERE id IN "
+        "(SELECT MAX(id) FROM runs WHERE kind = 'crawl' AND started_at <= :until GROUP BY spider) "
+        "AND NOT EXISTS (SELECT 1 FROM snapshots WHERE run = runs.id AND superseded = 0) "
+        "AND (COALESCE(fruitless, problems) <> '[]' OR fruitless IS NOT NULL "
+        "AND spider NOT IN (SELECT r.spider FROM runs r JOIN snapshots s ON s.run = r.id "
+        "WHERE r.spider IS NOT NULL))"
+    )
+    with store.db.read() as tx:
+        return list(tx.scalars(sql, {"until": until}))
 
 
 def datasets_of(store: Store, runs: Collection[int]) -> list[tuple[int, int]]:
     """Pairs of run and dataset."""
+    sql = bulk.text("SELECT run, dataset FROM snapshots WHERE superseded = 0 AND run IN :keys")
     with store.db.read() as tx:
-        return tx.rows("SELECT run, dataset FROM snapshots WHERE superseded = 0 AND run IN ?", list(runs))
+        return [(run, dataset) for run, dataset in bulk.among(tx, sql, runs)]
 
 
 def snapshot_of(store: Store, run: int, dataset: int) -> Snapshot:
@@ -70,26 +118,45 @@ def snapshot_of(store: Store, run: int, dataset: int) -> Snapshot:
         return next(s for s in load_snapshots(tx, dataset) if s.run == run and not s.superseded)
 
 
-def _run(store: Store, row: Row) -> Run:
-    started_at, run, snapshot, kind, spider, name, shared, ended_at, problems, dataset, settled = row[:11]
-    verdict, reasons, counts, overrule = row[11:15]
+def _run(store: Store, row: Row[Any]) -> Run:
     state: RunState
-    if ended_at is None:
-        state, verdict, reasons, items = _open_state(store, run, shared), None, None, None
-    elif not snapshot:
-        state, reasons, items = "settled", problems, 0
-    elif settled:
-        state, items = "settled", Counts.from_json(counts).items
+    verdict = reasons = items = None
+    if row.ended_at is None:
+        state = _open_state(store, row.id, row.shared)
+    elif not row.snapshot:
+        state, verdict, reasons, items = "settled", row.verdict, row.problems, 0
+    elif row.settled:
+        state, verdict, reasons, items = (
+            "settled",
+            row.verdict,
+            row.reasons,
+            Counts.from_json(row.counts).items,
+        )
     else:
-        state, verdict, reasons, items = "unsettled", None, None, None
-    times = to_datetime(started_at), maybe_datetime(ended_at)
-    name, why = name if shared else None, json.loads(reasons or "[]")
-    return Run(run, name, kind, spider, dataset, *times, state, verdict, why, overrule, items, *row[15:])
+        state = "unsettled"
+    return Run(
+        id=row.id,
+        name=row.name if row.shared else None,
+        kind=row.kind,
+        spider=row.spider,
+        dataset=row.dataset,
+        started_at=to_datetime(row.started_at),
+        ended_at=maybe_datetime(row.ended_at),
+        state=state,
+        verdict=verdict,
+        reasons=json.loads(reasons or "[]"),
+        overrule=row.overrule,
+        items=items,
+        job_id=row.job_id,
+        extractor=row.extractor,
+        scraper=row.scraper,
+    )
 
 
 def _open_state(store: Store, run: int, shared: int) -> RunState:
+    p = t.processes.c
     with store.db.read() as tx:
-        processes = tx.column("SELECT id FROM legs WHERE run = ? AND ended_at IS NULL", run)
+        processes = tx.scalars(select(p.id).where(p.run == run, p.ended_at.is_(None))).all()
     if any(store.locks.is_held(f"leg-{process}") for process in processes):
         return "running"
     return "waiting" if shared else "dead"

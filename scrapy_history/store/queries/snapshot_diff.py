@@ -1,6 +1,6 @@
 """How two snapshots differ, whatever their verdicts and whatever came between them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,9 +9,10 @@ from sqlalchemy import Connection
 from scrapy_history.rules.history.versions import Sighting
 from scrapy_history.rules.terms import Finding
 from scrapy_history.rules.values.keys import show_key
-from scrapy_history.store.queries.events import FieldChange, Side, field_changes
+from scrapy_history.store import bulk
+from scrapy_history.store.queries.events import ComparedRecord, FieldChange, field_changes
 from scrapy_history.store.queries.lookups import Key, Schemas
-from scrapy_history.store.queries.paging import pages_of
+from scrapy_history.store.queries.paging import BY_KEY, pages_of
 from scrapy_history.store.records import load_records
 from scrapy_history.store.settling.deriving.facts import observed_facts
 from scrapy_history.store.settling.settle_context import pieces
@@ -20,7 +21,7 @@ from scrapy_history.store.store import Store
 
 # In place of a record's id.
 _ABSENT, _UNKNOWN, _EMPTY = 0, -1, -2
-_OBSERVED = "EXISTS (SELECT 1 FROM observations o WHERE o.snapshot = ? AND o.item = i.id)"
+_OBSERVED = "EXISTS (SELECT 1 FROM observations o WHERE o.snapshot = {} AND o.item = i.id)".format
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,18 @@ class Difference:
 def differences(store: Store, old: Snapshot, new: Snapshot) -> Iterator[Difference]:
     schemas = Schemas(store)
     sql = (
-        f"SELECT i.key, i.id FROM items i WHERE i.dataset = ? AND ({_OBSERVED} OR {_OBSERVED}) "
-        "AND i.key > ? ORDER BY i.key"
+        "SELECT i.key, i.id FROM items i "
+        f"WHERE i.dataset = :dataset AND ({_OBSERVED(':old')} OR {_OBSERVED(':new')})"
     )
-    for rows in pages_of(store, sql, [old.dataset, old.id, new.id], ("",)):
+    for rows in pages_of(store, sql, BY_KEY, dataset=old.dataset, old=old.id, new=new.id):
         items = [item for _, item in rows]
         with store.db.read() as tx:
             before, after = _records_in(tx, old, items), _records_in(tx, new, items)
             pairs = [(key, before[item], after[item]) for key, item in rows if before[item] != after[item]]
-            records = load_records(tx, {number for pair in pairs for number in pair[1:]})
-        sides = {number: Side(r.schema, r.data, r.normal, r.origin) for number, r in records.items()}
+            records = load_records(tx, {number for _, was, now in pairs for number in (was, now)})
+        sides = {
+            number: ComparedRecord(r.schema, r.data, r.normal, r.origin) for number, r in records.items()
+        }
         for key, was, now in pairs:
             if _UNKNOWN in (was, now) or (_EMPTY in (was, now) and _ABSENT not in (was, now)):
                 yield Difference(show_key(key), "unknown", {})
@@ -56,7 +59,7 @@ def differences(store: Store, old: Snapshot, new: Snapshot) -> Iterator[Differen
                 yield Difference(show_key(key), "changed", fields)
 
 
-def _records_in(tx: Connection, snapshot: Snapshot, items: Collection[int]) -> dict[int, int]:
+def _records_in(tx: Connection, snapshot: Snapshot, items: list[int]) -> dict[int, int]:
     """A run that was cut short says nothing of what it didn't reach."""
     found = dict.fromkeys(items, _UNKNOWN if snapshot.problems or snapshot.ended_at is None else _ABSENT)
     for piece in pieces(tx, snapshot, items):
@@ -65,6 +68,9 @@ def _records_in(tx: Connection, snapshot: Snapshot, items: Collection[int]) -> d
                 found[item] = _UNKNOWN
             else:
                 found[item] = facts[-1].record if isinstance(facts[-1], Sighting) else _EMPTY
-    sql = "SELECT item FROM findings WHERE snapshot = ? AND kind IN ? AND item IN ?"
-    doubts = [Finding.UNKNOWN.value, Finding.DOUBTED.value]
-    return found | dict.fromkeys(tx.column(sql, snapshot.id, doubts, items), _UNKNOWN)
+    sql = bulk.text(
+        "SELECT item FROM findings WHERE snapshot = :snapshot AND kind IN :kinds AND item IN :items"
+    )
+    kinds = [Finding.UNKNOWN.value, Finding.DOUBTED.value]
+    unknown = tx.scalars(sql, {"snapshot": snapshot.id, "kinds": kinds, "items": items})
+    return found | dict.fromkeys(unknown, _UNKNOWN)

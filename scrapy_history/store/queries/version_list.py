@@ -6,18 +6,20 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from sqlalchemy import Row, func, select, text
+
 from scrapy_history.rules.history.versions import Evidence
 from scrapy_history.rules.times import EARLIEST, maybe_datetime, to_datetime
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import load_normal
 from scrapy_history.rules.values.keys import show_key
+from scrapy_history.store import tables as t
 from scrapy_history.store.bulk import batches
-from scrapy_history.store.legacy import Row
 from scrapy_history.store.queries.lookups import Key, Schemas
 from scrapy_history.store.queries.paging import PAGE, paged, pages_of
 from scrapy_history.store.store import Store
 
-# No index orders versions by time, so each scan of the table finds the places of many.
+# No index orders versions by time, so each scan of the table finds the order of many.
 _SCAN = 50_000
 _SELECT = (
     "SELECT v.number, v.item, i.key, v.kind, v.valid_from, v.valid_to, v.window_from, v.removal_at, s.run, "
@@ -71,41 +73,52 @@ class ComparedVersion(Version):
 
 def versions_of_item(store: Store, item: int) -> Iterator[Version]:
     schemas = Schemas(store)
-    for row in paged(store, f"{_SELECT} WHERE v.item = ? AND v.number > ? ORDER BY v.number", [item], (0,)):
+    for row in paged(store, f"{_SELECT} WHERE v.item = :item", {"v.number": 0}, item=item):
         yield _version(store, schemas, row)
 
 
 def versions_between(store: Store, item: int, first: int, last: int) -> list[Version]:
-    sql = f"{_SELECT} WHERE v.item = ? AND v.number >= ? AND v.number <= ? ORDER BY v.number"
+    sql = text(
+        f"{_SELECT} WHERE v.item = :item AND v.number >= :first AND v.number <= :last ORDER BY v.number"
+    )
     with store.db.read() as tx:
-        rows = tx.rows(sql, item, first, last)
+        rows = tx.execute(sql, {"item": item, "first": first, "last": last}).all()
     schemas = Schemas(store)
     return [
-        ComparedVersion(**vars(_version(store, schemas, row)), changed=row[-1] and list(json.loads(row[-1])))
+        ComparedVersion(
+            **vars(_version(store, schemas, row)), changed=row.changed and list(json.loads(row.changed))
+        )
         for row in rows
     ]
 
 
 def versions_of_dataset(store: Store, dataset: int) -> Iterator[Version]:
-    schemas, order = Schemas(store), "v.valid_from, v.item, v.number"
-    sql = (
-        f"SELECT {order} FROM versions v JOIN items i ON i.id = v.item "
-        f"WHERE i.dataset = ? AND ({order}) > (?, ?, ?) ORDER BY {order}"
-    )
-    for scan in pages_of(store, sql, [dataset], (EARLIEST, 0, 0), _SCAN):
-        for places in batches(scan, PAGE):
-            wanted = ", ".join(f"({item}, {number})" for _, item, number in places)
+    schemas, start = Schemas(store), {"v.valid_from": EARLIEST, "v.item": 0, "v.number": 0}
+    order = ", ".join(start)
+    sql = f"SELECT {order} FROM versions v JOIN items i ON i.id = v.item WHERE i.dataset = :dataset"
+    for scan in pages_of(store, sql, start, _SCAN, dataset=dataset):
+        for batch in batches(scan, PAGE):
+            wanted = ", ".join(f"({item}, {number})" for _, item, number in batch)
             with store.db.read() as tx:
-                rows = tx.rows(
+                # Each batch has its own text, which SQLAlchemy would compile and keep for nothing.
+                rows = tx.exec_driver_sql(
                     f"WITH wanted (item, number) AS (VALUES {wanted}) {_SELECT} "
                     f"JOIN wanted w ON w.item = v.item AND w.number = v.number ORDER BY {order}"
-                )
+                ).all()
             yield from (_version(store, schemas, row) for row in rows)
 
 
-def _version(store: Store, schemas: Schemas, row: Row) -> Version:
-    number, _, key, kind, valid_from, valid_to, window_from, removal_at, run, url, status = row[:11]
-    fetched_at, sha256, extractor, scraper, schema, data, normal, corrections = row[11:-1]
+def version_at(store: Store, item: int, at: int) -> int | None:
+    """The number of the last version that had opened by then."""
+    v = t.versions.c
+    with store.db.read() as tx:
+        found: int | None = tx.scalar(select(func.max(v.number)).where(v.item == item, v.valid_from <= at))
+    return found
+
+
+def _version(store: Store, schemas: Schemas, row: Row[Any]) -> Version:
+    number, _, key, kind, valid_from, valid_to, window_from, removal_at, run, *evidence = row
+    url, status, fetched_at, sha256, extractor, scraper, schema, data, normal, corrections, _ = evidence
     return Version(
         key=show_key(key),
         version=number,
@@ -128,15 +141,19 @@ def _version(store: Store, schemas: Schemas, row: Row) -> Version:
     )
 
 
-def _corrections(store: Store, schemas: Schemas, text: str) -> list[Correction]:
+def _corrections(store: Store, schemas: Schemas, corrections: str) -> list[Correction]:
     # An imported record is never corrected. It only gives way to one that knows more columns.
-    sql = (
-        "SELECT schema, data, (SELECT extractor FROM legs WHERE id = ?) FROM records "
-        "WHERE id = ? AND origin IS NULL"
+    sql = text(
+        "SELECT schema, data, (SELECT extractor FROM legs WHERE id = :process) FROM records "
+        "WHERE id = :record AND origin IS NULL"
     )
-    replaced = [(at, Evidence(*old)) for at, old in json.loads(text)]
+    replaced = [(at, Evidence(*old)) for at, old in json.loads(corrections)]
     with store.db.read() as tx:
-        rows = [(at, *row) for at, old in replaced for row in tx.rows(sql, old.process, old.record)]
+        rows = [
+            (at, *row)
+            for at, old in replaced
+            for row in tx.execute(sql, {"process": old.process, "record": old.record}).all()
+        ]
     return [
         Correction(to_datetime(at), schemas[schema].tracked_values(codec.decode(data)), extractor)
         for at, schema, data, extractor in rows

@@ -51,16 +51,16 @@ class Layout:
         columns = {(c.field, c.type == "currency"): c for c in self.columns}
         taken = {*OWN_COLUMNS, *(column.name for column in self.columns)}
 
-        def put(field: Field, kind: str, wish: str) -> None:
+        def put(field: Field, kind: str, wanted_name: str) -> None:
             place = (field.name, kind == "currency")
             if old := columns.get(place):
                 columns[place] = old._replace(type=old.type if keep_types else kind, tracked=field.tracked)
             elif len(columns) < MOST_COLUMNS:
-                taken.add(name := _free(wish, taken.__contains__))
+                taken.add(name := _free(wanted_name, taken.__contains__))
                 columns[place] = ViewColumn(name, field.name, kind, field.tracked)
 
         fields = [field for field in fields if is_storable(field.name)]
-        # A field whose name is fit for a column has the first claim to it.
+        # A field whose name is fit for a column gets that name before any other can.
         for field in sorted(fields, key=lambda field: _stem(field.name, "field") != field.name):
             kind = "number" if field.type in ("integer", "price") else field.type
             put(field, kind, _stem(field.name, "field"))

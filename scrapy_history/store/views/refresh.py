@@ -3,10 +3,13 @@
 import logging
 from dataclasses import dataclass, replace
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select, text
+from sqlalchemy.exc import DBAPIError
 
 from scrapy_history.errors import StoreError
-from scrapy_history.store.database import SCHEMA, Database
+from scrapy_history.store import meta
+from scrapy_history.store import tables as t
+from scrapy_history.store.database import SCHEMA, Database, is_postgres
 from scrapy_history.store.field_types import dataset_fields
 from scrapy_history.store.views.definitions import dataset_views, store_views
 from scrapy_history.store.views.dialects import Dialect, PostgreSQL, SQLite, quoted
@@ -16,7 +19,9 @@ logger = logging.getLogger("scrapy_history")
 
 # While we wait for a reader, all other writers and readers wait for us.
 _READER_WAIT = "100ms"
+# The names in `meta`.
 _STORE_WIDE = "views"
+_OF_DATASET = "views of dataset "
 
 
 @dataclass(frozen=True)
@@ -51,13 +56,13 @@ def keep_views_fresh(db: Database, dataset: int) -> None:
 
 def refresh_views(db: Database) -> list[DatasetViews]:
     with db.read() as tx:
-        datasets = tx.rows("SELECT id, name FROM datasets ORDER BY name")
+        datasets = tx.execute(select(t.datasets.c.id, t.datasets.c.name).order_by(t.datasets.c.name)).all()
     _refresh_store(db, force=True)
     made = []
     for dataset, name in datasets:
         layout = _refresh_dataset(db, dataset, force=True)
         views = {kind: layout.view(kind) for kind in VIEWS}
-        columns = tuple(FieldColumn(*column[:3]) for column in layout.columns)
+        columns = tuple(FieldColumn(column.name, column.field, column.type) for column in layout.columns)
         made.append(DatasetViews(name, **views, columns=columns))
     return made
 
@@ -67,46 +72,40 @@ def view_names(db: Database, tx: Connection) -> list[str]:
 
 
 def _layouts(tx: Connection) -> list[Layout]:
-    noted = tx.column("SELECT value FROM meta WHERE name LIKE ?", "views of dataset %")
-    return list(map(Layout.from_json, noted))
+    stored = tx.scalars(select(t.meta.c.value).where(t.meta.c.name.like(f"{_OF_DATASET}%")))
+    return list(map(Layout.from_json, stored))
 
 
 def _dialect(db: Database) -> Dialect:
     return PostgreSQL() if db.postgres else SQLite()
 
 
-def _stamp(db: Database) -> str:
+def _made_for(db: Database) -> str:
     return f"{'postgresql' if db.postgres else 'sqlite'} {REVISION}"
 
 
-def _noted(tx: Connection, name: str) -> str | None:
-    found: str | None = tx.value("SELECT value FROM meta WHERE name = ?", name)
-    return found
-
-
-def _note(tx: Connection, name: str, value: str) -> None:
-    tx.run("DELETE FROM meta WHERE name = ?", name)
-    tx.run("INSERT INTO meta (name, value) VALUES (?, ?)", name, value)
+def _stored_layout(tx: Connection, dataset: int) -> Layout | None:
+    stored = meta.read(tx, f"{_OF_DATASET}{dataset}")
+    return Layout.from_json(stored) if stored else None
 
 
 def _refresh_store(db: Database, force: bool) -> None:
     with db.read() as tx:
-        if not force and _noted(tx, _STORE_WIDE) == _stamp(db):
+        if not force and meta.read(tx, _STORE_WIDE) == _made_for(db):
             return
     with db.write() as tx:
         _create(db, tx, store_views(_dialect(db)), drop=False)
-        _note(tx, _STORE_WIDE, _stamp(db))
+        meta.write(tx, _STORE_WIDE, _made_for(db))
 
 
 def _refresh_dataset(db: Database, dataset: int, force: bool) -> Layout:
-    entry = f"views of dataset {dataset}"
     with db.read() as tx:
         fields = dataset_fields(tx, dataset)
-        old = Layout.from_json(noted) if (noted := _noted(tx, entry)) else None
-    if not force and old and old.made_for == _stamp(db) and old.with_fields(fields) == old:
+        old = _stored_layout(tx, dataset)
+    if not force and old and old.made_for == _made_for(db) and old.with_fields(fields) == old:
         return old
     with db.write() as tx:
-        old = Layout.from_json(noted) if (noted := _noted(tx, entry)) else _first_layout(tx, dataset)
+        old = _stored_layout(tx, dataset) or _first_layout(tx, dataset)
         new, same_types = old.with_fields(fields), old.with_fields(fields, keep_types=True)
         try:
             _create(db, tx, dataset_views(_dialect(db), dataset, new), drop=new != same_types)
@@ -114,18 +113,18 @@ def _refresh_dataset(db: Database, dataset: int, force: bool) -> Layout:
             _warn_of_old_types(new, same_types)
             new = same_types
             _create(db, tx, dataset_views(_dialect(db), dataset, new), drop=False)
-        _note(tx, entry, replace(new, made_for=_stamp(db)).to_json())
+        meta.write(tx, f"{_OF_DATASET}{dataset}", replace(new, made_for=_made_for(db)).to_json())
     return new
 
 
 def _first_layout(tx: Connection, dataset: int) -> Layout:
-    if tx.postgres:
-        sql = "SELECT relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = ?"
-        names = set(tx.column(sql, SCHEMA))
+    if is_postgres(tx):
+        sql = "SELECT relname FROM pg_class WHERE relnamespace = to_regnamespace(:schema)"
     else:
-        names = set(tx.column("SELECT lower(name) FROM sqlite_master"))
+        sql = "SELECT lower(name) FROM sqlite_master"
+    names = set(tx.scalars(text(sql), {"schema": SCHEMA}))
     names.update(layout.view(VIEWS[0]) for layout in _layouts(tx))
-    name = tx.value("SELECT name FROM datasets WHERE id = ?", dataset)
+    name = tx.execute(select(t.datasets.c.name).where(t.datasets.c.id == dataset)).scalar_one()
     return new_layout(name, lambda layout: not names.isdisjoint(map(layout.view, VIEWS)))
 
 
@@ -140,24 +139,31 @@ def _warn_of_old_types(wanted: Layout, kept: Layout) -> None:
 
 def _create(db: Database, tx: Connection, views: dict[str, str], drop: bool) -> None:
     """PostgreSQL replaces a view, with its grants and dependants intact, unless a column's type changes."""
-    if not tx.postgres:
-        for name, select in views.items():
-            tx.run(f"DROP VIEW IF EXISTS {quoted(name)}")
-            tx.run(f"CREATE VIEW {quoted(name)} AS {select}")
+    if not db.postgres:
+        for name, query in views.items():
+            _run(tx, f"DROP VIEW IF EXISTS {quoted(name)}")
+            _run(tx, f"CREATE VIEW {quoted(name)} AS {query}")
         return
     from psycopg import errors
 
-    tx.run(f"SET LOCAL lock_timeout = '{_READER_WAIT}'; SAVEPOINT views")
+    _run(tx, f"SET LOCAL lock_timeout = '{_READER_WAIT}'; SAVEPOINT views")
     try:
-        for name, select in views.items():
+        for name, query in views.items():
             if drop and not name.endswith("__changes"):  # its columns are the same for any fields
-                tx.run(f"DROP VIEW IF EXISTS {quoted(name)}")
-            tx.run(f"CREATE OR REPLACE VIEW {quoted(name)} AS {select}")
-    except errors.DependentObjectsStillExist:
-        tx.run("ROLLBACK TO views")
-        raise _InUseError from None
-    except errors.LockNotAvailable:
-        raise StoreError(
-            f"A reader's open transaction holds the views of {db.shown}. "
-            "Once it has ended, `scrapy history views` makes them again."
-        ) from None
+                _run(tx, f"DROP VIEW IF EXISTS {quoted(name)}")
+            _run(tx, f"CREATE OR REPLACE VIEW {quoted(name)} AS {query}")
+    except DBAPIError as error:
+        if isinstance(error.orig, errors.DependentObjectsStillExist):
+            _run(tx, "ROLLBACK TO views")
+            raise _InUseError from None
+        if isinstance(error.orig, errors.LockNotAvailable):
+            raise StoreError(
+                f"A reader's open transaction holds the views of {db.shown}. "
+                "Once it has ended, `scrapy history views` makes them again."
+            ) from None
+        raise
+
+
+def _run(tx: Connection, sql: str) -> None:
+    """As it stands: a field's name may hold what would be taken for a parameter."""
+    tx.exec_driver_sql(sql, execution_options={"no_parameters": True})

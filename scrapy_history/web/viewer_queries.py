@@ -6,21 +6,20 @@ from scrapy_history.errors import NotFoundError
 from scrapy_history.history import History
 from scrapy_history.rules.times import When, parse_time, to_micros
 from scrapy_history.rules.values.codec import storable
-from scrapy_history.store.queries import captures, listing, trends
+from scrapy_history.store.queries import captures, item_search
 from scrapy_history.store.queries.captures import Capture, PageFilter
-from scrapy_history.store.queries.dataset_choice import dataset_filter, one_dataset
-from scrapy_history.store.queries.events import Change
-from scrapy_history.store.queries.listing import ItemState, Listed
-from scrapy_history.store.queries.lookups import GivenKey, find_item
-from scrapy_history.store.queries.run_list import Run, list_runs
-from scrapy_history.store.queries.scanning import Slice
-from scrapy_history.store.queries.trends import Point
-from scrapy_history.store.queries.version_list import Version, versions_between
+from scrapy_history.store.queries.events import Change, events_of_run
+from scrapy_history.store.queries.item_search import ItemState, ListedItem
+from scrapy_history.store.queries.lookups import GivenKey, dataset_filter, find_item, one_dataset
+from scrapy_history.store.queries.paging import Screen
+from scrapy_history.store.queries.reports import Trend, trends_of_runs
+from scrapy_history.store.queries.run_list import Run, latest_runs, list_runs
+from scrapy_history.store.queries.version_list import Version, version_at, versions_between
 
 SCREEN = 50
 
 
-class Browser:
+class ViewerQueries:
     """Kept off `History`, so that these can change with the viewer.
 
     `seconds` is how long a list may look for matches; it then says where to go on from.
@@ -31,15 +30,15 @@ class Browser:
 
     def items(
         self, dataset: str, state: ItemState, as_of: When | None, text: str, after: str, seconds: float
-    ) -> Slice[Listed]:
+    ) -> Screen[ListedItem]:
         at = None if as_of is None else parse_time(as_of, "The date")
         chosen = self._dataset(dataset)
-        return listing.list_items(
+        return item_search.search_items(
             self._store, chosen, state, at, storable(text), storable(after), SCREEN, seconds
         )
 
-    def item(self, dataset: str, key: GivenKey) -> Listed:
-        if found := listing.one_item(self._store, self._item(dataset, key)):
+    def item(self, dataset: str, key: GivenKey) -> ListedItem:
+        if found := item_search.one_item(self._store, self._item(dataset, key)):
             return found
         raise NotFoundError(
             f"The item {key!r} has no version: no run that saw it had its values applied. "
@@ -50,7 +49,7 @@ class Browser:
         return versions_between(self._store, self._item(dataset, key), first, last)
 
     def version_at(self, dataset: str, key: GivenKey, at: When) -> int | None:
-        return trends.version_at(self._store, self._item(dataset, key), parse_time(at, "The time"))
+        return version_at(self._store, self._item(dataset, key), parse_time(at, "The time"))
 
     def first_sighting(self, dataset: str, key: GivenKey, version: int) -> Capture | None:
         return captures.capture_of_version(self._store, self._item(dataset, key), version)
@@ -68,7 +67,7 @@ class Browser:
 
     def captures(
         self, run: int, only: PageFilter, text: str, after: tuple[int, int], seconds: float
-    ) -> Slice[Capture]:
+    ) -> Screen[Capture]:
         return captures.captures_of_run(self._store, run, only, storable(text), after, SCREEN, seconds)
 
     def run(self, run: int) -> list[Run]:
@@ -79,20 +78,18 @@ class Browser:
 
     def latest_runs(self, dataset: str | None, skip: int, limit: int) -> list[Run]:
         """Newest first."""
-        return trends.latest_runs(self._store, dataset_filter(self._store, dataset), skip, limit)
+        return latest_runs(self._store, dataset_filter(self._store, dataset), skip, limit)
 
     def body_state(self, sha256: str) -> str:
         """As far as is known without reading it."""
         return self._store.bodies.states([bytes.fromhex(sha256)])[bytes.fromhex(sha256)]
 
-    def points(self, dataset: str, limit: int, until: int | None = None) -> list[Point]:
-        return trends.latest_points(self._store, self._dataset(dataset), limit, until)
+    def trends(self, dataset: str, runs: list[Run]) -> dict[int, Trend]:
+        """The one answer here that may take long."""
+        return trends_of_runs(self._store, self._dataset(dataset), runs)
 
-    def share_changed(self, dataset: str, point: Point) -> float | None:
-        return trends.share_changed(self._store, self._dataset(dataset), point)
-
-    def events(self, dataset: str, run: int, kind: str | None, after: int, seconds: float) -> Slice[Change]:
-        return trends.events_of_run(self._store, self._dataset(dataset), run, kind, after, SCREEN, seconds)
+    def events(self, dataset: str, run: int, kind: str | None, after: int, seconds: float) -> Screen[Change]:
+        return events_of_run(self._store, self._dataset(dataset), run, kind, after, SCREEN, seconds)
 
     def _dataset(self, name: str) -> int:
         return one_dataset(self._store, name).id
