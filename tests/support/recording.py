@@ -66,6 +66,7 @@ class Run:
     lasts: int = HOUR
     kind: str = "crawl"
     name: str | None = None
+    scraper: str | None = None
 
 
 def products(prices):
@@ -92,7 +93,16 @@ class Recording:
     def __init__(self, store, run, dataset="shop", keep_bodies=False):
         self.run = run
         self.keep_bodies = keep_bodies
-        plan = runs.RunPlan(run.kind, "shop", day(run.day), run.extractor, run.policy, run.scope, run.name)
+        plan = runs.RunPlan(
+            run.kind,
+            "shop",
+            day(run.day),
+            run.extractor,
+            run.policy,
+            run.scope,
+            run.name,
+            scraper=run.scraper,
+        )
         self.process = runs.begin_process(store, plan)
         self.recorder = Recorder(store, self.process)
         self.target = Target(dataset, run.schema)

@@ -10,6 +10,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
+from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.rules.times import LATEST, iso, to_datetime
 from scrapy_history.rules.values.keys import key_text
 from scrapy_history.store.bodies import open_cold_store
@@ -172,6 +173,33 @@ def test_a_report_leads_to_its_failed_pages(past, store_address, visitor):
     failed = visitor.get(visitor.get("/run", id=2).css("a[href*=failed]::attr(href)").get())
     assert failed.keys == ["https://shop.example/p/b"]
     assert failed.follow("https://").follow("This page").texts(".source td") == ["1", "Try later"]
+
+
+def test_with_no_snapshot_the_failed_pages_are_those_of_the_report(past, store_address, visitor):
+    visits = [
+        Visit("/"),
+        Visit("/down", parent="/", status=503),
+        Visit("/captcha", parent="/", flags=Flag.WALLED),
+        Visit("/offsite", parent="/", status=None, outcome=Outcome.IGNORED),
+    ]
+    run = past.add(Run(1, visits))
+    failed = sorted(visitor.get("/run/pages", id=run, only="failed").keys)
+    assert failed == ["https://shop.example/captcha", "https://shop.example/down"]
+    assert failed == sorted(page.url for page in visitor.history.pages_behind(run, "failed"))
+
+
+def test_the_overview_marks_the_deploys_that_reports_name(past, store_address, visitor):
+    def job(number, name, extractor="v1", scraper="r1"):
+        return Run(number, listing({name: 1}, f"/{name}"), extractor, scraper=scraper)
+
+    past.add(job(1, "tea"), job(2, "coffee", "other"), job(3, "tea"))
+    past.add(job(4, "tea", scraper="r2"), job(5, "coffee", "newer"))
+    past.begin(job(6, "tea", "unsettled")).write()
+    overview, runs = visitor.get("/"), range(1, 7)
+    marked = ["deploy" in row for row in overview.texts("tbody tr")[::-1]]
+    assert marked == [visitor.history.report(run)[0].deploy for run in runs]
+    assert marked == [False, False, False, True, True, False]
+    assert len(overview.css("g.deploy")) == 4  # in each of two charts
 
 
 def test_an_empty_store_says_what_to_do(visitor):

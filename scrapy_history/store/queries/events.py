@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Row, select
+from sqlalchemy import select
 
 from scrapy_history.rules.terms import Kind, Standing
 from scrapy_history.rules.times import EARLIEST, to_datetime
@@ -86,7 +86,7 @@ def events_of_run(
     return search.screen(store, {"e.id": after}, lambda row: to_change(schemas, row), limit, seconds)
 
 
-def to_change(schemas: Schemas, row: Row[Any]) -> Change:
+def to_change(schemas: Schemas, row: Any) -> Change:
     """The row starts with EVENT_COLUMNS."""
     cursor, key, kind, at, decided_at, run, quiet, standing, retracts, *records = row
     old_schema, old_data, old_normal, old_origin, new_schema, new_data, new_normal, new_origin, *_ = records

@@ -86,8 +86,8 @@ def search_items(
     non_ascii = max(re.findall(r"[^\W\x00-\x7f]+", query.lower()), key=len, default="")
 
     def matching(row: Row[Any]) -> ListedItem | None:
-        key, data, *_ = row
-        if data is None or (non_ascii and non_ascii not in f"{key} {data}".lower()):
+        data = row.data
+        if data is None or (non_ascii and non_ascii not in f"{row.key} {data}".lower()):
             return None
         item = _listed(schemas, row)
         searched = _texts([item.key, codec.plain(item.values)]).lower() if words else ""

@@ -31,7 +31,7 @@ _GRACE = 0.03
 
 def pages_of(
     store: Store, sql: str, after: Position, size: int = PAGE, /, **params: Any
-) -> Iterator[list[Row[Any]]]:
+) -> Iterator[list[Any]]:
     while True:
         with store.db.read() as tx:
             rows = _read(tx, sql, params, after, size)
@@ -42,7 +42,7 @@ def pages_of(
         after = _position_of(rows[-1], after)
 
 
-def paged(store: Store, sql: str, after: Position, size: int = PAGE, /, **params: Any) -> Iterator[Row[Any]]:
+def paged(store: Store, sql: str, after: Position, size: int = PAGE, /, **params: Any) -> Iterator[Any]:
     return chain.from_iterable(pages_of(store, sql, after, size, **params))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Row, func, select, text
+from sqlalchemy import func, select, text
 
 from scrapy_history.rules.history.versions import Evidence
 from scrapy_history.rules.times import EARLIEST, maybe_datetime, to_datetime
@@ -116,7 +116,7 @@ def version_at(store: Store, item: int, at: int) -> int | None:
     return found
 
 
-def _version(store: Store, schemas: Schemas, row: Row[Any]) -> Version:
+def _version(store: Store, schemas: Schemas, row: Any) -> Version:
     number, _, key, kind, valid_from, valid_to, window_from, removal_at, run, *evidence = row
     url, status, fetched_at, sha256, extractor, scraper, schema, data, normal, corrections, _ = evidence
     return Version(
