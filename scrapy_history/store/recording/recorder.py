@@ -114,7 +114,7 @@ class Recorder:
         snapshots = dict(self._snapshots)
         groups = []
         for target, observations in batch.observations.items():
-            fetches.update((fetch, None) for fetch, _, _ in observations)
+            fetches |= dict.fromkeys([fetch for fetch, _, _ in observations])
             # A guess may change while the run is open.
             if target not in snapshots or target.schema.leaves_open:
                 snapshots[target] = self._open_snapshot(tx, target)
@@ -192,7 +192,11 @@ class Recorder:
     ) -> None:
         rows = [
             (
-                *(snapshot, item, pages[fetch.page.identity], fetch.visit, record),
+                snapshot,
+                item,
+                pages[fetch.page.identity],
+                fetch.visit,
+                record,
                 int(state) or empty,
                 # Equal keyless items would otherwise be counted as one, and a file's order decides conflicts.
                 next(self._positions) if item == KEYLESS or origin else 0,
