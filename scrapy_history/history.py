@@ -378,7 +378,7 @@ class History:
             raise UsageError(
                 "There is no rule to archive by. Give --older-than, --unseen-for or --date-field."
             )
-        return archive(self._store.db, one_dataset(self._store, dataset), rules, self._now(), dry_run)
+        return archive(self._store, one_dataset(self._store, dataset), rules, self._now(), dry_run)
 
     def restore(self, key: GivenKey, *, dataset: str | None = None) -> bool:
         """Brings an item back to stay. False if it wasn't archived."""

@@ -1,7 +1,7 @@
 """What a spider can ask in order to crawl less than everything. A run that does so removes nothing."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from scrapy import Spider
@@ -65,7 +65,7 @@ def _last_complete_start(session: Session) -> int | None:
     return started_at
 
 
-def _due(session: Session, plan: Plan) -> list[tuple[str, int, bytes | None]]:
+def _due(session: Session, plan: Plan) -> Sequence[tuple[str, int, bytes | None]]:
     if session.process.plan.kind == "backfill":
         return replay_of(session.crawler).manifest.due_pages()
     if session.knows_pages:

@@ -18,7 +18,7 @@ from scrapy_history.rules.terms import KEYLESS, Outcome
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.datasets import Cause, queue_settlement
-from scrapy_history.store.runs import add_snapshot
+from scrapy_history.store.runs import add_snapshot, process_lock
 from scrapy_history.store.settling.judging.empty_crawls import IDLE
 from scrapy_history.store.settling.settle import lease
 from scrapy_history.store.settling.settle_context import CHUNK, chunk_end
@@ -246,7 +246,7 @@ def _discard(store: Store, run: int) -> None:
         with store.db.write() as tx:
             tx.execute(delete(t.fetches).where(t.fetches.c.run == run, bulk.is_in(t.fetches.c.page, some)))
     for process in processes:
-        store.locks.discard(f"leg-{process}")
+        store.locks.discard(process_lock(process))
     with store.db.write() as tx:
         for table in (t.doubts, t.snapshots, t.processes):
             tx.execute(delete(table).where(table.c.run == run))

@@ -115,7 +115,7 @@ class Jobs:
         ]
 
     def _unknown(self, snapshot: Snapshot, since: int) -> Iterator[NeglectedItem]:
-        """Carried items are left out: their pages are just not due yet."""
+        """Items whose pages are just not due yet are left out."""
         sql = (
             "SELECT i.key, i.last_seen FROM items i "
             f"WHERE i.dataset = :dataset AND {IS_CURRENT} AND i.last_seen < :since AND (EXISTS "

@@ -17,9 +17,11 @@ from scrapy_history.rules.values.fields import Schema, load_normal
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.database import Database
+from scrapy_history.store.queries.paging import BY_OBSERVATION, paged, pages_of
 from scrapy_history.store.records import record_digests
 from scrapy_history.store.settling.deriving.deriver import Deriver
 from scrapy_history.store.settling.settle_context import SettleContext
+from scrapy_history.store.store import Store
 
 _PAGE = 2000
 _SHOWN = 1000
@@ -121,23 +123,21 @@ def _count(db: Database, rows: str) -> int:
         return int(tx.scalar(text(f"SELECT COUNT(*) FROM {rows}")))
 
 
-def record_faults(db: Database) -> Iterator[str]:
+def record_faults(store: Store) -> Iterator[str]:
     schemas: dict[int, Schema] = {}
-    for rows in _pages(
-        db,
+    sql = (
         "SELECT r.id, r.schema, s.declarations, i.key, r.digest, r.fingerprint, r.normal, r.data, r.origin "
-        "FROM records r JOIN schemas s ON s.id = r.schema "
-        "LEFT JOIN items i ON i.id = r.item WHERE r.id > ? ORDER BY r.id",
-    ):
-        for number, schema, declarations, key, *stored in rows:
-            try:
-                if schema not in schemas:
-                    schemas[schema] = Schema.from_json(declarations)
-                fault = _record_fault(schema, schemas[schema], key, *stored)
-            except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError):
-                fault = "can't be decoded"
-            if fault:
-                yield f"record {number}, of {key!r}, {fault}"
+        "FROM records r LEFT JOIN items i ON i.id = r.item CROSS JOIN schemas s WHERE s.id = r.schema"
+    )
+    for number, schema, declarations, key, *stored in paged(store, sql, {"r.id": 0}, _PAGE):
+        try:
+            if schema not in schemas:
+                schemas[schema] = Schema.from_json(declarations)
+            fault = _record_fault(schema, schemas[schema], key, *stored)
+        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError):
+            fault = "can't be decoded"
+        if fault:
+            yield f"record {number}, of {key!r}, {fault}"
 
 
 def _record_fault(
@@ -163,8 +163,9 @@ def _record_fault(
     return None
 
 
-def address_digest_faults(db: Database) -> Iterator[str]:
+def address_digest_faults(store: Store) -> Iterator[str]:
     """The digests that `record_faults` leaves out."""
+    db = store.db
     with db.read() as tx:
         declared = tx.execute(select(t.schemas.c.id, t.schemas.c.declarations))
         schemas = {row.id: Schema.from_json(row.declarations) for row in declared}
@@ -175,26 +176,25 @@ def address_digest_faults(db: Database) -> Iterator[str]:
         ).all()
     reported: set[int] = set()
     by_form = lru_cache(16)(partial(_addresses_by_form, db))
+    sql = (
+        f"SELECT {', '.join(BY_OBSERVATION)}, r.schema, r.digest, r.data, r.origin, "
+        "CASE WHEN p.method IS NOT NULL THEN p.url END "
+        "FROM observations o CROSS JOIN records r CROSS JOIN pages p "
+        f"WHERE r.id = o.record AND p.id = o.page AND o.snapshot = :snapshot AND o.item > {KEYLESS}"
+    )
     for snapshot, manifest in snapshots:
-        for rows in _pages(
-            db,
-            "SELECT o.item, r.id, r.schema, r.digest, r.data, CASE WHEN p.method IS NOT NULL THEN p.url END, "
-            "o.page, o.visit, r.origin "
-            "FROM observations o CROSS JOIN records r CROSS JOIN pages p "
-            "WHERE r.id = o.record AND p.id = o.page "
-            f"AND o.snapshot = {snapshot} AND o.item > ? ORDER BY o.item",
-        ):
-            for _, number, schema, digest, data, url, page, visit, origin in rows:
-                if schema not in guessed or number in reported or len(reported) >= _SHOWN:
-                    continue
-                if record_digests(schema, schemas[schema], [(data, url)], origin) == [digest]:
-                    continue
-                others = _sent_to(db, manifest, page, visit, url, by_form)
-                if len(others) <= _MOST_TRIED and digest not in record_digests(
-                    schema, schemas[schema], [(data, other) for other in others]
-                ):
-                    reported.add(number)
-                    yield f"record {number}, from {url}, doesn't match its digest"
+        for row in paged(store, sql, BY_OBSERVATION, _PAGE, snapshot=snapshot):
+            _, page, visit, number, _, _, schema, digest, data, origin, url = row
+            if schema not in guessed or number in reported or len(reported) >= _SHOWN:
+                continue
+            if record_digests(schema, schemas[schema], [(data, url)], origin) == [digest]:
+                continue
+            others = _sent_to(db, manifest, page, visit, url, by_form)
+            if len(others) <= _MOST_TRIED and digest not in record_digests(
+                schema, schemas[schema], [(data, other) for other in others]
+            ):
+                reported.add(number)
+                yield f"record {number}, from {url}, doesn't match its digest"
 
 
 def _sent_to(
@@ -255,28 +255,16 @@ def unsettled_items(db: Database, dataset: int) -> Iterator[str]:
         low = items[-1]
 
 
-def cited_bodies(db: Database) -> Iterator[list[bytes]]:
-    for rows in _pages(db, "SELECT id, sha256 FROM bodies WHERE id > ? ORDER BY id"):
+def cited_bodies(store: Store) -> Iterator[list[bytes]]:
+    for rows in pages_of(store, "SELECT id, sha256 FROM bodies WHERE TRUE", {"id": 0}, _PAGE):
         yield [row.sha256 for row in rows]
 
 
-def pages_of(db: Database, shas: list[bytes]) -> dict[bytes, str]:
-    """An address at which each body was met."""
+def urls_of(db: Database, shas: list[bytes]) -> dict[bytes, str]:
+    """A URL at which each body was met."""
     query = bulk.text(
         "SELECT b.sha256, MIN(p.url) FROM page_bodies m JOIN bodies b ON b.id = m.body "
         "JOIN pages p ON p.id = m.page WHERE b.sha256 IN :keys GROUP BY b.sha256"
     )
     with db.read() as tx:
         return dict(bulk.among(tx, query, shas))
-
-
-def _pages(db: Database, sql: str) -> Iterator[list[Any]]:
-    """`sql` takes the value of its first column to go on after. No transaction outlasts a page."""
-    after = 0
-    while True:
-        with db.read() as tx:
-            rows = tx.rows(f"{sql} LIMIT ?", after, _PAGE)
-        if not rows:
-            return
-        yield rows
-        after = rows[-1][0]

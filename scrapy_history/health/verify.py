@@ -35,7 +35,7 @@ def verify(store: Store) -> Iterator[Check]:
     steps: dict[str, Callable[[], Iterable[str]]] = {
         "database": lambda: _database(store),
         "references": lambda: row_checks.dangling_references(db),
-        "records": lambda: chain(row_checks.record_faults(db), row_checks.address_digest_faults(db)),
+        "records": lambda: chain(row_checks.record_faults(store), row_checks.address_digest_faults(store)),
         "one open version": lambda: row_checks.item_faults(db, row_checks.ONE_OPEN_VERSION),
         "versions join up": lambda: row_checks.item_faults(db, row_checks.VERSIONS_JOIN_UP),
         "versions last": lambda: row_checks.item_faults(db, row_checks.VERSIONS_LAST),
@@ -98,7 +98,7 @@ def _settled_dataset(store: Store, dataset: int, name: str) -> Iterator[str]:
 
 
 def _cited_bodies(store: Store) -> Iterator[str]:
-    states = (store.bodies.states(shas).items() for shas in row_checks.cited_bodies(store.db))
+    states = (store.bodies.states(shas).items() for shas in row_checks.cited_bodies(store))
     missing = (sha256 for sha256, state in chain.from_iterable(states) if state == "missing")
     return _harmed(store, missing, "is neither stored nor marked as pruned")
 
@@ -123,5 +123,5 @@ def _sound_bodies(store: Store) -> Iterator[str]:
 
 def _harmed(store: Store, shas: Iterable[bytes], fault: str) -> Iterator[str]:
     for batch in batches(shas):
-        pages = row_checks.pages_of(store.db, batch)
+        pages = row_checks.urls_of(store.db, batch)
         yield from (f"the body {sha.hex()}, of {pages.get(sha, 'no known page')}, {fault}" for sha in batch)

@@ -90,7 +90,7 @@ def _archive(session: "Session", upkeep: Upkeep) -> None:
     own = datasets_of(session.store, session.process.run)
     for dataset in all_datasets(session.store):
         if dataset.id in own and (rules := upkeep.rules(dataset.name)):
-            done = archive(session.store.db, dataset, rules, session.now())
+            done = archive(session.store, dataset, rules, session.now())
             session.count("archived", done.archived)
             if done.archived:
                 session.log(logging.INFO, "History: archived %d items of %s.", done.archived, dataset.name)

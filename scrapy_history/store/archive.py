@@ -18,7 +18,7 @@ from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.database import Database
 from scrapy_history.store.queries.lookups import Dataset, Key
-from scrapy_history.store.queries.paging import BY_KEY, paged
+from scrapy_history.store.queries.paging import BY_KEY, paged, pages_of
 from scrapy_history.store.store import Store
 
 BATCH = 2000
@@ -53,24 +53,19 @@ class ArchivedItem:
 
 
 def archive(
-    db: Database, dataset: Dataset, rules: ArchiveRules, now: int, dry_run: bool = False
+    store: Store, dataset: Dataset, rules: ArchiveRules, now: int, dry_run: bool = False
 ) -> Archiving:
     values = "r.normal, r.data FROM items i LEFT JOIN records r ON r.id = i.record"
     values = values if rules.date_field else "NULL, NULL FROM items i"
-    sql = (
-        f"SELECT i.key, i.id, first_seen, last_seen, {values} "
-        f"WHERE i.dataset = ? AND i.key > ? AND {_ARCHIVABLE} ORDER BY i.key LIMIT ?"
-    )
-    sifter, archived, after = _Sifter(rules, now), 0, ""
-    while True:
-        with db.read() as tx:
-            rows = tx.rows(sql, dataset.id, after, BATCH)
-        if not rows:
-            return Archiving(dataset.name, archived, sifter.unreadable, sifter.warning(dataset.name))
-        after = rows[-1][0]
-        not_due = _not_due(db, dataset.id, rows, rules, now)
-        due = {row[1]: row[2:4] for row in rows if sifter.is_due(row, row[1] in not_due)}
-        archived += len(due) if dry_run or not due else _move(db, due, now)
+    sql = f"SELECT i.key, i.id, first_seen, last_seen, {values} WHERE i.dataset = :dataset AND {_ARCHIVABLE}"
+    sifter, archived = _Sifter(rules, now), 0
+    for rows in pages_of(store, sql, BY_KEY, BATCH, dataset=dataset.id):
+        not_due = _not_due(store.db, dataset.id, rows, rules, now)
+        old = {
+            row.id: (row.first_seen, row.last_seen) for row in rows if sifter.is_old(row, row.id in not_due)
+        }
+        archived += len(old) if dry_run or not old else _move(store.db, old, now)
+    return Archiving(dataset.name, archived, sifter.unreadable, sifter.warning(dataset.name))
 
 
 def _not_due(db: Database, dataset: int, rows: Sequence[Any], rules: ArchiveRules, now: int) -> set[int]:
@@ -101,7 +96,7 @@ class _Sifter:
     # For the items that the date rule was asked about: whether they had a value.
     filled: set[bool] = field(default_factory=set)
 
-    def is_due(self, row: Any, not_due: bool) -> bool:
+    def is_old(self, row: Any, not_due: bool) -> bool:
         key, _, first_seen, last_seen, normal, data = row
         name, day_first = self.rules.date_field, self.rules.day_first
         if self.rules.is_too_old(first_seen, self.now if not_due else last_seen, self.now):
@@ -132,11 +127,11 @@ class _Sifter:
         )
 
 
-def _move(db: Database, due: dict[int, tuple[int, int]], now: int) -> int:
+def _move(db: Database, old: dict[int, tuple[int, int]], now: int) -> int:
     seen = bulk.text(f"SELECT id, first_seen, last_seen FROM items WHERE {_ARCHIVABLE} AND id IN :keys")
     with db.write_step() as tx:
-        # One that a crawl has seen since it was read may be due no longer.
-        still = [id for id, first, last in bulk.among(tx, seen, due) if (first, last) == due[id]]
+        # One that a crawl has seen since it was read may be old no longer.
+        still = [id for id, first, last in bulk.among(tx, seen, old) if (first, last) == old[id]]
         tx.execute(update(t.items).where(bulk.is_in(t.items.c.id, still)).values(archived_at=now))
     return len(still)
 

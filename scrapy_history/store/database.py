@@ -17,7 +17,6 @@ from scrapy_history.errors import StoreError
 from scrapy_history.store.connections import SCHEMA as SCHEMA
 from scrapy_history.store.connections import sqlite_engine
 from scrapy_history.store.file_locks import lock_file
-from scrapy_history.store.legacy import Tx
 from scrapy_history.store.read_only import READ_ONLY, read_only_engine, unchanged_meanwhile
 
 DEFAULT_TIMEOUT = 30.0
@@ -107,7 +106,7 @@ class Database:
     def session(self) -> Iterator[Connection]:
         """A connection outside any transaction, for pragmas and session locks."""
         try:
-            with Tx(self.engine) as tx, unchanged_meanwhile(tx) if self.read_only else nullcontext():
+            with self.engine.connect() as tx, unchanged_meanwhile(tx) if self.read_only else nullcontext():
                 try:
                     yield tx
                 except self.errors:

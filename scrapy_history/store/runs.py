@@ -73,7 +73,7 @@ def whole_dataset_page(tx: Connection) -> int | None:
     return tx.scalars(_PAGE_ID, {"identity": scope_page(WHOLE_DATASET).identity}).first()
 
 
-def _lock_name(process: int) -> str:
+def process_lock(process: int) -> str:
     """Other versions of the package look for the same name."""
     return f"leg-{process}"
 
@@ -96,7 +96,7 @@ def begin_process(store: Store, plan: RunPlan) -> Process:
             }
             bulk.insert_row(tx, t.processes, row)
             # Taken before the row shows, or another job could take the process for crashed.
-            alive.enter_context(store.locks.hold(_lock_name(process), store.db.timeout, lease=False))
+            alive.enter_context(store.locks.hold(process_lock(process), store.db.timeout, lease=False))
         return Process(process, run, number, plan, alive.pop_all())
 
 
@@ -163,7 +163,7 @@ def end_process(
             update_run(tx, process.run, arguments=json.dumps(arguments))
         if not process.plan.shared:
             _end_run(tx, process.run)
-    store.locks.discard(_lock_name(process.id))
+    store.locks.discard(process_lock(process.id))
 
 
 def close_crashed_runs(store: Store) -> list[int]:
@@ -176,14 +176,14 @@ def close_crashed_runs(store: Store) -> list[int]:
     close = text("UPDATE legs SET ended_at = alive_at, reason = :reason WHERE id = :id AND ended_at IS NULL")
     ended = []
     for process, run, shared in open_processes:
-        if store.locks.is_held(_lock_name(process)):
+        if store.locks.is_held(process_lock(process)):
             continue
         with store.db.write() as tx:
             was_open = tx.execute(close, {"reason": KILLED, "id": process}).rowcount
             if was_open and not shared and not _open_processes(tx, run):
                 _end_run(tx, run)
                 ended.append(run)
-        store.locks.discard(_lock_name(process))
+        store.locks.discard(process_lock(process))
     return ended
 
 

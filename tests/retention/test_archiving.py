@@ -3,10 +3,10 @@ from datetime import UTC, date, datetime
 from itertools import count
 
 import pytest
+from sqlalchemy import Engine, event
 
 from scrapy_history import History
 from scrapy_history.rules.times import to_datetime
-from scrapy_history.store.legacy import Tx
 from tests.support.recording import Past, Run, Visit, day, listing
 from tests.support.retention import faults, history_on, killed_at
 from tests.support.scheduling import RESTFUL
@@ -94,21 +94,21 @@ def test_a_killed_archive_is_finished_by_the_next(past, store_address):
     assert left == ["cde", "e", ""]
 
 
-def test_current_reads_no_archived_row(past, monkeypatch):
+def test_current_reads_no_archived_row(past):
     past.add(Run(1, listing(dict.fromkeys(range(2000), 1))), Run(5, listing(SHELF), reason="shutdown"))
     history_on(past, 6).archive(older_than="3d")
-    with past.store.db.session() as tx:
-        if tx.postgres:
-            tx.run("ANALYZE")
-    plans, rows = [], Tx.rows
+    past.store.db.analyse("items", "records", "versions")
+    plans, explain = [], "EXPLAIN" if past.store.db.postgres else "EXPLAIN QUERY PLAN"
 
-    def explained(tx, sql, *params):
+    def note_plan(tx, cursor, sql, params, *_):
         if "FROM items" in sql:
-            plans.append(str(rows(tx, f"EXPLAIN {'' if tx.postgres else 'QUERY PLAN'} {sql}", *params)))
-        return rows(tx, sql, *params)
+            plans.append(str(cursor.execute(f"{explain} {sql}", params).fetchall()))
 
-    monkeypatch.setattr(Tx, "rows", explained)
-    assert keys(history_on(past, 6).current()) == "abcde"
+    event.listen(Engine, "before_cursor_execute", note_plan)
+    try:
+        assert keys(history_on(past, 6).current()) == "abcde"
+    finally:
+        event.remove(Engine, "before_cursor_execute", note_plan)
     assert plans
     assert all("items_active" in plan for plan in plans)
 

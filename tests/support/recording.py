@@ -226,7 +226,9 @@ class Past:
         ]
 
     def windows(self, key):
-        sql = "SELECT window_from FROM versions v JOIN items i ON i.id = v.item WHERE i.key = :key ORDER BY number"
+        sql = (
+            "SELECT window_from FROM versions JOIN items i ON i.id = item WHERE i.key = :key ORDER BY number"
+        )
         return [day_of(row[0]) for row in self.rows(sql, key=key)]
 
     def events(self, key):

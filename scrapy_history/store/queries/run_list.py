@@ -13,7 +13,7 @@ from scrapy_history.rules.times import EARLIEST, maybe_datetime, to_datetime
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.queries.paging import paged
-from scrapy_history.store.runs import VERDICT
+from scrapy_history.store.runs import VERDICT, process_lock
 from scrapy_history.store.snapshots import Snapshot, load_snapshots
 from scrapy_history.store.store import Store
 
@@ -157,6 +157,6 @@ def _open_state(store: Store, run: int, shared: int) -> RunState:
     p = t.processes.c
     with store.db.read() as tx:
         processes = tx.scalars(select(p.id).where(p.run == run, p.ended_at.is_(None))).all()
-    if any(store.locks.is_held(f"leg-{process}") for process in processes):
+    if any(store.locks.is_held(process_lock(process)) for process in processes):
         return "running"
     return "waiting" if shared else "dead"

@@ -49,7 +49,7 @@ def _starts(tx: Connection, run: int, but: list[int]) -> dict[int, Start]:
 def _sent_as(tx: Connection, run: int) -> dict[int, int]:
     """For each start request as it was sent, the other page that it is filed under."""
     sql = text(f"SELECT f.final, f.page {_STARTS} AND f.final > 0 AND f.redirects IS NULL")
-    return dict(tx.execute(sql, {"run": run}).tuples().all())
+    return dict(tx.execute(sql, {"run": run}).all())
 
 
 def _sent_with_other_urls(tx: Connection, runs: list[int]) -> set[int]:
