@@ -14,12 +14,12 @@ from scrapy_history.rules.values.fields import load_normal
 from scrapy_history.rules.values.keys import key_text, show_key
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
+from scrapy_history.store.connections import temporary_database
 from scrapy_history.store.queries.current_items import Item
 from scrapy_history.store.queries.paging import BY_OBSERVATION, PAGE, paged
 from scrapy_history.store.runs import HAS_ALL_FETCHES
 from scrapy_history.store.snapshots import OBSERVATIONS_WITH_FETCH, Snapshot
 from scrapy_history.store.store import Store
-from scrapy_history.store.temporary import temporary_database
 
 T = TypeVar("T")
 

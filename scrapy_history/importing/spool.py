@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from scrapy_history.store.temporary import temporary_database
+from scrapy_history.store.connections import temporary_database
 
 _BATCH_RECORDS = 10_000
 _BATCH_SIZE = 4 * 1024 * 1024

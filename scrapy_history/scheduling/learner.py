@@ -26,12 +26,12 @@ from scrapy_history.rules.schedule.scheduler import Scheduler
 from scrapy_history.rules.terms import KEYLESS, Flag, State
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
+from scrapy_history.store.connections import temporary_database
 from scrapy_history.store.doubt_rows import is_doubted
 from scrapy_history.store.host_rows import add_trust, load_trust
 from scrapy_history.store.known_pages import CHUNK, decode_learned, encode_learned, page_chunks
 from scrapy_history.store.recording.page_notes import ending
 from scrapy_history.store.store import Store
-from scrapy_history.store.temporary import temporary_database
 
 _RUNS_TO_LEARN_FROM = text(
     "SELECT r.id, r.ended_at FROM runs r WHERE r.spider = :spider AND r.kind = 'crawl' "

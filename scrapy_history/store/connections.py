@@ -1,4 +1,4 @@
-"""Making SQLAlchemy engines: the options that all have, and SQLite's connections."""
+"""Making connections: the options that all engines have, SQLite's own, and temporary databases."""
 
 import logging
 import sqlite3
