@@ -32,10 +32,10 @@ class Identities:
         Proxies rotate, so it is the job's scope that stands for a proxy's place.
         """
         headers = request.headers
-        said = headers.get(b"Accept-Language") or self._language, headers.get(b"Authorization")
+        sent = headers.get(b"Accept-Language") or self._language, headers.get(b"Authorization")
         place = zyte_parameters(request, self.zyte_defaults).get("geolocation")
         place = place or (request.meta.get("proxy") and self._scope)
-        return (*said, place) if place else said
+        return (*sent, place) if place else sent
 
     def page(self, request: Request, via: bytes = b"") -> Page:
         """`via` is the page that redirected here, whose explicit cookies the request has lost."""

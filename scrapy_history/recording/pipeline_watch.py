@@ -32,7 +32,7 @@ class _Entry(NamedTuple):
 
 
 # Scrapy takes each item through the pipelines in a context of its own.
-_last_entry: ContextVar[_Entry | None] = ContextVar("history_passing", default=None)
+_last_entry: ContextVar[_Entry | None] = ContextVar("history_last_entry", default=None)
 
 
 def path_of(kind: type) -> str:

@@ -44,7 +44,7 @@ class Landing(NamedTuple):
 
 
 def landing_of(request: Request, response: Response, visit: Visit) -> str | None:
-    """None for an ordinary download. Of the request's redirects, Scrapy followed the first `own_hops`."""
+    """None for an ordinary download. Redirects after the first `own_hops` were a browser's."""
     route, own_hops = visit.inputs.route, visit.own_hops
     rendered, moved, by_zyte = is_rendered(request), response.url != request.url, _ZYTE in response.flags
     encoding = _compat.given_encoding(response)

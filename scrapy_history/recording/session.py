@@ -20,7 +20,8 @@ from scrapy_history.rules.http.secrets import is_secret
 from scrapy_history.rules.http.urls import redact_url, site_of
 from scrapy_history.rules.terms import Flag, State
 from scrapy_history.settings import Config
-from scrapy_history.store.recording.batch_writer import ENTRY, Writer
+from scrapy_history.store.recording.batch_writer import ENTRY_WEIGHT, Writer
+from scrapy_history.store.recording.callback_outputs import Output
 from scrapy_history.store.recording.recorder import Fetch, Recorder, Target
 from scrapy_history.store.runs import Process
 from scrapy_history.store.store import Store
@@ -59,7 +60,7 @@ class Session:
             if isinstance(value, str) and not name.startswith("_")
         }
         self.plain_arguments = {name: v for name, v in self.arguments.items() if not is_secret(name, v)}
-        # By origin, a request that the spider made there, whose headers and route probes take.
+        # By origin, a request that the spider made there, from which probes copy headers and route.
         self.templates: dict[str, Request] = {}
         self.begun = False
         self.recording = False
@@ -98,7 +99,7 @@ class Session:
             fetch.flags |= Flag.LOSSY | Flag.UNTRACKED
         elif _LOST_REQUEST not in self.problems:
             self.problems.append(_LOST_REQUEST)
-        # The error's text is left out: it may quote an address with its secrets.
+        # The error's text is left out: it may quote a URL with its secrets.
         place = traceback.extract_tb(error.__traceback__)[-1]
         page = "a request or an item" if fetch is None else redact_url(fetch.page.url)
         message = f"{type(error).__name__} in {place.name}, {place.filename}:{place.lineno}"
@@ -136,7 +137,7 @@ class Session:
             self.templates[origin] = request
 
     def stored_arguments(self) -> dict[str, str | None]:
-        """For backfill. An argument may be a password, so only those that a stored address shows are kept."""
+        """For backfill. An argument may be a password, so only those that a stored URL shows are kept."""
         public = self._public_arguments & self.plain_arguments.keys()
         return {name: value if name in public else None for name, value in self.arguments.items()}
 
@@ -161,21 +162,26 @@ class Session:
         visit.fetch.sha256, visit.fetch.size, visit.body = body.sha256, body.size, None
         with self.writer as batch:
             batch.bodies.append(body)
-            self.writer.weight += ENTRY + len(body.data or b"")
+            self.writer.weight += ENTRY_WEIGHT + len(body.data or b"")
 
     def write_fetch(self, fetch: Fetch, response: StoredResponse | None = None) -> None:
         with self.writer as batch:
             batch.fetches.append(fetch)
             if response is not None:
                 batch.responses.append(response)
-            self.writer.weight += ENTRY
+            self.writer.weight += ENTRY_WEIGHT
 
     def write_observation(self, target: Target, fetch: Fetch, data: str, state: State) -> None:
         for observe in self.observers:
             observe(target, fetch, data, state)
         with self.writer as batch:
             batch.observations[target].append((fetch, data, state))
-            self.writer.weight += ENTRY + len(data)
+            self.writer.weight += ENTRY_WEIGHT + len(data)
+
+    def write_output(self, fetch: Fetch, output: Output) -> None:
+        with self.writer as batch:
+            batch.outputs.append((fetch.page, output))
+            self.writer.weight += ENTRY_WEIGHT + len(output.data)
 
     async def wait_for_writer(self) -> None:
         """Backpressure: a store that can't keep up slows the crawl rather than fill its memory."""

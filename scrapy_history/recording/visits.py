@@ -39,7 +39,7 @@ class Visit:
     """One pass of a fetch through the downloader."""
 
     fetch: Fetch
-    page: Page  # the one on the wire
+    page: Page  # the one that is asked for now, after any redirects
     identity_headers: tuple[object, ...]
     inputs: SpiderInputs
     job: int = 0  # a hash of the job, where its request may depend on it
@@ -79,12 +79,12 @@ class Visits:
         identities: Identities,
         recorder: Recorder,
         now: Callable[[], int],
-        give_up: Callable[[Fetch], None],
+        write_unfinished: Callable[[Fetch], None],
     ) -> None:
         self._identities = identities
         self._recorder = recorder
         self._now = now
-        self._give_up = give_up
+        self._write_unfinished = write_unfinished
         self._visits: WeakKeyDictionary[Request, Visit] = WeakKeyDictionary()
         self._waiting: dict[int, Fetch] = {}
         self._callers: WeakValueDictionary[int, Visit] = WeakValueDictionary()
@@ -121,7 +121,7 @@ class Visits:
         self._visits[request] = visit
         self._waiting[visit.fetch.visit] = visit.fetch
         if len(self._waiting) > _MOST_WAITING:
-            self._give_up(self._waiting.pop(next(iter(self._waiting))))
+            self._write_unfinished(self._waiting.pop(next(iter(self._waiting))))
         return visit
 
     def _resume(self, request: Request, parent: str, source: str, begun: list[str]) -> Visit:
@@ -135,13 +135,13 @@ class Visits:
         fetch = Fetch(page, visit, self._now(), *_identities(parent, source))
         fetch.flags = before.flags & Flag.INLINE if before else 0
         left = request.meta.get("redirect_urls", [])[int(earlier) :]
-        wire = self._identities.page(request, page.identity if left else b"")
+        asked = self._identities.page(request, page.identity if left else b"")
         if left and not request.meta.get("dont_history"):
             reasons = request.meta.get("redirect_reasons", [])[-len(left) :]
             targets = map(redact_url, [*left[1:], request.url])
             fetch.redirects = json.dumps(list(zip(map(str, reasons), targets, strict=False)))
-        fetch.final = None if wire.identity == page.identity else wire
-        return Visit(fetch, wire, self._identities.identity_headers(request), inputs_of(request))
+        fetch.final = None if asked.identity == page.identity else asked
+        return Visit(fetch, asked, self._identities.identity_headers(request), inputs_of(request))
 
     def update_identity(self, visit: Visit, request: Request) -> None:
         """Middlewares may have set the language, the account or the place, which makes it another page."""
@@ -149,7 +149,7 @@ class Visits:
             visit.page = visit.fetch.final = self._identities.page(request, visit.fetch.page.identity)
 
     def arrive(self, visit: Visit, request: Request, seen_as: Request | None = None) -> None:
-        """The download is over. Whatever copies the request's meta from here on is led to by its page."""
+        """The download is over. From now on, a request that copies its meta is a child of its page."""
         self._waiting.pop(visit.fetch.visit, None)
         self._callers.pop(visit.fetch.visit, None)
         calling.set(visit.caller)
@@ -159,7 +159,7 @@ class Visits:
             self._visits[each] = visit
 
     def drop(self, request: Request) -> None:
-        """The dupefilter has dropped it. A waiting room refreshes to itself, and a dead page to another."""
+        """The dupefilter has dropped it. A queueing page refreshes to itself, and a dead page to another."""
         if request.meta.get("redirect_reasons", [None])[-1] == REFRESH:
             begun = str(request.meta.get(TAG, START)).split(" ", 6)[2:]
             fetch = self._waiting.get(int(begun[1])) if begun else None
@@ -177,7 +177,7 @@ class Visits:
 
     def close(self) -> None:
         while self._waiting:
-            self._give_up(self._waiting.popitem()[1])
+            self._write_unfinished(self._waiting.popitem()[1])
 
     def placeholder(self, page: Page) -> Fetch:
         """A fetch for items that no page gave."""

@@ -50,7 +50,7 @@ def _wrap(callback: Callback, begin: Begin) -> Callback:
 def _function(callback: Callback, begin: Begin) -> Callback:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         call = begin(args, kwargs)
-        if call and (stored := call.recall()):
+        if call and (stored := call.stored_output()):
             return _FORMS[stored[0]](stored[1])
         return _noted(call, callback(*args, **kwargs))
 
@@ -60,7 +60,7 @@ def _function(callback: Callback, begin: Begin) -> Callback:
 def _coroutine(callback: Callback, begin: Begin) -> Callback:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         call = begin(args, kwargs)
-        if call and (stored := call.recall()):
+        if call and (stored := call.stored_output()):
             return _FORMS[stored[0]](stored[1])
         return _noted(call, await callback(*args, **kwargs))
 
@@ -70,7 +70,7 @@ def _coroutine(callback: Callback, begin: Begin) -> Callback:
 def _generator(callback: Callback, begin: Begin) -> Callback:
     def wrapper(*args: Any, **kwargs: Any) -> Iterator[Any]:
         call = begin(args, kwargs)
-        stored = call and call.recall()
+        stored = call and call.stored_output()
         yield from stored[1] if stored else _noted(call, callback(*args, **kwargs))
 
     return wrapper
@@ -79,7 +79,7 @@ def _generator(callback: Callback, begin: Begin) -> Callback:
 def _async_generator(callback: Callback, begin: Begin) -> Callback:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         call = begin(args, kwargs)
-        if call and (stored := call.recall()):
+        if call and (stored := call.stored_output()):
             for member in stored[1]:
                 yield member
         else:

@@ -16,7 +16,6 @@ from scrapy_history.rules.values import codec
 from scrapy_history.skipping.packing import NotStorable, Packer
 from scrapy_history.skipping.parts import Part, with_links
 from scrapy_history.store.interning import digest
-from scrapy_history.store.recording.batch_writer import ENTRY
 from scrapy_history.store.recording.callback_outputs import Output
 
 # The names of the decorated callbacks of this process.
@@ -25,7 +24,7 @@ decorated: set[str] = set()
 
 @dataclass(slots=True)
 class CallContext:
-    """What OutputsMiddleware has readied for the decorated callbacks of one response."""
+    """What OutputsMiddleware has prepared for the decorated callbacks of one response."""
 
     session: Session
     packer: Packer
@@ -41,12 +40,14 @@ call_contexts: WeakKeyDictionary[Request, CallContext] = WeakKeyDictionary()
 class Call:
     """One call of a decorated callback. Whatever goes wrong here, the callback runs."""
 
-    def __init__(self, context: CallContext, name: str, part: Part, response: Response, given: bytes) -> None:
+    def __init__(
+        self, context: CallContext, name: str, part: Part, response: Response, inputs: bytes
+    ) -> None:
         self._context = context
         self._name = name
         self._part = part
         self._response = response
-        self._input = given
+        self._input = inputs
         self._answers = context.visit.answers
         same = response.body is context.body
         self._sha256 = context.sha256 if same else sha256(response.body).digest()
@@ -72,10 +73,10 @@ class Call:
             _warn(session, name, "its arguments, meta or response hold something that can't be compared")
             return None
         page = response.url, response.status, response.meta.get("link_text")
-        given = (session.process.plan.extractor, part, page, hashes, codec.input_hash(session.arguments))
-        return cls(context, name, part, response, digest(repr(given)))
+        inputs = (session.process.plan.extractor, part, page, hashes, codec.input_hash(session.arguments))
+        return cls(context, name, part, response, digest(repr(inputs)))
 
-    def recall(self) -> tuple[str, list[Any]] | None:
+    def stored_output(self) -> tuple[str, list[Any]] | None:
         """The form of the stored output and its members, if it holds. A known body isn't even parsed."""
         stored = self._context.stored.get(self._name)
         if stored is not None and stored.input != self._input:
@@ -136,9 +137,7 @@ class Call:
         session = self._context.session
         # A backfill's pages are old, and must not displace what the next crawl will need.
         if session.recording and session.process.plan.kind == "crawl":
-            with session.writer as batch:
-                batch.outputs.append((self._context.visit.fetch.page, output))
-                session.writer.weight += ENTRY + len(output.data)
+            session.write_output(self._context.visit.fetch, output)
 
 
 def _warn(session: Session, name: str, why: str) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from scrapy_history.store.recording.recorder import Batch, Recorder
 
-# A batch is written at this weight, or this old; one entry weighs ENTRY plus its size in bytes.
-ENTRY = 4_000
+# A batch is written at this weight, or this old; one entry weighs ENTRY_WEIGHT plus its size in bytes.
+ENTRY_WEIGHT = 4_000
 _BATCH = 8_000_000
 _SECONDS = 2.0
 _BACKLOG = 3 * _BATCH
