@@ -41,12 +41,6 @@ class ItemCounts(NamedTuple):
     versions: int
 
 
-class _State(NamedTuple):
-    record: int
-    last_seen: int
-    missing_since: int | None
-
-
 def count_items(store: Store, dataset: int) -> ItemCounts:
     sql = text(
         f"SELECT COUNT(CASE WHEN {IS_CURRENT} THEN 1 END), COUNT(i.removed_at), "
@@ -85,21 +79,25 @@ def items_as_of(store: Store, dataset: int, at: int) -> Iterator[Item]:
                 (key, version, first_seen, _state(facts.get(item, []), valid_from, fetched_at, record))
                 for key, item, first_seen, version, valid_from, fetched_at, record in rows
             ]
-            records = load_records(tx, {state.record for _, _, _, state in found})
+            records = load_records(tx, {record for _, _, _, (record, _, _) in found})
         for key, version, first_seen, (record, last_seen, missing_since) in found:
             yield _item(key, records[record].data, version, first_seen, last_seen, missing_since)
 
 
-def _state(facts: list[Fact], valid_from: int, fetched_at: int, record: int) -> _State:
-    """What follows from a version and its item's latest facts."""
-    last_seen = valid_from
-    for sighting in (fact for fact in facts if isinstance(fact, Sighting)):
-        last_seen = max(last_seen, sighting.at)
-        if sighting.at > fetched_at:
-            record = sighting.record
-    present_at = max([last_seen, *(fact.at for fact in facts if not isinstance(fact, Miss))])
-    missing_since = min((fact.at for fact in facts if fact.at > present_at), default=None)
-    return _State(record, last_seen, missing_since)
+def _state(facts: list[Fact], valid_from: int, fetched_at: int, record: int) -> tuple[int, int, int | None]:
+    """The record, last_seen and missing_since that follow from a version and its item's latest facts."""
+    last_seen = present_at = valid_from
+    misses = []
+    for fact in facts:
+        if isinstance(fact, Miss):
+            misses.append(fact.at)
+            continue
+        present_at = max(present_at, fact.at)
+        if isinstance(fact, Sighting):
+            last_seen = max(last_seen, fact.at)
+            if fact.at > fetched_at:
+                record = fact.record
+    return record, last_seen, min((at for at in misses if at > present_at), default=None) if misses else None
 
 
 def _item(

@@ -1,12 +1,10 @@
 """The pages behind each figure of a run's report."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
-
-from sqlalchemy import Row
 
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.terms import KEYLESS, Finding, Kind, Outcome, State, Whereabouts
@@ -92,7 +90,7 @@ def pages_behind(store: Store, snapshot: Snapshot, dataset: str, figure: str) ->
         return _probes(store, snapshot, dataset)
     pages = []
     if figure in _OBSERVED and (snapshot.applied or figure != "unchanged"):
-        pages.append(_observed(store, snapshot, dataset, _OBSERVED[figure]))
+        pages.append(_observations(store, snapshot, dataset, _OBSERVED[figure]))
     if figure in _FOUND:
         pages.append(_findings(store, snapshot, dataset, _FOUND[figure]))
     return chain.from_iterable(pages)
@@ -103,11 +101,19 @@ def pages_without_snapshot(store: Store, run: int, figure: str) -> Iterator[Page
     return _fetches(store, run, None, {"pages": "1 = 1", "failed": GAVE_AN_ERROR}.get(figure, "1 = 0"))
 
 
-def _page(dataset: str | None, row: Row[Any], key: str | None, *details: str | None) -> PageBehind:
-    sha256, detail = row.sha256, ": ".join(filter(None, details))
-    return PageBehind(
-        dataset, row.url, key and show_key(key), row.status, sha256.hex() if sha256 else None, detail or None
-    )
+def _page(
+    dataset: str | None,
+    url: str,
+    key: str | None,
+    status: int | None,
+    sha256: bytes | None,
+    detail: str | None,
+) -> PageBehind:
+    return PageBehind(dataset, url, key and show_key(key), status, sha256.hex() if sha256 else None, detail)
+
+
+def _joined(*parts: str | None) -> str | None:
+    return ": ".join(filter(None, parts)) or None
 
 
 def _last_fetch(page: str) -> str:
@@ -120,23 +126,24 @@ def _last_fetch(page: str) -> str:
 
 def _fetches(store: Store, run: int, dataset: str | None, where: str) -> Iterator[PageBehind]:
     sql = (
-        "SELECT f.page, f.visit, p.url, f.status, b.sha256, f.outcome, t.text AS detail FROM fetches f "
+        "SELECT f.page, f.visit, p.url, f.status, b.sha256, f.outcome, t.text FROM fetches f "
         "LEFT JOIN pages p ON p.id = f.page LEFT JOIN bodies b ON b.id = f.body "
         f"LEFT JOIN texts t ON t.id = f.detail WHERE f.run = :run AND {where} "
         "AND (f.status IS NOT NULL OR f.outcome > 0)"
     )
-    for row in paged(store, sql, {"f.page": 0, "f.visit": 0}, run=run):
-        outcome = Outcome(row.outcome).name.lower().replace("_", " ") if row.outcome else None
-        yield _page(dataset, row, None, outcome, row.detail)
+    for _, _, url, status, sha256, outcome, detail in paged(store, sql, {"f.page": 0, "f.visit": 0}, run=run):
+        ending = Outcome(outcome).name.lower().replace("_", " ") if outcome else None
+        yield _page(dataset, url, None, status, sha256, _joined(ending, detail))
 
 
 def _failures(store: Store, snapshot: Snapshot, dataset: str) -> Iterator[PageBehind]:
     sql = (
-        "SELECT x.page, p.url, f.status, b.sha256, x.reason, t.text AS detail FROM failures x "
+        "SELECT x.page, p.url, f.status, b.sha256, x.reason, t.text FROM failures x "
         f"{_last_fetch('x.page')} LEFT JOIN texts t ON t.id = f.detail WHERE x.snapshot = :snapshot"
     )
-    for row in paged(store, sql, {"x.page": 0}, manifest=snapshot.manifest, snapshot=snapshot.id):
-        yield _page(dataset, row, None, row.reason, row.detail)
+    rows = paged(store, sql, {"x.page": 0}, manifest=snapshot.manifest, snapshot=snapshot.id)
+    for _, url, status, sha256, reason, detail in rows:
+        yield _page(dataset, url, None, status, sha256, _joined(reason, detail))
 
 
 def _probes(store: Store, snapshot: Snapshot, dataset: str) -> Iterator[PageBehind]:
@@ -145,31 +152,34 @@ def _probes(store: Store, snapshot: Snapshot, dataset: str) -> Iterator[PageBehi
         "LEFT JOIN items i ON i.id = x.item LEFT JOIN pages p ON p.id = x.page "
         "LEFT JOIN bodies b ON b.id = x.body WHERE x.run = :run AND i.dataset = :dataset"
     )
-    for row in paged(store, sql, {"x.item": 0}, run=snapshot.run, dataset=snapshot.dataset):
-        yield _page(dataset, row, row.key, _PROBED[row.answer])
+    rows = paged(store, sql, {"x.item": 0}, run=snapshot.run, dataset=snapshot.dataset)
+    for _, url, key, status, sha256, answer in rows:
+        yield _page(dataset, url, key, status, sha256, _PROBED[answer])
 
 
-def _observations(store: Store, snapshot: Snapshot, where: str) -> Iterator[Row[Any]]:
+def _observations(
+    store: Store, snapshot: Snapshot, dataset: str, where: str, by_shape: Callable[[Any], bool] | None = None
+) -> Iterator[PageBehind]:
+    """`by_shape` chooses among them by their record's shape."""
     sql = (
-        f"SELECT {', '.join(BY_OBSERVATION)}, p.url, i.key, f.status, b.sha256, t.text AS shape "
+        f"SELECT {', '.join(BY_OBSERVATION)}, p.url, i.key, f.status, b.sha256, t.text "
         f"FROM {OBSERVATIONS_WITH_FETCH} LEFT JOIN pages p ON p.id = o.page "
         "LEFT JOIN bodies b ON b.id = f.body LEFT JOIN items i ON i.id = o.item "
         "LEFT JOIN records r ON r.id = o.record "
         f"LEFT JOIN texts t ON t.id = r.shape WHERE o.snapshot = :snapshot AND {where}"
     )
-    return paged(store, sql, BY_OBSERVATION, manifest=snapshot.manifest, snapshot=snapshot.id)
-
-
-def _observed(store: Store, snapshot: Snapshot, dataset: str, where: str) -> Iterator[PageBehind]:
-    for row in _observations(store, snapshot, where):
-        yield _page(dataset, row, row.key, State(row.state).name.lower())
+    rows = paged(store, sql, BY_OBSERVATION, manifest=snapshot.manifest, snapshot=snapshot.id)
+    for _, _, _, _, state, _, url, key, status, sha256, shape in rows:
+        if by_shape is None or by_shape(json.loads(shape)):
+            yield _page(dataset, url, key, status, sha256, State(state).name.lower())
 
 
 def _by_field(store: Store, snapshot: Snapshot, dataset: str, kind: str, name: str) -> Iterator[PageBehind]:
-    for row in _observations(store, snapshot, f"o.item > {KEYLESS} AND o.state <= {State.EMPTY.value}"):
-        shape = json.loads(row.shape)
-        if name in shape["unreadable"] if kind == "unreadable" else name not in shape["types"]:
-            yield _page(dataset, row, row.key, State(row.state).name.lower())
+    def is_wanted(shape: dict[str, Any]) -> bool:
+        return name in shape["unreadable"] if kind == "unreadable" else name not in shape["types"]
+
+    extracted = f"o.item > {KEYLESS} AND o.state <= {State.EMPTY.value}"
+    return _observations(store, snapshot, dataset, extracted, is_wanted)
 
 
 def _findings(store: Store, snapshot: Snapshot, dataset: str, where: str) -> Iterator[PageBehind]:
@@ -177,5 +187,6 @@ def _findings(store: Store, snapshot: Snapshot, dataset: str, where: str) -> Ite
         f"SELECT o.item, p.url, i.key, f.status, b.sha256 FROM findings o {_last_fetch('o.page')} "
         f"LEFT JOIN items i ON i.id = o.item WHERE o.snapshot = :snapshot AND {where}"
     )
-    for row in paged(store, sql, {"o.item": 0}, manifest=snapshot.manifest, snapshot=snapshot.id):
-        yield _page(dataset, row, row.key, "not observed")
+    rows = paged(store, sql, {"o.item": 0}, manifest=snapshot.manifest, snapshot=snapshot.id)
+    for _, url, key, status, sha256 in rows:
+        yield _page(dataset, url, key, status, sha256, "not observed")

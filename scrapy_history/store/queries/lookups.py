@@ -18,6 +18,13 @@ from scrapy_history.store.store import Store
 Key = str | list[str]
 GivenKey = str | int | list[str] | tuple[str, ...]
 
+_SCHEMA = text("SELECT declarations, version FROM schemas WHERE id = :id")
+_DATASETS = text(
+    "SELECT id, name FROM datasets d "
+    "WHERE EXISTS (SELECT 1 FROM snapshots s WHERE s.dataset = d.id AND s.superseded = 0) ORDER BY name"
+)
+_ITEMS = bulk.text("SELECT key, id FROM items WHERE dataset = :dataset AND key IN :keys")
+
 
 class Dataset(NamedTuple):
     id: int
@@ -40,20 +47,15 @@ class Schemas:
     def _load(self, number: int) -> tuple[Schema, int]:
         if number not in self._known:
             with self._store.db.read() as tx:
-                sql = text("SELECT declarations, version FROM schemas WHERE id = :id")
-                declarations, version = tx.execute(sql, {"id": number}).one()
+                declarations, version = tx.execute(_SCHEMA, {"id": number}).one()
             self._known[number] = Schema.from_json(declarations), version
         return self._known[number]
 
 
 def all_datasets(store: Store) -> list[Dataset]:
     """Not one that only an unfinished import has written to."""
-    sql = text(
-        "SELECT id, name FROM datasets d "
-        "WHERE EXISTS (SELECT 1 FROM snapshots s WHERE s.dataset = d.id AND s.superseded = 0) ORDER BY name"
-    )
     with store.db.read() as tx:
-        return [Dataset(row.id, row.name) for row in tx.execute(sql)]
+        return [Dataset(number, name) for number, name in tx.execute(_DATASETS).all()]
 
 
 def chosen_datasets(store: Store, name: str | None) -> list[Dataset]:
@@ -97,8 +99,7 @@ def find_item(store: Store, dataset: Dataset, key: GivenKey) -> int:
                 key_text(normalise_url(url, fragment)) for url in urls for fragment in (True, False)
             ]
     with store.db.read() as tx:
-        sql = bulk.text("SELECT key, id FROM items WHERE dataset = :dataset AND key IN :keys")
-        found = {row.key: row.id for row in bulk.among(tx, sql, spellings, dataset=dataset.id)}
+        found = dict(bulk.among(tx, _ITEMS, spellings, dataset=dataset.id))
     for spelling in spellings:
         if spelling in found:
             return int(found[spelling])

@@ -6,6 +6,7 @@ those columns, in that order, to the values that the answer starts after.
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain
 from time import monotonic, thread_time
 from typing import Any, Generic, TypeVar
@@ -28,18 +29,21 @@ WINDOW = 2000
 _MATCHES = 200
 _GRACE = 0.03
 
+_statement = lru_cache(bulk.text)
+
 
 def pages_of(
     store: Store, sql: str, after: Position, size: int = PAGE, /, **params: Any
 ) -> Iterator[list[Any]]:
-    while True:
+    """The caller may empty a page once it is done with it."""
+    full = True
+    while full:
         with store.db.read() as tx:
             rows = _read(tx, sql, params, after, size)
-        if rows:
-            yield rows
-        if len(rows) < size:
+        if not rows:
             return
-        after = _position_of(rows[-1], after)
+        full, after = len(rows) == size, _position_of(rows[-1], after)
+        yield rows
 
 
 def paged(store: Store, sql: str, after: Position, size: int = PAGE, /, **params: Any) -> Iterator[Any]:
@@ -120,4 +124,4 @@ def _read(
             values = {f"{name}_{number}": value for number, value in enumerate(position.values())}
             sql += f" AND ({order}) {comparison} (:{', :'.join(values)})"
             params |= values
-    return list(tx.execute(bulk.text(f"{sql} ORDER BY {order} LIMIT {limit} OFFSET {offset}"), params).all())
+    return list(tx.execute(_statement(f"{sql} ORDER BY {order} LIMIT {limit} OFFSET {offset}"), params).all())

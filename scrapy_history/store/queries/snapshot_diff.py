@@ -22,6 +22,10 @@ from scrapy_history.store.store import Store
 # In place of a record's id.
 _ABSENT, _UNKNOWN, _EMPTY = 0, -1, -2
 _OBSERVED = "EXISTS (SELECT 1 FROM observations o WHERE o.snapshot = {} AND o.item = i.id)".format
+_FOUND_UNKNOWN = bulk.text(
+    "SELECT item FROM findings WHERE snapshot = :snapshot "
+    f"AND kind IN ({Finding.UNKNOWN.value}, {Finding.DOUBTED.value}) AND item IN :keys"
+)
 
 
 @dataclass(frozen=True)
@@ -68,9 +72,5 @@ def _records_in(tx: Connection, snapshot: Snapshot, items: list[int]) -> dict[in
                 found[item] = _UNKNOWN
             else:
                 found[item] = facts[-1].record if isinstance(facts[-1], Sighting) else _EMPTY
-    sql = bulk.text(
-        "SELECT item FROM findings WHERE snapshot = :snapshot AND kind IN :kinds AND item IN :items"
-    )
-    kinds = [Finding.UNKNOWN.value, Finding.DOUBTED.value]
-    unknown = tx.scalars(sql, {"snapshot": snapshot.id, "kinds": kinds, "items": items})
-    return found | dict.fromkeys(unknown, _UNKNOWN)
+    unknown = bulk.among(tx, _FOUND_UNKNOWN, items, snapshot=snapshot.id)
+    return found | {row.item: _UNKNOWN for row in unknown}

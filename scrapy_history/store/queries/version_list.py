@@ -106,6 +106,7 @@ def versions_of_dataset(store: Store, dataset: int) -> Iterator[Version]:
                     f"JOIN wanted w ON w.item = v.item AND w.number = v.number ORDER BY {order}"
                 ).all()
             yield from (_version(store, schemas, row) for row in rows)
+        scan.clear()  # or it stays in memory beside the next
 
 
 def version_at(store: Store, item: int, at: int) -> int | None:

@@ -115,7 +115,7 @@ def _runs(sql: Dialect) -> str:
     def last_process(name: str) -> str:
         return f"(SELECT {name} FROM legs WHERE run = COALESCE(s.manifest, r.id) ORDER BY id DESC LIMIT 1)"
 
-    bare = sql.json("r.fruitless")
+    why, own = sql.json("s.reasons"), sql.json("r.fruitless")  # a run with no snapshot has its own
     counts = ("seen", "empty", "unknown", "missing", "keyless", "conflicts", "pages", "failed_pages")
     columns = {
         "run": "r.id",
@@ -124,7 +124,7 @@ def _runs(sql: Dialect) -> str:
         "spider": "r.spider",
         **_times(sql, "r", "started_at ended_at"),
         "verdict": f"CASE WHEN COALESCE(s.settled, 1) = 1 THEN {VERDICT} END",
-        "reasons": f"CASE WHEN s.settled = 1 THEN {sql.json('s.reasons')} WHEN s.id IS NULL THEN {bare} END",
+        "reasons": f"CASE WHEN s.settled = 1 THEN {why} WHEN s.id IS NULL THEN {own} END",
         **{name: settled(sql.count("s.tally", name)) for name in ("items", *counts)},
         "extractor": last_process("extractor"),
         "scraper": last_process("scraper"),
