@@ -2,7 +2,7 @@
 
 import logging
 
-from sqlalchemy import text
+from sqlalchemy import Connection, text
 
 from scrapy_history.store.database import SCHEMA, Database, create_schema
 
@@ -33,10 +33,13 @@ def move_into_schema(db: Database, schema: str) -> None:
     from scrapy_history.store.views.dialects import quoted
     from scrapy_history.store.views.refresh import view_names
 
+    def move(tx: Connection, what: str) -> None:
+        tx.exec_driver_sql(f"ALTER {what} SET SCHEMA {SCHEMA}".replace("%", "%%"))
+
     with db.write() as tx:
         create_schema(tx)
-        tables = [f"TABLE {schema}.{table}" for table in _FORMAT_1_TABLES.split()]
-        views = [f"VIEW IF EXISTS {schema}.{quoted(view)}" for view in view_names(db, tx)]
-        for each in tables + views:
-            tx.exec_driver_sql(f"ALTER {each} SET SCHEMA {SCHEMA}".replace("%", "%%"))
+        for table in _FORMAT_1_TABLES.split():
+            move(tx, f"TABLE {schema}.{table}")
+        for view in view_names(db, tx):
+            move(tx, f"VIEW IF EXISTS {schema}.{quoted(view)}")
     logger.warning("History's tables and views were in the schema %s, and are now in %s.", schema, SCHEMA)
