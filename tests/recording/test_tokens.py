@@ -140,7 +140,7 @@ def test_a_last_page_that_fails_behind_a_nightly_cursor_removes_nothing(project,
     assert (set(verdicts(project)), news(project)) == ({"complete"}, [])
 
 
-def test_a_waiting_room_that_turns_a_post_into_a_get_removes_nothing(project, site, night):
+def test_a_waiting_room_that_turns_a_post_into_a_get_removes_nothing(project, site, night, store_address):
     project.edit(
         "bot/spiders/spider.py",
         'response.follow(answer["next"])',

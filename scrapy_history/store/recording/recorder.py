@@ -159,6 +159,8 @@ class Recorder:
         bodies = body_ids(tx, sizes | {each.sha256: each.size for each in responses})
         used = {each for f in fetches for each in (f.redirects, f.detail, f.headers, f.landing) if each}
         texts = text_ids(tx, used | {each.headers for each in responses})
+        # A retry or a redirect is another Fetch for the same row, and PostgreSQL refuses two at once.
+        latest = {(f.page.identity, f.visit): f for f in fetches}
         rows = [
             (
                 *(self.process.run, pages[f.page.identity], f.visit, self.process.id, f.at),
@@ -169,7 +171,7 @@ class Recorder:
                 *(bodies.get(f.sha256 or b""), texts.get(f.headers or ""), f.input, f.items, f.links),
                 texts.get(f.landing or ""),
             )
-            for f in fetches
+            for f in latest.values()
         ]
         bulk.insert(tx, t.fetches, _FETCH_COLUMNS, rows, "update")
         if self.process.plan.kind == "crawl":
