@@ -1,10 +1,10 @@
 """From one item's sightings and removals, in time order, to its versions and events.
 
-Records, legs, pages and bodies appear as the store's ids; a `Reader` answers questions about them.
+Records, processes, pages and bodies appear as the store's ids; a `Reader` answers questions about them.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from scrapy_history.rules.terms import Kind
@@ -51,8 +51,7 @@ class Miss(NamedTuple):
 Fact = Sighting | Presence | Miss
 
 
-@dataclass(frozen=True, slots=True)
-class Version:
+class Version(NamedTuple):
     number: int
     kind: Kind
     valid_from: int
@@ -72,7 +71,7 @@ class Version:
         kept = tuple(correction for correction in self.corrections if correction[0] <= at)
         undone = self.corrections[len(kept) :]
         evidence = undone[0][1] if undone else self.evidence
-        return replace(self, valid_to=None, removal_at=None, evidence=evidence, corrections=kept)
+        return self._replace(valid_to=None, removal_at=None, evidence=evidence, corrections=kept)
 
 
 class Event(NamedTuple):
@@ -113,7 +112,7 @@ class Timeline:
     as_of: int | None = None
     events: list[Event] = field(default_factory=list)
 
-    def extend(self, facts: Iterable[Fact], reader: Reader) -> None:
+    def extend(self, facts: Sequence[Fact], reader: Reader) -> None:
         """All of `facts` are later than `as_of`."""
         present_at = None
         for fact in in_order(facts, reader):
@@ -152,10 +151,10 @@ class Timeline:
     def _replace_evidence(self, now: Sighting) -> None:
         current = self.versions[-1]
         corrections = (*current.corrections, (now.at, current.evidence))
-        self.versions[-1] = replace(current, evidence=now.evidence, corrections=corrections)
+        self.versions[-1] = current._replace(evidence=now.evidence, corrections=corrections)
 
     def _succeed(self, kind: Kind, now: Sighting, last: Sighting, reader: Reader) -> None:
-        self.versions[-1] = replace(self.versions[-1], valid_to=now.at)
+        self.versions[-1] = self.versions[-1]._replace(valid_to=now.at)
         self._open(kind, now, last, last.at, reader)
 
     def _open(
@@ -176,7 +175,7 @@ class Timeline:
             self.missing_since = miss.at
         # A run that is still open isn't judged yet, but what it has seen already rules a removal out.
         if miss.removal is not None and miss.removal > self.last.at:
-            self.versions[-1] = replace(self.versions[-1], valid_to=miss.removal, removal_at=miss.at)
+            self.versions[-1] = self.versions[-1]._replace(valid_to=miss.removal, removal_at=miss.at)
             self.events.append(
                 Event(Kind.REMOVED, miss.removal, miss.at, miss.snapshot, self.last.record, None)
             )
@@ -186,8 +185,10 @@ def same_input(old: Sighting, new: Sighting) -> bool:
     return old.body is not None and old.input is not None and (old.body, old.input) == (new.body, new.input)
 
 
-def in_order(facts: Iterable[Fact], reader: Reader) -> Sequence[Fact]:
+def in_order(facts: Sequence[Fact], reader: Reader) -> Sequence[Fact]:
     """By time, with one sighting for each instant, and misses after whatever else shares theirs."""
+    if len(facts) < 2:
+        return facts
     sightings: dict[int, Sighting] = {}
     others: list[Fact] = []
     for fact in facts:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Executable, select, text
 
@@ -176,7 +176,7 @@ def chunk_end(tx: Connection, table: str, snapshot: int, low: int, size: int) ->
 
 def lookup(tx: Connection, statement: Executable, keys: Iterable[int], **params: object) -> dict[int, Any]:
     """For a statement that selects a key and a value."""
-    return dict(cast("list[tuple[int, Any]]", bulk.among(tx, statement, keys, **params)))
+    return dict(bulk.among(tx, statement, keys, **params))
 
 
 def load_texts(tx: Connection, ids: Iterable[int]) -> dict[int, str]:

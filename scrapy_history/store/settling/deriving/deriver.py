@@ -158,7 +158,7 @@ def _rewind(
     state: ItemState, stored: list[Version], facts: list[Fact], cut: int, reader: StoreReader
 ) -> Timeline:
     """The history as of the last sighting before `cut`."""
-    earlier = in_order((fact for fact in facts if fact.at < cut and isinstance(fact, Sighting)), reader)
+    earlier = in_order([fact for fact in facts if fact.at < cut and isinstance(fact, Sighting)], reader)
     anchor = earlier[-1] if earlier else None
     if not isinstance(anchor, Sighting):
         return Timeline()

@@ -64,7 +64,7 @@ def _version_to_row(item: int, v: Version) -> _Values:
     corrections = json.dumps(v.corrections) if v.corrections else None
     # An object, which the views can look a name up in.
     changed = None if v.changed is None else json.dumps(dict.fromkeys(v.changed, 1))
-    opening = (item, v.number, v.kind.value, v.valid_from, v.window_from, v.snapshot)
+    opening = (item, v.number, str(v.kind), v.valid_from, v.window_from, v.snapshot)
     return (*opening, v.valid_to, v.removal_at, corrections, changed, *v.evidence)
 
 
@@ -158,7 +158,7 @@ class Changes:
         _, *details = event
         quiet = int(self.is_quiet(event))
         self._items.add(item)
-        self._events.append((self.dataset, item, event.kind.value, *details, int(standing), quiet, retracts))
+        self._events.append((self.dataset, item, str(event.kind), *details, int(standing), quiet, retracts))
 
     def _restate(self, item: int, number: int, event: Event, standing: Standing) -> None:
         details = event.decided_at, event.snapshot, event.old_record, event.new_record, int(standing)
