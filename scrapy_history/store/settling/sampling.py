@@ -9,7 +9,7 @@ from scrapy_history.rules.terms import KEYLESS, Flag, State
 from scrapy_history.rules.times import DAY
 from scrapy_history.rules.values import codec
 from scrapy_history.store import bulk
-from scrapy_history.store.settling.settle_context import lookup
+from scrapy_history.store.settling.by_ids import ByIds
 from scrapy_history.store.snapshots import OBSERVATIONS_WITH_FETCH, Snapshot
 
 SIZE = 1000
@@ -25,8 +25,8 @@ _SELECT = (
     f"SELECT o.page, o.item, o.record, f.at, f.flags, f.body, f.input FROM {OBSERVATIONS_WITH_FETCH} "
     f"WHERE o.snapshot = :snapshot AND o.state IN :states AND {_LAST_VISIT}"
 )
-_REQUESTED_URLS = bulk.text("SELECT id, url FROM pages WHERE method IS NOT NULL AND id IN :keys")
-_DATA = bulk.text("SELECT id, data FROM records WHERE id IN :keys")
+_REQUESTED_URLS = ByIds("SELECT id, url FROM pages WHERE method IS NOT NULL AND id {ids}")
+_DATA = ByIds("SELECT id, data FROM records WHERE id {ids}")
 
 
 def load_sample(tx: Connection, snapshot: Snapshot) -> Sample:
@@ -40,7 +40,7 @@ def load_sample(tx: Connection, snapshot: Snapshot) -> Sample:
     if snapshot.kind == "import":
         # A file may have a keyed record twice, which is no clash.
         rows = list({row if row.item != KEYLESS else n: row for n, row in enumerate(rows)}.values())
-    addresses = lookup(tx, _REQUESTED_URLS, {row.page for row in rows})
+    addresses = _REQUESTED_URLS.values(tx, {row.page for row in rows})
     data = _load_data(tx, (row.record for row in rows))
     records = [
         Sampled(
@@ -77,7 +77,7 @@ def _load_data(tx: Connection, records: Iterable[int]) -> dict[int, str]:
     data: dict[int, str] = {}
     size = 0
     for some in bulk.batches(records, 20):
-        found = lookup(tx, _DATA, some)
+        found = _DATA.values(tx, some)
         data |= found
         if (size := size + sum(map(len, found.values()))) > _MOST_TEXT:
             break

@@ -2,20 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Executable, select, text
+from sqlalchemy import Connection, select, text
 
 from scrapy_history.rules.history.conflicts import Candidate, Choice, choose
 from scrapy_history.rules.history.versions import Sighting
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.values.fields import WHOLE_RECORD
-from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.database import Database
 from scrapy_history.store.datasets import dataset_value, load_schemas
 from scrapy_history.store.records import load_records
 from scrapy_history.store.runs import whole_dataset_page
+from scrapy_history.store.settling.by_ids import ByIds
 from scrapy_history.store.snapshots import OBSERVATIONS_WITH_FETCH, Snapshot, load_snapshots
 
 # Items in one transaction: few enough that other writers wait for a fraction of a second.
@@ -26,21 +26,17 @@ RECENT = 3
 # Of the observation or finding `o`.
 IN_CHUNK = "o.snapshot = :snapshot AND o.item > :low AND o.item <= :high"
 
-_START_REQUESTS = bulk.text(
-    "SELECT page FROM fetches WHERE run = :manifest AND page IN :keys AND parent IS NULL"
+_START_REQUESTS = ByIds("SELECT page FROM fetches WHERE run = :manifest AND page {ids} AND parent IS NULL")
+_COUNT_VISITS = ByIds("SELECT page, COUNT(*) FROM fetches WHERE run = :manifest AND page {ids} GROUP BY page")
+_COUNT_OBSERVATIONS = ByIds(
+    "SELECT item, COUNT(*) FROM observations WHERE snapshot = :snapshot AND item {ids} GROUP BY item"
 )
-_COUNT_VISITS = bulk.text(
-    "SELECT page, COUNT(*) FROM fetches WHERE run = :manifest AND page IN :keys GROUP BY page"
-)
-_COUNT_OBSERVATIONS = bulk.text(
-    "SELECT item, COUNT(*) FROM observations WHERE snapshot = :snapshot AND item IN :keys GROUP BY item"
-)
-_OBSERVED = bulk.text(
+_OBSERVED = ByIds(
     "SELECT o.item, o.state, o.page, o.visit, f.at, o.record, f.leg, f.body, f.input, f.final, f.status, o.n "
-    f"FROM {OBSERVATIONS_WITH_FETCH} WHERE o.snapshot = :snapshot AND o.item IN :keys"
+    f"FROM {OBSERVATIONS_WITH_FETCH} WHERE o.snapshot = :snapshot AND o.item {{ids}}"
 )
-_URLS = bulk.text("SELECT id, url FROM pages WHERE id IN :keys")
-_TEXTS = bulk.text("SELECT id, text FROM texts WHERE id IN :keys")
+_URLS = ByIds("SELECT id, url FROM pages WHERE id {ids}")
+_TEXTS = ByIds("SELECT id, text FROM texts WHERE id {ids}")
 
 
 class Observed(NamedTuple):
@@ -119,7 +115,7 @@ class SettleContext:
         if len(self._made) > 100_000:
             self._made.clear()
         wanted = {source for source in sources if (snapshot.id, source) not in self._made}
-        made = {page for (page,) in bulk.among(tx, _START_REQUESTS, wanted, manifest=snapshot.manifest)}
+        made = {page for (page,) in _START_REQUESTS.rows(tx, wanted, manifest=snapshot.manifest)}
         self._made |= {(snapshot.id, source): source in made for source in wanted}
 
     def yardsticks(self, snapshot: Snapshot) -> list[Snapshot]:
@@ -174,13 +170,8 @@ def chunk_end(tx: Connection, table: str, snapshot: int, low: int, size: int) ->
     return ChunkEnd(high, count == size) if count else None
 
 
-def lookup(tx: Connection, statement: Executable, keys: Iterable[int], **params: object) -> dict[int, Any]:
-    """For a statement that selects a key and a value."""
-    return dict(bulk.among(tx, statement, keys, **params))
-
-
 def load_texts(tx: Connection, ids: Iterable[int]) -> dict[int, str]:
-    return lookup(tx, _TEXTS, ids)
+    return _TEXTS.values(tx, ids)
 
 
 def _by_weight(ids: Iterable[int], rows: Mapping[int, int]) -> Iterator[list[int]]:
@@ -199,12 +190,12 @@ def _by_weight(ids: Iterable[int], rows: Mapping[int, int]) -> Iterator[list[int
 
 def by_visits(tx: Connection, snapshot: Snapshot, pages: Collection[int]) -> Iterator[list[int]]:
     """The pages, in batches whose fetches fit in memory."""
-    return _by_weight(pages, lookup(tx, _COUNT_VISITS, pages, manifest=snapshot.manifest))
+    return _by_weight(pages, _COUNT_VISITS.values(tx, pages, manifest=snapshot.manifest))
 
 
 def pieces(tx: Connection, snapshot: Snapshot, items: Collection[int]) -> Iterator[list[int]]:
     """The items, in batches whose observations fit in memory."""
-    return _by_weight(items, lookup(tx, _COUNT_OBSERVATIONS, items, snapshot=snapshot.id))
+    return _by_weight(items, _COUNT_OBSERVATIONS.values(tx, items, snapshot=snapshot.id))
 
 
 def each_observed(
@@ -216,7 +207,7 @@ def each_observed(
 
 def load_observed(tx: Connection, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Observed]]:
     found = defaultdict(list)
-    rows = bulk.among(tx, _OBSERVED, items, manifest=snapshot.manifest, snapshot=snapshot.id)
+    rows = _OBSERVED.rows(tx, items, manifest=snapshot.manifest, snapshot=snapshot.id)
     for observed in map(Observed._make, rows):
         found[observed.item].append(observed)
     return found
@@ -226,7 +217,7 @@ def choose_among(tx: Connection, rivals: dict[int, list[Observed]]) -> dict[int,
     """For items that one snapshot saw more than once."""
     every = [observed for group in rivals.values() for observed in group]
     records = load_records(tx, {observed.record for observed in every})
-    urls = lookup(tx, _URLS, {observed.page for observed in every})
+    urls = _URLS.values(tx, {observed.page for observed in every})
 
     def candidate(o: Observed) -> Candidate[Observed]:
         record = records[o.record]

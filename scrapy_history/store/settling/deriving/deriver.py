@@ -8,16 +8,17 @@ No item is taken back past its checkpoint, its last sighting in a pruned snapsho
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, select, text
+from sqlalchemy import Connection, Table, text
 
 from scrapy_history.rules.history.versions import Event, Fact, Sighting, Timeline, Version, in_order
 from scrapy_history.rules.terms import Kind, Standing
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
+from scrapy_history.store.settling.by_ids import ByIds
 from scrapy_history.store.settling.deriving.facts import StoreReader, confirmations, facts_before, facts_in
 from scrapy_history.store.settling.deriving.history_diff import (
     VERSION_COLUMNS,
@@ -29,15 +30,19 @@ from scrapy_history.store.settling.deriving.history_diff import (
 from scrapy_history.store.settling.settle_context import CHUNK, IN_CHUNK, LEAST_CHUNK, SettleContext, pieces
 from scrapy_history.store.snapshots import OBSERVATIONS_WITH_FETCH, Snapshot
 
-_i, _v, _e = t.items.c, t.versions.c, t.events.c
-_STATES = select(_i.id, *_i[ItemState._fields]).where(bulk.is_in(_i.id))
-_VERSIONS = select(*_v[VERSION_COLUMNS]).where(bulk.is_in(_v.item))
-_ALL_VERSIONS = _VERSIONS.order_by(_v.item, _v.number)
-_LATEST_VERSIONS = _VERSIONS.where(_v.number == select(_i.version).where(_i.id == _v.item).scalar_subquery())
-_EVENTS = (
-    select(_e.item, _e.id, *_e[Event._fields])
-    .where(_e.standing == Standing.DERIVED.value, bulk.is_in(_e.item))
-    .order_by(_e.id)
+
+def _stored_names(table: Table, keys: Iterable[str]) -> str:
+    return ", ".join(table.c[key].name for key in keys)
+
+
+_STATES = ByIds(f"SELECT id, {_stored_names(t.items, ItemState._fields)} FROM items WHERE id {{ids}}")
+_VERSIONS = f"SELECT {_stored_names(t.versions, VERSION_COLUMNS)} FROM versions WHERE item {{ids}}"
+_ALL_VERSIONS = ByIds(f"{_VERSIONS} ORDER BY item, number")
+_LATEST_VERSIONS = ByIds(f"{_VERSIONS} AND number = (SELECT version FROM items WHERE id = item)")
+# No range here: a planner might rather scan the table in the order of its ids.
+_EVENTS = bulk.text(
+    f"SELECT item, id, {_stored_names(t.events, Event._fields)} FROM events "
+    f"WHERE standing = {Standing.DERIVED.value} AND item IN :keys ORDER BY id"
 )
 # `+ 0` keeps the planner to the primary key, which gives the order.
 _NEXT_ITEMS = text("SELECT id FROM items WHERE id > :low AND dataset + 0 = :dataset ORDER BY id LIMIT :size")
@@ -82,7 +87,7 @@ class Deriver:
 
     def derive(self, tx: Connection, items: Collection[int]) -> Changes:
         """Reads only; the caller writes the result, or just looks at it."""
-        states = {item: ItemState._make(state) for item, *state in bulk.among(tx, _STATES, items)}
+        states = {item: ItemState._make(state) for item, *state in _STATES.rows(tx, items)}
         facts: dict[int, list[Fact]] = {item: [] for item in states}
         cuts: dict[int, int] = {}
         for snapshot in self.window:
@@ -140,8 +145,8 @@ class Deriver:
 
     def _load_versions(self, tx: Connection, items: list[int], ahead: set[int]) -> dict[int, list[Version]]:
         """All versions of the items to take back, and the latest of the others."""
-        rows = bulk.among(tx, _ALL_VERSIONS, [i for i in items if i in ahead])
-        rows += bulk.among(tx, _LATEST_VERSIONS, [i for i in items if i not in ahead])
+        rows = _ALL_VERSIONS.rows(tx, [i for i in items if i in ahead])
+        rows += _LATEST_VERSIONS.rows(tx, [i for i in items if i not in ahead])
         found = defaultdict(list)
         for item, version in map(version_from_row, rows):
             found[item].append(version)
@@ -181,8 +186,10 @@ def _records(
     stored = (event for found in events.values() for _, event in found)
     wanted = {record for event in stored for record in (event.old_record, event.new_record) if record}
     for item, found in facts.items():
+        if not (last := states[item].record) and len(found) < 2:
+            continue
         records = {fact.record for fact in found if isinstance(fact, Sighting)}
-        if last := states[item].record:
+        if last:
             records.add(last)
         if len(records) > 1:
             wanted |= records

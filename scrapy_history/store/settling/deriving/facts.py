@@ -11,8 +11,8 @@ from scrapy_history.rules.times import EARLIEST
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import load_normal
 from scrapy_history.rules.values.origins import IMPORTED, TABLES, load_origin
-from scrapy_history.store import bulk
 from scrapy_history.store.records import Record, changed_fields, load_records
+from scrapy_history.store.settling.by_ids import ByIds
 from scrapy_history.store.settling.settle_context import (
     SettleContext,
     choose_among,
@@ -23,7 +23,7 @@ from scrapy_history.store.settling.settle_context import (
 from scrapy_history.store.snapshots import Snapshot
 
 _JSON_IMPORTS = {f"{IMPORTED}json", f"{IMPORTED}jsonl"}
-_FINDINGS = bulk.text("SELECT item, kind, removal FROM findings WHERE snapshot = :snapshot AND item IN :keys")
+_FINDINGS = ByIds("SELECT item, kind, removal FROM findings WHERE snapshot = :snapshot AND item {ids}")
 
 
 def observed_facts(tx: Connection, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Fact]]:
@@ -46,7 +46,7 @@ def facts_in(tx: Connection, snapshot: Snapshot, items: Collection[int]) -> dict
     """What it observed, overruled by what was found when it was judged."""
     facts = observed_facts(tx, snapshot, items)
     if snapshot.ended_at is not None:
-        for item, kind, removal in bulk.among(tx, _FINDINGS, items, snapshot=snapshot.id):
+        for item, kind, removal in _FINDINGS.rows(tx, items, snapshot=snapshot.id):
             if kind == Finding.DOUBTED:
                 facts[item] = []
             elif kind in (Finding.MISSING, Finding.UNLINKED):

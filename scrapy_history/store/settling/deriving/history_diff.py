@@ -110,7 +110,7 @@ class Changes:
 
     def compare_versions(self, item: int, stored: Sequence[Version], derived: Sequence[Version]) -> None:
         unchanged = set(stored)
-        if rows := [_version_to_row(item, v) for v in derived if v not in unchanged]:
+        if rows := [_version_to_row(item, v) for v in derived if not stored or v not in unchanged]:
             self._items.add(item)
             self._versions += rows
         last = derived[-1].number if derived else 0
@@ -133,14 +133,15 @@ class Changes:
     def compare_events(
         self, item: int, stored: Sequence[StoredEvent], derived: Sequence[Event], reader: StoreReader
     ) -> None:
-        def identity(event: Event) -> _Values:
-            records = () if self.amend else (event.old_record, event.new_record)
-            return event.kind, event.at, *(record and reader.record(record).fingerprint for record in records)
-
         if not stored:
             for event in derived:
                 self._add(item, event, Standing.DERIVED)
             return
+
+        def identity(event: Event) -> _Values:
+            records = () if self.amend else (event.old_record, event.new_record)
+            return event.kind, event.at, *(record and reader.record(record).fingerprint for record in records)
+
         fresh = {identity(event): event for event in derived}
         for number, event in stored:
             if match := fresh.pop(identity(event), None):
@@ -155,10 +156,24 @@ class Changes:
             self._add(item, event, Standing.DERIVED)
 
     def _add(self, item: int, event: Event, standing: Standing, retracts: int | None = None) -> None:
-        _, *details = event
         quiet = int(self.is_quiet(event))
         self._items.add(item)
-        self._events.append((self.dataset, item, str(event.kind), *details, int(standing), quiet, retracts))
+        kind, at, decided_at, snapshot, old, new = event
+        self._events.append(
+            (
+                self.dataset,
+                item,
+                str(kind),
+                at,
+                decided_at,
+                snapshot,
+                old,
+                new,
+                int(standing),
+                quiet,
+                retracts,
+            )
+        )
 
     def _restate(self, item: int, number: int, event: Event, standing: Standing) -> None:
         details = event.decided_at, event.snapshot, event.old_record, event.new_record, int(standing)

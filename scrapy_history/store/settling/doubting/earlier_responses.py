@@ -12,7 +12,7 @@ from scrapy_history.rules.history.outlines import masked
 from scrapy_history.rules.http.url_forms import path_of
 from scrapy_history.rules.http.urls import origin_of
 from scrapy_history.rules.terms import Doubt, Flag, Outcome, State
-from scrapy_history.store import bulk
+from scrapy_history.store.settling.by_ids import ByIds
 from scrapy_history.store.settling.doubting.responses import Line, load_lines, visits_of
 from scrapy_history.store.settling.renamed_pages import Places
 from scrapy_history.store.settling.settle_context import SettleContext
@@ -21,7 +21,7 @@ from scrapy_history.store.snapshots import Snapshot
 _ENDS_OF_A_KIND = 3
 _RUNS_SEARCHED = 30
 
-_HAD_A_BODY = bulk.text("SELECT DISTINCT page FROM page_bodies WHERE since < :before AND page IN :keys")
+_HAD_A_BODY = ByIds("SELECT DISTINCT page FROM page_bodies WHERE since < :before AND page {ids}")
 _PAGES_WITH_NEW_VALUES = text(f"""
     SELECT DISTINCT o.page FROM observations o WHERE o.snapshot = :now AND NOT EXISTS (
         SELECT 1 FROM observations e
@@ -57,7 +57,7 @@ class Precedents:
         found = {page: Precedent() for page in pages}
         # For each page: what it was then, and the snapshot to look in if that is known.
         pending: dict[int, tuple[int, int | None]] = {page: (page, None) for page in pages}
-        old = {page for (page,) in bulk.among(tx, _HAD_A_BODY, pages, before=self._snapshot.started_at)}
+        old = {page for (page,) in _HAD_A_BODY.rows(tx, pages, before=self._snapshot.started_at)}
         known = {snapshot.id for snapshot in self.earlier}
         for snapshot in self.earlier:
             # A page that is new can only have had another name, which is sought in the recent runs alone.

@@ -7,17 +7,17 @@ from sqlalchemy import Connection
 
 from scrapy_history.rules.history.absences import Answer
 from scrapy_history.rules.terms import Doubt
-from scrapy_history.store import bulk
+from scrapy_history.store.settling.by_ids import ByIds
 from scrapy_history.store.settling.settle_context import by_visits
 from scrapy_history.store.snapshots import Snapshot
 
-_ANSWERS = bulk.text(f"""
+_ANSWERS = ByIds(f"""
     SELECT page, parent, source, status, outcome, flags, items, leads, body, input, leg, redirects, (
         SELECT kind FROM doubts d WHERE d.run = f.run AND d.page = f.page AND d.visit = f.visit
         AND d.snapshot = :snapshot AND (d.lifted = 0 OR d.kind = {Doubt.END.value})
-    ) FROM fetches f WHERE run = :manifest AND page IN :keys ORDER BY page, at, visit
+    ) FROM fetches f WHERE run = :manifest AND page {{ids}} ORDER BY page, at, visit
 """)
-_ADDRESSES = bulk.text("SELECT id, method, url FROM pages WHERE id IN :keys AND method IS NOT NULL")
+_ADDRESSES = ByIds("SELECT id, method, url FROM pages WHERE id {ids} AND method IS NOT NULL")
 _CACHE = 200_000
 
 
@@ -32,7 +32,7 @@ def load_answers(tx: Connection, snapshot: Snapshot, pages: Collection[int]) -> 
     """A page fetched several times has its last answer, and the parent that led to it first."""
     answers: dict[int, Answer] = {}
     for batch in [pages] if len(pages) == 1 else by_visits(tx, snapshot, pages):
-        rows = bulk.among(tx, _ANSWERS, batch, snapshot=snapshot.id, manifest=snapshot.manifest)
+        rows = _ANSWERS.rows(tx, batch, snapshot=snapshot.id, manifest=snapshot.manifest)
         for answer in map(Answer._make, rows):
             if first := answers.get(answer.page):
                 answer = answer._replace(parent=first.parent, source=first.source)
@@ -75,9 +75,7 @@ class Answers:
             self._addresses.clear()
         wanted = {page for page in pages if page not in self._addresses}
         self._addresses |= dict.fromkeys(wanted, Address("", ""))
-        self._addresses |= {
-            page: Address(method, url) for page, method, url in bulk.among(tx, _ADDRESSES, wanted)
-        }
+        self._addresses |= {page: Address(method, url) for page, method, url in _ADDRESSES.rows(tx, wanted)}
 
     def path(self, tx: Connection, snapshot: Snapshot, page: int | None) -> Iterator[Answer]:
         """From the page up to its start request, as far as the run wrote it."""

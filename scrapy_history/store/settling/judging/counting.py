@@ -11,7 +11,7 @@ from sqlalchemy import Connection, text
 from scrapy_history.rules.history.conflicts import Choice
 from scrapy_history.rules.history.verdicts import Counts
 from scrapy_history.rules.terms import KEYLESS, State
-from scrapy_history.store import bulk
+from scrapy_history.store.settling.by_ids import ByIds
 from scrapy_history.store.settling.settle_context import (
     IN_CHUNK,
     Observed,
@@ -19,15 +19,14 @@ from scrapy_history.store.settling.settle_context import (
     choose_among,
     load_observed,
     load_texts,
-    lookup,
     pieces,
 )
 from scrapy_history.store.snapshots import OBSERVATIONS_WITH_FETCH, Snapshot
 
 # An item observed several times counts with its fullest record.
-_SHAPES_FULLEST_LAST = bulk.text(
+_SHAPES_FULLEST_LAST = ByIds(
     "SELECT o.item, r.shape FROM observations o LEFT JOIN records r ON r.id = o.record "
-    "WHERE o.snapshot = :snapshot AND o.state <= 1 AND o.item IN :keys "
+    "WHERE o.snapshot = :snapshot AND o.state <= 1 AND o.item {ids} "
     "ORDER BY r.filled, r.fingerprint, r.data"
 )
 
@@ -68,7 +67,7 @@ def count_items(
                     shapes[0] += count
             if shapes.pop(0, 0):
                 some = tx.scalars(seen_again, chunk).all()
-                shapes.update(lookup(tx, _SHAPES_FULLEST_LAST, some, snapshot=snapshot.id).values())
+                shapes.update(_SHAPES_FULLEST_LAST.values(tx, some, snapshot=snapshot.id).values())
                 repeated += some
     with context.db.read() as tx:
         keyless = tx.scalar(count_keyless, params)

@@ -12,16 +12,17 @@ from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.doubt_rows import is_doubted
 from scrapy_history.store.runs import count_pages
+from scrapy_history.store.settling.by_ids import ByIds
 from scrapy_history.store.settling.judging.answers import load_answers
 from scrapy_history.store.settling.renamed_pages import Place, Places
-from scrapy_history.store.settling.settle_context import SettleContext, lookup
+from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import Snapshot
 
 _SUSPECTS = text(
     "SELECT DISTINCT page FROM fetches f WHERE run = :run AND (outcome > 0 OR status >= 400 "
     f"OR (flags & {Flag.CHALLENGE | Flag.TRUNCATED}) > 0 OR items = 0 AND leads = 0 OR {is_doubted('f')})"
 )
-_FAILED = bulk.text("SELECT page, listing FROM failures WHERE snapshot = :snapshot AND page IN :keys")
+_FAILED = ByIds("SELECT page, listing FROM failures WHERE snapshot = :snapshot AND page {ids}")
 # For each item or item page that these pages had, whether the page's parent has it now.
 _PARENT = "(SELECT MIN(p.parent) FROM fetches p WHERE p.run = :old_run AND p.page = {})"
 _ITEMS = bulk.text(
@@ -123,7 +124,7 @@ def _recall(tx: Connection, earlier: Snapshot, pages: dict[int, int]) -> dict[in
     """`pages` maps each page to the one that it was in the earlier run."""
     then = set(pages.values())
     answers = load_answers(tx, earlier, then)
-    failed = lookup(tx, _FAILED, then, snapshot=earlier.id)
+    failed = _FAILED.values(tx, then, snapshot=earlier.id)
     return {page: _Was(answers[old], failed.get(old)) for page, old in pages.items() if old in answers}
 
 

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, text
 from scrapy_history.rules.history.absences import RETIRED_AFTER, Absence, Cover, removal_date
 from scrapy_history.rules.terms import KEYLESS, Finding, Flag, State
 from scrapy_history.rules.times import EARLIEST, LATEST
-from scrapy_history.store import bulk
+from scrapy_history.store.settling.by_ids import ByIds
 from scrapy_history.store.settling.judging.expected_items import not_observed_in
 from scrapy_history.store.settling.judging.unknown_items import Shields
 from scrapy_history.store.settling.settle_context import CHUNK, SettleContext, each_observed, walk_back
@@ -21,11 +21,11 @@ _NOT_OBSERVED = [Finding.UNKNOWN.value, Finding.MISSING.value, Finding.UNLINKED.
 _OLDEST_NOT_DUE = text(
     f"SELECT MIN(at) FROM fetches WHERE run = :run AND (flags & {Flag.NOT_DUE}) > 0 AND items > 1"
 )
-_EXPECTED = bulk.text(
-    "SELECT item, source, since FROM claims WHERE dataset = :dataset AND until IS NULL AND item IN :keys"
+_EXPECTED = ByIds(
+    "SELECT item, source, since FROM claims WHERE dataset = :dataset AND until IS NULL AND item {ids}"
 )
-_FINDINGS = bulk.text(
-    "SELECT item, kind, trail FROM findings WHERE snapshot = :snapshot AND kind IN :kinds AND item IN :keys"
+_FINDINGS = ByIds(
+    "SELECT item, kind, trail FROM findings WHERE snapshot = :snapshot AND kind IN :kinds AND item {ids}"
 )
 
 
@@ -108,7 +108,7 @@ class MissingItems:
     def _recall(self, tx: Connection, items: Sequence[int]) -> dict[int, _Past]:
         pasts: dict[int, _Past] = defaultdict(_Past)
         floors: dict[int, int] = {}
-        for item, source, since in bulk.among(tx, _EXPECTED, items, dataset=self._snapshot.dataset):
+        for item, source, since in _EXPECTED.rows(tx, items, dataset=self._snapshot.dataset):
             pasts[item].sources.append(source)
             floors[item] = min(floors.get(item, LATEST), self._by_id[since].started_at)
         for earlier, pending in walk_back(self._earlier, floors):
@@ -119,9 +119,7 @@ class MissingItems:
                     past.trail, past.pages = earlier, {o.page for o in observed}
                 seen_at = max((o.at for o in observed if o.state <= State.EMPTY), default=EARLIEST)
                 past.present_at, floors[item] = max(past.present_at, seen_at), max(floors[item], seen_at)
-            for item, kind, trail in bulk.among(
-                tx, _FINDINGS, pending, snapshot=earlier.id, kinds=_NOT_OBSERVED
-            ):
+            for item, kind, trail in _FINDINGS.rows(tx, pending, snapshot=earlier.id, kinds=_NOT_OBSERVED):
                 self._note_finding(pasts[item], earlier, kind, trail)
         return pasts
 
