@@ -65,7 +65,27 @@ def text(sql: str) -> TextClause:
 
 def among(tx: Connection, statement: Executable, keys: Iterable[Any], /, **params: Any) -> list[Any]:
     """The rows for any number of keys, which the statement takes a batch at a time as the list `keys`."""
-    return [row for batch in batches(keys) for row in tx.execute(statement, {**params, "keys": batch}).all()]
+    rows: list[Any] = []
+    for batch in batches(keys):
+        if isinstance(statement, _TextWithLists) and not is_postgres(tx):
+            rows += tx.exec_driver_sql(*_expanded(tx.dialect, statement.text, batch, params)).all()
+        else:
+            rows += tx.execute(statement, {**params, "keys": batch}).all()
+    return rows
+
+
+def _expanded(
+    dialect: sa.Dialect, sql: str, keys: list[Any], params: Mapping[str, Any]
+) -> tuple[str, tuple[Any, ...]]:
+    """Core would name a parameter for each key, which takes as long as SQLite's search for it."""
+    state = _compiled(dialect, sql).construct_expanded_state({**params, "keys": keys})
+    values = chain.from_iterable(keys if each is keys else [each] for each in state.positional_parameters)
+    return state.statement.replace("IN KEYS(?)", f"IN {_marks('?', len(keys))}"), tuple(values)
+
+
+@lru_cache(256)
+def _compiled(dialect: sa.Dialect, sql: str) -> SQLCompiler:
+    return text(re.sub(r"\bIN\s+:keys\b", "IN KEYS(:keys)", sql)).compile(dialect=dialect)
 
 
 class _AsGiven(UserDefinedType[Any]):

@@ -99,3 +99,8 @@ def queue_settlement(
     columns = ("id", "dataset", "since", "cause", "snapshot", "fetched_after")
     row = (bulk.next_id(tx, t.pending_settlements), dataset, since, cause.value, snapshot, after)
     bulk.insert(tx, t.pending_settlements, columns, [row])
+
+
+def lease_lock(dataset: int) -> str:
+    """Other versions of the package look for the same name."""
+    return f"dataset-{dataset}"

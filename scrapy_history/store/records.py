@@ -16,7 +16,7 @@ from scrapy_history.rules.values.fields import Reading, Schema, Unavailable
 from scrapy_history.rules.values.origins import load_origin
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
-from scrapy_history.store.database import Database, is_postgres
+from scrapy_history.store.database import Database
 from scrapy_history.store.datasets import StoredSchema
 from scrapy_history.store.interning import text_ids
 
@@ -33,7 +33,7 @@ _COLUMNS = (
 _RECORDS = bulk.text(
     "SELECT id, schema, digest, fingerprint, filled, normal, data, origin FROM records WHERE id IN :keys"
 )
-_BY_DIGEST = "SELECT digest, id, item, empty FROM records WHERE digest IN {}"
+_BY_DIGEST = bulk.text("SELECT digest, id, item, empty FROM records WHERE digest IN :keys")
 _ITEMS = bulk.text("SELECT key, id FROM items WHERE dataset = :dataset AND key IN :keys")
 
 
@@ -129,7 +129,8 @@ class RecordWriter:
     def _store(self, tx: Connection, group: Entries) -> list[RecordIds]:
         stored, entries, origin, _ = group
         digests = record_digests(stored.id, stored.schema, entries, origin)
-        ids = _find(tx, digests)
+        rows = bulk.among(tx, _BY_DIGEST, sorted(digests))
+        ids = {key: (record, item, empty) for key, record, item, empty in rows}
         new = {key: entry for key, entry in zip(digests, entries, strict=True) if key not in ids}
         if _calls_project_code(stored.schema):
             normalised = self._normalised[stored.schema, origin]
@@ -142,18 +143,6 @@ class RecordWriter:
         if records:
             ids.update(_add(tx, stored, records, origin))
         return [ids[key] for key in digests]
-
-
-def _find(tx: Connection, digests: list[bytes]) -> dict[bytes, RecordIds]:
-    if is_postgres(tx):
-        rows = bulk.among(tx, bulk.text(_BY_DIGEST.format(":keys")), sorted(digests))
-    else:
-        # Every item is looked up here, and letting Core expand the list would take a quarter longer.
-        rows = []
-        for batch in bulk.batches(sorted(digests)):
-            sql = _BY_DIGEST.format(f"({','.join('?' * len(batch))})")
-            rows += tx.exec_driver_sql(sql, tuple(batch)).all()
-    return {key: (record, item, empty) for key, record, item, empty in rows}
 
 
 def _calls_project_code(schema: Schema) -> bool:

@@ -12,6 +12,7 @@ from scrapy_history.rules.history.verdicts import Counts
 from scrapy_history.rules.times import EARLIEST, maybe_datetime, to_datetime
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
+from scrapy_history.store.datasets import lease_lock
 from scrapy_history.store.queries.paging import paged
 from scrapy_history.store.runs import VERDICT, process_lock
 from scrapy_history.store.snapshots import Snapshot, load_snapshots
@@ -89,7 +90,7 @@ def unsettled_runs(store: Store) -> list[int]:
 
 
 def is_being_settled(store: Store, dataset: int) -> bool:
-    return store.locks.is_held(f"dataset-{dataset}")
+    return store.locks.is_held(lease_lock(dataset))
 
 
 def runs_without_items(store: Store, until: int) -> list[int]:

@@ -16,7 +16,7 @@ from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.bodies import BodyStore
-from scrapy_history.store.datasets import Cause, queue_settlement, update_dataset
+from scrapy_history.store.datasets import Cause, lease_lock, queue_settlement, update_dataset
 from scrapy_history.store.settling.deriving.deriver import Deriver, confirm_steady_items
 from scrapy_history.store.settling.doubting.block_pages import examine
 from scrapy_history.store.settling.guess_revision import revise_guess
@@ -62,7 +62,7 @@ class BusyError(StoreError):
 @contextmanager
 def lease(store: Store, dataset: int, wait: float = LEASE_WAIT, busy: str = _BUSY) -> Iterator[None]:
     """Needed to change anything that is derived, or to delete anything that it is derived from."""
-    with store.locks.hold(f"dataset-{dataset}", wait) as had:
+    with store.locks.hold(lease_lock(dataset), wait) as had:
         if not had:
             raise BusyError(busy)
         yield
