@@ -43,14 +43,14 @@ def overrule(store: Store, run: int, word: str, dataset: int | None = None) -> N
             if ended_at is None:
                 raise UsageError(f"Run {run} hasn't ended. Wait for it, or `finish` it if workers share it.")
             if word == "accept":
-                _believe_its_pages(tx, owner, snapshot)
+                _accept_doubted_pages(tx, owner, snapshot)
             update_snapshot(tx, snapshot, overrule=word)
             queue_settlement(tx, owner, started_at, Cause.OVERRULE, snapshot)
     for row in rows:
         settle(store, row.dataset)
 
 
-def _believe_its_pages(tx: Connection, dataset: int, number: int) -> None:
+def _accept_doubted_pages(tx: Connection, dataset: int, number: int) -> None:
     """Only where nothing else was left to accept: a user who accepts a drop hasn't vouched for a captcha."""
     snapshot = next(s for s in load_snapshots(tx, dataset) if s.id == number)
     if snapshot.settled and snapshot.applied and not snapshot.counts.low:

@@ -37,8 +37,8 @@ _DOUBTS = {
     Doubt.EMPTIED: "it was a listing, and has nothing left for the spider; that is believed after three days",
     Doubt.LONE: "it is unlike the page that it was and its host's others; that is believed after 45 days",
 }
-_NO_WORD = Flag.NOT_DUE | Flag.CACHED | Flag.INLINE_FAILED
-_SUSPECT = _NO_WORD | Flag.CHALLENGE | Flag.TRUNCATED
+_NO_NEWS = Flag.NOT_DUE | Flag.CACHED | Flag.INLINE_FAILED
+_SUSPECT = _NO_NEWS | Flag.CHALLENGE | Flag.TRUNCATED
 
 
 def is_listing(items: Any, links: Any) -> Any:
@@ -102,8 +102,8 @@ class Answer(NamedTuple):
 
     @property
     def is_silent(self) -> bool:
-        """Not failed, yet no word on what lies behind it."""
-        return self.outcome in (Outcome.IGNORED, Outcome.UNSTORED) or bool(self.flags & _NO_WORD)
+        """Not failed, yet no news of what lies behind it."""
+        return self.outcome in (Outcome.IGNORED, Outcome.UNSTORED) or bool(self.flags & _NO_NEWS)
 
 
 def is_failure(status: int | None) -> bool:
@@ -134,7 +134,7 @@ def why_failed(now: Answer, was_listing: bool, gave_anything: bool, was_gone: bo
     return None
 
 
-class Cover(IntEnum):
+class Obstacle(IntEnum):
     """What keeps a run from telling whether a missing item is there. The greatest counts."""
 
     NONE = 0
@@ -143,23 +143,23 @@ class Cover(IntEnum):
     FAILURE = 3
 
 
-def cover_on_path(now: Answer, then: Answer, own: bool, was_gone: bool) -> Cover:
+def obstacle_on_path(now: Answer, then: Answer, own: bool, was_gone: bool) -> Obstacle:
     """Of a page on the path that last led to the item."""
     # Wider than a listing: whatever led on can hide items, unless it is the item's own page and is gone.
     led_to_others = then.items >= SEVERAL or (then.links > 0 and not (own and now.is_gone)) or not own
     if now.is_silent:
-        return Cover.FAILURE if now.was_withheld else Cover.SILENCE
-    return Cover.FAILURE if why_failed(now, led_to_others, True, was_gone) else Cover.NONE
+        return Obstacle.FAILURE if now.was_withheld else Obstacle.SILENCE
+    return Obstacle.FAILURE if why_failed(now, led_to_others, True, was_gone) else Obstacle.NONE
 
 
-def cover_on_own_page(now: Answer, then: Answer, gave_keyless: bool, other_extractor: bool) -> Cover:
+def obstacle_on_own_page(now: Answer, then: Answer, gave_keyless: bool, other_extractor: bool) -> Obstacle:
     # Where a product now redirects to its category, the spider finds no key there.
     if (gave_keyless and now.redirects in (None, then.redirects)) or now.flags & (
         Flag.LOSSY | Flag.UNTRACKED
     ):
-        return Cover.SILENCE
+        return Obstacle.SILENCE
     unchanged = now.body is not None and (now.body, now.input) == (then.body, then.input)
-    return Cover.EXTRACTOR if other_extractor and unchanged else Cover.NONE
+    return Obstacle.EXTRACTOR if other_extractor and unchanged else Obstacle.NONE
 
 
 class Absence(NamedTuple):

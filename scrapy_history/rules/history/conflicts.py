@@ -12,7 +12,7 @@ class Candidate(NamedTuple, Generic[T]):
     url: str
     at: int
     visit: int
-    place: int  # in an imported file, where a later record is a later word; otherwise 0
+    place: int  # in an imported file, where a later record wins; otherwise 0
     filled: int
     fingerprint: bytes
     data: str
@@ -36,10 +36,10 @@ def choose(candidates: Sequence[Candidate[T]]) -> Choice[T]:
     for candidate in sorted(candidates, key=lambda candidate: (candidate.at, candidate.visit)):
         visits[candidate.page, candidate.visit].append(candidate)
     pages: dict[int, list[Candidate[T]]] = defaultdict(list)
-    last_words: dict[int, set[bytes]] = {}
+    last_values: dict[int, set[bytes]] = {}
     for (page, _), rivals in visits.items():
         pages[page].append(min(rivals, key=_rank))
-        last_words[page] = {rival.fingerprint for rival in rivals}
+        last_values[page] = {rival.fingerprint for rival in rivals}
     winner = min((sightings[-1] for sightings in pages.values()), key=_rank)
-    outvoted = len(set().union(*last_words.values())) - 1
+    outvoted = len(set().union(*last_values.values())) - 1
     return Choice([sighting.payload for sighting in pages[winner.page]], winner.page, outvoted)

@@ -9,7 +9,7 @@ from scrapy_history.rules.history import likeness
 from scrapy_history.rules.history.absences import SEVERAL
 from scrapy_history.rules.history.challenges import email_fields, is_empty_list
 from scrapy_history.rules.history.drops import is_much
-from scrapy_history.rules.history.likeness import MENU, keeps_frame, read_from, stands_in
+from scrapy_history.rules.history.likeness import MENU, appears_in, keeps_frame, read_from
 from scrapy_history.rules.history.outlines import Outline, masked, tokens
 from scrapy_history.rules.history.verdicts import ENOUGH
 from scrapy_history.rules.terms import Doubt
@@ -28,7 +28,7 @@ Values = Mapping[str, Any]
 
 
 @dataclass
-class Look:
+class ScrapedPage:
     """One answer of a page, and what the spider made of it.
 
     `records` are one dataset's, by item, and `tracked` has their filled tracked fields. `items` counts those
@@ -72,7 +72,7 @@ class Streak(NamedTuple):
     runs: int
 
 
-def carry_on(doubt: Doubt, at: int, before: Streak | None) -> Streak:
+def extend_streak(doubt: Doubt, at: int, before: Streak | None) -> Streak:
     if before is None or (doubt in _EXPIRY) != (before.doubt in _EXPIRY):
         return Streak(doubt, at, 1)
     # The last of several twins is no more credible than it was among them.
@@ -86,27 +86,27 @@ def has_expired(streak: Streak, now: int) -> bool:
     return streak.runs >= runs and now - streak.since >= wait
 
 
-class Crowd(NamedTuple):
-    """So many pages of one host with like doubts, among all the run's. `vouched`: another gave items."""
+class DoubtedGroup(NamedTuple):
+    """So many pages of one host with like doubts, among all the run's. `host_works`: another gave items."""
 
     size: int
     pages: int
-    vouched: bool
+    host_works: bool
 
     def weigh(self, doubt: Doubt, gave: bool) -> Doubt:
         """Products are given up one by one. What befalls all of a host's pages at once is a wall."""
         if doubt is Doubt.STRANGE:
-            return Doubt.LONE if self.vouched and not (gave or is_much(self.size, self.pages)) else doubt
-        if self.size >= ENOUGH and not self.vouched:
+            return Doubt.LONE if self.host_works and not (gave or is_much(self.size, self.pages)) else doubt
+        if self.size >= ENOUGH and not self.host_works:
             return Doubt.STRANGE
         return Doubt.TWIN if doubt is Doubt.HOLLOW and self.size >= SEVERAL else doubt
 
 
-def has_lost(now: Look, then: Look) -> bool:
+def has_lost(now: ScrapedPage, then: ScrapedPage) -> bool:
     return now.items < then.items or now.followed_links < then.followed_links or not then.fields <= now.fields
 
 
-def only_numbers_moved(now: Look, then: Look) -> bool:
+def only_numbers_moved(now: ScrapedPage, then: ScrapedPage) -> bool:
     """The usual change, which no stand-in for a page gives. A zero may be a default, so it doesn't pass."""
     if has_lost(now, then) or not now.tracked or now.tracked.keys() != then.tracked.keys():
         return False
@@ -118,7 +118,7 @@ def only_numbers_moved(now: Look, then: Look) -> bool:
     )
 
 
-def doubt_of(now: Look, then: Look, others: Sequence[Outline] = ()) -> Doubt | None:
+def doubt_of(now: ScrapedPage, then: ScrapedPage, others: Sequence[Outline] = ()) -> Doubt | None:
     """`then` is the page's last good answer. `others` are believed pages of its host, from this run."""
     new, old = now.outline, then.outline
     if not new.body.strip():
@@ -133,12 +133,12 @@ def doubt_of(now: Look, then: Look, others: Sequence[Outline] = ()) -> Doubt | N
     if mostly_there:
         return None
     if not (likeness.resembles(new, old) or any(likeness.is_of_same_site(new, each) for each in others)):
-        return _stranger(now, then, walled)
+        return _doubt_of_unlike_page(now, then, walled)
     doubt = _in_its_envelope(now, then) if new.form == "json" else _in_its_frame(now, then, walled, others)
     return doubt or _barren(now, then)
 
 
-def _may_only_end_differently(now: Look, then: Look) -> bool:
+def _may_only_end_differently(now: ScrapedPage, then: ScrapedPage) -> bool:
     """As after a redesign that leaves out the end tags, or a file's last newline."""
     if now.outline.form == "other":
         return not likeness.is_the_start_of(now.outline, then.outline)
@@ -157,7 +157,7 @@ def is_gate(new: Outline, old: Outline) -> bool:
     return _is_walled(new, old) and len(new.links - old.links) < MENU
 
 
-def _in_its_envelope(now: Look, then: Look) -> Doubt | None:
+def _in_its_envelope(now: ScrapedPage, then: ScrapedPage) -> Doubt | None:
     new, old = now.outline, then.outline
     if now.records and then.read and not now.read and not old.shape <= new.shape:
         return Doubt.STRANGE  # what the spider gave are its defaults
@@ -169,7 +169,9 @@ def _in_its_envelope(now: Look, then: Look) -> Doubt | None:
     return Doubt.HOLLOW if is_blank else None
 
 
-def _in_its_frame(now: Look, then: Look, walled: bool, others: Sequence[Outline]) -> Doubt | None:
+def _in_its_frame(
+    now: ScrapedPage, then: ScrapedPage, walled: bool, others: Sequence[Outline]
+) -> Doubt | None:
     new, old = now.outline, then.outline
     hollow, emptied = _is_hollow(now, then), _is_emptied(now, then)
     if walled and (hollow or emptied or (len(then.records) == 1 and has_lost(now, then))):
@@ -184,13 +186,13 @@ def _in_its_frame(now: Look, then: Look, walled: bool, others: Sequence[Outline]
     return None if now.moved_for_good or len(new.links - old.links) >= MENU else Doubt.HOLLOW
 
 
-def _is_emptied(now: Look, then: Look) -> bool:
+def _is_emptied(now: ScrapedPage, then: ScrapedPage) -> bool:
     """Whether a listing gives nothing because nothing is listed, and not because a selector has broken."""
     new, old = now.outline, then.outline
     if now.gave or len(new.links - old.links) >= MENU:
         return False
     if then.items >= SEVERAL:
-        return 2 * sum(stands_in(text, new) for text in then.read) < len(then.read)
+        return 2 * sum(appears_in(text, new) for text in then.read) < len(then.read)
     if then.items or not then.followed_links:
         return False
     return (
@@ -200,20 +202,20 @@ def _is_emptied(now: Look, then: Look) -> bool:
     )
 
 
-def _barren(now: Look, then: Look) -> Doubt | None:
+def _barren(now: ScrapedPage, then: ScrapedPage) -> Doubt | None:
     """A listing that keeps its content gives nothing if its sale has ended, or if a selector has broken."""
     new, old = now.outline, then.outline
     if now.gave or (then.items or then.followed_links) < SEVERAL:
         return None
     if not then.items:
         return Doubt.BARREN if 2 * len(old.links - new.links) <= then.followed_links else None
-    if 2 * sum(stands_in(text, new) for text in then.read) < len(then.read):
+    if 2 * sum(appears_in(text, new) for text in then.read) < len(then.read):
         return None
     is_readable = now.extractor == then.extractor and likeness.keeps_layout(new, old, SEVERAL)
     return Doubt.EMPTIED if is_readable else Doubt.BARREN
 
 
-def doubt_of_newcomer(now: Look, parent: Look | None, peer: Look | None) -> Doubt | None:
+def doubt_of_new_page(now: ScrapedPage, parent: ScrapedPage | None, peer: ScrapedPage | None) -> Doubt | None:
     """For a page that has given nothing so far. `peer` is one of its host that gave items."""
     new, others = now.outline, [each for each in (parent, peer) if each is not None]
     alike = [each.outline for each in others if each.outline.form == new.form]
@@ -230,7 +232,7 @@ def doubt_of_newcomer(now: Look, parent: Look | None, peer: Look | None) -> Doub
     return None if any(likeness.is_of_same_site(new, each) for each in alike) else Doubt.ODD
 
 
-def _stranger(now: Look, then: Look, walled: bool) -> Doubt | None:
+def _doubt_of_unlike_page(now: ScrapedPage, then: ScrapedPage, walled: bool) -> Doubt | None:
     """A redesign gives what the page gave. A wall gives nothing, defaults, or its own words."""
     if _has_grown(now, then):
         return None
@@ -256,14 +258,14 @@ def _stranger(now: Look, then: Look, walled: bool) -> Doubt | None:
     return Doubt.ODD if now.moved_for_good or not then.gave else Doubt.STRANGE
 
 
-def _has_grown(now: Look, then: Look) -> bool:
+def _has_grown(now: ScrapedPage, then: ScrapedPage) -> bool:
     """Then it is the old answer that was no page, as on a first visit that met a wall."""
     new, old = now.outline, then.outline
     richer = len(new.words) > 2 * len(old.words) and len(new.links) >= 2 * len(old.links) + MENU
     return now.gave and not has_lost(now, then) and (richer or now.fields > then.fields)
 
 
-def _share_read_again(now: Look, then: Look) -> float:
+def _share_read_again(now: ScrapedPage, then: ScrapedPage) -> float:
     """Of the words that the spider took from the old body, the share that it takes from the new one."""
     old, new = ({masked(word) for text in look.read for word in tokens(text)} for look in (then, now))
     if old:
@@ -272,7 +274,7 @@ def _share_read_again(now: Look, then: Look) -> float:
     return float(now.tracked == then.tracked)
 
 
-def _is_hollow(now: Look, then: Look) -> bool:
+def _is_hollow(now: ScrapedPage, then: ScrapedPage) -> bool:
     """Whether the page's own content has gone, and left at most the site's frame."""
     new, old = now.outline, then.outline
     if not then.gave or len(now.records) >= SEVERAL or now.fields > then.fields or old.shape <= new.shape:
@@ -284,13 +286,13 @@ def _is_hollow(now: Look, then: Look) -> bool:
     return 2 * sum(kept) < len(kept)
 
 
-def _kept(now: Look, then: Look) -> Iterator[bool]:
-    yield from (stands_in(text, now.outline) for text in then.read)
+def _kept(now: ScrapedPage, then: ScrapedPage) -> Iterator[bool]:
+    yield from (appears_in(text, now.outline) for text in then.read)
     if then.outline.heading:
         yield masked(now.outline.heading) == masked(then.outline.heading)
 
 
-def may_be_a_twin(now: Look, then: Look) -> bool:
+def may_be_a_twin(now: ScrapedPage, then: ScrapedPage) -> bool:
     return len(now.records) < SEVERAL and has_lost(now, then) and now.outline.form == "markup"
 
 

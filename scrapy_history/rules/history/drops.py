@@ -16,7 +16,7 @@ LASTING_RUNS = 3
 
 
 class Drop(StrEnum):
-    """Why a run is low. Stored in its tally."""
+    """Why a run is low. Stored with its counts."""
 
     EMPTY = "empty"
     GONE = "gone"

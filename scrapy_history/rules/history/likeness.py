@@ -96,11 +96,11 @@ def _without_host(text: str) -> str:
         return text
 
 
-def stands_in(text: str, page: Outline) -> bool:
+def appears_in(text: str, page: Outline) -> bool:
     words = tokens(text)
     return bool(words) and len(words & page.tokens) >= _NEARLY_ALL * len(words)
 
 
 def read_from(values: Iterable[Any], page: Outline) -> list[str]:
     """Leaves out what the spider made up itself, such as a default or a time."""
-    return [text for text in texts_of(values) if stands_in(text, page)]
+    return [text for text in texts_of(values) if appears_in(text, page)]

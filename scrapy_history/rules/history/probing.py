@@ -7,7 +7,7 @@ from scrapy_history.rules.history import likeness
 from scrapy_history.rules.history.absences import GONE, MOVED_FOR_GOOD
 from scrapy_history.rules.history.challenges import is_empty_list
 from scrapy_history.rules.history.doubts import Values
-from scrapy_history.rules.history.likeness import read_from, stands_in
+from scrapy_history.rules.history.likeness import appears_in, read_from
 from scrapy_history.rules.history.outlines import Outline, masked
 from scrapy_history.rules.terms import Whereabouts
 
@@ -36,14 +36,14 @@ def shows(reply: Reply, sought: Sought) -> bool:
         return False
     new, old = reply.page, sought.page
     key, read = read_from(sought.key, old), read_from(sought.values.values(), old)
-    if not all(stands_in(text, new) for text in key):
+    if not all(appears_in(text, new) for text in key):
         return False
-    kept = sum(stands_in(text, new) for text in read)
+    kept = sum(appears_in(text, new) for text in read)
     if 2 * kept > len(read):
         return True
     if sought.listed:
         return bool(key) and likeness.resembles(new, old)
-    similar = sum(stands_in(text, new) or masked(text) in new.masked_text for text in read)
+    similar = sum(appears_in(text, new) or masked(text) in new.masked_text for text in read)
     return new.heading == old.heading and likeness.resembles(new, old) and 2 * similar >= len(read)
 
 

@@ -97,7 +97,7 @@ class Baseline:
 
 
 @dataclass(frozen=True)
-class Lull:
+class LowStreak:
     """The job's runs that were low for no known reason, were this one among them."""
 
     since: int
@@ -121,7 +121,7 @@ def judge(
     problems: Sequence[str],
     overrule: str | None,
     evidence: Evidence,
-    lull: Lull,
+    low_streak: LowStreak,
 ) -> Judgement:
     if overrule == "reject":
         return Judgement(Verdict.REJECTED, ("you rejected it",))
@@ -136,7 +136,7 @@ def judge(
     elif low:
         may_ask = policy.confirm_removals is not False
         drop = evidence.explain(baseline.count, may_ask) if counts.items else Drop.EMPTY
-        is_real, why = _weigh_drop(drop, evidence, lull, policy.accept_low_after)
+        is_real, why = _weigh_drop(drop, evidence, low_streak, policy.accept_low_after)
         notes, low = ([f"{low[0]}{why}"], []) if is_real else ([], [f"{low[0]}{why}"])
     if failures or low:
         return Judgement(Verdict.PARTIAL, (*failures, *low, *notes), bool(low), drop)
@@ -156,7 +156,7 @@ def why_pages_failed(failed: int, pages: int) -> list[str]:
     return [f"{failed} of its {pages} pages failed"] if is_much(failed, pages) else []
 
 
-def _weigh_drop(drop: Drop, evidence: Evidence, lull: Lull, wait: int | None) -> tuple[bool, str]:
+def _weigh_drop(drop: Drop, evidence: Evidence, low_streak: LowStreak, wait: int | None) -> tuple[bool, str]:
     """Whether it is real, and the end of the sentence that says why."""
     asked = evidence.probed.total()
     if drop is Drop.EMPTY:
@@ -175,9 +175,12 @@ def _weigh_drop(drop: Drop, evidence: Evidence, lull: Lull, wait: int | None) ->
         return False, f", and the missing items' pages {'gave no answer' if asked else 'were not asked for'}"
     if wait is None:
         return False, ", and no page tells why"
-    if lull.runs >= LASTING_RUNS and lull.until - lull.since >= wait:
-        return True, f", but that has lasted {lull.runs} runs and {describe_duration(wait)}, so it is real"
-    when = describe_time(lull.since + wait)
+    if low_streak.runs >= LASTING_RUNS and low_streak.until - low_streak.since >= wait:
+        return (
+            True,
+            f", but that has lasted {low_streak.runs} runs and {describe_duration(wait)}, so it is real",
+        )
+    when = describe_time(low_streak.since + wait)
     return False, f"; if that lasts {LASTING_RUNS} runs and until {when}, it is taken as real"
 
 

@@ -10,10 +10,10 @@ from scrapy_history.rules.terms import Verdict, Whereabouts
 from scrapy_history.store.interning import digest
 from scrapy_history.store.runs import find_job
 from scrapy_history.store.settling.doubting.block_pages import examine
-from scrapy_history.store.settling.judging.baselines import Yardsticks
+from scrapy_history.store.settling.judging.baselines import Baselines
 from scrapy_history.store.settling.judging.expected_items import count_covered
-from scrapy_history.store.settling.judging.judge import Trial
-from scrapy_history.store.settling.judging.missing_items import Lost
+from scrapy_history.store.settling.judging.judge import Assessment
+from scrapy_history.store.settling.judging.missing_items import MissingItem
 from scrapy_history.store.settling.judging.whereabouts import Located
 from scrapy_history.store.settling.settle import lease
 from scrapy_history.store.settling.settle_context import SettleContext
@@ -23,20 +23,20 @@ from scrapy_history.store.store import Store
 
 @dataclass(eq=False)
 class Probe:
-    """A page, and the missing items that it last held in `trail`.
+    """A page, and the missing items that it last held in `seen_in`.
 
-    `needed` says that a removal waits for its answer. The address of a `fleeting` one, such as a list's page
-    behind a cursor, may just have expired. One that isn't `askable` is judged by its list's other pages.
+    `needed` says that a removal waits for its answer. `may_expire` is for an address such as that of a list's
+    page behind a cursor. One that isn't `askable` is judged by its list's other pages.
     """
 
     page: int
     snapshot: Snapshot
-    trail: Snapshot
+    seen_in: Snapshot
     askable: bool
     url: str = ""
     items: list[int] = field(default_factory=list)
     listed: bool = False
-    fleeting: bool = False
+    may_expire: bool = False
     needed: bool = False
 
 
@@ -68,40 +68,40 @@ def choose_probes(store: Store, run: int, now: int) -> list[Probe]:
 
 
 def _may_need_probes(context: SettleContext, snapshot: Snapshot) -> bool:
-    """One count spares most runs a second trial."""
-    policy, yardsticks = snapshot.policy, Yardsticks(context, snapshot)
+    """One count spares most runs a second assessment."""
+    policy, baselines = snapshot.policy, Baselines(context, snapshot)
     if policy.remove_after is None:
         return False
     with context.db.read() as tx:
         unobserved = count_covered(tx, snapshot, unobserved=True)
-    if not unobserved or policy.confirm_removals or any(s.counts.unlinked for s in yardsticks.lately()):
+    if not unobserved or policy.confirm_removals or any(s.counts.unlinked for s in baselines.lately()):
         return bool(unobserved)
-    return unobserved >= int(min(1 - policy.min_count_ratio, RENUMBERED_SHARE) * yardsticks.baseline().count)
+    return unobserved >= int(min(1 - policy.min_count_ratio, RENUMBERED_SHARE) * baselines.baseline().count)
 
 
 def _add_probes(context: SettleContext, snapshot: Snapshot, probes: dict[int, Probe]) -> None:
     found: dict[int, Probe] = {}
 
-    def ask(lost: Lost, located: Located, needed: bool) -> None:
-        if located.page is not None and lost.trail is not None:
+    def ask(missing: MissingItem, located: Located, needed: bool) -> None:
+        if located.page is not None and missing.seen_in is not None:
             askable = located.where is Whereabouts.UNASKED
-            probe = found.setdefault(located.page, Probe(located.page, snapshot, lost.trail, askable))
-            probe.items.append(lost.item)
+            probe = found.setdefault(located.page, Probe(located.page, snapshot, missing.seen_in, askable))
+            probe.items.append(missing.item)
             probe.needed |= needed
 
-    trial = Trial(context, snapshot, lambda findings: None, ask)
-    judgement = trial.run()
-    complete, answers = judgement.verdict is Verdict.COMPLETE, trial.answers
+    assessment = Assessment(context, snapshot, lambda findings: None, ask)
+    judgement = assessment.run()
+    complete, answers = judgement.verdict is Verdict.COMPLETE, assessment.answers
     with context.db.read() as tx:
         for page, probe in found.items():
             if not (judgement.low or (complete and probe.needed)):
                 continue
-            then = answers.of(tx, probe.trail, page)
+            then = answers.of(tx, probe.seen_in, page)
             probe.url, probe.listed = answers.address(tx, page).url, then is not None and then.items > 1
             probe.needed &= complete and bool(snapshot.policy.confirm_removals)
-            if probe.listed and probe.trail is not context.snapshots[0]:
+            if probe.listed and probe.seen_in is not context.snapshots[0]:
                 sql = text("SELECT 1 FROM page_bodies WHERE page = :page AND since < :before LIMIT 1")
-                probe.fleeting = not tx.scalar(sql, {"page": page, "before": probe.trail.started_at})
+                probe.may_expire = not tx.scalar(sql, {"page": page, "before": probe.seen_in.started_at})
             if (other := probes.setdefault(page, probe)) is not probe:  # for another dataset
                 other.items += probe.items
                 other.needed |= probe.needed

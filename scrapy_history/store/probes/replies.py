@@ -19,7 +19,7 @@ from scrapy_history.store.bodies import BodyUnavailable, NewBody
 from scrapy_history.store.datasets import load_schemas
 from scrapy_history.store.interning import body_ids, url_hash_of
 from scrapy_history.store.probes.page_choice import Probe
-from scrapy_history.store.probes.pagination import Lists
+from scrapy_history.store.probes.pagination import Pagination
 from scrapy_history.store.settling.doubting.responses import read_outline
 from scrapy_history.store.store import Store
 from scrapy_history.store.stored_pages import note_bodies
@@ -80,7 +80,7 @@ def _read_answers(
     replies = {probe: _reply(tx, run, probe, answer) for probe, answer in answers.items()}
     listings = [reply for probe, reply in replies.items() if probe.listed]
     list_ends = tx.scalars(_LIST_END_STATUSES, {"run": run}).all()
-    lists = Lists(store.bodies, tx)
+    lists = Pagination(store.bodies, tx)
     for probe, reply in replies.items():
         if not probe.askable:
             yield from (
@@ -93,7 +93,7 @@ def _read_answers(
                 yield probe, item, Whereabouts.THERE
                 continue
             where = whereabouts(reply, sought, list_ends)
-            expired = probe.fleeting if where is Whereabouts.GONE else reply.status in OUT_OF_RANGE
+            expired = probe.may_expire if where is Whereabouts.GONE else reply.status in OUT_OF_RANGE
             if probe.listed and expired:
                 where = Whereabouts.FURTHER_ON if lists.ends_early(probe) else Whereabouts.NOT_SHOWN
             elif probe.listed and where is Whereabouts.NOT_SHOWN and lists.is_still_filled(probe, reply.page):

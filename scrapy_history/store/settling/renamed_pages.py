@@ -45,7 +45,7 @@ def _pages_of_one_run_only() -> Executable:
     )
 
 
-class _Side:
+class _OwnPages:
     """The pages of one run that the other didn't fetch."""
 
     def __init__(self, tx: Connection, run: int, other: int) -> None:
@@ -72,9 +72,9 @@ class _Side:
         return self.places[page]
 
 
-class Places:
+class RenamedPages:
     def __init__(self, tx: Connection, now: int, then: int) -> None:
-        self._new, self._old = _Side(tx, now, then), _Side(tx, then, now)
+        self._new, self._old = _OwnPages(tx, now, then), _OwnPages(tx, then, now)
 
     def place(self, page: int) -> Place | None:
         return self._new.places.get(page)
@@ -87,23 +87,23 @@ class Places:
                 return name
         return None
 
-    def namesake(self, page: int) -> int | None:
+    def earlier_name(self, page: int) -> int | None:
         name = self.name(page)
         return None if name is None else self._old.named[name][0]
 
-    def successor(self, old: int) -> int | None:
-        """The reverse of `namesake`."""
+    def later_name(self, old: int) -> int | None:
+        """The reverse of `earlier_name`."""
         found = self._old.pages.get(old)
         for name in names_of(found.method, found.url) if found else ():
             for new in self._new.named.get(name, ())[:1]:
-                if self.namesake(new) == old:
+                if self.earlier_name(new) == old:
                     return new
         return None
 
     def stand_in(self, page: int) -> int | None:
-        """For a page that gave nothing: its namesake, or else one that stood in its place."""
-        if (namesake := self.namesake(page)) or (place := self.place(page)) is None:
-            return namesake
+        """For a page that gave nothing: its earlier name, or else one that stood in its place."""
+        if (earlier_name := self.earlier_name(page)) or (place := self.place(page)) is None:
+            return earlier_name
         listings = self._old.listings.get(place, [])
         if len(listings) > len(self._new.listings.get(place, ())):
             return listings[0]

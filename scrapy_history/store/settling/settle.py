@@ -1,4 +1,4 @@
-"""Working off a dataset's pending settlements, under its lease. Every step can be cut off and done again."""
+"""Doing a dataset's pending settlements, under its lease. Every step can be cut off and done again."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -29,7 +29,7 @@ from scrapy_history.store.snapshots import OBSERVATIONS_WITH_FETCH, Snapshot, up
 from scrapy_history.store.store import Store
 from scrapy_history.store.views import keep_views_fresh
 
-# Whoever holds the lease works off settlements that come in meanwhile, so giving up the wait loses nothing.
+# Whoever holds the lease does the settlements that come in meanwhile, so giving up the wait loses nothing.
 LEASE_WAIT = 300.0
 _BUSY = "Another job is settling this dataset, and will settle this run too. See `runs`."
 # After these, items may have lost all their observations, and only a look at each one finds those.

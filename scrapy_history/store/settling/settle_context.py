@@ -71,7 +71,7 @@ class SettleContext:
         self._checkpoint = max((s.rank for s in self.snapshots if s.pruned and not s.superseded), default=-1)
         self.selective = set(tx.scalars(text("SELECT id FROM runs WHERE selective > 0")))
         self._extractors: dict[int, str] = {}
-        self._made: dict[tuple[int, int], bool] = {}
+        self._is_start_request: dict[tuple[int, int], bool] = {}
 
     def before(self, snapshot: Snapshot) -> list[Snapshot]:
         """The ended snapshots whose values count and that precede it, latest first."""
@@ -100,31 +100,31 @@ class SettleContext:
             self._extractors[process] = tx.scalar(query) or ""
         return self._extractors[process]
 
-    def made(self, tx: Connection, snapshot: Snapshot, source: int) -> bool:
+    def covers(self, tx: Connection, snapshot: Snapshot, source: int) -> bool:
         """Whether the snapshot's run covers what a start request or scope reaches."""
         if snapshot.scope is not None:
             return snapshot.covers_everything or snapshot.scope == source
-        if (snapshot.id, source) not in self._made:
+        if (snapshot.id, source) not in self._is_start_request:
             self.preload_start_requests(tx, snapshot, [source])
-        return self._made[snapshot.id, source]
+        return self._is_start_request[snapshot.id, source]
 
     def preload_start_requests(self, tx: Connection, snapshot: Snapshot, sources: Iterable[int]) -> None:
-        """Spares `made` a query for each."""
+        """Spares `covers` a query for each."""
         if snapshot.scope is not None:
             return
-        if len(self._made) > 100_000:
-            self._made.clear()
-        wanted = {source for source in sources if (snapshot.id, source) not in self._made}
+        if len(self._is_start_request) > 100_000:
+            self._is_start_request.clear()
+        wanted = {source for source in sources if (snapshot.id, source) not in self._is_start_request}
         made = {page for (page,) in _START_REQUESTS.rows(tx, wanted, manifest=snapshot.manifest)}
-        self._made |= {(snapshot.id, source): source in made for source in wanted}
+        self._is_start_request |= {(snapshot.id, source): source in made for source in wanted}
 
-    def yardsticks(self, snapshot: Snapshot) -> list[Snapshot]:
+    def unselective_before(self, snapshot: Snapshot) -> list[Snapshot]:
         """Those before it, less the runs that asked only for what was due or newer."""
         return [s for s in self.before(snapshot) if s.run not in self.selective]
 
     def related(self, tx: Connection, snapshot: Snapshot) -> list[Snapshot]:
         """Earlier snapshots of the same job; with none, the latest few that share a start request with it."""
-        earlier = self.yardsticks(snapshot)
+        earlier = self.unselective_before(snapshot)
         same_job = [s for s in earlier if s.job == snapshot.job]
         if snapshot.run in self.selective:
             return same_job or [s for s in earlier if s.spider == snapshot.spider][:3]

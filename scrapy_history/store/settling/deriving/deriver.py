@@ -1,6 +1,6 @@
 """Deriving items' histories from a given time on, a chunk of items at a time.
 
-An item whose stored state ends before that time is carried forward. Any other is first taken back to its
+An item whose stored state ends before that time goes on from there. Any other is first taken back to its
 last sighting before it. Only differences are written, so deriving twice changes nothing, and a reader sees
 each item's history whole: the old one or the new.
 

@@ -1,4 +1,4 @@
-"""Reading what examining compares: a snapshot's answers, the records that they gave, and their bodies."""
+"""Reading what is compared: a snapshot's responses, the records that they gave, and their bodies."""
 
 import json
 from collections import defaultdict
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from scrapy_history.rules.history.absences import MOVED_FOR_GOOD, REFRESH
-from scrapy_history.rules.history.doubts import Look, Streak, Values
+from scrapy_history.rules.history.doubts import ScrapedPage, Streak, Values
 from scrapy_history.rules.history.outlines import Outline
 from scrapy_history.rules.http.url_forms import is_sequel
 from scrapy_history.rules.schedule.known_page import hops
@@ -42,7 +42,7 @@ _OBSERVATIONS = bulk.text(
 )
 
 
-class Line(NamedTuple):
+class Response(NamedTuple):
     """An answered fetch. `url_hash` is that of the page after redirects."""
 
     snapshot: Snapshot
@@ -108,23 +108,23 @@ class Line(NamedTuple):
         return bool(self.redirects) and all(why in map(str, MOVED_FOR_GOOD) for why, _ in self.hops)
 
 
-def load_lines(tx: Connection, snapshot: Snapshot, where: str, **params: object) -> list[Line]:
+def load_responses(tx: Connection, snapshot: Snapshot, where: str, **params: object) -> list[Response]:
     """`where` is a condition on the fetch `f` and its page `p`."""
     params |= {"snapshot": snapshot.id, "manifest": snapshot.manifest}
     rows = tx.execute(bulk.text(f"{_SELECT} AND {where}"), params).all()
     return [
-        Line._make(
+        Response._make(
             (snapshot, *own, None if kind is None else Conclusion(kind, since, runs, good, page, lifted))
         )
         for *own, kind, since, runs, good, page, lifted in rows
     ]
 
 
-def visits_of(tx: Connection, snapshot: Snapshot, pages: Collection[int]) -> dict[int, list[Line]]:
+def visits_of(tx: Connection, snapshot: Snapshot, pages: Collection[int]) -> dict[int, list[Response]]:
     visits = defaultdict(list)
     where = "f.page IN :pages ORDER BY f.page, f.at, f.visit"
-    for line in load_lines(tx, snapshot, where, pages=list(pages)) if pages else ():
-        visits[line.page].append(line)
+    for response in load_responses(tx, snapshot, where, pages=list(pages)) if pages else ():
+        visits[response.page].append(response)
     return visits
 
 
@@ -136,20 +136,20 @@ def read_outline(bodies: BodyStore, sha256: bytes | None, headers: str | None) -
     return Outline(body, next(iter(json.loads(headers or "{}").get("content-type", ())), None))
 
 
-class Looks:
-    """For a batch of lines. Records are read at once, and a body only if a comparison needs it."""
+class PageReader:
+    """For a batch of responses. Records are read at once, and a body only if a comparison needs it."""
 
     def __init__(
-        self, context: SettleContext, bodies: BodyStore, tx: Connection, lines: Iterable[Line]
+        self, context: SettleContext, bodies: BodyStore, tx: Connection, responses: Iterable[Response]
     ) -> None:
         self._context, self._bodies = context, bodies
         self._gave: dict[tuple[int, int, int], dict[int, int]] = {}
         pages, headers = defaultdict(set), set()
-        for line in lines:
-            headers.add(line.headers or 0)
-            if line.items:
-                pages[line.snapshot.id].add(line.page)
-                self._gave[line.snapshot.id, *line.key] = {}
+        for response in responses:
+            headers.add(response.headers or 0)
+            if response.items:
+                pages[response.snapshot.id].add(response.page)
+                self._gave[response.snapshot.id, *response.key] = {}
         self._headers = load_texts(tx, headers)
         for snapshot, wanted in pages.items():
             for page, visit, item, record in bulk.among(tx, _OBSERVATIONS, wanted, snapshot=snapshot):
@@ -157,41 +157,43 @@ class Looks:
                     gave[item] = record
         self._records = load_records(tx, {n for gave in self._gave.values() for n in gave.values()})
 
-    def outline(self, line: Line) -> Outline:
-        return read_outline(self._bodies, line.sha256, self._headers.get(line.headers or 0))
+    def outline(self, response: Response) -> Outline:
+        return read_outline(self._bodies, response.sha256, self._headers.get(response.headers or 0))
 
-    def look(self, line: Line) -> Look:
+    def scraped(self, response: Response) -> ScrapedPage:
         records: dict[int, Values] = {}
         tracked: dict[int, Values] = {}
-        for item, number in self._gave.get((line.snapshot.id, *line.key), {}).items():
+        for item, number in self._gave.get((response.snapshot.id, *response.key), {}).items():
             record = self._records[number]
             values = records[item] = codec.decode(record.data)
             chosen = self._context.schemas[record.schema].tracked_values(values)
             tracked[item] = {name: value for name, value in chosen.items() if not is_empty(value)}
-        outline, extractor = partial(self.outline, line), line.snapshot.extractor
-        return Look(outline, records, tracked, line.items, line.links, extractor, line.moved_for_good)
+        outline, extractor = partial(self.outline, response), response.snapshot.extractor
+        return ScrapedPage(
+            outline, records, tracked, response.items, response.links, extractor, response.moved_for_good
+        )
 
 
 @dataclass(slots=True, eq=False)
 class Case:
-    """`shown` is the line, with the body of its redirect's target if it got none itself."""
+    """A response in question. `shown` is the same, with its redirect target's body if it got none."""
 
-    line: Line
-    shown: Line
-    good: Line | None
+    response: Response
+    shown: Response
+    good: Response | None
     streak: Streak | None
     doubt: Doubt | None = None
     undecided: bool = False
 
     @property
-    def is_newcomer(self) -> bool:
-        return self.good is None or (self.line.gave and not self.good.gave)
+    def is_new_page(self) -> bool:
+        return self.good is None or (self.response.gave and not self.good.gave)
 
 
-def is_as_whole(line: Line, other: Line) -> bool:
+def is_as_whole(response: Response, other: Response) -> bool:
     """As far as its size and its flags tell."""
-    if not (line.size and other.size) or line.status >= 300 or line.redirects != other.redirects:
+    if not (response.size and other.size) or response.status >= 300 or response.redirects != other.redirects:
         return False
-    if (line.flags | other.flags) & Flag.OPEN_ENDED or line.flags & ~other.flags & Flag.COMPLAINS:
+    if (response.flags | other.flags) & Flag.OPEN_ENDED or response.flags & ~other.flags & Flag.COMPLAINS:
         return False
-    return other.size < 1.25 * line.size < 2.5 * other.size
+    return other.size < 1.25 * response.size < 2.5 * other.size

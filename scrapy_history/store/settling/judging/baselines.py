@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from scrapy_history.rules.history.drops import Drop
-from scrapy_history.rules.history.verdicts import Baseline, Lull
+from scrapy_history.rules.history.verdicts import Baseline, LowStreak
 from scrapy_history.store.runs import covers_sql
 from scrapy_history.store.settling.judging.counting import count_items
 from scrapy_history.store.settling.judging.expected_items import count_covered
@@ -11,11 +11,11 @@ from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import Snapshot
 
 
-class Yardsticks:
+class Baselines:
     def __init__(self, context: SettleContext, snapshot: Snapshot) -> None:
         self._context, self._snapshot = context, snapshot
         job = snapshot.job
-        self._same_job = [s for s in context.yardsticks(snapshot) if s.job == job and job is not None]
+        self._same_job = [s for s in context.unselective_before(snapshot) if s.job == job and job is not None]
         self._complete = [s for s in self._same_job if s.complete][:2]
         self.last_complete = next(iter(self._complete), None)
 
@@ -56,7 +56,7 @@ class Yardsticks:
             other_key=old.keying != new.keying and (gone + rekeyed > count / 2 or bool(snapshot.problems)),
         )
 
-    def lull(self, baseline: Baseline) -> Lull:
+    def low_streak(self, baseline: Baseline) -> LowStreak:
         """A run that found the usual count, or the missing items on the site, starts it afresh."""
         since, runs = self._snapshot.started_at, 1
         usual = self._snapshot.policy.min_count_ratio * baseline.count
@@ -66,4 +66,4 @@ class Yardsticks:
                 break
             if counts.items and (counts.drop == Drop.UNEXPLAINED or (counts.low and counts.drop is None)):
                 since, runs = earlier.started_at, runs + 1
-        return Lull(since, self._snapshot.ended_at or self._snapshot.started_at, runs)
+        return LowStreak(since, self._snapshot.ended_at or self._snapshot.started_at, runs)

@@ -104,7 +104,7 @@ def _with_fields(counts: Counts, shapes: list[tuple[dict[str, Any], int]]) -> Co
     )
 
 
-def count_spoiled(tx: Connection, snapshot: Snapshot) -> int:
+def count_seen_only_in_failures(tx: Connection, snapshot: Snapshot) -> int:
     """The known items that it has only from doubted answers, error pages and errbacks."""
     sql = text(
         "SELECT COUNT(*) FROM (SELECT item FROM observations WHERE snapshot = :snapshot GROUP BY item "

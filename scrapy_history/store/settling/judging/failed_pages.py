@@ -14,7 +14,7 @@ from scrapy_history.store.doubt_rows import is_doubted
 from scrapy_history.store.runs import count_pages
 from scrapy_history.store.settling.by_ids import ByIds
 from scrapy_history.store.settling.judging.answers import load_answers
-from scrapy_history.store.settling.renamed_pages import Place, Places
+from scrapy_history.store.settling.renamed_pages import Place, RenamedPages
 from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import Snapshot
 
@@ -52,12 +52,12 @@ class Failure(NamedTuple):
     place: Place | None
 
     @property
-    def is_stranger(self) -> bool:
+    def is_new(self) -> bool:
         """No recent run had it, under this address or another."""
         return self.fresh and self.name is None
 
 
-class _Was(NamedTuple):
+class _EarlierPage(NamedTuple):
     """What a page was in a recent run. `failed_as` says whether it was a listing, if it failed there."""
 
     answer: Answer
@@ -74,7 +74,7 @@ class Failures:
     def __init__(self, context: SettleContext, tx: Connection, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self.recent = context.recent(tx, snapshot)
-        self._places: dict[Snapshot, Places] = {}
+        self._places: dict[Snapshot, RenamedPages] = {}
         self.pages: dict[int, Failure] = {}
         self.bare: set[int] = set()
         self.total = count_pages(tx, snapshot.manifest)
@@ -84,14 +84,14 @@ class Failures:
         for pages in bulk.batches(suspects):
             self._examine(tx, pages)
 
-    def places(self, tx: Connection, earlier: Snapshot) -> Places:
+    def places(self, tx: Connection, earlier: Snapshot) -> RenamedPages:
         if earlier not in self._places:
-            self._places[earlier] = Places(tx, self._snapshot.manifest, earlier.manifest)
+            self._places[earlier] = RenamedPages(tx, self._snapshot.manifest, earlier.manifest)
         return self._places[earlier]
 
     def _examine(self, tx: Connection, pages: list[int]) -> None:
         answers = load_answers(tx, self._snapshot, pages)
-        past: dict[int, _Was] = {}
+        past: dict[int, _EarlierPage] = {}
         for earlier in self.recent:
             past |= _recall(tx, earlier, {page: page for page in answers.keys() - past.keys()})
         bare = {page for page, now in answers.items() if now.is_bare}
@@ -100,8 +100,8 @@ class Failures:
         shifted = shifted_pages(tx, self.recent[0], self._snapshot, emptied) if emptied else set()
         fresh = answers.keys() - past.keys()
         for earlier in self.recent:
-            if lost := fresh - past.keys():
-                past |= self._stand_ins(tx, earlier, lost)
+            if missing := fresh - past.keys():
+                past |= self._stand_ins(tx, earlier, missing)
         for page in answers.keys() - shifted:
             now, was = answers[page], past.get(page)
             listing, gave = bool(was and was.listing), bool(was and (was.answer.gave or was.failed_as))
@@ -114,18 +114,20 @@ class Failures:
                     reason, now.parent, listing, gave, page in fresh, was and was.name, place
                 )
 
-    def _stand_ins(self, tx: Connection, earlier: Snapshot, pages: set[int]) -> dict[int, _Was]:
+    def _stand_ins(self, tx: Connection, earlier: Snapshot, pages: set[int]) -> dict[int, _EarlierPage]:
         places = self.places(tx, earlier)
         found = _recall(tx, earlier, {page: old for page in pages if (old := places.stand_in(page))})
         return {page: was._replace(name=places.name(page)) for page, was in found.items()}
 
 
-def _recall(tx: Connection, earlier: Snapshot, pages: dict[int, int]) -> dict[int, _Was]:
+def _recall(tx: Connection, earlier: Snapshot, pages: dict[int, int]) -> dict[int, _EarlierPage]:
     """`pages` maps each page to the one that it was in the earlier run."""
     then = set(pages.values())
     answers = load_answers(tx, earlier, then)
     failed = _FAILED.values(tx, then, snapshot=earlier.id)
-    return {page: _Was(answers[old], failed.get(old)) for page, old in pages.items() if old in answers}
+    return {
+        page: _EarlierPage(answers[old], failed.get(old)) for page, old in pages.items() if old in answers
+    }
 
 
 def shifted_pages(tx: Connection, then: Snapshot, now: Snapshot, pages: Collection[int]) -> set[int]:

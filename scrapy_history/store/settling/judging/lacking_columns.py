@@ -23,7 +23,7 @@ from scrapy_history.store.settling.settle_context import SettleContext, pieces
 from scrapy_history.store.snapshots import Snapshot
 
 
-def complete(context: SettleContext, snapshot: Snapshot) -> None:
+def fill_lacking_columns(context: SettleContext, snapshot: Snapshot) -> None:
     """The snapshots before it have been judged."""
     if snapshot.columns is None:
         return
@@ -39,9 +39,9 @@ def complete(context: SettleContext, snapshot: Snapshot) -> None:
         keyed = set(items.values()) - {KEYLESS}
         last = _last_records(tx, earlier, keyed if lacking else set(), snapshot.started_at)
         in_file = _last_in_file(tx, snapshot, keyed if has_repeats else set())
-        lenders = {item: dict.fromkeys(lacking, record) for item, record in last.items()}
+        sources = {item: dict.fromkeys(lacking, record) for item, record in last.items()}
         return {
-            n: _completed(content, lenders.get(items[n], {}) | in_file.get(items[n], {}))
+            n: _completed(content, sources.get(items[n], {}) | in_file.get(items[n], {}))
             for n, content in found.items()
         }
 
@@ -88,21 +88,21 @@ def _last_records(
     }
 
 
-def _completed(content: Content, lenders: Mapping[str, Record]) -> Content:
+def _completed(content: Content, sources: Mapping[str, Record]) -> Content:
     origin = load_origin(content.origin)
     values = origin.own(codec.decode(content.data))
     borrowed: dict[str, str | None] = {}
     normal: dict[str, Any] | None = None if content.normal is None else origin.own(content.normal)
     wanted: dict[Record, list[str]] = defaultdict(list)
-    for name in sorted(lenders.keys() - values.keys()):
-        wanted[lenders[name]].append(name)
-    for lender, names in wanted.items():
-        known = codec.decode(lender.data)
-        lent = borrowable(names, known, load_origin(lender.origin))
-        borrowed |= lent
-        values |= {name: known[name] for name in lent if name in known}
+    for name in sorted(sources.keys() - values.keys()):
+        wanted[sources[name]].append(name)
+    for source, names in wanted.items():
+        known = codec.decode(source.data)
+        taken = borrowable(names, known, load_origin(source.origin))
+        borrowed |= taken
+        values |= {name: known[name] for name in taken if name in known}
         if normal is not None:
-            normal |= {name: value for name, value in load_normal(lender.normal).items() if name in lent}
+            normal |= {name: value for name, value in load_normal(source.normal).items() if name in taken}
     try:
         return Content(codec.encode(values), Origin(origin.format, borrowed).to_text(), normal)
     except codec.TooLarge:

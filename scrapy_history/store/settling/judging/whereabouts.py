@@ -10,7 +10,7 @@ from scrapy_history.rules.history.drops import Evidence
 from scrapy_history.rules.terms import Flag, Whereabouts
 from scrapy_history.store.settling.judging.answers import Answers
 from scrapy_history.store.settling.judging.failed_pages import Failures
-from scrapy_history.store.settling.judging.missing_items import Lost
+from scrapy_history.store.settling.judging.missing_items import MissingItem
 from scrapy_history.store.snapshots import Snapshot
 
 
@@ -38,19 +38,19 @@ class Locator:
         self._off_their_page: Counter[int | None] = Counter()
         self._shortened: set[int] = set()
 
-    def locate(self, tx: Connection, lost: Lost) -> Located:
-        trail = lost.trail
-        if trail is None or "import" in (trail.kind, self._snapshot.kind):
+    def locate(self, tx: Connection, missing: MissingItem) -> Located:
+        seen_in = missing.seen_in
+        if seen_in is None or "import" in (seen_in.kind, self._snapshot.kind):
             return Located(Whereabouts.NOT_SHOWN)
-        if lost.item in self._by_item:
-            return self._by_item[lost.item]
-        found = [self._locate(tx, trail, page) for page in sorted(lost.pages)]
+        if missing.item in self._by_item:
+            return self._by_item[missing.item]
+        found = [self._locate(tx, seen_in, page) for page in sorted(missing.pages)]
         return max(found, key=lambda each: (each.probed, each.where))
 
-    def _locate(self, tx: Connection, trail: Snapshot, page: int) -> Located:
+    def _locate(self, tx: Connection, seen_in: Snapshot, page: int) -> Located:
         if page in self._by_page:
             return self._by_page[page]
-        then = self._answers.of(tx, trail, page)
+        then = self._answers.of(tx, seen_in, page)
         if now := self._answers.of(tx, self._snapshot, page) or self._under_another_name(tx, page):
             moved = now.redirects is not None and now.redirects != (then and then.redirects)
             if now.lists_nothing or moved:
@@ -66,16 +66,16 @@ class Locator:
     def _under_another_name(self, tx: Connection, page: int) -> Answer | None:
         """With another token, that is."""
         baseline = next((s for s in self._failures.recent if self._answers.of(tx, s, page)), None)
-        successor = baseline and self._failures.places(tx, baseline).successor(page)
-        return self._answers.of(tx, self._snapshot, successor) if successor else None
+        later_name = baseline and self._failures.places(tx, baseline).later_name(page)
+        return self._answers.of(tx, self._snapshot, later_name) if later_name else None
 
-    def count(self, tx: Connection, lost: Lost, located: Located) -> None:
+    def count(self, tx: Connection, missing: MissingItem, located: Located) -> None:
         if located.where is Whereabouts.NOT_SHOWN and not located.probed:
             self._off_their_page[located.page] += 1
         else:
             (self._evidence.probed if located.probed else self._evidence.found)[located.where] += 1
-        if located.where is Whereabouts.GONE and lost.trail and located.page not in self._shortened:
-            path = list(self._answers.path(tx, lost.trail, located.page))
+        if located.where is Whereabouts.GONE and missing.seen_in and located.page not in self._shortened:
+            path = list(self._answers.path(tx, missing.seen_in, located.page))
             if path and path[0].is_listing:
                 self._shortened.update(answer.page for answer in path)
 
