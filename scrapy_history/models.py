@@ -2,28 +2,26 @@
 
 from scrapy_history.alerts.sending import Delivery
 from scrapy_history.backfill.backfiller import BackfillResult
-from scrapy_history.backfill.runner import Backfilled as BackfilledRun
-from scrapy_history.exporting.curated import Curated as CurateResult
-from scrapy_history.exporting.shape import Exported as ExportedFile
+from scrapy_history.backfill.runner import BackfilledRun
+from scrapy_history.exporting.curated import CurateResult
+from scrapy_history.exporting.shape import ExportedFile
 from scrapy_history.health.attention import Attention
 from scrapy_history.health.job_health import NeglectedItem
 from scrapy_history.health.status import DatasetStatus, Status
 from scrapy_history.health.verify import Check
-from scrapy_history.importing.importer import ImportedRun
-from scrapy_history.importing.importer import ImportReport as ImportResult
+from scrapy_history.importing.importer import ImportedRun, ImportResult
 from scrapy_history.rebuilding import RebuildResult
-from scrapy_history.retention.backups import Copied as CopyResult
-from scrapy_history.retention.forgetting import Forgotten as ForgetResult
-from scrapy_history.retention.pruning import Pruned as PruneResult
+from scrapy_history.retention.backups import CopyResult
+from scrapy_history.retention.forgetting import ForgetResult
+from scrapy_history.retention.pruning import PruneResult
 from scrapy_history.rules.guessing.suggestions import Suggestion
 from scrapy_history.scheduling.explaining import Explanation, ScheduleSavings
-from scrapy_history.store.archive import ArchivedItem
-from scrapy_history.store.archive import Archiving as ArchiveResult
-from scrapy_history.store.queries.current_items import Item as CurrentItem
+from scrapy_history.store.archive import ArchivedItem, ArchiveResult
+from scrapy_history.store.queries.current_items import CurrentItem
 from scrapy_history.store.queries.events import Change, FieldChange
 from scrapy_history.store.queries.figures import PageBehind
 from scrapy_history.store.queries.observations import Observation
-from scrapy_history.store.queries.reports import Report as RunReport
+from scrapy_history.store.queries.reports import RunReport
 from scrapy_history.store.queries.run_list import Run
 from scrapy_history.store.queries.snapshot_diff import Difference
 from scrapy_history.store.queries.traffic import Host, Savings

@@ -5,7 +5,7 @@ them changes an item, and no error of theirs costs one.
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -91,7 +91,7 @@ class _Pipeline(Component):
         binding.fetch.flags |= Flag.LOSSY
         binding.data = "{}"
         with suppress(TooLarge):
-            names = () if target.schema.whole_record else target.schema.key_fields or ("url",)
+            names = () if target.schema.whole_record else _key_names(target)
             binding.data = target.schema.encode({name: values[name] for name in names if name in values})
 
     def _check_values(self, binding: Binding, target: Target, values: Mapping[str, Any]) -> None:
@@ -150,8 +150,8 @@ class RawBodyPipeline(_Pipeline):
 class FingerprintPipeline(_Pipeline):
     """Takes the values that will be keyed and fingerprinted. Later changes to the item aren't history.
 
-    The fingerprint itself is computed when the run is settled, so that it can be computed again from the
-    same values when declarations change. Switched off, HistoryPipeline takes the values at its own place.
+    The writer's thread computes the fingerprint from them (store/records.py), so that no normaliser holds
+    the reactor up. Switched off, HistoryPipeline takes the values at its own place.
     """
 
     def process_item(self, item: Any) -> Any:
@@ -219,9 +219,12 @@ class HistoryPipeline(_Pipeline):
             deferred_from_coro(engine.close_spider_async(reason="history_store_failed"))
 
 
+def _key_names(target: Target) -> Sequence[str]:
+    return target.schema.key_fields or ("url",)
+
+
 def _key_values(target: Target, values: Mapping[str, Any]) -> Any:
-    schema = target.schema
-    names = values if schema.whole_record else schema.key_fields or ("url",)
+    names = values if target.schema.whole_record else _key_names(target)
     return target.dataset, [values.get(name) for name in names]
 
 

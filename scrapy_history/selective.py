@@ -84,14 +84,14 @@ def _decisions(session: Session, plan: Plan, always: list[_Address]) -> Iterator
     for page in _item_pages(session, plan):
         key = (
             with_secrets_of(page.url, "") or page.url,
-            page.address,
+            page.url_hash,
             None if page.source == page.id else page.source,
         )
         doubted = page.rests_on_a_lie(plan.hosts[page.copy_host].validators)
         if (
             doubted
             or page.must_be_asked_for() not in (None, Why.PERSONAL)
-            or (decision := plan.decide(page, now, plan.lastmods.get(page.address))) is None
+            or (decision := plan.decide(page, now, plan.lastmods.get(page.url_hash))) is None
         ):
             always.append(key)
         elif decision.due:

@@ -9,7 +9,7 @@ from typing import Any
 from scrapy.utils.project import get_project_settings, inside_project
 
 from scrapy_history.backfill.replacing import last_cursor
-from scrapy_history.backfill.runner import Backfill, Backfilled
+from scrapy_history.backfill.runner import Backfill, BackfilledRun
 from scrapy_history.backfill.scratch import scratch_copy
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.times import EARLIEST, LATEST, When, parse_time
@@ -29,7 +29,7 @@ class BackfillResult:
     `warnings` say which pipelines ran, and which middlewares got no requests.
     """
 
-    runs: tuple[Backfilled, ...]
+    runs: tuple[BackfilledRun, ...]
     warnings: tuple[str, ...]
     cursor: int
     events: dict[str, int]
@@ -81,7 +81,7 @@ def backfill(
     return BackfillResult(tuple(runs), tuple(_warnings(job, runs)), cursor, dict(events), tuple(first))
 
 
-def _warnings(job: Backfill, runs: Sequence[Backfilled]) -> Iterator[str]:
+def _warnings(job: Backfill, runs: Sequence[BackfilledRun]) -> Iterator[str]:
     if any(run.result != "skipped" for run in runs):
         for choice in job.pipelines.choices.values():
             yield f"{choice.name} {'runs' if choice.runs else 'is left out'}: {choice.why}."

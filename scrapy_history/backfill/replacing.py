@@ -29,11 +29,11 @@ Key = tuple[int, int]  # a page and a visit
 
 
 def first_visit(run: int) -> int:
-    """Of the numbers that a backfill gives out itself, which neither a crawl nor another backfill uses."""
+    """The first visit number of a backfill's own, which neither a crawl nor another backfill uses."""
     return (run + 2**16) << 32
 
 
-class Difference(NamedTuple):
+class DatasetChange(NamedTuple):
     """Between what a run saw of one dataset and what it sees now, in items."""
 
     dataset: str
@@ -50,7 +50,7 @@ class Merged:
     not_stored: int
     raised: int
     standing: int
-    differences: tuple[Difference, ...]
+    differences: tuple[DatasetChange, ...]
 
 
 def merge(store: Store, past: PastRun, run: int, doubted: Collection[bytes], thorough: bool) -> Merged:
@@ -184,7 +184,7 @@ def _copy_doubts(
         bulk.insert(tx, t.doubts, t.doubts.c, rows, "ignore")
 
 
-def _compare(store: Store, name: str, old: int | None, new: int) -> Difference:
+def _compare(store: Store, name: str, old: int | None, new: int) -> DatasetChange:
     there = "EXISTS (SELECT 1 FROM observations p WHERE p.snapshot = :old AND p.item = o.item{})"
     data = "(SELECT data FROM records WHERE id = {}.record)"
     equal = there.format(f" AND (p.record = o.record OR {data.format('p')} = {data.format('o')})")
@@ -198,7 +198,7 @@ def _compare(store: Store, name: str, old: int | None, new: int) -> Difference:
         kept = count(new, f"o.item > 0 AND {there.format('')}")
         different = count(new, f"o.item > 0 AND NOT {equal}")
         keyless = count(new, f"o.item = {KEYLESS}")
-    return Difference(name, items, items - kept, different - (items - kept), before - kept, bool(keyless))
+    return DatasetChange(name, items, items - kept, different - (items - kept), before - kept, bool(keyless))
 
 
 def swap(store: Store, past: PastRun, run: int) -> None:

@@ -41,7 +41,7 @@ _KEYLESS = (
 
 
 @dataclass(frozen=True)
-class Backfilled:
+class BackfilledRun:
     """What became of one run: it was "backfilled", "skipped" for a good reason, or "refused"."""
 
     run: int
@@ -89,7 +89,7 @@ class Backfill:
 
     def run(
         self, store: Store, since: int, until: int, advance: Callable[[int, int], None], scratch: bool = False
-    ) -> list[Backfilled]:
+    ) -> list[BackfilledRun]:
         """`scratch` says that `store` is a copy, whose bodies are in the project's store."""
         with self._turn(store):
             if not scratch:  # a copy doesn't have the locks that show who is alive
@@ -101,7 +101,7 @@ class Backfill:
             skips = {past.id: self._why_skip(past) for past in runs}
             total, done, rows = sum(past.fetches for past in runs if not skips[past.id]), 0, []
             for past in runs:
-                row = Backfilled(past.id, to_datetime(past.started_at), "skipped", skips[past.id])
+                row = BackfilledRun(past.id, to_datetime(past.started_at), "skipped", skips[past.id])
                 if not row.note:
 
                     def report(count: int, past: PastRun = past, before: int = done) -> None:
@@ -153,8 +153,8 @@ class Backfill:
         return Schema.from_json(snapshot.declarations).declared in (schema, fallback)
 
     def _redo(
-        self, store: Store, past: PastRun, row: Backfilled, report: Callable[[int], None], scratch: bool
-    ) -> Backfilled:
+        self, store: Store, past: PastRun, row: BackfilledRun, report: Callable[[int], None], scratch: bool
+    ) -> BackfilledRun:
         replayed = self._replay(store, past, report, scratch)
         if replayed.refusal:
             return replace(row, result="refused", note=replayed.refusal)
@@ -195,7 +195,7 @@ class Backfill:
             else:
                 self.silenced[path] = why
 
-    def _why_refuse(self, row: Backfilled, past: PastRun, keyless: bool) -> str | None:
+    def _why_refuse(self, row: BackfilledRun, past: PastRun, keyless: bool) -> str | None:
         if past.fetches and not row.pages_replayed:
             if row.pages_raised:
                 return "today's spider raised an exception on its start pages"

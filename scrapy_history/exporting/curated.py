@@ -23,7 +23,7 @@ _Entry = tuple[dict[str, Any], dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Curated:
+class CurateResult:
     """The items left out, by dataset: `unmatched` lack a value to match on, and `duplicates` repeat one."""
 
     path: str

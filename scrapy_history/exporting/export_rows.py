@@ -15,7 +15,7 @@ from scrapy_history.rules.values.keys import key_text, show_key
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.connections import temporary_database
-from scrapy_history.store.queries.current_items import Item
+from scrapy_history.store.queries.current_items import CurrentItem
 from scrapy_history.store.queries.paging import BY_OBSERVATION, PAGE, paged
 from scrapy_history.store.runs import HAS_ALL_FETCHES
 from scrapy_history.store.snapshots import OBSERVATIONS_WITH_FETCH, Snapshot
@@ -25,8 +25,8 @@ T = TypeVar("T")
 
 
 def with_normal_values(
-    store: Store, dataset: int, items: Iterable[Item]
-) -> Iterator[tuple[Item, dict[str, Any]]]:
+    store: Store, dataset: int, items: Iterable[CurrentItem]
+) -> Iterator[tuple[CurrentItem, dict[str, Any]]]:
     sql = bulk.text(
         "SELECT i.key, v.number, r.normal FROM items i JOIN versions v ON v.item = i.id "
         "JOIN records r ON r.id = v.record "

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from scrapy_history.errors import UsageError
 from scrapy_history.exporting import history_tables, snapshot_files
-from scrapy_history.exporting.curated import Curated, Merge
-from scrapy_history.exporting.shape import Exported, Shape
+from scrapy_history.exporting.curated import CurateResult, Merge
+from scrapy_history.exporting.shape import ExportedFile, Shape
 from scrapy_history.exporting.writers import format_of, write_table
 from scrapy_history.rules.times import When, parse_time
 from scrapy_history.store.queries.lookups import chosen_datasets, dataset_filter, one_dataset
@@ -24,7 +24,7 @@ def export(
     as_of: When | None,
     as_scraped: bool,
     dataset: str | None,
-) -> list[Exported]:
+) -> list[ExportedFile]:
     if what not in TABLES:
         raise UsageError(f"--what is {what!r}. Use one of {', '.join(TABLES)}.")
     if as_of is not None and what != "current":
@@ -34,7 +34,7 @@ def export(
         return _export_partitions(store, Path(out), format_of("", format or "parquet"), as_scraped, dataset)
     format = format_of(out, format)
     rows = write_table(out, *_table(store, what, at, as_scraped, dataset), format)
-    return [Exported(os.fspath(out), rows)]
+    return [ExportedFile(os.fspath(out), rows)]
 
 
 def curate(
@@ -46,7 +46,7 @@ def curate(
     prefer: Mapping[str, str] | None,
     format: str | None,
     as_of: When | None,
-) -> Curated:
+) -> CurateResult:
     if isinstance(datasets, str) or len(set(datasets)) < max(2, len(datasets)):
         raise UsageError("Name two or more datasets, each once, in their order of precedence.")
     format = format_of(out, format)
@@ -54,7 +54,7 @@ def curate(
     shapes = {name: Shape(store, one_dataset(store, name).id) for name in datasets}
     merge = Merge(shapes, on, match, prefer or {})
     rows = write_table(out, *merge.table(at), format)
-    return Curated(os.fspath(out), rows, dict(merge.unmatched), dict(merge.duplicates))
+    return CurateResult(os.fspath(out), rows, dict(merge.unmatched), dict(merge.duplicates))
 
 
 def _table(
@@ -74,7 +74,7 @@ def _table(
 
 def _export_partitions(
     store: Store, out: Path, format: str, as_scraped: bool, name: str | None
-) -> list[Exported]:
+) -> list[ExportedFile]:
     try:
         return [
             done

@@ -11,14 +11,14 @@ from scrapy_history.rules.values.normal_form import is_empty
 from scrapy_history.rules.values.normalisers import NAMED, apply
 from scrapy_history.rules.values.prices import Price
 from scrapy_history.store.field_types import Field, dataset_fields, latest_schema
-from scrapy_history.store.queries.current_items import Item, current_items, items_as_of
+from scrapy_history.store.queries.current_items import CurrentItem, current_items, items_as_of
 from scrapy_history.store.store import Store
 
 Values = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Exported:
+class ExportedFile:
     """A file that was "written" or "replaced" with so many `rows`, or "removed"."""
 
     path: str
@@ -54,7 +54,7 @@ class Shape:
             typed[name] = None if is_empty(value) else apply(normaliser, value)[0]
         return typed | {name: normal[name] for name in self.computed if name in normal}
 
-    def items(self, at: int | None) -> Iterator[tuple[Item, dict[str, Any]]]:
+    def items(self, at: int | None) -> Iterator[tuple[CurrentItem, dict[str, Any]]]:
         store, dataset = self._store, self._dataset
         items = current_items(store, dataset) if at is None else items_as_of(store, dataset, at)
         pairs = with_normal_values(store, dataset, items) if self.computed else ((i, {}) for i in items)

@@ -10,7 +10,7 @@ from typing import Any
 from scrapy_history.errors import UsageError
 from scrapy_history.exporting.export_rows import snapshot_rows
 from scrapy_history.exporting.history_tables import Table
-from scrapy_history.exporting.shape import Exported, Namer, Shape, cells, own_columns
+from scrapy_history.exporting.shape import ExportedFile, Namer, Shape, cells, own_columns
 from scrapy_history.exporting.writers import Column, partition_folder, write_table
 from scrapy_history.exporting.writers.writing import replacing
 from scrapy_history.rules.times import to_datetime
@@ -45,7 +45,7 @@ def snapshots_table(store: Store, dataset: Dataset, shape: Shape) -> Table:
 
 def export_partitions(
     store: Store, dataset: Dataset, out: Path, format: str, as_scraped: bool
-) -> list[Exported]:
+) -> list[ExportedFile]:
     """A run has a file while its values count. That of a run pruned since then stays."""
     folder = out / partition_folder("source", dataset.name)
     # In this order, so that the columns cover every one of the snapshots.
@@ -72,7 +72,7 @@ def export_partitions(
             elif state.files.get(run) != made or not path.exists():
                 action = "replaced" if path.exists() else "written"
                 count = write_table(path, columns, _rows(store, snapshot, shape), format)
-                done.append(Exported(str(path), count, action))
+                done.append(ExportedFile(str(path), count, action))
                 state.files[run] = made
     finally:
         _write_state(folder, state)
@@ -97,13 +97,13 @@ def _rows(store: Store, snapshot: Snapshot, shape: Shape) -> Iterator[Sequence[A
         yield [snapshot.run, snapshot.verdict, *facts, *cells(shape.fields, typed)]
 
 
-def _remove(path: Path) -> list[Exported]:
+def _remove(path: Path) -> list[ExportedFile]:
     if not path.exists():
         return []
     path.unlink()
     with suppress(OSError):
         path.parent.rmdir()
-    return [Exported(str(path), 0, "removed")]
+    return [ExportedFile(str(path), 0, "removed")]
 
 
 def _read_state(folder: Path, format: str, snapshots: list[Snapshot]) -> _State:

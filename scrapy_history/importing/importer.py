@@ -50,7 +50,7 @@ class ImportedRun:
 
 
 @dataclass(frozen=True)
-class ImportReport:
+class ImportResult:
     runs: tuple[ImportedRun, ...]
     warnings: tuple[str, ...]
 
@@ -69,7 +69,7 @@ class ImportPlan:
 
 def import_files(
     store: Store, paths: Sequence[str | os.PathLike[str]], plan: ImportPlan, progress: Progress | None = None
-) -> ImportReport:
+) -> ImportResult:
     """Stops at the first damaged file. Those before it stay imported, and their warnings are its notes."""
     files = _dated(list(map(Path, paths)), plan)
     with store.locks.hold(f"import-{digest(plan.dataset).hex()}", LEASE_WAIT) as had:
@@ -252,11 +252,11 @@ class _Importer:
         end_process(store, process, at, arguments=self._reading(export.encoding))
         return process.run
 
-    def finish(self) -> ImportReport:
+    def finish(self) -> ImportResult:
         store, name, warnings = self._store, self._plan.dataset, list(self._remarks)
         dataset = import_runs.load_destination(store, name).id
         if dataset is None:
-            return ImportReport((), ("The files hold no records.",))
+            return ImportResult((), ("The files hold no records.",))
         try:
             settle(store, dataset, [self._schema])
         except BusyError as error:
@@ -268,7 +268,7 @@ class _Importer:
         for run in self._runs:
             verdict, reasons = verdicts.get(run.run, (None, None))
             runs.append(replace(run, verdict=verdict, reasons=tuple(json.loads(reasons or "[]"))))
-        return ImportReport(tuple(runs), tuple(warnings))
+        return ImportResult(tuple(runs), tuple(warnings))
 
 
 def _run_name(export: Export, at: int) -> str:

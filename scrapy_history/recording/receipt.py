@@ -41,7 +41,7 @@ class Receipt:
         self._failure: str | None = None
 
     def begin(self, process: int) -> None:
-        """Blocks."""
+        """Notes in the store that this process is emitting items. It blocks."""
         session = self._session
         if session.spider.name in receipts.withdraw_receipts(session.store) and session.config.emit_changed:
             message = "An earlier crawl was killed or lost its store, so this one emits unchanged items too."

@@ -34,8 +34,9 @@ _LOST_REQUEST = "a request or an item couldn't be recorded"
 
 
 class Session:
-    """An error inside `with session:` ends the recording, and never the crawl.
+    """What a crawl's components share: the settings, the store, the run and the writer.
 
+    An error inside `with session:` ends the recording, and never the crawl.
     One inside `with session.isolating(fetch):` costs only that page, unless it is the store that failed.
 
     Components pass everything through untouched unless it is `recording`.

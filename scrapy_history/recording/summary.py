@@ -8,7 +8,7 @@ from scrapy.utils.asyncio import run_in_thread
 
 from scrapy_history.recording.session import Session
 from scrapy_history.rules.terms import Verdict
-from scrapy_history.store.queries.reports import Report, run_reports
+from scrapy_history.store.queries.reports import RunReport, run_reports
 
 FIGURES = (
     *("new", "changed", "uncertain", "corrected", "unchanged", "removed", "reappeared"),
@@ -38,7 +38,7 @@ async def summarise(session: Session) -> None:
     )
 
 
-def _stats(reports: Sequence[Report]) -> dict[str, Any]:
+def _stats(reports: Sequence[RunReport]) -> dict[str, Any]:
     if not reports:
         return {}
     stats: dict[str, Any] = {name: sum(getattr(report, name) for report in reports) for name in FIGURES}
@@ -52,7 +52,7 @@ def _stats(reports: Sequence[Report]) -> dict[str, Any]:
     return stats
 
 
-def _log_report(session: Session, report: Report) -> None:
+def _log_report(session: Session, report: RunReport) -> None:
     shown = [name for name in FIGURES if name in ("new", "changed", "unchanged") or getattr(report, name)]
     figures = ", ".join(f"{getattr(report, name):,} {name}" for name in shown if name != "seen")
     reasons = f" ({'; '.join(report.reasons)})" if report.reasons else ""

@@ -35,7 +35,7 @@ _SMALLER_BATCHES = {"body_frames": 50, "body_spares": 50, "records": 1000}
 
 
 @dataclass(frozen=True)
-class Copied:
+class CopyResult:
     """`cut_short` counts runs that were under way. `cold_bytes` are in the cold store, which both share."""
 
     store: str
@@ -45,7 +45,7 @@ class Copied:
     checks: list[Check]
 
 
-def backup(store: Store, folder: str) -> Copied:
+def backup(store: Store, folder: str) -> CopyResult:
     if is_url(folder) or not folder.strip():
         raise UsageError("A backup goes to a new or an empty directory. For PostgreSQL, use `copy`.")
     path = Path(folder).expanduser().absolute()
@@ -53,14 +53,14 @@ def backup(store: Store, folder: str) -> Copied:
         return _finish_copy(store, str(path), _copy_to_directory(store, path))
 
 
-def copy(store: Store, url: str) -> Copied:
+def copy(store: Store, url: str) -> CopyResult:
     if not is_url(url):
         raise UsageError("Give a URL like postgresql://user@host/database. For a directory, use `backup`.")
     with exclusively(store):
         return _finish_copy(store, url, _copy_to_postgresql(store, url))
 
 
-def _finish_copy(source: Store, address: str, rows: int) -> Copied:
+def _finish_copy(source: Store, address: str, rows: int) -> CopyResult:
     """To the copy, a crawl that was under way looks killed; it is settled as one."""
     with closing(Store(address, timeout=source.db.timeout, cold=source.cold)) as store:
         with store.db.read() as tx:
@@ -69,7 +69,7 @@ def _finish_copy(source: Store, address: str, rows: int) -> Copied:
         close_crashed_runs(store)
         for dataset in unsettled_datasets(store):
             settle(store, dataset)
-        return Copied(store.shown, rows, cut_short, store.bodies.usage().cold_bytes, list(verify(store)))
+        return CopyResult(store.shown, rows, cut_short, store.bodies.usage().cold_bytes, list(verify(store)))
 
 
 def _copy_to_directory(source: Store, folder: Path) -> int:

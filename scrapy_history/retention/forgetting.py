@@ -21,7 +21,7 @@ _ALWAYS_LEFT = (
 
 
 @dataclass(frozen=True)
-class Forgotten:
+class ForgetResult:
     """`keys` are all that the item has had; none where only an interrupted `forget` was left to finish."""
 
     dataset: str
@@ -33,7 +33,7 @@ class Forgotten:
     remains: tuple[str, ...] = _ALWAYS_LEFT
 
 
-def forget(store: Store, dataset: Dataset, key: GivenKey, dry_run: bool = False) -> Forgotten:
+def forget(store: Store, dataset: Dataset, key: GivenKey, dry_run: bool = False) -> ForgetResult:
     if dry_run:
         item = _find(store, dataset, key)
         with store.db.read() as tx:
@@ -71,9 +71,9 @@ def _finish(store: Store) -> list[str]:
     return remains
 
 
-def _describe(tx: Connection, dataset: Dataset, traces: Traces | None) -> Forgotten:
+def _describe(tx: Connection, dataset: Dataset, traces: Traces | None) -> ForgetResult:
     if traces is None:
-        return Forgotten(dataset.name, [], bodies=len(erasing.unfinished_forget(tx) or ()))
+        return ForgetResult(dataset.name, [], bodies=len(erasing.unfinished_forget(tx) or ()))
     left = {
         "The pages that led to it stay, and may name it": erasing.urls(tx, traces.listings),
         "Pages that gave other items too stay": erasing.urls(tx, traces.shared_pages),
@@ -82,7 +82,7 @@ def _describe(tx: Connection, dataset: Dataset, traces: Traces | None) -> Forgot
         ],
         "Other datasets' items from its pages stay, with the addresses": erasing.urls(tx, traces.named_pages),
     }
-    return Forgotten(
+    return ForgetResult(
         dataset.name,
         [show_key(key) for key in erasing.keys(tx, traces.items)],
         erasing.count_versions(tx, traces.items),

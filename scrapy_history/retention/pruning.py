@@ -35,7 +35,7 @@ class Ages:
 
 
 @dataclass(frozen=True)
-class Pruned:
+class PruneResult:
     """`count` is of bodies, or of a dataset's runs. `held_back_by` is a run that keeps old ones in place."""
 
     what: Literal["cold", "bodies", "snapshots"]
@@ -49,7 +49,7 @@ class Pruned:
             return f"{'Would move' if dry_run else 'Moved'} {self.count} bodies to the cold store."
         what = "bodies" if self.what == "bodies" else f"snapshots of {self.dataset}"
         blocked = f" Run {self.held_back_by} is open or overlaps the cut, so some older ones stay."
-        verb = "Would prune" if dry_run else "Pruned"
+        verb = "Would prune" if dry_run else "PruneResult"
         unsure = dry_run and self.what == "snapshots" and self.count
         caveat = " `verify` runs first, and none goes if it fails or can't read a cold body."
         return f"{verb} {self.count} {what}.{blocked if self.held_back_by else ''}{caveat if unsure else ''}"
@@ -77,7 +77,7 @@ def settled(store: Store, dataset: int) -> Iterator[None]:
 
 def prune(
     store: Store, ages: Ages, datasets: Sequence[tuple[int, str]], now: int, dry_run: bool = False
-) -> list[Pruned]:
+) -> list[PruneResult]:
     if ages.cold is not None:
         store.bodies.move_to_cold(0, dry_run=True)  # without a cold store, fail before anything is deleted
     if dry_run:
@@ -90,30 +90,32 @@ def prune(
 
 def _prune(
     store: Store, ages: Ages, datasets: Sequence[tuple[int, str]], now: int, dry: bool
-) -> list[Pruned]:
+) -> list[PruneResult]:
     """Snapshots first: a store that fails `verify` loses nothing. Cold last: nothing is moved only to go."""
     done = []
     if ages.snapshots is not None:
         done += _prune_snapshots(store, datasets, now - ages.snapshots, dry)
     if ages.bodies is not None:
         gone = store.bodies.prune(now - ages.bodies, dry_run=dry)
-        done.append(Pruned("bodies", gone.bodies, gone.stored_bytes))
+        done.append(PruneResult("bodies", gone.bodies, gone.stored_bytes))
     if ages.cold is not None:
         moved = store.bodies.move_to_cold(now - ages.cold, dry_run=dry)
-        done.append(Pruned("cold", moved.bodies, moved.stored_bytes))
+        done.append(PruneResult("cold", moved.bodies, moved.stored_bytes))
     return done
 
 
 def _prune_snapshots(
     store: Store, datasets: Sequence[tuple[int, str]], before: int, dry: bool
-) -> list[Pruned]:
+) -> list[PruneResult]:
     if not dry:
         close_crashed_runs(store)
     with store.db.read() as tx:
         cutoffs = {dataset: choose_cutoff(tx, dataset, before) for dataset, _ in datasets}
     if not dry:
         _prune_datasets(store, cutoffs, before)
-    return [Pruned("snapshots", cutoffs[n].runs, None, name, cutoffs[n].held_back_by) for n, name in datasets]
+    return [
+        PruneResult("snapshots", cutoffs[n].runs, None, name, cutoffs[n].held_back_by) for n, name in datasets
+    ]
 
 
 def _prune_datasets(store: Store, cutoffs: dict[int, Cutoff], before: int) -> None:

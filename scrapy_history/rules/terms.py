@@ -31,7 +31,7 @@ class State(IntEnum):
 
     SEEN = 0
     EMPTY = 1
-    CARRIED = 2
+    CARRIED = 2  # its page was not due; users see this name
     CACHED = 3
     UNTRACKED = 4
     DROPPED = 5
@@ -55,16 +55,16 @@ class Doubt(IntEnum):
     """What examining concluded about an answer. All but END make it a failure."""
 
     END = 0  # the answer with which this list has ended before
-    CUT = 1
-    WALL = 2
-    STRANGE = 3
-    HOLLOW = 4
-    TWIN = 5
-    ODD = 6
-    EMPTIED = 7
-    LONE = 8
-    RELOADED = 9
-    BARREN = 10
+    CUT = 1  # its body ends early
+    WALL = 2  # a captcha, a login or an error stands in its place
+    STRANGE = 3  # unlike the page that it was, and unlike its host's other pages
+    HOLLOW = 4  # the site's frame, without the page's own content
+    TWIN = 5  # hollow, as several other pages are at once
+    ODD = 6  # unlike what was expected there, though it may be real
+    EMPTIED = 7  # a listing that lists nothing any more
+    LONE = 8  # strange, while the rest of its host works
+    RELOADED = 9  # a waiting room reloaded it, which turned its POST into a GET
+    BARREN = 10  # it still has its content, and the spider takes nothing from it
 
 
 class Whereabouts(IntEnum):

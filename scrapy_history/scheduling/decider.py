@@ -144,7 +144,7 @@ class Scheduling:
             return Why.OTHER_INPUT
         if not (replayable and can_replay(page, request, visit)):
             return Why.NO_COPY
-        if page.address in self.due_urls:
+        if page.url_hash in self.due_urls:
             return Why.DUE
         page.weight, page.pin = note.weight, note.pin
         decision = self.plan.decide(page, self._session.now(), note.lastmod)

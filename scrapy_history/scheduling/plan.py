@@ -76,7 +76,7 @@ class Plan:
         db, now = self._session.store.db, self._session.now()
         with db.read() as tx:
             self.prepare(tx, pages)
-        decided = [(self.decide(page, now, self.lastmods.get(page.address)), page.id) for page in pages]
+        decided = [(self.decide(page, now, self.lastmods.get(page.url_hash)), page.id) for page in pages]
         with db.write() as tx:
             known_pages.keep_own_intervals(tx, [(each.interval, page) for each, page in decided if each])
 
@@ -108,7 +108,7 @@ class Plan:
             for page in pages:
                 if page.must_be_asked_for() is None and (decision := self.decide(page, now, None)):
                     if not decision.due or self.config.budget is not None:
-                        self.not_due.add(page.address)
+                        self.not_due.add(page.url_hash)
                     yield page.id, decision
 
     def _rank(self, run: int) -> None:
@@ -143,17 +143,17 @@ class Plan:
 
     def _reconsider(self, dates: dict[int, int | None], now: int) -> None:
         pages = self.pages_at(dates)
-        self.changed.update(dates.keys() - {page.address for page in pages})
+        self.changed.update(dates.keys() - {page.url_hash for page in pages})
         for page in pages:
-            if self.is_new_or_changed(page, lastmod := dates[page.address]):
-                self.changed.add(page.address)
+            if self.is_new_or_changed(page, lastmod := dates[page.url_hash]):
+                self.changed.add(page.url_hash)
             elif lastmod is not None and self.scheduler.policy and page.must_be_asked_for() is None:
                 decision = self.decide(page, now, lastmod)
                 if decision is not None and not decision.due:
                     self._mark_not_due(page)
 
     def _mark_not_due(self, page: KnownPage) -> None:
-        self.not_due.add(page.address)
+        self.not_due.add(page.url_hash)
         if self.budget is not None:
             self.budget.release(page.id)
         if page.identity in self.audits:

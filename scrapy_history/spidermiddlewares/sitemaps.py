@@ -91,7 +91,7 @@ class SitemapMiddleware(Component):
             request.priority += _CHANGED_PRIORITY
 
     def _pages_at(self, addresses: list[int]) -> dict[int, KnownPage]:
-        return {page.address: page for page in self._plan.pages_at(addresses)}
+        return {page.url_hash: page for page in self._plan.pages_at(addresses)}
 
     async def _read(self, response: Response, link_tag: str) -> Feed:
         total = response.headers.get(b"X-WP-TotalPages") or b""

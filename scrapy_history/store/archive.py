@@ -32,7 +32,7 @@ ARCHIVED_THEN = (
 
 
 @dataclass(frozen=True)
-class Archiving:
+class ArchiveResult:
     """`unreadable` counts the items whose date field holds no date; `warning` says what to do about them."""
 
     dataset: str
@@ -54,7 +54,7 @@ class ArchivedItem:
 
 def archive(
     store: Store, dataset: Dataset, rules: ArchiveRules, now: int, dry_run: bool = False
-) -> Archiving:
+) -> ArchiveResult:
     values = "r.normal, r.data FROM items i LEFT JOIN records r ON r.id = i.record"
     values = values if rules.date_field else "NULL, NULL FROM items i"
     sql = f"SELECT i.key, i.id, first_seen, last_seen, {values} WHERE i.dataset = :dataset AND {_ARCHIVABLE}"
@@ -65,7 +65,7 @@ def archive(
             row.id: (row.first_seen, row.last_seen) for row in rows if sifter.is_old(row, row.id in not_due)
         }
         archived += len(old) if dry_run or not old else _move(store.db, old, now)
-    return Archiving(dataset.name, archived, sifter.unreadable, sifter.warning(dataset.name))
+    return ArchiveResult(dataset.name, archived, sifter.unreadable, sifter.warning(dataset.name))
 
 
 def _not_due(db: Database, dataset: int, rows: Sequence[Any], rules: ArchiveRules, now: int) -> set[int]:

@@ -13,7 +13,7 @@ HELD_BACK = "items_unchanged"
 _PREFIX = "unrecorded-"
 
 
-class Delivery(IntEnum):
+class Emission(IntEnum):
     """A process's `undelivered`. A crawl goes from EMITTING through CLOSING to DELIVERED, if all is well."""
 
     DELIVERED = 0
@@ -23,19 +23,19 @@ class Delivery(IntEnum):
     OVERTAKEN = 4  # emitting, but by deliveries that have since been withdrawn
 
 
-_UNRECORDED = f"undelivered IN ({Delivery.EMITTING}, {Delivery.OVERTAKEN})"
+_UNRECORDED = f"undelivered IN ({Emission.EMITTING}, {Emission.OVERTAKEN})"
 
 
 def note_emitting(store: Store, process: int) -> None:
-    _set_state(store, process, f"{Delivery.EMITTING}")
+    _set_state(store, process, f"{Emission.EMITTING}")
 
 
 def note_recorded(store: Store, process: int) -> None:
-    _set_state(store, process, _if_in(Delivery.EMITTING, then=Delivery.CLOSING, otherwise=Delivery.UNPROVEN))
+    _set_state(store, process, _if_in(Emission.EMITTING, then=Emission.CLOSING, otherwise=Emission.UNPROVEN))
 
 
 def note_delivered(store: Store, process: int) -> None:
-    _set_state(store, process, _if_in(Delivery.CLOSING, then=Delivery.DELIVERED, otherwise="undelivered"))
+    _set_state(store, process, _if_in(Emission.CLOSING, then=Emission.DELIVERED, otherwise="undelivered"))
 
 
 def _set_state(store: Store, process: int, state: str) -> None:
@@ -43,7 +43,7 @@ def _set_state(store: Store, process: int, state: str) -> None:
         tx.execute(text(f"UPDATE legs SET undelivered = {state} WHERE id = :process"), {"process": process})
 
 
-def _if_in(state: Delivery, then: Delivery, otherwise: Delivery | str) -> str:
+def _if_in(state: Emission, then: Emission, otherwise: Emission | str) -> str:
     return f"CASE undelivered WHEN {state} THEN {then} ELSE {otherwise} END"
 
 
@@ -69,7 +69,7 @@ def withdraw_receipts(store: Store) -> set[str]:
             spiders |= {other for spider in spiders for other in _sharing_a_dataset(tx, spider)}
             own = "run IN (SELECT id FROM runs WHERE kind = 'crawl' AND spider = :spider)"
             mark_handled = text(
-                f"UPDATE legs SET undelivered = {Delivery.UNPROVEN} "
+                f"UPDATE legs SET undelivered = {Emission.UNPROVEN} "
                 f"WHERE {_UNRECORDED} AND ended_at IS NOT NULL AND {own}"
             )
             for spider in spiders:
@@ -108,9 +108,9 @@ def _sharing_a_dataset(tx: Connection, spider: str) -> list[str]:
 
 
 def _withdraw(tx: Connection, processes: str, **params: object) -> None:
-    state = _if_in(Delivery.EMITTING, then=Delivery.OVERTAKEN, otherwise=Delivery.UNPROVEN)
+    state = _if_in(Emission.EMITTING, then=Emission.OVERTAKEN, otherwise=Emission.UNPROVEN)
     sql = text(
         f"UPDATE legs SET undelivered = {state} "
-        f"WHERE undelivered NOT IN ({Delivery.UNPROVEN}, {Delivery.OVERTAKEN}) AND {processes}"
+        f"WHERE undelivered NOT IN ({Emission.UNPROVEN}, {Emission.OVERTAKEN}) AND {processes}"
     )
     tx.execute(sql, params)

@@ -12,7 +12,7 @@ from scrapy_history.errors import StoreError
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.bodies.body_tables import body_hashes
-from scrapy_history.store.bodies.model import State
+from scrapy_history.store.bodies.model import BodyState
 from scrapy_history.store.connections import unpooled_engine
 from scrapy_history.store.database import Database, has_table
 from scrapy_history.store.read_only import stamp
@@ -110,7 +110,7 @@ def mark_lacking_bodies_damaged(db: Database, bodies_db: Database) -> int:
         after = cited[-1].id
         with bodies_db.write() as tx:
             lost = enumerate(_unknown(bodies_db, cited), bulk.next_id(tx, body_hashes))
-            rows = [(id, body.sha256, body.size, met_at, State.DAMAGED.value) for id, body in lost]
+            rows = [(id, body.sha256, body.size, met_at, BodyState.DAMAGED.value) for id, body in lost]
             bulk.insert(tx, body_hashes, ("id", "sha256", "size", "met_at", "state"), rows)
         count += len(rows)
     return count
@@ -130,6 +130,6 @@ def _unknown(bodies_db: Database, cited: Sequence[Row[Any]]) -> list[Row[Any]]:
 
 def _oldest_hashes(bodies_db: Database, met_since: int) -> Sequence[bytes]:
     h = body_hashes.c
-    met = select(h.sha256).where(h.state != State.FORGOTTEN.value, h.met_at >= met_since)
+    met = select(h.sha256).where(h.state != BodyState.FORGOTTEN.value, h.met_at >= met_since)
     with bodies_db.read() as tx:
         return tx.scalars(met.order_by(h.id).limit(_SAMPLE)).all()

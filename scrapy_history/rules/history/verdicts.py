@@ -79,7 +79,7 @@ class Counts:
         return {name: min(1.0, n / self.extracted) for name, n in self.filled.items() if self.extracted}
 
     def sure_fill_rates(self) -> dict[str, float]:
-        """Those that a later run is held to."""
+        """The fill rates that a later run is held to: blank values don't count."""
         return {
             name: rate - self.blank.get(name, 0) / self.extracted for name, rate in self.fill_rates().items()
         }

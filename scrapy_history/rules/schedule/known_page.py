@@ -68,7 +68,7 @@ class KnownPage:
     url: str
     method: str
     host: str
-    address: int
+    url_hash: int
     last_run: int
     source: int
     ending: int

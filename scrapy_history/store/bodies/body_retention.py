@@ -17,7 +17,7 @@ from scrapy_history.store.bodies.body_tables import (
 )
 from scrapy_history.store.bodies.chains import Chains, Decoded, Link, dependants, within_budget
 from scrapy_history.store.bodies.frames import MIB, Encoder
-from scrapy_history.store.bodies.model import KEPT, LOCAL, BodyCounts, State
+from scrapy_history.store.bodies.model import KEPT, LOCAL, BodyCounts, BodyState
 from scrapy_history.store.bodies.packs import MAGIC, Packs, locate, publish, retire
 from scrapy_history.store.database import Database
 from scrapy_history.store.locks import BODIES_MAINTENANCE, hold_for_retention
@@ -27,8 +27,8 @@ STEP_BYTES = 16 * MIB
 PACK_BODIES = 5000
 PACK_BYTES = 16 * MIB
 
-_STORED = State.STORED.value
-_FORGOTTEN = State.FORGOTTEN.value
+_STORED = BodyState.STORED.value
+_FORGOTTEN = BodyState.FORGOTTEN.value
 
 # Old bodies, and frames that only lived on as bases.
 _PRUNABLE = bulk.text(
@@ -66,7 +66,7 @@ def _counts(tx: Connection, *where: ColumnElement[bool]) -> BodyCounts:
     return BodyCounts(bodies, int(raw or 0), int(stored or 0))
 
 
-def _mark(tx: Connection, state: State, pack_id: int | None, *where: ColumnElement[bool]) -> BodyCounts:
+def _mark(tx: Connection, state: BodyState, pack_id: int | None, *where: ColumnElement[bool]) -> BodyCounts:
     counts = _counts(tx, *where)
     tx.execute(body_hashes.update().where(*where).values(state=state.value, pack_id=pack_id))
     return counts
@@ -95,7 +95,7 @@ class Retention:
         with hold_for_retention(self._db, BODIES_MAINTENANCE):
             for ids in self._prunable(met_before):
                 with self._db.write_step() as tx:
-                    total += _mark(tx, State.PRUNED, None, *old, _has_id(ids))
+                    total += _mark(tx, BodyState.PRUNED, None, *old, _has_id(ids))
                     space.drop_unwanted(tx, ids)
             space.reclaim(self._db)
             for pack_id in self._sparse_packs():
@@ -111,7 +111,7 @@ class Retention:
         with hold_for_retention(self._db, BODIES_MAINTENANCE):
             for batch in bulk.batches(shas, STEP_BODIES):
                 with self._db.write_step() as tx:
-                    total += _mark(tx, State.FORGOTTEN, None, _yet_to_forget(batch))
+                    total += _mark(tx, BodyState.FORGOTTEN, None, _yet_to_forget(batch))
             # From here the marks drive the work, so this also finishes a forget that was killed.
             for id in self._holding_forgotten(body_frames.c.id):
                 self._erase_frame(id)
@@ -146,7 +146,7 @@ class Retention:
                 ids = [link.id for link in links]
                 with self._db.write_step() as tx:
                     publish(tx, pack_id, entries)
-                    total += _mark(tx, State.COLD, pack_id, *old, _has_id(ids))
+                    total += _mark(tx, BodyState.COLD, pack_id, *old, _has_id(ids))
                     space.drop_unwanted(tx, ids)
             space.reclaim(self._db)
             self._packs.delete_orphans()
@@ -248,7 +248,7 @@ def _move_dependants(tx: Connection, ids: list[int], moved: list[Link]) -> None:
     bulk.insert(tx, body_spares, ("id", "data"), spares)
     lost = set(ids) - {link.id for link in moved}
     lost |= dependants(tx, lost)
-    damage.change_state(tx, lost, State.STORED, State.DAMAGED)
+    damage.change_state(tx, lost, BodyState.STORED, BodyState.DAMAGED)
     space.drop(tx, lost)
 
 

@@ -15,7 +15,15 @@ from scrapy_history.store.bodies.body_writer import Writer
 from scrapy_history.store.bodies.chains import Chains, Decoded, within_budget
 from scrapy_history.store.bodies.cold import ColdStore
 from scrapy_history.store.bodies.frames import MIB
-from scrapy_history.store.bodies.model import KEPT, LOCAL, BodyCounts, BodyUnavailable, NewBody, State, Usage
+from scrapy_history.store.bodies.model import (
+    KEPT,
+    LOCAL,
+    BodyCounts,
+    BodyState,
+    BodyUnavailable,
+    NewBody,
+    Usage,
+)
 from scrapy_history.store.bodies.packs import PackProblem, Packs, locate
 from scrapy_history.store.database import Database
 
@@ -56,7 +64,7 @@ class BodyStore:
         states = dict.fromkeys(shas, "missing")
         with self.db.read() as tx:
             rows = bulk.among(tx, _STATES, states)
-        return states | {sha256: State(state).word for sha256, state in rows}
+        return states | {sha256: BodyState(state).word for sha256, state in rows}
 
     def check(self) -> Iterator[tuple[bytes, str]]:
         """Each hash with "ok" or a reason. Cold bodies are read too: "cold" means that they couldn't be."""
@@ -104,10 +112,10 @@ class BodyStore:
                 del reasons[sha256]
                 if state in LOCAL:
                     local[id] = sha256, state
-                elif state == State.COLD and cold:
+                elif state == BodyState.COLD and cold:
                     packed[pack_id][id] = sha256
                 else:
-                    reasons[sha256] = State(state).word
+                    reasons[sha256] = BodyState(state).word
             chains = Chains(self._decoded).load(tx, local)
             located = [locate(tx, pack_id, ids) for pack_id, ids in packed.items()]
         yield from ((sha256, BodyUnavailable(sha256, reason)) for sha256, reason in reasons.items())
@@ -131,9 +139,9 @@ class BodyStore:
             data = chains.read(id)
             answers.append((sha256, _answer(sha256, data)))
             # Damage that is on record needs no second note, which would take the write lock.
-            if (data is None) != (state == State.DAMAGED):
+            if (data is None) != (state == BodyState.DAMAGED):
                 to_review.add(id)
-            if data is not None or state != State.DAMAGED:
+            if data is not None or state != BodyState.DAMAGED:
                 to_review.update(link.id for link in chains.chain(id) if link.id in chains.faulty)
         damage.review(self.db, self._decoded, to_review)
         return answers

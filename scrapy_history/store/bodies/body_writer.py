@@ -20,7 +20,7 @@ from scrapy_history.store.bodies.body_tables import (
 )
 from scrapy_history.store.bodies.chains import MAX_DEPTH, NO_BASE, Chains, Decoded
 from scrapy_history.store.bodies.frames import MIB, Encoder
-from scrapy_history.store.bodies.model import NewBody, State
+from scrapy_history.store.bodies.model import BodyState, NewBody
 from scrapy_history.store.database import Database
 from scrapy_history.store.locks import BODIES_REWRITE, Locks
 
@@ -33,7 +33,7 @@ FIRST_TRIALS = 4
 TRIAL_EVERY = 128
 WORTHWHILE = 0.9
 
-_STORED = State.STORED.value
+_STORED = BodyState.STORED.value
 
 _KNOWN = select(*body_hashes.c["sha256", "id", "state", "met_at"]).where(bulk.is_in(body_hashes.c.sha256))
 _PAGES = select(body_pages).where(bulk.is_in(body_pages.c.name_hash))
@@ -219,7 +219,7 @@ class _Plan:
         if isinstance(which, bytes):
             return _Base(which, self._lacking[which], self._frames[which].depth)
         link = self._chains.links.get(which)
-        if link is None or link.state == State.FORGOTTEN:
+        if link is None or link.state == BodyState.FORGOTTEN:
             return None
         depth = len(self._chains.chain(which)) - 1
         data = self._chains.read(which, keep=max_depth == 0) if depth <= max_depth else None
@@ -256,7 +256,7 @@ class _Plan:
             row = known.get(sha256)
             if row is None:
                 ids[sha256] = next_id + len(new)
-                state = State.TOO_LARGE.value if body.data is None else _STORED
+                state = BodyState.TOO_LARGE.value if body.data is None else _STORED
                 size = body.size if body.data is None else len(body.data)
                 new.append((ids[sha256], sha256, size, body.met_at, state))
             elif sha256 in self._lacking:

@@ -10,7 +10,7 @@ from scrapy_history.store import bulk
 from scrapy_history.store.bodies.body_tables import body_frames, body_hashes, body_spares
 from scrapy_history.store.bodies.chains import Chains, Decoded, Link, dependants
 from scrapy_history.store.bodies.frames import decode
-from scrapy_history.store.bodies.model import State
+from scrapy_history.store.bodies.model import BodyState
 from scrapy_history.store.database import Database
 
 logger = logging.getLogger(__name__)
@@ -32,8 +32,8 @@ def _review(tx: Connection, chains: Chains, ids: list[int]) -> None:
     for id in sound & chains.faulty:
         _repair_copies(tx, chains.links[id])
     damaged = set(ids) - sound
-    change_state(tx, sound, State.DAMAGED, State.STORED)
-    change_state(tx, damaged | dependants(tx, damaged), State.STORED, State.DAMAGED)
+    change_state(tx, sound, BodyState.DAMAGED, BodyState.STORED)
+    change_state(tx, damaged | dependants(tx, damaged), BodyState.STORED, BodyState.DAMAGED)
 
 
 def _repair_copies(tx: Connection, link: Link) -> None:
@@ -44,7 +44,7 @@ def _repair_copies(tx: Connection, link: Link) -> None:
     logger.warning("One copy of the body %s was damaged, and was mended from the other.", link.sha256.hex())
 
 
-def change_state(tx: Connection, ids: Collection[int], old: State, new: State) -> None:
+def change_state(tx: Connection, ids: Collection[int], old: BodyState, new: BodyState) -> None:
     for batch in bulk.batches(ids):
         chosen = body_hashes.c.state == old.value, bulk.is_in(body_hashes.c.id, batch)
         tx.execute(body_hashes.update().where(*chosen).values(state=new.value))

@@ -6,7 +6,7 @@ from enum import IntEnum
 from scrapy_history.errors import NotFoundError
 
 
-class State(IntEnum):
+class BodyState(IntEnum):
     """Stored as numbers. The first two are the bodies whose frames are wanted for their own sake."""
 
     STORED = 0
@@ -21,8 +21,8 @@ class State(IntEnum):
         return self.name.lower().replace("_", " ")
 
 
-LOCAL = (State.STORED.value, State.DAMAGED.value)
-KEPT = (*LOCAL, State.COLD.value)
+LOCAL = (BodyState.STORED.value, BodyState.DAMAGED.value)
+KEPT = (*LOCAL, BodyState.COLD.value)
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from scrapy_history.store.bodies.body_tables import body_hashes, body_packed, bo
 from scrapy_history.store.bodies.chains import NO_BASE, Chains, Decoded, Link
 from scrapy_history.store.bodies.cold import ColdStore, OutOfReach, open_cold_store
 from scrapy_history.store.bodies.frames import MIB, Cache
-from scrapy_history.store.bodies.model import State
+from scrapy_history.store.bodies.model import BodyState
 from scrapy_history.store.database import Database
 
 T = TypeVar("T")
@@ -163,7 +163,7 @@ class Packs:
     def survey(self) -> Iterator[PackProblem]:
         """What keeps the packs that bodies are read from out of use."""
         with self._db.read() as tx:
-            rows = tx.execute(_PACKS_IN_USE, {"cold": State.COLD.value}).all()
+            rows = tx.execute(_PACKS_IN_USE, {"cold": BodyState.COLD.value}).all()
         for row in rows:
             pack = Pack(row.id, row.name, row.address, row.endpoint)
             if (problem := self._look_at(pack, row.size, row.bodies)) and self.is_live(pack):
@@ -267,6 +267,6 @@ def retire(tx: Connection, pack_id: int) -> None:
     """Makes it an orphan. Whatever still counted on it could not be read from it."""
     packed = select(body_packed.c.id).where(body_packed.c.pack_id == pack_id)
     left_behind = body_hashes.update().where(body_hashes.c.pack_id == pack_id, body_hashes.c.id.in_(packed))
-    tx.execute(left_behind.values(state=State.DAMAGED.value, pack_id=None))
+    tx.execute(left_behind.values(state=BodyState.DAMAGED.value, pack_id=None))
     tx.execute(body_packed.delete().where(body_packed.c.pack_id == pack_id))
     tx.execute(body_packs.update().where(body_packs.c.id == pack_id).values(live=0))

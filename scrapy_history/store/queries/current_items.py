@@ -23,7 +23,7 @@ IS_CURRENT = "i.version IS NOT NULL AND i.removed_at IS NULL AND i.archived_at I
 
 
 @dataclass(frozen=True)
-class Item:
+class CurrentItem:
     """`values` has every stored field, as scraped."""
 
     key: Key
@@ -52,7 +52,7 @@ def count_items(store: Store, dataset: int) -> ItemCounts:
     return ItemCounts(items, removed, missing, int(versions or 0))
 
 
-def current_items(store: Store, dataset: int) -> Iterator[Item]:
+def current_items(store: Store, dataset: int) -> Iterator[CurrentItem]:
     sql = (
         "SELECT i.key, r.data, i.version, i.first_seen, i.last_seen, i.missing_since FROM items i "
         f"JOIN records r ON r.id = i.record WHERE i.dataset = :dataset AND {IS_CURRENT}"
@@ -63,7 +63,7 @@ def current_items(store: Store, dataset: int) -> Iterator[Item]:
         yield _item(key, data, version, first_seen, last_seen, missing_since)
 
 
-def items_as_of(store: Store, dataset: int, at: int) -> Iterator[Item]:
+def items_as_of(store: Store, dataset: int, at: int) -> Iterator[CurrentItem]:
     """Tracked values are those known now, corrections included. The rest is as the snapshots had it then."""
     sql = (
         "SELECT i.key, i.id, i.first_seen, v.number, v.valid_from, v.fetched_at, v.record FROM items i "
@@ -102,6 +102,6 @@ def _state(facts: list[Fact], valid_from: int, fetched_at: int, record: int) -> 
 
 def _item(
     key: str, data: str, version: int, first_seen: int, last_seen: int, missing_since: int | None
-) -> Item:
+) -> CurrentItem:
     times = to_datetime(first_seen), to_datetime(last_seen), maybe_datetime(missing_since)
-    return Item(show_key(key), codec.decode(data), version, *times)
+    return CurrentItem(show_key(key), codec.decode(data), version, *times)

@@ -11,14 +11,14 @@ from scrapy_history.store.queries.figures import (
     pages_without_snapshot,
 )
 from scrapy_history.store.queries.lookups import dataset_filter, find_runs, one_dataset
-from scrapy_history.store.queries.reports import Report, run_reports
+from scrapy_history.store.queries.reports import RunReport, run_reports
 from scrapy_history.store.queries.run_list import Run, list_runs, snapshot_of
 from scrapy_history.store.queries.snapshot_diff import Difference, differences
 from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
 
 
-def reports_of(store: Store, run: int | str, dataset: str | None) -> list[Report]:
+def reports_of(store: Store, run: int | str, dataset: str | None) -> list[RunReport]:
     numbers = dict.fromkeys(row.id for row in _rows_of(store, run, dataset))
     reports = [report for number in numbers for report in run_reports(store, number)]
     return [report for report in reports if dataset in (None, report.dataset)]

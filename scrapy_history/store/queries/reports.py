@@ -27,7 +27,7 @@ _COUNTED = ("seen", "empty", "unknown", "missing", "keyless", "conflicts", "page
 
 
 @dataclass(frozen=True)
-class Report(Run):
+class RunReport(Run):
     """Items are counted by key. `stats` are the whole run's, and `empty` items are extraction errors."""
 
     deploy: bool = False
@@ -64,7 +64,7 @@ class Trend:
     deploy: bool = False
 
 
-def run_reports(store: Store, run: int) -> list[Report]:
+def run_reports(store: Store, run: int) -> list[RunReport]:
     """One for each dataset, or one for a run with no snapshot. Until it is settled, its figures are 0."""
     datasets = [dataset for _, dataset in sorted(datasets_of(store, [run]))]
     reports = []
@@ -99,21 +99,21 @@ def trends_of_runs(store: Store, dataset: int, runs: Collection[Run]) -> dict[in
     return trends
 
 
-def _report_without_snapshot(store: Store, run: Run) -> Report:
+def _report_without_snapshot(store: Store, run: Run) -> RunReport:
     with store.db.read() as tx:
         pages, failed = count_pages(tx, run.id), count_pages(tx, run.id, GAVE_AN_ERROR)
         return replace(_basic_report(tx, run, run.id), pages=pages, failed_pages=failed)
 
 
-def _basic_report(tx: Connection, run: Run, manifest: int) -> Report:
+def _basic_report(tx: Connection, run: Run, manifest: int) -> RunReport:
     stats: Counter[str] = Counter()
     for stored in tx.scalars(text("SELECT stats FROM legs WHERE run = :run"), {"run": run.id}):
         stats.update(json.loads(stored or "{}"))
     bodies = tx.scalar(text("SELECT COUNT(DISTINCT body) FROM fetches WHERE run = :run"), {"run": manifest})
-    return Report(**vars(run), distinct_bodies=bodies, stats=dict(stats))
+    return RunReport(**vars(run), distinct_bodies=bodies, stats=dict(stats))
 
 
-def _report(tx: Connection, context: SettleContext, run: Run, several: bool) -> Report:
+def _report(tx: Connection, context: SettleContext, run: Run, several: bool) -> RunReport:
     snapshot = next(s for s in context.snapshots if s.run == run.id and not s.superseded)
     report = _basic_report(tx, run, snapshot.manifest)
     if run.verdict is None:

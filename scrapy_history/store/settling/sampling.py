@@ -61,13 +61,14 @@ def load_sample(tx: Connection, snapshot: Snapshot) -> Sample:
 
 
 def _clashing(tx: Connection, snapshot: Snapshot) -> list[int]:
-    sql = text("""
+    seen = State.SEEN.value
+    sql = text(f"""
         SELECT item FROM (
-            SELECT item FROM observations WHERE snapshot = :snapshot AND item > :keyless AND state = 0
+            SELECT item FROM observations WHERE snapshot = :snapshot AND item > :keyless AND state = {seen}
             GROUP BY item HAVING MIN(record) < MAX(record)
         ) twice WHERE (
             SELECT COUNT(DISTINCT r.fingerprint) FROM observations o JOIN records r ON r.id = o.record
-            WHERE o.snapshot = :snapshot AND o.item = twice.item AND o.state = 0
+            WHERE o.snapshot = :snapshot AND o.item = twice.item AND o.state = {seen}
         ) > 1 ORDER BY item LIMIT :most
     """)
     return list(tx.scalars(sql, {"snapshot": snapshot.id, "keyless": KEYLESS, "most": _MOST_CLASHES // 2}))

@@ -26,7 +26,7 @@ from scrapy_history.store.snapshots import OBSERVATIONS_WITH_FETCH, Snapshot
 # An item observed several times counts with its fullest record.
 _SHAPES_FULLEST_LAST = ByIds(
     "SELECT o.item, r.shape FROM observations o LEFT JOIN records r ON r.id = o.record "
-    "WHERE o.snapshot = :snapshot AND o.state <= 1 AND o.item {ids} "
+    f"WHERE o.snapshot = :snapshot AND o.state <= {State.EMPTY.value} AND o.item {{ids}} "
     "ORDER BY r.filled, r.fingerprint, r.data"
 )
 
@@ -46,11 +46,11 @@ def count_items(
     )
     seen_again = text(
         f"SELECT o.item FROM {origin} WHERE {IN_CHUNK} AND {only} "
-        "GROUP BY o.item HAVING COUNT(*) > 1 AND MIN(o.state) <= 1"
+        f"GROUP BY o.item HAVING COUNT(*) > 1 AND MIN(o.state) <= {State.EMPTY.value}"
     )
     count_keyless = text(
         f"SELECT COUNT(*) FROM {origin} "
-        f"WHERE o.snapshot = :snapshot AND {only} AND o.item = {KEYLESS} AND o.state <= 1"
+        f"WHERE o.snapshot = :snapshot AND {only} AND o.item = {KEYLESS} AND o.state <= {State.EMPTY.value}"
     )
     params = {"manifest": snapshot.manifest, "snapshot": snapshot.id}
     states: Counter[int] = Counter()
