@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 from scrapy_history.cli.commands import Registry
@@ -29,28 +30,20 @@ def register(registry: Registry) -> None:
 
 
 def backfill(context: Context, args: Namespace) -> int:
-    from scrapy_history.backfill.backfiller import NO_PROJECT
-    from scrapy_history.backfill.runner import _crawler
-    from scrapy_history.history import History
+    from scrapy_history.backfill import backfiller
     from scrapy_history.settings import open_store, typed_settings
 
     if context.project_settings is None:
-        raise UsageError(NO_PROJECT)
+        raise UsageError(backfiller.NO_PROJECT)
     if context.dataset:
         raise UsageError("`backfill` redoes all of a spider's datasets. Leave --dataset out.")
     arguments = pairs(args.arguments, "-a", "NAME=VALUE")
-    options = {name: getattr(args, name) for name in ("since", "until", "dry_run", "pipelines", "force")}
-    # A spider may have a store of its own.
-    store = open_store(_crawler(context.settings, args.spider).settings)
+    overrides = typed_settings(context.settings)
+    job = backfiller.plan_backfill(args.spider, arguments, args.pipelines, args.force, overrides)
     try:
-        with History(store) as history, progress("Backfilling") as advance:
-            done = history.backfill(
-                args.spider,
-                arguments=arguments,
-                overrides=typed_settings(context.settings),
-                progress=advance,
-                **options,
-            )
+        # Unlike with `History.backfill`, the spider's own settings choose the store.
+        with closing(open_store(job.settings)) as store, progress("Backfilling") as advance:
+            done = backfiller.backfill(store, job, args.since, args.until, args.dry_run, advance)
     except KeyboardInterrupt:
         if not args.dry_run:
             context.output.warn("Run the same command again before the next crawl, and it will carry on.")
