@@ -227,7 +227,7 @@ def test_installed_outside_the_checkout(project, shop, tmp_path, source):
     ("modules", "slow"),
     [
         ("cli.scrapy_command", {"sqlalchemy", "rich", "zstandard"}),
-        ("addon", {"sqlalchemy.orm", "psycopg", "rich", "flask", "pyarrow", "boto3"}),
+        ("addon", {"sqlalchemy.orm", "sqlalchemy.dialects.postgresql", "rich", "flask", "pyarrow", "boto3"}),
         ("cli.commands history importing.importer", {"psycopg", "scrapy", "flask", "pyarrow"}),
     ],
 )

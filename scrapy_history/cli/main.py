@@ -1,5 +1,7 @@
 """Running one command, and turning whatever happens into an exit status."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -19,6 +21,9 @@ INTERRUPTED = 130
 def main(
     argv: Sequence[str] | None = None, *, prog: str = "scrapy-history", settings: "Settings | None" = None
 ) -> int:
+    if argv is None:
+        # The process is ours and has closed all it opened, so its last collections would only take time.
+        atexit.register(gc.freeze)
     try:
         status = _run(sys.argv[1:] if argv is None else argv, prog, settings)
         sys.stdout.flush()

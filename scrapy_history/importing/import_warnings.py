@@ -31,8 +31,10 @@ def import_warnings(store: Store, dataset: int, runs: Collection[int]) -> list[s
 def _emptied(store: Store, run: int) -> int:
     """The keys for which a later record doesn't win."""
     emptied = text(
-        "SELECT COUNT(*) FROM (SELECT item FROM observations "
-        "WHERE snapshot = (SELECT MAX(id) FROM snapshots WHERE run = :run) AND item > :keyless GROUP BY item "
+        "WITH s AS (SELECT MAX(id) AS id FROM snapshots WHERE run = :run) "
+        "SELECT COUNT(*) FROM (SELECT item FROM observations WHERE snapshot = (SELECT id FROM s) AND item IN "
+        "(SELECT item FROM observations WHERE snapshot = (SELECT id FROM s) AND state = :empty) "
+        "AND item > :keyless GROUP BY item "
         "HAVING MAX(CASE WHEN state = :empty THEN n END) > MAX(CASE WHEN state = :seen THEN n END)) o"
     )
     params = {"run": run, "keyless": KEYLESS, "empty": State.EMPTY.value, "seen": State.SEEN.value}

@@ -26,7 +26,6 @@ metadata = MetaData()
 Number = BigInteger().with_variant(Integer(), "sqlite")
 # Both databases then sort alike.
 String = Text().with_variant(Text(collation="C"), "postgresql")
-_ACTIVE = text("removed_at IS NULL AND archived_at IS NULL")
 
 
 class Bytes(LargeBinary):
@@ -416,7 +415,7 @@ items = Table(
     Column("archived_at", Number),
     Column("was_archived_at", Number),
     Column("restored_at", Number),
-    Index("items_active", "dataset", "key", sqlite_where=_ACTIVE, postgresql_where=_ACTIVE),
+    Index("items_active", "dataset", "key"),
     Index("items_key", "dataset", "key", unique=True),
 )
 
@@ -460,6 +459,12 @@ events = Table(
     Index("events_item", "item"),
     Index("events_snapshot", "snapshot"),
 )
+
+
+@event.listens_for(next(index for index in items.indexes if index.name == "items_active"), "before_create")
+def _cover_only_active_items(index: Index, tx: Connection, **_: object) -> None:
+    """Declared with the index, `postgresql_where` would make every SQLite user load that dialect."""
+    index.dialect_options[tx.dialect.name]["where"] = text("removed_at IS NULL AND archived_at IS NULL")
 
 
 @event.listens_for(items, "after_create")

@@ -32,7 +32,9 @@ _DATA = ByIds("SELECT id, data FROM records WHERE id {ids}")
 def load_sample(tx: Connection, snapshot: Snapshot) -> Sample:
     """Its oldest pages, so that two runs' samples overlap, and some records whose keys clash elsewhere."""
     params = {"manifest": snapshot.manifest, "snapshot": snapshot.id, "states": _WHOLE}
-    oldest = bulk.text(f"{_SELECT} ORDER BY o.page, o.item, o.record LIMIT {SIZE}")
+    # An import has one page. Without it in the order, the primary key finds the first rows.
+    by_page = "" if snapshot.kind == "import" else "o.page, "
+    oldest = bulk.text(f"{_SELECT} ORDER BY {by_page}o.item, o.record LIMIT {SIZE}")
     rows = tx.execute(oldest, params).all()
     if len(rows) == SIZE and (items := _clashing(tx, snapshot)):
         clashes = bulk.text(f"{_SELECT} AND o.item IN :items ORDER BY o.item, o.page LIMIT {_MOST_CLASHES}")
