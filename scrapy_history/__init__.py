@@ -3,7 +3,6 @@
 Names are imported on first use: every `scrapy` command imports this package.
 """
 
-import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -67,14 +66,7 @@ __all__ = list(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    # Importing makes many objects and no garbage, and the collector would walk them all several times.
-    collects = gc.isenabled()
-    gc.disable()
-    try:
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-    finally:
-        if collects:
-            gc.enable()
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -30,6 +30,7 @@ from twisted.python.failure import Failure
 # Commands and processes
 
 _INSPECTING = {f"scrapy.commands.{name}" for name in ("shell", "fetch", "view", "parse", "check", "bench")}
+_CRAWLING = {"scrapy.commands.crawl", "scrapy.commands.runspider"}
 _UNKNOWN_COMMAND = (
     "History can't tell which scrapy command is running, and takes it for a crawl. "
     "Give a command that only looks at pages -s HISTORY_ENABLED=False."
@@ -37,21 +38,33 @@ _UNKNOWN_COMMAND = (
 
 
 def in_inspecting_command() -> bool:
-    """Whether the running command, or one that it extends, only opens a spider to look at it.
+    """Whether the running command, or one that it extends, only opens a spider to look at it."""
+    command = _running_command()
+    if command is ScrapyCommand:
+        logging.getLogger("scrapy_history").warning(_UNKNOWN_COMMAND)
+    return command is not None and any(kind.__module__ in _INSPECTING for kind in command.__mro__)
+
+
+def in_crawl_command() -> bool:
+    """Whether it is Scrapy's own `crawl` or `runspider`, whose process runs one crawl and ends."""
+    command = _running_command()
+    return command is not None and command.__module__ in _CRAWLING
+
+
+def _running_command() -> type[ScrapyCommand] | None:
+    """None in a script, and the base class where Scrapy's command line is on the stack and no command is.
 
     The stack is the only evidence. Scrapy tells add-ons nothing of the command, and takes its name out of
-    `sys.argv`; `fetch`, `view` and `parse` leave no mark on the settings either. Where Scrapy's
-    command line is on the stack and no command is, the evidence has failed, and a warning says so.
+    `sys.argv`; `fetch`, `view` and `parse` leave no mark on the settings either.
     """
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
         command = frame.f_locals.get("self") if frame.f_code.co_name == "run" else None
         if isinstance(command, ScrapyCommand):
-            return any(kind.__module__ in _INSPECTING for kind in type(command).__mro__)
+            return type(command)
         if frame.f_globals.get("__name__") == "scrapy.cmdline":
-            logging.getLogger("scrapy_history").warning(_UNKNOWN_COMMAND)
-            break
-    return False
+            return ScrapyCommand
+    return None
 
 
 def crawler_process(settings: Settings) -> CrawlerProcess | AsyncCrawlerProcess:

@@ -1,5 +1,7 @@
 """The extension, which opens a run and settles it, and the base of the components that record into it."""
 
+import atexit
+import gc
 import logging
 import os
 import threading
@@ -52,6 +54,15 @@ _SETTLE_LAG = 10 * MINUTE
 _LONGEST_SLEEP = 1.0
 
 
+def _spare_start_up_objects() -> None:
+    """They last as long as the process, yet each full collection would stop the reactor to walk them.
+
+    Importing SQLAlchemy adds many. At exit they are the collector's again, so unclosed files are flushed.
+    """
+    gc.freeze()
+    atexit.register(gc.unfreeze)
+
+
 class HistoryExtension:
     """Opens a run when the spider opens, and settles it when the spider closes.
 
@@ -90,6 +101,8 @@ class HistoryExtension:
 
     async def _spider_opened(self) -> None:
         session = self.session
+        if _compat.in_crawl_command():
+            _spare_start_up_objects()
         with session:
             session.begin(await run_in_thread(self._begin_or_note_missed_run))
             session.log(

@@ -160,6 +160,30 @@ def test_an_item_that_a_pipeline_replaces_needs_the_raw_body_pipeline(project, s
     assert (len(result.items), len(current(project))) == (12, recorded)
 
 
+def test_a_file_that_a_pipeline_never_closes_is_written_as_without_the_add_on(project, shop):
+    source = """
+        import os
+
+        class Careless:
+            def __init__(self):
+                self.lines, self.cycle = [], self
+                self.write = os.write
+                self.file = os.open("titles.txt", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+
+            def process_item(self, item):
+                self.lines.append(b"an item\\n")
+                return item
+
+            def __del__(self):
+                self.write(self.file, b"".join(self.lines))
+        """
+    project.module("pipelines", source)
+    project.settings["ITEM_PIPELINES"] = {"bot.pipelines.Careless": 1}
+    for crawls, addon in enumerate((False, True), 1):
+        project.crawl("shop", addon=addon, fresh=True)
+        assert len((project.path / "titles.txt").read_text().splitlines()) == 12 * crawls
+
+
 def test_history_sees_what_the_pipelines_before_it_made(project, shop):
     project.module(
         "pipelines",

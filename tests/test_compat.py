@@ -244,6 +244,7 @@ def asking(plain):
         class Addon:
             def update_settings(self, settings):
                 print("inspecting:", _compat.in_inspecting_command())
+                print("crawling:", _compat.in_crawl_command())
         """
     plain.module("asking", source)
     plain.settings["ADDONS"] = {"bot.asking.Addon": 0}
@@ -284,6 +285,7 @@ def test_the_running_command_is_found(asking, site, command, inspecting):
     asking.edit("bot/spiders/spider.py", "n=1):", f"n=1):\n        '''@url {site.url()}'''")
     result = asking.scrapy(*command.replace("URL", site.url()).split())
     assert set(re.findall(r"inspecting: (\w+)", result.stdout)) == {str(inspecting)}, result.log
+    assert set(re.findall(r"crawling: (\w+)", result.stdout)) == {str(not inspecting)}
     assert "can't tell" not in result.log
 
 
@@ -294,13 +296,13 @@ def test_a_command_that_is_not_found_is_warned_of(asking):
 
 
 def test_a_script_is_no_command_and_gets_no_warning(caplog):
-    assert (_compat.in_inspecting_command(), caplog.records) == (False, [])
+    assert (_compat.in_inspecting_command(), _compat.in_crawl_command(), caplog.records) == (False, False, [])
 
 
 def test_each_of_scrapys_commands_that_opens_a_spider_is_known():
     names = [f"scrapy.commands.{module.name}" for module in pkgutil.iter_modules(commands.__path__)]
     opening = {name for name in names if import_module(name).Command.requires_crawler_process}
-    assert opening ^ _compat._INSPECTING == {"scrapy.commands.crawl", "scrapy.commands.runspider"}
+    assert opening ^ _compat._INSPECTING == _compat._CRAWLING
 
 
 @pytest.mark.parametrize(
