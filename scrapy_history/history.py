@@ -1,6 +1,6 @@
 """The Python API. A method checks its arguments and calls the feature that does the work.
 
-What needs Scrapy, or is slow to import, is imported by the method that uses it.
+A feature is imported by the method that uses it, so that each command starts quickly.
 """
 
 from __future__ import annotations
@@ -12,14 +12,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from scrapy_history import overruling, rebuilding
 from scrapy_history.errors import NotFoundError, UsageError
-from scrapy_history.exporting import exporter
-from scrapy_history.health.status import neglected_items, status_of
-from scrapy_history.health.verify import verify
-from scrapy_history.retention import forgetting, pruning
 from scrapy_history.rules.history.archiving import ArchiveRules
 from scrapy_history.rules.http.urls import redact_url
 from scrapy_history.rules.times import EARLIEST, LATEST, When, parse_duration, parse_time, to_micros
-from scrapy_history.scheduling.explaining import explain
 from scrapy_history.store.addresses import is_url
 from scrapy_history.store.archive import archive, archived_items, restore
 from scrapy_history.store.bodies import open_cold_store
@@ -169,10 +164,14 @@ class History:
 
     def status(self, *, dataset: str | None = None) -> models.Status:
         """How things stand, for all datasets unless one is given. The savings are the whole store's."""
+        from scrapy_history.health.status import status_of
+
         return status_of(self._store, dataset, self._now())
 
     def neglected_items(self, *, dataset: str | None = None) -> Iterator[models.NeglectedItem]:
         """The items that stay unknown or unlinked, or that no run covers any more."""
+        from scrapy_history.health.status import neglected_items
+
         return neglected_items(self._store, dataset, self._now())
 
     def runs(self, *, dataset: str | None = None) -> Iterator[models.Run]:
@@ -195,6 +194,8 @@ class History:
 
     def why(self, url: str) -> list[models.Explanation]:
         """Why it was fetched or not: for each page at that URL, or else for each that redirects to it."""
+        from scrapy_history.scheduling.explaining import explain
+
         url = redact_url(url.strip())
         if "://" not in url:
             raise UsageError(
@@ -269,6 +270,8 @@ class History:
 
     def verify(self) -> list[models.Check]:
         """Checks every invariant and hash of the whole store. Crawls may go on meanwhile."""
+        from scrapy_history.health.verify import verify
+
         return list(verify(self._store))
 
     # Moving data
@@ -320,6 +323,8 @@ class History:
         dataset: str | None = None,
     ) -> list[models.ExportedFile]:
         """Writes a table. Snapshots go to a folder of partitions, unless `out` ends like a file."""
+        from scrapy_history.exporting import exporter
+
         return exporter.export(self._store, out, what, format, as_of, as_scraped, dataset)
 
     def curate(
@@ -334,6 +339,8 @@ class History:
         as_of: When | None = None,
     ) -> models.CurateResult:
         """One record for each value of the field `on`. Each value is from the first dataset that has one."""
+        from scrapy_history.exporting import exporter
+
         return exporter.curate(self._store, out, datasets, on, match, prefer, format, as_of)
 
     def refresh_views(self) -> list[models.DatasetViews]:
@@ -395,6 +402,8 @@ class History:
         dry_run: bool = False,
     ) -> list[models.PruneResult]:
         """Moves to the cold store, or deletes, what is older than each duration. It doesn't ask first."""
+        from scrapy_history.retention import pruning
+
         ages = pruning.Ages(
             _duration(cold, "--cold"), _duration(bodies, "--bodies"), _duration(snapshots, "--snapshots")
         )
@@ -408,6 +417,8 @@ class History:
         self, key: GivenKey, *, dataset: str | None = None, dry_run: bool = False
     ) -> models.ForgetResult:
         """Erases an item and the bodies that it came from. It doesn't ask first."""
+        from scrapy_history.retention import forgetting
+
         return forgetting.forget(self._store, one_dataset(self._store, dataset), key, dry_run)
 
     def _now(self) -> int:

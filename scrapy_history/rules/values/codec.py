@@ -193,7 +193,8 @@ class _InputTagger(_Tagger):
         raise _Unknowable
 
 
-def _plain_text(values: dict[str, Any]) -> str | None:
+def plain_text(values: dict[str, Any]) -> str | None:
+    """What `encode` gives for a record that needs no tag, and None for any other."""
     is_flat = _SCALARS.issuperset(map(type, values.values())) and _TEXT.issuperset(map(type, values))
     if not (is_flat and len(values) > 1) and not _Tagger().is_plain(values, 0):
         return None
@@ -203,14 +204,19 @@ def _plain_text(values: dict[str, Any]) -> str | None:
             text.encode()
     except ValueError:  # NaN, a huge int or a lone surrogate
         return None
-    if "\\u0000" in text or (len(text) > 4300 and sys.get_int_max_str_digits() != 4300):
+    if "\\u0000" in text:
         return None
+    if len(text) > 4300:
+        return _within_limit(text) if sys.get_int_max_str_digits() == 4300 else None
     return text
 
 
 def encode(values: Mapping[str, Any]) -> str:
     record = values if type(values) is dict else dict(values)
-    text = _plain_text(record) or _dump(_Tagger().tag(record, 0))
+    return plain_text(record) or _within_limit(_dump(_Tagger().tag(record, 0)))
+
+
+def _within_limit(text: str) -> str:
     if len(text) > MAX_RECORD_SIZE // 4 and len(text.encode()) > MAX_RECORD_SIZE:
         raise _too_big()
     return text

@@ -244,6 +244,8 @@ class Schema:
         return values
 
     def encode(self, values: Mapping[str, Any]) -> str:
+        if type(values) is dict and not self._ignored and (text := codec.plain_text(values)):
+            return text
         return codec.encode(self._stored(values))
 
     def _by_name(self, name: str, value: Any) -> Any:
