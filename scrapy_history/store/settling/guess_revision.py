@@ -34,8 +34,9 @@ _TRIES = 4
 class Surveyor:
     """It only reads."""
 
-    def __init__(self, context: SettleContext) -> None:
+    def __init__(self, context: SettleContext, for_a_key: bool = True) -> None:
         self._context = context
+        self._for_a_key = for_a_key
         self.snapshots = [
             s for s in context.snapshots if not (s.superseded or s.pruned or s.overrule == "reject")
         ]
@@ -44,7 +45,7 @@ class Surveyor:
 
     def _load(self, snapshot: Snapshot) -> Sample:
         with self._context.db.read() as tx:
-            sample = load_sample(tx, snapshot)
+            sample = load_sample(tx, snapshot, self._for_a_key)
         if len(sample.records) >= SIZE:
             self._large.add(snapshot)
         return sample
@@ -81,7 +82,7 @@ def _share_items(tx: Connection, one: Snapshot, other: Snapshot) -> bool:
 
 def revise_guess(context: SettleContext, new: Sequence[Snapshot], afresh: bool = False) -> bool:
     """By what the `new` snapshots show; `afresh` forgets what others showed. Returns whether it changed."""
-    surveyor = Surveyor(context)
+    surveyor = Surveyor(context, any(schema.guesses_key for schema in context.schemas.values()))
     new = [s for s in new if s in surveyor.snapshots and context.schemas[s.schema].leaves_open]
     if not new:
         return False

@@ -29,14 +29,14 @@ _REQUESTED_URLS = ByIds("SELECT id, url FROM pages WHERE method IS NOT NULL AND 
 _DATA = ByIds("SELECT id, data FROM records WHERE id {ids}")
 
 
-def load_sample(tx: Connection, snapshot: Snapshot) -> Sample:
-    """Its oldest pages, so that two runs' samples overlap, and some records whose keys clash elsewhere."""
+def load_sample(tx: Connection, snapshot: Snapshot, for_a_key: bool) -> Sample:
+    """Its oldest pages, so that two runs' samples overlap. To choose a key, also some whose keys clash."""
     params = {"manifest": snapshot.manifest, "snapshot": snapshot.id, "states": _WHOLE}
     # An import has one page. Without it in the order, the primary key finds the first rows.
     by_page = "" if snapshot.kind == "import" else "o.page, "
     oldest = bulk.text(f"{_SELECT} ORDER BY {by_page}o.item, o.record LIMIT {SIZE}")
     rows = tx.execute(oldest, params).all()
-    if len(rows) == SIZE and (items := _clashing(tx, snapshot)):
+    if for_a_key and len(rows) == SIZE and (items := _clashing(tx, snapshot)):
         clashes = bulk.text(f"{_SELECT} AND o.item IN :items ORDER BY o.item, o.page LIMIT {_MOST_CLASHES}")
         rows = list(dict.fromkeys([*tx.execute(clashes, params | {"items": items}), *rows]))
     if snapshot.kind == "import":
