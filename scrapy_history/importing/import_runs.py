@@ -6,14 +6,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import delete, select, text, update
+from sqlalchemy import delete, select, text
 
 from scrapy_history.rules.guessing.guesswork import Remark
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store import tables as t
 from scrapy_history.store.datasets import load_guesswork, load_schemas
-from scrapy_history.store.runs import close_crashed_runs
+from scrapy_history.store.runs import close_crashed_runs, update_run
 from scrapy_history.store.settling.settle_context import CHUNK, chunk_end
 from scrapy_history.store.snapshots import load_snapshots
 from scrapy_history.store.store import Store
@@ -82,7 +82,7 @@ def imported_run(store: Store, dataset: str, name: str) -> Imported | None:
 
 def note_columns(store: Store, run: int, columns: Collection[str]) -> None:
     with store.db.write() as tx:
-        tx.execute(update(t.runs).where(t.runs.c.id == run).values(column_names=json.dumps(sorted(columns))))
+        update_run(tx, run, column_names=json.dumps(sorted(columns)))
 
 
 def remarks(store: Store, dataset: int) -> tuple[Remark, ...]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, text, update
+from sqlalchemy import Connection, text
 
 from scrapy_history.rules.http.validator_trust import ValidatorTrust
 from scrapy_history.rules.schedule.change_rate import HostRate
@@ -31,6 +31,7 @@ from scrapy_history.store.doubt_rows import is_doubted
 from scrapy_history.store.host_rows import add_trust, load_trust
 from scrapy_history.store.known_pages import CHUNK, decode_learned, encode_learned, page_chunks
 from scrapy_history.store.recording.page_notes import ending
+from scrapy_history.store.runs import update_run
 from scrapy_history.store.store import Store
 
 _RUNS_TO_LEARN_FROM = text(
@@ -105,7 +106,7 @@ def learn(store: Store, spider: str, scheduler: Scheduler, now: int) -> None:
         for run, ended_at in runs:
             _RunLearner(store, run, scheduler, now).learn()
             with store.db.write() as tx:
-                tx.execute(update(t.runs).filter_by(id=run).values(learned_to=ended_at))
+                update_run(tx, run, learned_to=ended_at)
 
 
 class _RunLearner:

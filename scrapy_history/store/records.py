@@ -34,7 +34,7 @@ _RECORDS = bulk.text(
     "SELECT id, schema, digest, fingerprint, filled, normal, data, origin FROM records WHERE id IN :keys"
 )
 _BY_DIGEST = bulk.text("SELECT digest, id, item, empty FROM records WHERE digest IN :keys")
-_ITEMS = bulk.text("SELECT key, id FROM items WHERE dataset = :dataset AND key IN :keys")
+ITEMS_BY_KEY = bulk.text("SELECT key, id FROM items WHERE dataset = :dataset AND key IN :keys")
 
 
 class Record(NamedTuple):
@@ -188,7 +188,7 @@ def _add(
 
 
 def _item_ids(tx: Connection, dataset: int, keys: Collection[str]) -> dict[str, int]:
-    ids = dict(bulk.among(tx, _ITEMS, keys, dataset=dataset))
+    ids = dict(bulk.among(tx, ITEMS_BY_KEY, keys, dataset=dataset))
     added = list(enumerate((key for key in keys if key not in ids), bulk.next_id(tx, t.items)))
     bulk.insert(tx, t.items, ("id", "key", "dataset"), [(number, key, dataset) for number, key in added])
     return ids | {key: number for number, key in added}

@@ -13,6 +13,7 @@ from scrapy_history.rules.values.fields import Schema
 from scrapy_history.rules.values.keys import key_text
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
+from scrapy_history.store.records import ITEMS_BY_KEY
 from scrapy_history.store.store import Store
 
 Key = str | list[str]
@@ -23,7 +24,6 @@ _DATASETS = text(
     "SELECT id, name FROM datasets d "
     "WHERE EXISTS (SELECT 1 FROM snapshots s WHERE s.dataset = d.id AND s.superseded = 0) ORDER BY name"
 )
-_ITEMS = bulk.text("SELECT key, id FROM items WHERE dataset = :dataset AND key IN :keys")
 
 
 class Dataset(NamedTuple):
@@ -99,7 +99,7 @@ def find_item(store: Store, dataset: Dataset, key: GivenKey) -> int:
                 key_text(normalise_url(url, fragment)) for url in urls for fragment in (True, False)
             ]
     with store.db.read() as tx:
-        found = dict(bulk.among(tx, _ITEMS, spellings, dataset=dataset.id))
+        found = dict(bulk.among(tx, ITEMS_BY_KEY, spellings, dataset=dataset.id))
     for spelling in spellings:
         if spelling in found:
             return int(found[spelling])
