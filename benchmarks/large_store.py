@@ -19,7 +19,8 @@ from scrapy_history.history import History
 from scrapy_history.rules.history.verdicts import RemovalPolicy
 from scrapy_history.rules.terms import Outcome, State
 from scrapy_history.rules.times import DAY, HOUR, to_datetime
-from scrapy_history.rules.values.fields import Schema, parse_declaration
+from scrapy_history.rules.values.declaration import parse_declaration
+from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store import runs
 from scrapy_history.store.bodies import NewBody
 from scrapy_history.store.bulk import batches

@@ -5,7 +5,7 @@ from typing import Any
 
 from scrapy.item import Field
 
-from scrapy_history.rules.values.fields import Declaration
+from scrapy_history.rules.values.declaration import Declaration
 
 METADATA_KEY = "scrapy_history"
 

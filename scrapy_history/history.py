@@ -14,14 +14,19 @@ from scrapy_history import overruling, rebuilding
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.rules.history.archiving import ArchiveRules
 from scrapy_history.rules.http.urls import redact_url
-from scrapy_history.rules.times import EARLIEST, LATEST, When, parse_duration, parse_time, to_micros
+from scrapy_history.rules.times import (
+    When,
+    parse_duration,
+    parse_time,
+    to_micros,
+    without_age,
+)
 from scrapy_history.store.addresses import is_url
 from scrapy_history.store.archive import archive, archived_items, restore
 from scrapy_history.store.bodies import open_cold_store
 from scrapy_history.store.queries import given_runs
 from scrapy_history.store.queries.current_items import current_items, items_as_of
 from scrapy_history.store.queries.declared_fields import suggestions
-from scrapy_history.store.queries.events import list_changes
 from scrapy_history.store.queries.lookups import (
     GivenKey,
     all_datasets,
@@ -39,6 +44,7 @@ from scrapy_history.store.store import Store
 from scrapy_history.store.views import refresh_views
 
 if TYPE_CHECKING:
+    import pyarrow
     from scrapy.settings import BaseSettings, Settings
 
     from scrapy_history import models
@@ -104,7 +110,7 @@ class History:
         self, *, as_of: When | None = None, dataset: str | None = None
     ) -> Iterator[models.CurrentItem]:
         """The items that are neither removed nor archived, by key."""
-        at = None if as_of is None else parse_time(as_of, "--as-of")
+        at = self._time(as_of, "--as-of")
         if not chosen_datasets(self._store, dataset):
             return iter(())
         chosen = one_dataset(self._store, dataset).id
@@ -135,20 +141,22 @@ class History:
         *,
         after: int | None = None,
         since: When | None = None,
+        until: When | None = None,
         field: str | None = None,
         key: GivenKey | None = None,
+        kind: str | Iterable[str] | None = None,
+        where: str | Iterable[str] | None = None,
+        sort: str | None = None,
         dataset: str | None = None,
     ) -> Iterator[models.Change]:
-        """Events by cursor. Pass the last cursor as `after` to get each one once."""
-        if after is not None and not (isinstance(after, int) and 0 <= after < LATEST):
-            raise UsageError(f"--after is {after!r}, which is not a cursor. Give one that `changes` showed.")
-        start = EARLIEST if since is None else parse_time(since, "--since")
-        if not chosen_datasets(self._store, dataset):
-            return iter(())
-        chosen = one_dataset(self._store, dataset)
-        item = None if key is None else find_item(self._store, chosen, key)
-        changes = list_changes(self._store, chosen.id, after or 0, start, item)
-        return (change for change in changes if field is None or field in change.fields)
+        """Events by cursor, of all datasets unless one is given. Pass the last cursor as `after` to go on.
+
+        `where` is written like an alert rule. `sort` is "drop" or "rise", and keeps only amounts that moved.
+        """
+        from scrapy_history.answers.change_list import Question, find_changes
+
+        period = self._time(since, "--since"), self._time(until, "--until")
+        return find_changes(self._store, Question(dataset, key, after, *period, field, kind, where, sort))
 
     def diff(
         self, old: int | str, new: int | str, *, dataset: str | None = None
@@ -158,7 +166,37 @@ class History:
 
     def raw(self, target: str, *, at: When | None = None) -> bytes:
         """A body, checked against its hash. `target` is that hash, its first digits, or a URL."""
-        return raw_body(self._store, target, at)
+        return raw_body(self._store, target, self._when(at))
+
+    def compare(
+        self,
+        datasets: Sequence[str] = (),
+        *,
+        on: str,
+        field: str,
+        match: str | None = None,
+        as_of: When | None = None,
+    ) -> Iterator[models.Comparison]:
+        """For each value of the field `on`, what `field` is in each dataset, and where it is lowest."""
+        from scrapy_history.answers import comparing
+
+        return comparing.compare(self._store, datasets, on, field, match, self._time(as_of, "--as-of"))
+
+    def compare_over_time(
+        self,
+        value: str | int,
+        datasets: Sequence[str] = (),
+        *,
+        on: str,
+        field: str,
+        match: str | None = None,
+        as_of: When | None = None,
+    ) -> list[models.Comparison]:
+        """The comparison of one product at each time that it changed, up to `as_of`."""
+        from scrapy_history.answers import comparing
+
+        until = self._time(as_of, "--as-of")
+        return comparing.compare_over_time(self._store, value, datasets, on, field, match, until)
 
     # Reading runs and hosts
 
@@ -266,7 +304,7 @@ class History:
         job = plan_backfill(
             spider, arguments or {}, pipelines, force, {**(overrides or {}), **self._store_settings}
         )
-        return backfill(self._store, job, since, until, dry_run, progress)
+        return backfill(self._store, job, self._when(since), self._when(until), dry_run, progress)
 
     def verify(self) -> list[models.Check]:
         """Checks every invariant and hash of the whole store. Crawls may go on meanwhile."""
@@ -308,7 +346,7 @@ class History:
         options = ExportOptions(
             (), {}, time_field, format, encoding, delimiter, decimal_mark, day_first, records, *lines
         )
-        plan = plan_import(self._store, dataset, at, period, fields, options, settings)
+        plan = plan_import(self._store, dataset, self._when(at), period, fields, options, settings)
         paths = [files] if isinstance(files, str | os.PathLike) else list(files)
         return import_files(self._store, paths, plan, progress)
 
@@ -325,7 +363,20 @@ class History:
         """Writes a table. Snapshots go to a folder of partitions, unless `out` ends like a file."""
         from scrapy_history.exporting import exporter
 
-        return exporter.export(self._store, out, what, format, as_of, as_scraped, dataset)
+        return exporter.export(self._store, out, what, format, self._when(as_of), as_scraped, dataset)
+
+    def to_arrow(
+        self,
+        *,
+        what: str = "current",
+        as_of: When | None = None,
+        as_scraped: bool = False,
+        dataset: str | None = None,
+    ) -> pyarrow.Table:
+        """The table that `export` writes, in memory. pandas, Polars and DuckDB take it as it is."""
+        from scrapy_history.exporting import exporter
+
+        return exporter.to_arrow(self._store, what, self._when(as_of), as_scraped, dataset)
 
     def curate(
         self,
@@ -341,7 +392,7 @@ class History:
         """One record for each value of the field `on`. Each value is from the first dataset that has one."""
         from scrapy_history.exporting import exporter
 
-        return exporter.curate(self._store, out, datasets, on, match, prefer, format, as_of)
+        return exporter.curate(self._store, out, datasets, on, match, prefer, format, self._when(as_of))
 
     def refresh_views(self) -> list[models.DatasetViews]:
         """Makes the SQL views again, and says what they and their columns are called."""
@@ -420,6 +471,12 @@ class History:
         from scrapy_history.retention import forgetting
 
         return forgetting.forget(self._store, one_dataset(self._store, dataset), key, dry_run)
+
+    def _when(self, value: When | None) -> When | None:
+        return None if value is None else without_age(value, self._now)
+
+    def _time(self, value: When | None, name: str) -> int | None:
+        return None if value is None else parse_time(without_age(value, self._now), name)
 
     def _now(self) -> int:
         now = self._clock() if self._clock else datetime.now(UTC)

@@ -1,6 +1,7 @@
 """The types of what `History` returns. Each is a frozen dataclass, defined beside the code that makes it."""
 
 from scrapy_history.alerts.sending import Delivery
+from scrapy_history.answers.comparing import Comparison
 from scrapy_history.backfill.backfiller import BackfillResult
 from scrapy_history.backfill.runner import BackfilledRun
 from scrapy_history.exporting.curated import CurateResult
@@ -36,6 +37,7 @@ __all__ = [
     "BackfilledRun",
     "Change",
     "Check",
+    "Comparison",
     "CopyResult",
     "Correction",
     "CurateResult",

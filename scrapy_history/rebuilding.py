@@ -9,7 +9,8 @@ from scrapy_history.errors import UsageError
 from scrapy_history.rules.guessing.choosing import show_key
 from scrapy_history.rules.guessing.suggestions import FUNCTION
 from scrapy_history.rules.times import parse_duration_or_never
-from scrapy_history.rules.values.fields import WHOLE_RECORD, Schema, Unavailable
+from scrapy_history.rules.values.declaration import Unavailable
+from scrapy_history.rules.values.fields import WHOLE_RECORD, Schema
 from scrapy_history.store.overrules import Waits, rebuild
 from scrapy_history.store.queries.current_items import count_items
 from scrapy_history.store.queries.declared_fields import Declared, declared

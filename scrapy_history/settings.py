@@ -22,7 +22,7 @@ from scrapy_history.rules.history.overdue import UNSCHEDULED
 from scrapy_history.rules.history.verdicts import RemovalPolicy
 from scrapy_history.rules.times import is_never, parse_duration, parse_duration_or_never, to_micros
 from scrapy_history.rules.values.codec import storable
-from scrapy_history.rules.values.fields import Declaration
+from scrapy_history.rules.values.declaration import Declaration
 from scrapy_history.store.addresses import is_url
 from scrapy_history.store.bodies import open_cold_store
 from scrapy_history.store.store import Store

@@ -13,13 +13,10 @@ from typing import Any
 from sqlalchemy import Connection, select, text, update
 
 from scrapy_history.alerts.alert_rules import Differences
-from scrapy_history.rules.values import codec
-from scrapy_history.rules.values.fields import load_normal
 from scrapy_history.rules.values.keys import digest
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
-from scrapy_history.store.queries.events import EVENT_COLUMNS, EVENT_JOINS, NOT_RETRACTED, Change, to_change
-from scrapy_history.store.queries.lookups import Schemas
+from scrapy_history.store.queries.events import EVENT_COLUMNS, EVENT_JOINS, NOT_RETRACTED, Change, EventReader
 from scrapy_history.store.queries.paging import paged
 from scrapy_history.store.settling.deriving.history_diff import next_cursor
 from scrapy_history.store.store import Store
@@ -27,8 +24,8 @@ from scrapy_history.store.store import Store
 SIGNALS = "signals"
 
 _EVENTS = (
-    f"SELECT {EVENT_COLUMNS}, d.name AS dataset, COALESCE(o.kind, e.kind) AS about "
-    f"FROM events e {EVENT_JOINS} LEFT JOIN datasets d ON d.id = e.dataset "
+    f"SELECT {EVENT_COLUMNS}, COALESCE(o.kind, e.kind) AS about "
+    f"FROM events e {EVENT_JOINS} "
     "LEFT JOIN events o ON o.id = e.retracts "
     f"WHERE s.run + 0 = :run AND e.quiet = 0 AND {NOT_RETRACTED} AND e.id <= :until "
     "AND (e.retracts IS NULL OR (o.quiet = 0 AND o.id > :offered_after AND o.id <= :offered_until))"
@@ -149,18 +146,17 @@ class Outbox:
 
     def news(self, due: Due) -> Iterator[News]:
         """An event that was retracted before it was ever offered is left out, and so is its retraction."""
-        schemas = Schemas(self._store)
+        reader = EventReader(self._store)
         after, until = due.offered
         params = {"run": due.run, "until": due.until, "offered_after": after, "offered_until": until}
         for row in paged(self._store, _EVENTS, {"e.id": due.after}, **params):
-            change = to_change(schemas, row)
-            old, new = (load_normal(normal or "{}") for normal in (row.old_normal, row.new_normal))
+            event = reader.read(row)
             differences = {
-                name: ((pair.old, old.get(name, pair.old)), (pair.new, new.get(name, pair.new)))
-                for name, pair in change.fields.items()
+                name: ((old.scraped, old.normal), (new.scraped, new.normal))
+                for name, (old, new) in event.differences.items()
             }
-            values = codec.decode(row.new_data or row.old_data or "{}")
-            yield News(row.dataset, change, row.about, values, differences)
+            values = dict(latest.side.values) if (latest := event.new or event.old) else {}
+            yield News(row.dataset_name, event.change, row.about, values, differences)
 
     def note_attempt(self, due: Due) -> None:
         """Before sending: a receiver may get a digest and fail to say so."""

@@ -74,7 +74,7 @@ def backfill(
         events: Counter[str] = Counter()
         first = []
         for dataset in all_datasets(store):
-            for change in list_changes(store, dataset.id, cursor, EARLIEST, None):
+            for change in list_changes(store, dataset.id, cursor):
                 events[change.kind] += 1
                 if events.total() <= _FIRST_CHANGES:
                     first.append(change)

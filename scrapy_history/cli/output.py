@@ -104,7 +104,11 @@ def jsonable(value: Any) -> Any:
     if isinstance(value, datetime) and value.tzinfo is UTC:
         return iso(value)
     if is_dataclass(value):
-        return {name: jsonable(getattr(value, name)) for name in value.__dataclass_fields__}
+        return {
+            name: jsonable(member)
+            for name, field in value.__dataclass_fields__.items()
+            if (member := getattr(value, name)) is not None or "only_if_set" not in field.metadata
+        }
     if isinstance(value, Mapping) and all(isinstance(name, str) for name in value):
         return {name: jsonable(member) for name, member in value.items()}
     if isinstance(value, list | tuple):

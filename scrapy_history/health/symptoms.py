@@ -7,7 +7,8 @@ from difflib import get_close_matches
 from sqlalchemy import text
 
 from scrapy_history.rules.terms import Flag
-from scrapy_history.rules.values.fields import WHOLE_RECORD, Declaration
+from scrapy_history.rules.values.declaration import Declaration
+from scrapy_history.rules.values.fields import WHOLE_RECORD
 from scrapy_history.store.datasets import load_schemas
 from scrapy_history.store.runs import count_pages
 from scrapy_history.store.snapshots import Snapshot

@@ -10,7 +10,8 @@ from scrapy_history.importing.readers import ExportOptions
 from scrapy_history.rules.history.verdicts import RemovalPolicy
 from scrapy_history.rules.times import When, parse_duration, parse_time
 from scrapy_history.rules.values.codec import is_storable
-from scrapy_history.rules.values.fields import Schema, parse_declaration
+from scrapy_history.rules.values.declaration import parse_declaration
+from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store.queries.lookups import all_datasets, one_dataset
 from scrapy_history.store.store import Store
 

@@ -15,7 +15,8 @@ from scrapy_history.errors import UsageError
 from scrapy_history.project.markers import declaration_in, declarations_on, field_names, is_marker
 from scrapy_history.project.source_code import ProjectCode
 from scrapy_history.rules.values.codec import is_storable
-from scrapy_history.rules.values.fields import WHOLE_RECORD, Declaration, Schema, parse_declaration
+from scrapy_history.rules.values.declaration import Declaration, parse_declaration
+from scrapy_history.rules.values.fields import WHOLE_RECORD, Schema
 from scrapy_history.rules.values.objects import fields_of
 
 _EXAMPLE = '{"sku": "key", "price": "tracked:price"}'

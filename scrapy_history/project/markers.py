@@ -16,7 +16,7 @@ from itemadapter import ItemAdapter
 from scrapy_history import declare
 from scrapy_history.declare import METADATA_KEY
 from scrapy_history.errors import UsageError
-from scrapy_history.rules.values.fields import Declaration, check_declaration
+from scrapy_history.rules.values.declaration import Declaration, check_declaration
 
 _HELPERS = (declare.key, declare.tracked, declare.overwritten, declare.ignored)
 _HELPER_CALL = re.compile(r"Annotated\[.*\b(?:key|tracked|overwritten|ignored)\(", re.DOTALL)

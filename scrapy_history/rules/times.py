@@ -1,11 +1,12 @@
 """Times and durations. Both are integer microseconds; times count from the epoch, in UTC."""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
 
 from scrapy_history.errors import UsageError
 
-When = datetime | date | str
+When = datetime | date | timedelta | str
 
 SECOND = 1_000_000
 MINUTE = 60 * SECOND
@@ -16,6 +17,7 @@ LATEST = 2**62
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_FIRST_DAY = -719_162 * DAY
 _LAST_DAY = 2_932_896 * DAY  # that a datetime can hold
 _UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY, "y": 365 * DAY}
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*([smhdwy])")
@@ -40,15 +42,23 @@ def iso(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
-def parse_time(value: datetime | date | str, name: str) -> int:
+def parse_time(value: When, name: str) -> int:
     if isinstance(value, datetime):
         return to_micros(value)
     try:
         return to_micros(datetime.fromisoformat(str(value).strip()))
     except ValueError:
         raise UsageError(
-            f"{name} is {value!r}, which is not a time. Write it like 2024-05-15 or 2024-05-15T08:30:00Z."
+            f"{name} is {value!r}, which is not a time. "
+            "Write it like 2024-05-15 or 2024-05-15T08:30:00Z, or as an age like 7d."
         ) from None
+
+
+def without_age(value: When, now: Callable[[], int]) -> When:
+    """An age, like 7d, becomes the time that long ago."""
+    if isinstance(value, timedelta) or _DURATION.fullmatch(str(value).strip()):
+        return to_datetime(max(now() - parse_duration(value, "The age"), _FIRST_DAY))
+    return value
 
 
 def parse_duration(value: object, name: str) -> int:

@@ -48,6 +48,7 @@ def _to_format_2(tx: Connection, bodies_db: Database) -> None:
             tx.exec_driver_sql(f"ALTER TABLE {table} ADD COLUMN {definition}")
     t.doubts.create(tx)
     t.probes.create(tx)
+    next(index for index in t.events.indexes if index.name == "events_time").create(tx)
     for update in _FILLED_IN_2:
         tx.execute(text(update))
     note_inherited(tx)

@@ -11,8 +11,9 @@ from sqlalchemy import Connection
 
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.values import codec
+from scrapy_history.rules.values.declaration import Unavailable
 from scrapy_history.rules.values.exported import may_be_empty
-from scrapy_history.rules.values.fields import Reading, Schema, Unavailable
+from scrapy_history.rules.values.fields import Reading, Schema
 from scrapy_history.rules.values.origins import load_origin
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t

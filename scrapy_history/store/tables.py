@@ -458,6 +458,7 @@ events = Table(
     Column("retracts", Number),
     Index("events_item", "item"),
     Index("events_snapshot", "snapshot"),
+    Index("events_time", "kind", "decided_at"),
 )
 
 

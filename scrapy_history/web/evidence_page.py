@@ -6,6 +6,7 @@ from typing import Any
 from flask import Response, render_template, request
 
 from scrapy_history.errors import NotFoundError
+from scrapy_history.rules.values.text_diff import Differ, Row, shared_length, side_by_side
 from scrapy_history.store.queries.captures import Capture
 from scrapy_history.web.field_diff import compare, fields_of_version
 from scrapy_history.web.item_pages import name_of
@@ -17,7 +18,6 @@ from scrapy_history.web.request_context import (
     viewer,
 )
 from scrapy_history.web.sources import MAX_LINES, Lines, find_value, lines_of, read_source
-from scrapy_history.web.text_diff import Differ, Row, shared_length, side_by_side
 from scrapy_history.web.words import text_of
 
 _CHANGES = 80

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from scrapy_history.rules.values.text_diff import Differ, Piece, shorten
 from scrapy_history.store.queries.version_list import ComparedVersion, Version
-from scrapy_history.web.text_diff import Differ, Piece, shorten
 from scrapy_history.web.words import number_in, percent, text_of
 
 # Shorter values read best whole: the old one struck out, then the new.

@@ -11,6 +11,7 @@ from flask import render_template, request
 
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.rules.times import parse_time, to_datetime
+from scrapy_history.rules.values.text_diff import Differ
 from scrapy_history.store.queries.item_search import ItemState, ListedItem
 from scrapy_history.store.queries.version_list import Version
 from scrapy_history.web.charts import Chart, Step, step_chart
@@ -24,7 +25,6 @@ from scrapy_history.web.request_context import (
     search_time,
     viewer,
 )
-from scrapy_history.web.text_diff import Differ
 from scrapy_history.web.words import clip, moment, number_in, text_of
 
 _COLUMNS = 5

@@ -5,6 +5,7 @@ from typing import get_args
 
 from flask import render_template, request
 
+from scrapy_history.rules.values.text_diff import Differ
 from scrapy_history.store.queries.captures import PageFilter
 from scrapy_history.web.field_diff import field
 from scrapy_history.web.request_context import (
@@ -14,7 +15,6 @@ from scrapy_history.web.request_context import (
     search_time,
     viewer,
 )
-from scrapy_history.web.text_diff import Differ
 from scrapy_history.web.viewer_queries import SCREEN
 
 _KINDS = ("all", "changed", "new", "removed", "reappeared", "uncertain", "corrected")

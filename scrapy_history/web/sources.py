@@ -11,9 +11,9 @@ from w3lib.encoding import html_body_declared_encoding, http_content_type_encodi
 
 from scrapy_history.errors import HistoryError
 from scrapy_history.history import History
+from scrapy_history.rules.values.text_diff import Piece
 from scrapy_history.store.bodies import BodyUnavailable
 from scrapy_history.store.queries.captures import Capture
-from scrapy_history.web.text_diff import Piece
 from scrapy_history.web.viewer_queries import ViewerQueries
 
 MAX_BYTES = 8_000_000

@@ -15,7 +15,8 @@ from scrapy_history.cli.commands import build_registry
 from scrapy_history.cli.main import main
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.times import to_datetime, to_micros
-from scrapy_history.rules.values.fields import Declaration, Schema
+from scrapy_history.rules.values.declaration import Declaration
+from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store.queries import version_list
 from tests.support.recording import Past, Run, Visit, day, day_of, details, listing, schema
 

@@ -13,7 +13,8 @@ import pytest
 from scrapy_history import History
 from scrapy_history.cli.main import main
 from scrapy_history.errors import UsageError
-from scrapy_history.rules.values.fields import Declaration, Schema
+from scrapy_history.rules.values.declaration import Declaration
+from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store.overrules import overrule
 from tests.support.recording import Past, Run, Visit, listing, schema
 

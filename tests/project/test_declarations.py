@@ -17,7 +17,8 @@ from scrapy.settings import Settings
 from scrapy_history.declare import ignored, key, overwritten, tracked
 from scrapy_history.errors import UsageError
 from scrapy_history.project.declarations import dataset_for, fields_from_setting, item_values, schema_for
-from scrapy_history.rules.values.fields import Declaration, Schema
+from scrapy_history.rules.values.declaration import Declaration
+from scrapy_history.rules.values.fields import Schema
 
 SETTING = {"sku": "key", "price": "tracked:price", "viewers": "ignored"}
 VALUES = {"sku": "a1", "price": "$5", "title": "Kettle", "viewers": "3"}

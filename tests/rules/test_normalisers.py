@@ -8,7 +8,8 @@ from decimal import Decimal
 import pytest
 
 from scrapy_history.rules.values.dates import read_date, read_datetime
-from scrapy_history.rules.values.fields import Declaration, Schema, load_normal, parse_declaration
+from scrapy_history.rules.values.declaration import Declaration, parse_declaration
+from scrapy_history.rules.values.fields import Schema, load_normal
 from scrapy_history.rules.values.keys import key_text, show_key
 
 

@@ -219,7 +219,8 @@ def test_input_hash_sees_a_loaders_values_and_leaves_it_alone():
 def test_hashes_are_the_same_in_every_process():
     script = """
 from scrapy_history.rules.values.codec import input_hash
-from scrapy_history.rules.values.fields import Declaration, Schema
+from scrapy_history.rules.values.declaration import Declaration
+from scrapy_history.rules.values.fields import Schema
 schema = Schema({"a": Declaration("tracked", lambda v: v in {"x", "y", "z"}), "b": Declaration("tracked")})
 print(input_hash({"a": set("abcdef")}), schema.to_json(), schema.read({"b": set("abcdef")}, None))
 """

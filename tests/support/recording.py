@@ -11,7 +11,8 @@ from sqlalchemy import text
 from scrapy_history.rules.history.verdicts import RemovalPolicy
 from scrapy_history.rules.terms import WHOLE_DATASET, Outcome, State
 from scrapy_history.rules.times import DAY, HOUR, SECOND, to_datetime
-from scrapy_history.rules.values.fields import Schema, parse_declaration
+from scrapy_history.rules.values.declaration import parse_declaration
+from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store import runs
 from scrapy_history.store.bodies import NewBody
 from scrapy_history.store.interning import Page, digest

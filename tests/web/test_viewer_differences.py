@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from scrapy_history.rules.values.text_diff import Differ, side_by_side
 from scrapy_history.web.charts import Step, step_chart
 from scrapy_history.web.sources import decode, find_value
-from scrapy_history.web.text_diff import Differ, side_by_side
 
 QUICK = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 TEXTS = st.lists(st.sampled_from(["a", "b ", "18.00", ". ", "\n", "word " * 150, "é"]), max_size=40).map(

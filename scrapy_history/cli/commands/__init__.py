@@ -10,6 +10,8 @@ from scrapy_history.cli.context import Context
 GROUPS = (
     "run_reports",
     "items",
+    "summary",
+    "compare",
     "hosts",
     "decisions",
     "backfill",

@@ -1,54 +1,32 @@
-"""Field declarations, and what they make of a record: its key, normal form and fingerprint."""
+"""A dataset's declarations, and what they make of a record: its key, normal form and fingerprint."""
 
 import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Any
 
-from scrapy_history.errors import UsageError
 from scrapy_history.rules.guessing.guess import ADDRESS, Guess, without
 from scrapy_history.rules.guessing.guess import WHOLE_RECORD as WHOLE_RECORD
 from scrapy_history.rules.http.urls import normalise_url
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.callables import identify
+from scrapy_history.rules.values.declaration import (
+    RULES_VERSION,
+    Declaration,
+    Role,
+    Unavailable,
+    check_declaration,
+)
 from scrapy_history.rules.values.exported import Value, alike
 from scrapy_history.rules.values.keys import digest, join_key
 from scrapy_history.rules.values.normal_form import TYPE_NAMES, is_empty, normal_json, object_json
 from scrapy_history.rules.values.normal_form import load_normal as load_normal
-from scrapy_history.rules.values.normalisers import NAMED, Normaliser, apply, as_text, guarded
+from scrapy_history.rules.values.normalisers import NAMED, apply, as_text, guarded
 from scrapy_history.rules.values.origins import load_origin
 
-Role = Literal["key", "tracked", "overwritten", "ignored"]
-ROLES: tuple[Role, ...] = get_args(Role)
-# Goes up whenever the same record would get another key or fingerprint.
-RULES_VERSION = 1
-
 _TEXT = frozenset({str})
-
-
-@dataclass(frozen=True)
-class Unavailable:
-    """Stands for a callable in a stored schema: reading a store never imports code."""
-
-    identity: str
-
-    def __call__(self, value: Any) -> None:
-        return None
-
-
-@dataclass(frozen=True)
-class Declaration:
-    role: Role
-    normaliser: str | Normaliser | None = None
-    optional: bool = False
-    question: str | None = None
-
-    @property
-    def is_expected(self) -> bool:
-        """Whether items that never fill the field point to a mistake."""
-        return self.role in ("key", "tracked") and not self.optional
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,42 +39,6 @@ class Reading:
     filled: tuple[str, ...]
     unreadable: tuple[str, ...]
     types: tuple[tuple[str, str], ...]
-
-
-def parse_declaration(name: str, text: str) -> Declaration:
-    role, colon, normaliser = (part.strip() for part in str(text).partition(":"))
-    declaration = Declaration(role, normaliser if colon else None)  # type: ignore[arg-type]
-    check_declaration(name, declaration)
-    return declaration
-
-
-def check_declaration(name: str, declaration: Declaration) -> None:
-    if problem := _problem(name, declaration):
-        raise UsageError(f"The field {name!r} {problem}")
-
-
-def _problem(name: str, declaration: Declaration) -> str | None:
-    role, normaliser = declaration.role, declaration.normaliser
-    if role not in ROLES:
-        return (
-            f"has the unknown role {role!r}. Use one of {', '.join(ROLES)}, or a form like 'tracked:price'."
-        )
-    if name == WHOLE_RECORD and declaration != Declaration("key"):
-        return "can only be 'key', which makes the whole record the key. Declare other roles by field name."
-    if not isinstance(declaration.optional, bool) or not isinstance(declaration.question, str | None):
-        return "has a wrong option. Give optional= True or False, and question= a string."
-    if normaliser is None:
-        return None
-    if not callable(normaliser) and not (isinstance(normaliser, str) and normaliser in NAMED):
-        return f"has the unknown normaliser {normaliser!r}. Use one of {', '.join(NAMED)}, or a callable."
-    if role in ("overwritten", "ignored"):
-        return f"is {role}, so it is never compared. Remove its normaliser, or make it tracked."
-    if role == "key" and callable(normaliser):
-        return (
-            "is a key with a callable normaliser, but keys must be derivable without your code. "
-            f"Clean the value in the spider, or use one of {', '.join(NAMED)}."
-        )
-    return None
 
 
 def _with_text_names(values: Mapping[Any, Any]) -> Mapping[str, Any]:
@@ -138,8 +80,8 @@ class Schema:
         self.leaves_open = self.guesses_key or not (self.declared_tracked or self.whole_record)
         self.has_undeclared = has_undeclared and not self.declared_tracked
         normalisers = {name: d.normaliser for name, d in self.fields.items() if d.normaliser is not None}
-        normalisers |= dict.fromkeys(self.guess.unordered, "unordered")
-        self._named = {name: NAMED[n] for name, n in normalisers.items() if isinstance(n, str)}
+        self._named = {name: named for name, d in self.fields.items() if (named := d.named)}
+        self._named |= dict.fromkeys(self.guess.unordered, NAMED["unordered"])
         self._callables = {name: guarded(n) for name, n in normalisers.items() if callable(n)}
         self._normalisers = self._named | self._callables
         self._unavailable = {name for name, n in normalisers.items() if isinstance(n, Unavailable)}

@@ -1,38 +1,54 @@
-"""Events: a dataset's feed in the order of their cursors, and a screen of one run's."""
+"""Events: the feed in the order of their cursors, and a screen of one run's."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from array import array
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import select
 
 from scrapy_history.rules.terms import Kind, Standing
-from scrapy_history.rules.times import EARLIEST, to_datetime
+from scrapy_history.rules.times import EARLIEST, LATEST, to_datetime
 from scrapy_history.rules.values import codec
-from scrapy_history.rules.values.fields import load_normal
+from scrapy_history.rules.values.differences import Differences, Side, differences, side_of
 from scrapy_history.rules.values.keys import show_key
+from scrapy_history.rules.values.labels import label_of, link_of
+from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
+from scrapy_history.store.queries.amount_fields import Amounts
 from scrapy_history.store.queries.lookups import Key, Schemas
-from scrapy_history.store.queries.paging import Screen, Search, paged
+from scrapy_history.store.queries.paging import PAGE, Screen, Search, paged
 from scrapy_history.store.store import Store
 
 NOT_RETRACTED = f"e.standing <> {Standing.RETRACTED.value}"
 EVENT_COLUMNS = (
-    "e.id, i.key, e.kind, e.at, e.decided_at, s.run, e.quiet, e.standing, e.retracts, "
+    "e.id, e.item, e.dataset, d.name AS dataset_name, i.key, p.url AS page, e.kind, e.at, e.decided_at, "
+    "s.run, e.quiet, e.standing, e.retracts, "
     "a.schema AS old_schema, a.data AS old_data, a.normal AS old_normal, a.origin AS old_origin, "
     "b.schema AS new_schema, b.data AS new_data, b.normal AS new_normal, b.origin AS new_origin"
 )
 EVENT_JOINS = (
-    "JOIN items i ON i.id = e.item LEFT JOIN snapshots s ON s.id = e.snapshot "
-    "LEFT JOIN records a ON a.id = e.old_record LEFT JOIN records b ON b.id = e.new_record"
+    "JOIN items i ON i.id = e.item LEFT JOIN datasets d ON d.id = e.dataset "
+    "LEFT JOIN snapshots s ON s.id = e.snapshot "
+    "LEFT JOIN records a ON a.id = e.old_record LEFT JOIN records b ON b.id = e.new_record "
+    "LEFT JOIN versions v ON v.item = e.item AND v.number = i.version LEFT JOIN pages p ON p.id = v.page"
 )
+_EVENTS = f"SELECT {EVENT_COLUMNS} FROM events e {EVENT_JOINS}"
+_BY_CURSOR = bulk.text(f"{_EVENTS} WHERE e.id IN :keys")
+# For where another index fits better than the one on kinds and times.
+UNINDEXED_KIND = "(e.kind || '')"
+_ONLY_IF_SET = {"only_if_set": True}
 
 
 @dataclass(frozen=True)
 class FieldChange:
+    """An amount also has its `difference` and `percent`, which are negative for a fall."""
+
     old: Any
     new: Any
+    difference: float | None = field(default=None, compare=False, metadata=_ONLY_IF_SET)
+    percent: float | None = field(default=None, compare=False, metadata=_ONLY_IF_SET)
 
 
 @dataclass(frozen=True)
@@ -52,69 +68,125 @@ class Change:
     quiet: bool
     retracted: bool
     retracts: int | None
+    dataset: str = ""
+    label: str | None = None
+    url: str | None = None
 
 
 class ComparedRecord(NamedTuple):
     schema: int
-    data: str
-    normal: str
-    origin: str | None
+    side: Side
 
 
-def list_changes(
-    store: Store, dataset: int, after: int = 0, since: int = EARLIEST, item: int | None = None
-) -> Iterator[Change]:
-    schemas = Schemas(store)
-    only = "" if item is None else "AND e.item = :item"
-    sql = (
-        f"SELECT {EVENT_COLUMNS} FROM events e {EVENT_JOINS} "
-        f"WHERE e.dataset = :dataset AND e.decided_at >= :since {only}"
-    )
-    rows = paged(store, sql, {"e.id": after}, dataset=dataset, since=since, item=item)
-    return (to_change(schemas, row) for row in rows)
+class Event(NamedTuple):
+    """A change with what it was made from. `item` and `dataset` are ids."""
+
+    change: Change
+    item: int
+    dataset: int
+    old: ComparedRecord | None
+    new: ComparedRecord | None
+    differences: Differences
+
+
+class EventReader:
+    """Serves one answer, and remembers what it has looked up for that."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.schemas = Schemas(store)
+        self._amounts: dict[int, Amounts] = {}
+
+    def amounts(self, dataset: int) -> Amounts:
+        if dataset not in self._amounts:
+            self._amounts[dataset] = Amounts(self.store, dataset, self.schemas)
+        return self._amounts[dataset]
+
+    def differences(self, old: ComparedRecord | None, new: ComparedRecord | None) -> Differences:
+        if not (latest := new or old):
+            return {}
+        return differences(self.schemas[latest.schema], old.side if old else None, new.side if new else None)
+
+    def field_changes(self, dataset: int, found: Differences) -> dict[str, FieldChange]:
+        moved = self.amounts(dataset).movement
+        return {
+            name: FieldChange(old.scraped, new.scraped, *(moved(old, new) or ()))
+            for name, (old, new) in found.items()
+        }
+
+    def read(self, row: Any) -> Event:
+        """The row has EVENT_COLUMNS."""
+        old = compared(row.old_schema, row.old_data, row.old_normal, row.old_origin)
+        new = compared(row.new_schema, row.new_data, row.new_normal, row.new_origin)
+        found = self.differences(old, new)
+        values = latest.side.values if (latest := new or old) else {}
+        change = Change(
+            cursor=row.id,
+            key=show_key(row.key),
+            kind=row.kind,
+            at=to_datetime(row.at),
+            decided_at=to_datetime(row.decided_at),
+            run=row.run,
+            fields=self.field_changes(row.dataset, found),
+            quiet=bool(row.quiet),
+            retracted=row.standing == Standing.RETRACTED,
+            retracts=row.retracts,
+            dataset=row.dataset_name,
+            label=label_of(values),
+            url=link_of(values, row.page),
+        )
+        return Event(change, row.item, row.dataset, old, new, found)
+
+    def by_cursor(self, cursors: Iterable[int]) -> Iterator[Event]:
+        """In the order given."""
+        for batch in bulk.batches(cursors, PAGE):
+            with self.store.db.read() as tx:
+                rows = {row.id: row for row in bulk.among(tx, _BY_CURSOR, batch)}
+            yield from (self.read(rows[cursor]) for cursor in batch if cursor in rows)
+
+    def feed(
+        self,
+        dataset: int | None = None,
+        *,
+        after: int = 0,
+        since: int = EARLIEST,
+        until: int = LATEST,
+        kinds: Collection[str] = tuple(Kind),
+        item: int | None = None,
+    ) -> Iterator[Event]:
+        """Those decided from `since` to `until`, both included. Others cost nothing, however many."""
+        params: dict[str, Any] = {"dataset": dataset, "item": item, "since": since, "until": until}
+        params |= {"kinds": [str(kind) for kind in kinds], "after": after}
+        # "+ 0" keeps a planner from preferring a walk over all events to the index that fits.
+        where = "e.kind IN :kinds AND e.decided_at BETWEEN :since AND :until"
+        where += "" if dataset is None else " AND e.dataset = :dataset"
+        if item is not None:
+            where = f"e.item = :item AND {where.replace('e.kind', UNINDEXED_KIND)}"
+        elif (since, until, len(kinds)) == (EARLIEST, LATEST, len(Kind)):
+            only = "1 = 1" if dataset is None else "e.dataset = :dataset"
+            return map(
+                self.read, paged(self.store, f"{_EVENTS} WHERE {only}", {"e.id": after}, dataset=dataset)
+            )
+        sql = bulk.text(f"SELECT e.id FROM events e WHERE {where} AND e.id + 0 > :after ORDER BY e.id + 0")
+        with self.store.db.read() as tx:
+            return self.by_cursor(array("q", tx.scalars(sql, params)))
+
+
+def compared(schema: int | None, data: str, normal: str, origin: str | None) -> ComparedRecord | None:
+    return None if schema is None else ComparedRecord(schema, side_of(codec.decode(data), normal, origin))
+
+
+def list_changes(store: Store, dataset: int | None, after: int = 0) -> Iterator[Change]:
+    return (event.change for event in EventReader(store).feed(dataset, after=after))
 
 
 def events_of_run(
     store: Store, dataset: int, run: int, kind: str | None, after: int, limit: int, seconds: float
 ) -> Screen[Change]:
-    schemas, s = Schemas(store), t.snapshots.c
+    reader, s = EventReader(store), t.snapshots.c
     with store.db.read() as tx:
         snapshot = tx.scalar(select(s.id).where(s.run == run, s.dataset == dataset, s.superseded == 0))
-    where = f"{NOT_RETRACTED} AND e.kind {'=' if kind else '<>'} :kind"
+    where = f"{NOT_RETRACTED} AND {UNINDEXED_KIND} {'=' if kind else '<>'} :kind"
     params = {"snapshot": snapshot or 0, "kind": kind or Kind.RETRACTED.value}
     search = Search("events e", "e.snapshot = :snapshot", EVENT_COLUMNS, EVENT_JOINS, where, params)
-    return search.screen(store, {"e.id": after}, lambda row: to_change(schemas, row), limit, seconds)
-
-
-def to_change(schemas: Schemas, row: Any) -> Change:
-    """The row starts with EVENT_COLUMNS."""
-    cursor, key, kind, at, decided_at, run, quiet, standing, retracts, *records = row
-    old_schema, old_data, old_normal, old_origin, new_schema, new_data, new_normal, new_origin, *_ = records
-    old = None if old_schema is None else ComparedRecord(old_schema, old_data, old_normal, old_origin)
-    new = None if new_schema is None else ComparedRecord(new_schema, new_data, new_normal, new_origin)
-    return Change(
-        cursor=cursor,
-        key=show_key(key),
-        kind=kind,
-        at=to_datetime(at),
-        decided_at=to_datetime(decided_at),
-        run=run,
-        fields=field_changes(schemas, old, new),
-        quiet=bool(quiet),
-        retracted=standing == Standing.RETRACTED,
-        retracts=retracts,
-    )
-
-
-def field_changes(
-    schemas: Schemas, old: ComparedRecord | None, new: ComparedRecord | None
-) -> dict[str, FieldChange]:
-    """The tracked fields that differ, as scraped. Against no record, those are all that are filled."""
-    before, after = (codec.decode(side.data) if side else {} for side in (old, new))
-    if old and new:
-        names = schemas[new.schema].changed_fields(
-            before, old.normal, after, new.normal, (old.origin, new.origin)
-        )
-    else:
-        names = [name for side in (old, new) if side for name in load_normal(side.normal)]
-    return {name: FieldChange(before.get(name), after.get(name)) for name in names}
+    return search.screen(store, {"e.id": after}, lambda row: reader.read(row).change, limit, seconds)

@@ -9,7 +9,7 @@ from typing import Any
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.terms import KEYLESS, Finding, Kind, Outcome, State, Whereabouts
 from scrapy_history.rules.values.keys import show_key
-from scrapy_history.store.queries.events import NOT_RETRACTED
+from scrapy_history.store.queries.events import NOT_RETRACTED, UNINDEXED_KIND
 from scrapy_history.store.queries.lookups import Key
 from scrapy_history.store.queries.paging import BY_OBSERVATION, paged
 from scrapy_history.store.runs import GAVE_AN_ERROR
@@ -37,13 +37,16 @@ _OBSERVED = {
     "conflicts": f"o.state = {State.SEEN.value} AND EXISTS ({_FINDING(Finding.CONFLICT.value)})",
     "unknown": f"(o.state > {State.EMPTY.value} AND {_BEST} OR {_DOUBTED})",
     "unchanged": f"{_SEEN} AND NOT EXISTS ({_EVENT})",
-    **{kind.value: f"{_SEEN} AND EXISTS ({_EVENT} AND e.kind = '{kind.value}')" for kind in _SIGHTED},
+    **{
+        kind.value: f"{_SEEN} AND EXISTS ({_EVENT} AND {UNINDEXED_KIND} = '{kind.value}')"
+        for kind in _SIGHTED
+    },
 }
 # Conditions on a finding `o`, for items that the run didn't observe. Their page is the last that had them.
 _FOUND = {
     "unknown": f"o.kind = {Finding.UNKNOWN.value}",
     "missing": f"o.kind IN ({Finding.MISSING.value}, {Finding.UNLINKED.value})",
-    "removed": f"EXISTS ({_EVENT} AND e.kind = '{Kind.REMOVED.value}')",
+    "removed": f"EXISTS ({_EVENT} AND {UNINDEXED_KIND} = '{Kind.REMOVED.value}')",
 }
 FIGURES = ("pages", "failed", "probes", *(_OBSERVED | _FOUND), *(f"{name}:FIELD" for name in _BY_FIELD))
 _PROBED = {

@@ -12,7 +12,7 @@ from scrapy_history.rules.history.advice import Churn, Situation
 from scrapy_history.rules.terms import Kind, Verdict
 from scrapy_history.rules.times import DAY
 from scrapy_history.store.datasets import load_guesswork
-from scrapy_history.store.queries.events import NOT_RETRACTED
+from scrapy_history.store.queries.events import NOT_RETRACTED, UNINDEXED_KIND
 from scrapy_history.store.queries.run_list import Run, datasets_of, list_runs
 from scrapy_history.store.records import changed_fields, load_records
 from scrapy_history.store.runs import GAVE_AN_ERROR, count_pages
@@ -239,7 +239,8 @@ def _changing_fields(
         return []
     sql = text(
         "SELECT old_record, new_record FROM events e "
-        f"WHERE snapshot = :snapshot AND kind = :kind AND {NOT_RETRACTED} ORDER BY id LIMIT {_SAMPLE}"
+        f"WHERE snapshot = :snapshot AND {UNINDEXED_KIND} = :kind AND {NOT_RETRACTED} "
+        f"ORDER BY id LIMIT {_SAMPLE}"
     )
     shares = []
     for snapshot, churn in zip(snapshots, churns[: advice.RESTLESS_RUNS], strict=False):

@@ -10,8 +10,8 @@ from scrapy_history.rules.history.versions import Sighting
 from scrapy_history.rules.terms import Finding
 from scrapy_history.rules.values.keys import show_key
 from scrapy_history.store import bulk
-from scrapy_history.store.queries.events import ComparedRecord, FieldChange, field_changes
-from scrapy_history.store.queries.lookups import Key, Schemas
+from scrapy_history.store.queries.events import EventReader, FieldChange, compared
+from scrapy_history.store.queries.lookups import Key
 from scrapy_history.store.queries.paging import BY_KEY, pages_of
 from scrapy_history.store.records import load_records
 from scrapy_history.store.settling.deriving.facts import observed_facts
@@ -38,7 +38,7 @@ class Difference:
 
 
 def differences(store: Store, old: Snapshot, new: Snapshot) -> Iterator[Difference]:
-    schemas = Schemas(store)
+    reader = EventReader(store)
     sql = (
         "SELECT i.key, i.id FROM items i "
         f"WHERE i.dataset = :dataset AND ({_OBSERVED(':old')} OR {_OBSERVED(':new')})"
@@ -49,14 +49,12 @@ def differences(store: Store, old: Snapshot, new: Snapshot) -> Iterator[Differen
             before, after = _records_in(tx, old, items), _records_in(tx, new, items)
             pairs = [(key, before[item], after[item]) for key, item in rows if before[item] != after[item]]
             records = load_records(tx, {number for _, was, now in pairs for number in (was, now)})
-        sides = {
-            number: ComparedRecord(r.schema, r.data, r.normal, r.origin) for number, r in records.items()
-        }
+        sides = {number: compared(r.schema, r.data, r.normal, r.origin) for number, r in records.items()}
         for key, was, now in pairs:
             if _UNKNOWN in (was, now) or (_EMPTY in (was, now) and _ABSENT not in (was, now)):
                 yield Difference(show_key(key), "unknown", {})
                 continue
-            fields = field_changes(schemas, sides.get(was), sides.get(now))
+            fields = reader.field_changes(old.dataset, reader.differences(sides.get(was), sides.get(now)))
             if _ABSENT in (was, now):
                 yield Difference(show_key(key), "added" if was == _ABSENT else "removed", fields)
             elif fields:

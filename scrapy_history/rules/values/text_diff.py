@@ -235,3 +235,32 @@ def _joined(pieces: list[Piece]) -> list[Piece]:
         elif text:
             joined.append(Piece(kind, text))
     return joined
+
+
+def excerpts(old: str, new: str, longest: int) -> tuple[str, str]:
+    """Each text in at most `longest` characters: whole if both fit, else the words that differ in context."""
+    if max(len(old), len(new)) <= longest:
+        return old, new
+    pieces = Differ().words(old, new) if old and new else [Piece("old", old), Piece("new", new)]
+    context, last = longest // 6, len(pieces) - 1
+    pieces = [
+        Piece(kind, _ends(text, context * (index > 0), context * (index < last)) if kind == "same" else text)
+        for index, (kind, text) in enumerate(pieces)
+    ]
+    before, after = ("".join(text for kind, text in pieces if kind != other) for other in ("new", "old"))
+    # Within one very long word, the difference may lie past the cut.
+    if (shared := shared_length(before, after)) > longest - context - 1 and before != after:
+        before, after = (f"…{text[shared - context :]}" for text in (before, after))
+    return _cut(before, longest), _cut(after, longest)
+
+
+def _ends(text: str, head: int, tail: int) -> str:
+    """Its first and last characters, in whole words if there are any."""
+    if len(text) <= head + tail + 1:
+        return text
+    first, last = text[:head], text[len(text) - tail :]
+    return f"{first[: first.rfind(' ') + 1].rstrip() or first}…{last.partition(' ')[2] or last}"
+
+
+def _cut(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 1]}…"

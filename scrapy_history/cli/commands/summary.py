@@ -1,0 +1,7 @@
+"""`summary`."""
+
+from scrapy_history.cli.commands import Registry
+
+
+def register(registry: Registry) -> None:
+    pass

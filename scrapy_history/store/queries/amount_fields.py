@@ -1,0 +1,49 @@
+"""Which of a dataset's values count as amounts."""
+
+from collections import defaultdict
+from typing import Any
+
+from sqlalchemy import text
+
+from scrapy_history.rules.values import codec
+from scrapy_history.rules.values.amounts import Movement, amount_of, are_amounts, is_surely_amount, movement
+from scrapy_history.rules.values.differences import Leaf, leaves, side_of
+from scrapy_history.rules.values.prices import Price
+from scrapy_history.store.queries.lookups import Schemas
+from scrapy_history.store.store import Store
+
+_SAMPLE = text(
+    "SELECT r.schema, r.data, r.normal FROM items i JOIN records r ON r.id = i.record "
+    "WHERE i.dataset = :dataset ORDER BY i.key LIMIT 200"
+)
+
+
+class Amounts:
+    """Numbers and declared prices count. Other text does if a sample of its field reads as prices."""
+
+    def __init__(self, store: Store, dataset: int, schemas: Schemas | None = None) -> None:
+        self._store = store
+        self._dataset = dataset
+        self._schemas = schemas or Schemas(store)
+        self._fields: dict[str, bool] | None = None
+
+    def of(self, leaf: Leaf) -> Price | None:
+        if (sure := is_surely_amount(leaf)) is False or (amount := amount_of(leaf)) is None:
+            return None
+        if sure is None and self._fields is None:
+            self._fields = self._sampled()
+        return amount if sure or (self._fields or {}).get(leaf.field, True) else None
+
+    def movement(self, old: Leaf, new: Leaf) -> Movement | None:
+        return movement(before, self.of(new)) if (before := self.of(old)) else None
+
+    def _sampled(self) -> dict[str, bool]:
+        with self._store.db.read() as tx:
+            rows = tx.execute(_SAMPLE, {"dataset": self._dataset}).all()
+        values: dict[str, list[Any]] = defaultdict(list)
+        for row in rows:
+            for leaf in leaves(
+                self._schemas[row.schema], side_of(codec.decode(row.data), row.normal)
+            ).values():
+                values[leaf.field].append(leaf.normal)
+        return {field: are_amounts(found) for field, found in values.items()}
