@@ -1,0 +1,36 @@
+"""Scraped text for chat services, none of which must read it as markup."""
+
+import json
+import re
+import unicodedata
+from typing import Any
+from urllib.parse import quote
+
+LONGEST_WORDS = 80
+_LONGEST_LINK = 300
+# What would become a tag, a mention, a labelled link or a code block.
+_MARKUP = str.maketrans("<>[]`@", "‹›()'＠")
+_ENTITY = re.compile(r"&(?=#?\w+;)")
+_MARKUP_IN_LINK = re.compile(r"[<>\[\]()`@|\"]")
+
+
+def spelled(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def one_line(value: Any) -> str:
+    return " ".join(("(empty)" if value is None else spelled(value)).split())
+
+
+def words(value: Any, longest: int = LONGEST_WORDS) -> str:
+    """A plain value on one line, with look-alikes for markup."""
+    text = one_line(value)
+    text = text if len(text) <= longest else f"{text[:longest]}…"
+    text = "".join("\ufffd" if unicodedata.category(c) in ("Cc", "Cf", "Cs") else c for c in text)
+    return _ENTITY.sub("＆", text.translate(_MARKUP))
+
+
+def link(url: str | None) -> str:
+    """Percent-encoded, since look-alikes would lead elsewhere. One too long for a line is left out."""
+    text = _MARKUP_IN_LINK.sub(lambda match: quote(match[0]), url or "")
+    return text if len(text) <= _LONGEST_LINK else ""
