@@ -1,6 +1,7 @@
 """What only exports ask for: whole snapshots and manifests, and items with their normalised values."""
 
 import pickle
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -12,33 +13,60 @@ from scrapy_history.rules.times import to_datetime
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import load_normal
 from scrapy_history.rules.values.keys import key_text, show_key
+from scrapy_history.rules.values.labels import label_of
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.connections import temporary_database
 from scrapy_history.store.queries.current_items import CurrentItem
 from scrapy_history.store.queries.paging import BY_OBSERVATION, PAGE, paged
+from scrapy_history.store.queries.version_list import Version
 from scrapy_history.store.runs import HAS_ALL_FETCHES
 from scrapy_history.store.snapshots import OBSERVATIONS_WITH_FETCH, Snapshot
 from scrapy_history.store.store import Store
 
 T = TypeVar("T")
+Versioned = TypeVar("Versioned", bound=CurrentItem | Version)
+
+_RECORDS = bulk.text(
+    "SELECT i.key, r.data, r.normal FROM items i JOIN versions v ON v.item = i.id "
+    "JOIN records r ON r.id = v.record WHERE i.dataset = :dataset AND i.key IN :keys AND v.number = :number"
+)
 
 
 def with_normal_values(
     store: Store, dataset: int, items: Iterable[CurrentItem]
 ) -> Iterator[tuple[CurrentItem, dict[str, Any]]]:
-    sql = bulk.text(
-        "SELECT i.key, v.number, r.normal FROM items i JOIN versions v ON v.item = i.id "
-        "JOIN records r ON r.id = v.record "
-        "WHERE i.dataset = :dataset AND i.key IN :keys AND v.number + 0 IN :numbers"
-    )
-    for batch in bulk.batches(items, PAGE):
-        keys, numbers = [key_text(item.key) for item in batch], list({item.version for item in batch})
+    return ((item, load_normal(normal)) for item, _, normal in _with_records(store, dataset, items))
+
+
+def with_labels(
+    store: Store, dataset: int, versions: Iterable[Version]
+) -> Iterator[tuple[Version, str | None]]:
+    """A version's own values are only the tracked ones, and a title seldom is."""
+    found = _with_records(store, dataset, versions)
+    return ((version, label_of(codec.decode(data))) for version, data, _ in found)
+
+
+def _with_records(
+    store: Store, dataset: int, rows: Iterable[Versioned]
+) -> Iterator[tuple[Versioned, str, str]]:
+    """With the JSON of the values that each one's version has, as scraped and normalised."""
+    for batch in bulk.batches(rows, PAGE):
+        wanted = [(key_text(row.key), row.version) for row in batch]
+        keys = defaultdict(list)
+        for key, number in wanted:
+            keys[number].append(key)
         with store.db.read() as tx:
-            rows = bulk.among(tx, sql, keys, dataset=dataset, numbers=numbers)
-        normal = {(key, number): values for key, number, values in rows}
-        for key, item in zip(keys, batch, strict=True):
-            yield item, load_normal(normal.get((key, item.version), "{}"))
+            records = {
+                (key, number): (data, normal)
+                for number in keys
+                for key, data, normal in bulk.among(
+                    tx, _RECORDS, keys[number], dataset=dataset, number=number
+                )
+            }
+        for row, version in zip(batch, wanted, strict=True):
+            data, normal = records.get(version, ("{}", "{}"))
+            yield row, data, normal
 
 
 def snapshot_rows(store: Store, snapshot: Snapshot) -> Iterator[tuple[tuple[Any, ...], dict[str, Any], str]]:

@@ -1,14 +1,15 @@
-"""`export` and `curate`: from their options to a table, and from the table to files."""
+"""`export`, `to_arrow` and `curate`: from their options to a table, and from the table to files."""
 
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from scrapy_history.errors import UsageError
 from scrapy_history.exporting import history_tables, snapshot_files
 from scrapy_history.exporting.curated import CurateResult, Merge
 from scrapy_history.exporting.shape import ExportedFile, Shape
-from scrapy_history.exporting.writers import format_of, write_table
+from scrapy_history.exporting.writers import arrow_table, format_of, write_table
 from scrapy_history.rules.times import When, parse_time
 from scrapy_history.store.queries.lookups import chosen_datasets, dataset_filter, one_dataset
 from scrapy_history.store.store import Store
@@ -25,16 +26,16 @@ def export(
     as_scraped: bool,
     dataset: str | None,
 ) -> list[ExportedFile]:
-    if what not in TABLES:
-        raise UsageError(f"--what is {what!r}. Use one of {', '.join(TABLES)}.")
-    if as_of is not None and what != "current":
-        raise UsageError(f"--as-of goes with --what current. Filter {what} by their own times instead.")
-    at = None if as_of is None else parse_time(as_of, "--as-of")
+    at = _checked_time(what, as_of)
     if what == "snapshots" and not _names_a_file(out):
         return _export_partitions(store, Path(out), format_of("", format or "parquet"), as_scraped, dataset)
     format = format_of(out, format)
     rows = write_table(out, *_table(store, what, at, as_scraped, dataset), format)
     return [ExportedFile(os.fspath(out), rows)]
+
+
+def to_arrow(store: Store, what: str, as_of: When | None, as_scraped: bool, dataset: str | None) -> Any:
+    return arrow_table(*_table(store, what, _checked_time(what, as_of), as_scraped, dataset))
 
 
 def curate(
@@ -55,6 +56,14 @@ def curate(
     merge = Merge(shapes, on, match, prefer or {})
     rows = write_table(out, *merge.table(at), format)
     return CurateResult(os.fspath(out), rows, dict(merge.unmatched), dict(merge.duplicates))
+
+
+def _checked_time(what: str, as_of: When | None) -> int | None:
+    if what not in TABLES:
+        raise UsageError(f"--what is {what!r}. Use one of {', '.join(TABLES)}.")
+    if as_of is not None and what != "current":
+        raise UsageError(f"--as-of goes with --what current. Filter {what} by their own times instead.")
+    return None if as_of is None else parse_time(as_of, "--as-of")
 
 
 def _table(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
-from scrapy_history.exporting.export_rows import page_rows
+from scrapy_history.exporting.export_rows import page_rows, with_labels
 from scrapy_history.exporting.shape import Namer, Shape, cells, own_columns
 from scrapy_history.exporting.writers import Column
 from scrapy_history.store.queries.events import Change, list_changes
@@ -31,10 +31,11 @@ def versions_table(store: Store, dataset: int, shape: Shape) -> Table:
     facts = attrgetter("key", *(column.name.removeprefix("page_") for column in own))
     namer = Namer(fields)
     rows = (
-        [*facts(version), *cells(fields, shape.typed(version.values, version.normalised))]
-        for version in versions_of_dataset(store, dataset)
+        [*facts(version), *cells(fields, shape.typed(version.values, version.normalised)), label]
+        for version, label in with_labels(store, dataset, versions_of_dataset(store, dataset))
     )
-    return [*namer.own([shape.key, *own]), *namer.field_columns()], rows
+    # What came after release 0.1.0 is placed and named last, so that no column moves or gives way to it.
+    return [*namer.own([shape.key, *own]), *namer.field_columns(), *namer.own([Column("label")])], rows
 
 
 def changes_table(store: Store, dataset: int, shape: Shape) -> Table:
@@ -42,14 +43,22 @@ def changes_table(store: Store, dataset: int, shape: Shape) -> Table:
     own += own_columns("kind at:datetime run:integer quiet:boolean retracted:boolean retracts:integer")
     fields = shape.tracked(computed=False)
     namer, facts = Namer(fields), attrgetter(*(column.name for column in own))
+    with_columns = {field.name for field in fields}
 
     def row(change: Change) -> list[Any]:
         new = shape.typed({name: pair.new for name, pair in change.fields.items()}, {})
         old = shape.typed({name: pair.old for name, pair in change.fields.items()}, {})
-        return [*facts(change), list(change.fields), *cells(fields, new), *cells(fields, old)]
+        others = {
+            name: {"old": pair.old, "new": pair.new}
+            for name, pair in change.fields.items()
+            if name not in with_columns
+        }
+        values = *cells(fields, new), *cells(fields, old)
+        return [*facts(change), list(change.fields), *values, change.label, others or None]
 
     columns = namer.own([*own, Column("fields", "json")])
     columns += [*namer.field_columns(), *namer.field_columns("old_")]
+    columns += namer.own(own_columns("label other_fields:json"))
     return columns, map(row, list_changes(store, dataset))
 
 

@@ -187,7 +187,12 @@ def test_the_format_comes_from_the_option_or_the_name():
     assert format_of("out.jl.gz") == "jsonl.gz"
     assert format_of("out.gz", "csv") == "csv.gz"
     assert format_of("out.csv", "parquet") == "parquet"
-    for name, explicit in [("out", None), ("out.xlsx", None), ("out.parquet.gz", None), ("out.csv", "xls")]:
+    for name, explicit in [
+        ("out", None),
+        ("out.xlsx.gz", None),
+        ("out.parquet.gz", None),
+        ("out.csv", "xls"),
+    ]:
         with pytest.raises(UsageError, match="--format"):
             format_of(name, explicit)
 

@@ -7,7 +7,7 @@ from scrapy_history.cli.context import Context, pairs
 
 
 def register(registry: Registry) -> None:
-    parser = registry.add("export", export, "write a table as CSV, JSON Lines or Parquet")
+    parser = registry.add("export", export, "write a table as CSV, JSON Lines, Parquet or an Excel workbook")
     _add_output(parser, "a file; for snapshots also a folder, which a repeated export brings up to date")
     parser.add_argument(
         "--what", default="current", help="current (the default), versions, changes, snapshots or pages"
@@ -39,7 +39,9 @@ def register(registry: Registry) -> None:
 
 def _add_output(parser: ArgumentParser, out: str) -> None:
     parser.add_argument("out", metavar="OUT", help=out)
-    parser.add_argument("--format", help="csv, csv.gz, jsonl, jsonl.gz or parquet; by default as OUT ends")
+    parser.add_argument(
+        "--format", help="csv, csv.gz, jsonl, jsonl.gz, parquet or xlsx; by default as OUT ends"
+    )
     parser.add_argument("--as-of", metavar="T", help="the items as they were at that time")
 
 

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping, Set
+from collections import Counter
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -28,6 +29,12 @@ class Column:
                 f"The column {self.name!r} has the type {self.type!r}. "
                 f"Use one of {', '.join(get_args(ColumnType))}."
             )
+
+
+def check_names(columns: Iterable[Column]) -> None:
+    for name, times in Counter(column.name for column in columns).items():
+        if times > 1:
+            raise UsageError(f"Two columns are named {name!r}. Rename the field.")
 
 
 def utf8(text: str) -> bytes:

@@ -1,4 +1,4 @@
-"""Typed Parquet. What a column's type can't hold exactly is kept, as JSON, in a last column."""
+"""Arrow tables and Parquet. What a column can't hold exactly is kept, as JSON, in a last one."""
 
 import io
 import logging
@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from scrapy_history.errors import UsageError
-from scrapy_history.exporting.writers.cells import Column, as_json, as_text, utf8
+from scrapy_history.exporting.writers.cells import Column, as_json, as_text, check_names, utf8
 from scrapy_history.rules.times import to_micros
 
 logger = logging.getLogger(__name__)
@@ -81,19 +81,35 @@ def write_parquet(
     file: io.BufferedIOBase, columns: Sequence[Column], rows: Iterable[Sequence[object]]
 ) -> None:
     try:
-        import pyarrow
         import pyarrow.parquet
     except ImportError:
         raise UsageError(
             "Writing Parquet needs pyarrow. Run `pip install pyarrow`, or export to CSV or JSON Lines."
         ) from None
     schema = _schema(pyarrow, columns)
-    inexact = 0
     with pyarrow.parquet.ParquetWriter(file, schema, compression="zstd") as writer:
-        for group in _groups(columns, rows):
-            arrays = [pyarrow.array(cells, type) for cells, type in zip(group, schema.types, strict=True)]
-            writer.write_table(pyarrow.Table.from_arrays(arrays, schema=schema))
-            inexact += len(arrays[-1]) - arrays[-1].null_count
+        for piece in _pieces(pyarrow, schema, columns, rows):
+            writer.write_table(piece)
+
+
+def arrow_table(columns: Sequence[Column], rows: Iterable[Sequence[object]]) -> Any:
+    try:
+        import pyarrow
+    except ImportError:
+        raise UsageError("An Arrow table needs pyarrow. Run `pip install pyarrow`.") from None
+    check_names(columns)
+    schema = _schema(pyarrow, columns)
+    return pyarrow.concat_tables([*_pieces(pyarrow, schema, columns, rows)] or [schema.empty_table()])
+
+
+def _pieces(
+    pyarrow: Any, schema: Any, columns: Sequence[Column], rows: Iterable[Sequence[object]]
+) -> Iterator[Any]:
+    inexact = 0
+    for group in _groups(columns, rows):
+        arrays = [pyarrow.array(cells, type) for cells, type in zip(group, schema.types, strict=True)]
+        yield pyarrow.Table.from_arrays(arrays, schema=schema)
+        inexact += len(arrays[-1]) - arrays[-1].null_count
     if inexact:
         logger.warning(
             "Rows with a value that doesn't fit its column's type: %d. The column %s holds those values.",

@@ -5,19 +5,19 @@ import io
 import os
 import secrets
 import stat
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from scrapy_history.errors import UsageError
-from scrapy_history.exporting.writers.cells import Column
+from scrapy_history.exporting.writers.cells import Column, check_names
 from scrapy_history.exporting.writers.parquet import write_parquet
 from scrapy_history.exporting.writers.text_tables import write_csv, write_json_lines
+from scrapy_history.exporting.writers.workbook import write_workbook
 
-FORMATS = ("csv", "csv.gz", "jsonl", "jsonl.gz", "parquet")
+FORMATS = ("csv", "csv.gz", "jsonl", "jsonl.gz", "parquet", "xlsx")
 
-_WRITERS = {"csv": write_csv, "jsonl": write_json_lines, "parquet": write_parquet}
+_WRITERS = {"csv": write_csv, "jsonl": write_json_lines, "parquet": write_parquet, "xlsx": write_workbook}
 _ALIASES = {"jl": "jsonl", "jsonlines": "jsonl", "ndjson": "jsonl", "pq": "parquet"}
 
 
@@ -42,9 +42,7 @@ def write_table(
 ) -> int:
     """Returns the number of rows. Makes the folders above the file, and replaces a file that exists."""
     base, _, zipped = format_of(path, format).partition(".")
-    for name, times in Counter(column.name for column in columns).items():
-        if times > 1:
-            raise UsageError(f"Two columns are named {name!r}. Rename the field.")
+    check_names(columns)
     count = 0
 
     def counted() -> Iterator[Sequence[object]]:
