@@ -51,7 +51,9 @@ def product(number: int, day: int) -> dict[str, str]:
     return {"sku": sku(number), "price": f"€{price}.50", "stock": "In stock", "title": f"Kettle no. {number}"}
 
 
-def record(store: Store, day: int, scope: str, numbers: Iterable[int]) -> None:
+def record(
+    store: Store, day: int, scope: str, numbers: Iterable[int], make: Callable[[int, int], dict] = product
+) -> None:
     """A crawl of listing pages, written and settled as a real one is."""
     start = EPOCH + day * DAY
     process = runs.begin_process(
@@ -61,7 +63,7 @@ def record(store: Store, day: int, scope: str, numbers: Iterable[int]) -> None:
     for chunk in batches(numbers, 5000):
         batch, pages = Batch(), {}
         for number in chunk:
-            pages.setdefault(number // ON_A_PAGE, []).append(product(number, day))
+            pages.setdefault(number // ON_A_PAGE, []).append(make(number, day))
         for page, items in pages.items():
             url, at = f"https://shop.example/list/{page}", start + page
             body = "\n".join(

@@ -158,6 +158,24 @@ class History:
         period = self._time(since, "--since"), self._time(until, "--until")
         return find_changes(self._store, Question(dataset, key, after, *period, field, kind, where, sort))
 
+    def summary(
+        self,
+        *,
+        since: When | None = None,
+        until: When | None = None,
+        field: str | Iterable[str] | None = None,
+        limit: int = 20,
+        dataset: str | None = None,
+    ) -> models.Summary:
+        """A period by net change: the week up to `until` or now, of all datasets unless one is given.
+
+        `limit` bounds each list, and that of each field apart.
+        """
+        from scrapy_history.answers.period_summary import period_of, summarise
+
+        period = period_of(self._time(since, "--since"), self._time(until, "--until"), self._now())
+        return summarise(self._store, period, dataset, field, limit)
+
     def diff(
         self, old: int | str, new: int | str, *, dataset: str | None = None
     ) -> Iterator[models.Difference]:
@@ -405,6 +423,14 @@ class History:
         from scrapy_history.alerts.pending import deliver_pending
 
         return deliver_pending(self._store, settings, "list" if dry_run else "skip" if skip else "send")
+
+    def send_summary(
+        self, summary: models.Summary, settings: BaseSettings | Mapping[str, Any]
+    ) -> list[models.SummaryDelivery]:
+        """Sends it to each receiver in the project's `settings`. One that it didn't reach has a `problem`."""
+        from scrapy_history.answers.summary_sending import send_summary
+
+        return send_summary(summary, settings)
 
     def backup(self, directory: File) -> models.CopyResult:
         """Writes a SQLite store, and verifies it. Crawls may go on meanwhile."""

@@ -2,6 +2,8 @@
 
 from scrapy_history.alerts.sending import Delivery
 from scrapy_history.answers.comparing import Comparison
+from scrapy_history.answers.summary_sending import SummaryDelivery
+from scrapy_history.answers.summary_types import AmountChange, DatasetSummary, FieldSummary, Summary, SummaryItem, ValueChange
 from scrapy_history.backfill.backfiller import BackfillResult
 from scrapy_history.backfill.runner import BackfilledRun
 from scrapy_history.exporting.curated import CurateResult
@@ -65,5 +67,12 @@ __all__ = [
     "ScheduleSavings",
     "Status",
     "Suggestion",
+    "AmountChange",
+    "DatasetSummary",
+    "FieldSummary",
+    "Summary",
+    "SummaryItem",
+    "ValueChange",
+    "SummaryDelivery",
     "Version",
 ]

@@ -1,6 +1,8 @@
 """The HISTORY_ALERT* settings, read and checked."""
 
 import json
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from scrapy.settings import BaseSettings, Settings
 from scrapy.spiderloader import get_spider_loader
@@ -16,17 +18,56 @@ from scrapy_history.settings import Reader
 def read_alerts(settings: BaseSettings) -> Alerts:
     read = Reader(settings)
     rules = tuple(dict.fromkeys(map(parse_rule, _texts(read, "HISTORY_ALERTS", ","))))
-    if not 0 < (timeout := read.duration("HISTORY_ALERT_TIMEOUT")) <= HOUR:
-        raise read.wrong("HISTORY_ALERT_TIMEOUT", "a duration of up to an hour, like '5s'")
-    most_events = read.whole("HISTORY_ALERT_MAX_EVENTS", 0)
-    receivers: list[Receiver] = [
-        Webhook(_name("webhook", place), url)
-        for place, url in enumerate(_texts(read, "HISTORY_ALERT_WEBHOOK"))
-    ]
+    timeout, most_events = _timeout(read), read.whole("HISTORY_ALERT_MAX_EVENTS", 0)
+    receivers = _receivers(read)
     if urls := _texts(read, "HISTORY_ALERT_APPRISE"):
         check_apprise(urls)
-        receivers += [Apprise(_name("apprise", place), url) for place, url in enumerate(urls)]
-    return Alerts(rules, tuple(receivers) if rules else (), timeout / SECOND, most_events)
+    return Alerts(rules, tuple(receivers) if rules else (), timeout, most_events)
+
+
+def shared_receivers(
+    settings: BaseSettings | Mapping[str, Any], spiders: Iterable[str]
+) -> tuple[list[Receiver], float]:
+    """The project's, and those that all of `spiders` have: each address once. With the time-out.
+
+    A receiver of only some of the spiders isn't meant to hear of the others.
+    """
+    project = as_settings(settings)
+    read = Reader(project)
+    receivers = _receivers(read)
+    try:
+        own = [_receivers(Reader(settings_of(spider, project)), "own ") for spider in spiders]
+    except UsageError:
+        # A broken spider is a reason to send, not a reason not to.
+        if not receivers:
+            raise
+        own = []
+    addresses = [{receiver.url for receiver in each} for each in own]
+    receivers += [r for each in own for r in each if all(r.url in urls for urls in addresses)]
+    once: dict[str, Receiver] = {}
+    for receiver in receivers:
+        once.setdefault(receiver.url, receiver)
+    if urls := [receiver.url for receiver in once.values() if isinstance(receiver, Apprise)]:
+        check_apprise(urls)
+    return list(once.values()), _timeout(read)
+
+
+def as_settings(settings: BaseSettings | Mapping[str, Any]) -> Settings:
+    return settings if isinstance(settings, Settings) else Settings(dict(settings))
+
+
+def _timeout(read: Reader) -> float:
+    if not 0 < (timeout := read.duration("HISTORY_ALERT_TIMEOUT")) <= HOUR:
+        raise read.wrong("HISTORY_ALERT_TIMEOUT", "a duration of up to an hour, like '5s'")
+    return timeout / SECOND
+
+
+def _receivers(read: Reader, whose: str = "") -> list[Receiver]:
+    webhooks, others = (enumerate(_texts(read, name)) for name in ("HISTORY_ALERT_WEBHOOK", "HISTORY_ALERT_APPRISE"))
+    return [
+        *(Webhook(_name(f"{whose}webhook", place), url) for place, url in webhooks),
+        *(Apprise(_name(f"{whose}apprise", place), url) for place, url in others),
+    ]
 
 
 def _name(kind: str, place: int) -> str:

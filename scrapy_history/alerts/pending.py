@@ -15,11 +15,9 @@ def deliver_pending(store: Store, settings: "BaseSettings | Mapping[str, Any]", 
     if not (spiders := subscribed_spiders(store)):
         return []
     # Scrapy is slow to import, and most stores have no receivers.
-    from scrapy.settings import Settings
+    from scrapy_history.alerts.alert_settings import as_settings, read_alerts, settings_of
 
-    from scrapy_history.alerts.alert_settings import read_alerts, settings_of
-
-    project = settings if isinstance(settings, Settings) else Settings(dict(settings))
+    project = as_settings(settings)
     alerts = {spider: read_alerts(settings_of(spider, project)) for spider in spiders}
     done = [each for spider in spiders for each in deliver(store, alerts[spider], spider, mode)]
     if mode == "skip":

@@ -1,4 +1,4 @@
-"""Where digests go. An address is a secret: no message, log line or repr here holds any part of one."""
+"""Where digests and summaries go. An address is a secret: no message, log line or repr here holds any part of one."""
 
 import base64
 import json
@@ -13,7 +13,6 @@ from typing import Any, NamedTuple, Protocol
 from urllib import request
 from urllib.parse import unquote_to_bytes, urlsplit
 
-from scrapy_history.alerts.digest import Digest, bodies
 from scrapy_history.errors import UsageError
 
 _APPRISE_SCRIPT = Path(__file__).with_name("apprise_process.py")
@@ -28,11 +27,22 @@ class Failure(NamedTuple):
     temporary: bool = True
 
 
+class Message(NamedTuple):
+    """`data` has an `id` and a `title`. `bodies` are texts, longest first, and `page` is HTML for mail."""
+
+    data: dict[str, Any]
+    bodies: list[str]
+    page: str | None = None
+
+
 class Receiver(Protocol):
     @property
     def name(self) -> str: ...
 
-    def send(self, digest: Digest, timeout: float) -> Failure | None: ...
+    @property
+    def url(self) -> str: ...
+
+    def send(self, message: Message, timeout: float) -> Failure | None: ...
 
 
 @dataclass(frozen=True)
@@ -52,20 +62,20 @@ class Webhook:
                 "spaces and other special characters percent-encoded."
             )
 
-    def send(self, digest: Digest, timeout: float) -> Failure | None:
+    def send(self, message: Message, timeout: float) -> Failure | None:
         # A socket's time-out bounds neither a name's look-up nor an answer that trickles in.
         result: Future[Failure | None] = Future()
-        threading.Thread(target=lambda: result.set_result(self._post(digest, timeout)), daemon=True).start()
+        threading.Thread(target=lambda: result.set_result(self._post(message, timeout)), daemon=True).start()
         try:
             return result.result(timeout)
         except TimeoutError:
             return Failure("it didn't answer in time")
 
-    def _post(self, digest: Digest, timeout: float) -> Failure | None:
+    def _post(self, message: Message, timeout: float) -> Failure | None:
         parts = urlsplit(self.url)
         user, _, host = parts.netloc.rpartition("@")
         headers = {"Content-Type": "application/json", "User-Agent": "scrapy_history"}
-        headers["Idempotency-Key"] = digest["id"]
+        headers["Idempotency-Key"] = message.data["id"]
         if user:
             secret = unquote_to_bytes(user if ":" in user else f"{user}:")
             headers["Authorization"] = f"Basic {base64.b64encode(secret).decode()}"
@@ -74,7 +84,7 @@ class Webhook:
             opener = request.OpenerDirector()
             opener.add_handler(request.ProxyHandler())
             opener.add_handler(request.HTTPSHandler() if parts.scheme == "https" else request.HTTPHandler())
-            post = request.Request(parts._replace(netloc=host).geturl(), json.dumps(digest).encode(), headers)
+            post = request.Request(parts._replace(netloc=host).geturl(), json.dumps(message.data).encode(), headers)
             with opener.open(post, timeout=timeout + 1) as response:
                 status = response.status
         except Exception as error:
@@ -93,10 +103,11 @@ class Apprise:
     name: str
     url: str = field(repr=False)
 
-    def send(self, digest: Digest, timeout: float) -> Failure | None:
-        texts = [body or digest["title"] for body in bodies(digest)]
+    def send(self, message: Message, timeout: float) -> Failure | None:
+        title = message.data["title"]
+        texts = [body or title for body in message.bodies]
         try:
-            failed = _run_apprise([self.url], timeout + _APPRISE_START, title=digest["title"], bodies=texts)
+            failed = _run_apprise([self.url], timeout + _APPRISE_START, title=title, bodies=texts, page=message.page)
         except subprocess.TimeoutExpired:
             return Failure("it didn't answer in time")
         except (OSError, ValueError):

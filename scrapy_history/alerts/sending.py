@@ -8,9 +8,9 @@ from math import inf
 from typing import Literal
 
 from scrapy_history.alerts.alert_rules import Rule
-from scrapy_history.alerts.digest import Digest, make_digest
+from scrapy_history.alerts.digest import Digest, bodies, make_digest
 from scrapy_history.alerts.outbox import Due, Outbox
-from scrapy_history.alerts.receivers import Failure, Receiver
+from scrapy_history.alerts.receivers import Failure, Message, Receiver
 from scrapy_history.store.queries.run_list import list_runs
 from scrapy_history.store.store import Store
 
@@ -58,6 +58,18 @@ def deliver(
         return serve(alerts.receivers[0])
     with ThreadPoolExecutor(len(alerts.receivers) or 1, "history-alerts") as pool:
         return [delivery for served in pool.map(serve, alerts.receivers) for delivery in served]
+
+
+def send_with_retries(receiver: Receiver, message: Message, timeout: float) -> Failure | None:
+    """All attempts share one time-out."""
+    deadline = time.monotonic() + timeout
+    failure = receiver.send(message, timeout)
+    for pause in _PAUSES:
+        if not (failure and failure.temporary) or (left := deadline - time.monotonic() - pause) < pause:
+            break
+        time.sleep(pause)
+        failure = receiver.send(message, left)
+    return failure
 
 
 class _Sender:
@@ -122,15 +134,8 @@ class _Sender:
         )
 
     def _send(self, digest: Digest) -> Failure | None:
-        """All attempts share one time-out."""
         begun = time.monotonic()
-        deadline = begun + self._alerts.timeout
-        failure = self._receiver.send(digest, self._alerts.timeout)
-        for pause in _PAUSES:
-            if not (failure and failure.temporary) or (left := deadline - time.monotonic() - pause) < pause:
-                break
-            time.sleep(pause)
-            failure = self._receiver.send(digest, left)
+        failure = send_with_retries(self._receiver, Message(digest, bodies(digest)), self._alerts.timeout)
         if not failure:
             self._budget -= time.monotonic() - begun
         return failure

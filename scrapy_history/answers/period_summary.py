@@ -1,0 +1,104 @@
+"""`summary`: a period across datasets, by net change."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import get_args
+
+from scrapy_history.answers.net_change import Presence, outer_field
+from scrapy_history.answers.period_runs import DatasetRuns, Period, needing_attention
+from scrapy_history.answers.summary_lists import Lists, largest_first
+from scrapy_history.answers.summary_types import DatasetSummary, Summary
+from scrapy_history.errors import UsageError
+from scrapy_history.rules.history.cures import command
+from scrapy_history.rules.times import DAY, SECOND, describe_time, iso, to_datetime
+from scrapy_history.store.queries.events import EventReader
+from scrapy_history.store.queries.lookups import chosen_datasets
+from scrapy_history.store.queries.period_events import events_by_item
+from scrapy_history.store.store import Store
+
+_WEEK = 7 * DAY
+
+
+def period_of(since: int | None, until: int | None, now: int) -> Period:
+    end = now if until is None else min(until, now)
+    start = max(end - _WEEK, min(end, 0)) if since is None else since
+    if start > end:
+        raise UsageError(
+            f"The period would start at {describe_time(start)}, after its end at {describe_time(end)}. "
+            "Give an earlier --since."
+        )
+    return Period(start, end, until is None or until > now)
+
+
+def summarise(store: Store, period: Period, dataset: str | None, field: str | Iterable[str] | None, limit: int) -> Summary:
+    if not isinstance(limit, int) or limit < 0:
+        raise UsageError(f"--limit is {limit!r}. Give the number of rows that a list may have, like 20.")
+    reader = EventReader(store)
+    chosen = [DatasetRuns(store, each, period) for each in chosen_datasets(store, dataset)]
+    only = [field] if isinstance(field, str) else list(field or ())
+    _check_fields(reader, chosen, only)
+    lists = Lists(reader, only, limit)
+    for each in chosen:
+        for events in events_by_item(reader, each.dataset.id, period.since, period.last, each.arrivals_in):
+            lists.add(events)
+    attention = needing_attention(store, chosen, dataset is None, period)
+    problems = sum(matter.problem for matter in attention)
+    by_field = lists.fields()
+    fields = [each.summary() for each in by_field]
+    counts = {kind: sum(own[kind] for own in lists.counts.values()) for kind in get_args(Presence)}
+    longest = max(len(attention) - problems, *counts.values(), *(max(f.drops, f.rises, f.groups) for f in fields))
+    return Summary(
+        since=to_datetime(period.since),
+        until=to_datetime(period.until),
+        ok=not problems,
+        attention=attention[: problems + limit],
+        datasets=[_about(each, lists.counts[each.dataset.id]) for each in chosen],
+        fields=fields,
+        drops=sorted((row for each in by_field for row in each.drops.rows()), key=largest_first),
+        rises=sorted((row for each in by_field for row in each.rises.rows()), key=largest_first),
+        others=[row for each in by_field for row in each.others()],
+        **{kind: lists.items(kind) for kind in counts},
+        totals={
+            "attention": len(attention),
+            "drops": sum(each.drops for each in fields),
+            "rises": sum(each.rises for each in fields),
+            "others": sum(each.groups for each in fields),
+            **counts,
+        },
+        only_fields=only,
+        is_cut=longest > limit,
+        command=_command(period, dataset, only, max(longest, limit)),
+    )
+
+
+def _check_fields(reader: EventReader, chosen: Sequence[DatasetRuns], only: Sequence[str]) -> None:
+    """A misspelt one would give a summary in which nothing happened."""
+    known: set[str] = set()
+    for snapshot in (s for each in chosen for s in each.so_far) if only else ():
+        schema = reader.schemas[snapshot.schema]
+        known.update(filter(schema.is_tracked, [*schema.fields, *snapshot.counts.filled]))
+    for name in only:
+        inside = outer_field(name)
+        if inside not in known and not any(each.startswith(f"{inside}.") for each in known):
+            raise UsageError(
+                f"No dataset here tracks a field {name!r}. Give --field one of: {', '.join(sorted(known)) or 'none yet'}."
+            )
+
+
+def _about(runs: DatasetRuns, counts: Counter[str]) -> DatasetSummary:
+    return DatasetSummary(
+        runs.dataset.name,
+        runs.spiders,
+        len(runs.within),
+        sum(snapshot.complete for snapshot in runs.within),
+        runs.last_good,
+        runs.baseline,
+        **{name: counts[name] for name in (*get_args(Presence), "changed", "corrected")},
+    )
+
+
+def _command(period: Period, dataset: str | None, only: Sequence[str], limit: int) -> str:
+    """With times in place of ages, since a mail is read days later."""
+    since, until = (iso(to_datetime(at - at % SECOND)) for at in (period.since, period.until))
+    fields = [word for name in only for word in ("--field", name)]
+    return command("summary", "--since", since, "--until", until, *fields, "--limit", limit, dataset=dataset)
