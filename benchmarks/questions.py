@@ -1,4 +1,4 @@
-"""`summary` and `changes --sort drop` on a million items with 1% changed, beside fewer items and fewer changes.
+"""`summary` and `changes --sort drop` on a million items with 1% changed, beside a tenth of each.
 
 Usage: python -m benchmarks.questions FOLDER [--items N]. The stores stay in FOLDER for the next time.
 """

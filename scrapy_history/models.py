@@ -3,7 +3,14 @@
 from scrapy_history.alerts.sending import Delivery
 from scrapy_history.answers.comparing import Comparison
 from scrapy_history.answers.summary_sending import SummaryDelivery
-from scrapy_history.answers.summary_types import AmountChange, DatasetSummary, FieldSummary, Summary, SummaryItem, ValueChange
+from scrapy_history.answers.summary_types import (
+    AmountChange,
+    DatasetSummary,
+    FieldSummary,
+    Summary,
+    SummaryItem,
+    ValueChange,
+)
 from scrapy_history.backfill.backfiller import BackfillResult
 from scrapy_history.backfill.runner import BackfilledRun
 from scrapy_history.exporting.curated import CurateResult
@@ -32,6 +39,7 @@ from scrapy_history.store.queries.version_list import Correction, Version
 from scrapy_history.store.views.refresh import DatasetViews, FieldColumn
 
 __all__ = [
+    "AmountChange",
     "ArchiveResult",
     "ArchivedItem",
     "Attention",
@@ -45,6 +53,7 @@ __all__ = [
     "CurateResult",
     "CurrentItem",
     "DatasetStatus",
+    "DatasetSummary",
     "DatasetViews",
     "Delivery",
     "Difference",
@@ -52,6 +61,7 @@ __all__ = [
     "ExportedFile",
     "FieldChange",
     "FieldColumn",
+    "FieldSummary",
     "ForgetResult",
     "Host",
     "ImportResult",
@@ -67,12 +77,9 @@ __all__ = [
     "ScheduleSavings",
     "Status",
     "Suggestion",
-    "AmountChange",
-    "DatasetSummary",
-    "FieldSummary",
     "Summary",
+    "SummaryDelivery",
     "SummaryItem",
     "ValueChange",
-    "SummaryDelivery",
     "Version",
 ]

@@ -63,7 +63,9 @@ def _timeout(read: Reader) -> float:
 
 
 def _receivers(read: Reader, whose: str = "") -> list[Receiver]:
-    webhooks, others = (enumerate(_texts(read, name)) for name in ("HISTORY_ALERT_WEBHOOK", "HISTORY_ALERT_APPRISE"))
+    webhooks, others = (
+        enumerate(_texts(read, name)) for name in ("HISTORY_ALERT_WEBHOOK", "HISTORY_ALERT_APPRISE")
+    )
     return [
         *(Webhook(_name(f"{whose}webhook", place), url) for place, url in webhooks),
         *(Apprise(_name(f"{whose}apprise", place), url) for place, url in others),

@@ -1,4 +1,4 @@
-"""Where digests and summaries go. An address is a secret: no message, log line or repr here holds any part of one."""
+"""Where digests and summaries go. An address is a secret: no error, log line or repr holds any of it."""
 
 import base64
 import json
@@ -84,7 +84,9 @@ class Webhook:
             opener = request.OpenerDirector()
             opener.add_handler(request.ProxyHandler())
             opener.add_handler(request.HTTPSHandler() if parts.scheme == "https" else request.HTTPHandler())
-            post = request.Request(parts._replace(netloc=host).geturl(), json.dumps(message.data).encode(), headers)
+            post = request.Request(
+                parts._replace(netloc=host).geturl(), json.dumps(message.data).encode(), headers
+            )
             with opener.open(post, timeout=timeout + 1) as response:
                 status = response.status
         except Exception as error:
@@ -107,7 +109,9 @@ class Apprise:
         title = message.data["title"]
         texts = [body or title for body in message.bodies]
         try:
-            failed = _run_apprise([self.url], timeout + _APPRISE_START, title=title, bodies=texts, page=message.page)
+            failed = _run_apprise(
+                [self.url], timeout + _APPRISE_START, title=title, bodies=texts, page=message.page
+            )
         except subprocess.TimeoutExpired:
             return Failure("it didn't answer in time")
         except (OSError, ValueError):

@@ -59,17 +59,23 @@ class DatasetRuns:
             return
         name, good = self.dataset.name, self._last_good
         what = f"No run of {name} confirmed any item" if self.within else f"{name} had no run"
-        last = f"Its last good run was at {describe_time(good.started_at)}." if good else "It has no good run."
+        last = (
+            f"Its last good run was at {describe_time(good.started_at)}." if good else "It has no good run."
+        )
         message = f"{what} in this period, so changes may have gone unseen. {last}"
         fix = f"`{command('runs', dataset=name)}` lists its runs."
-        yield Attention("silent", any(_is_expected(s, retired) for s in self.so_far), name, None, message, fix)
+        yield Attention(
+            "silent", any(_is_expected(s, retired) for s in self.so_far), name, None, message, fix
+        )
 
 
 def _is_expected(snapshot: Snapshot, retired: set[int]) -> bool:
     return snapshot.kind == "crawl" and snapshot.run not in retired
 
 
-def needing_attention(store: Store, chosen: Sequence[DatasetRuns], whole: bool, period: Period) -> list[Attention]:
+def needing_attention(
+    store: Store, chosen: Sequence[DatasetRuns], whole: bool, period: Period
+) -> list[Attention]:
     """Problems first: what `status` would say at the period's end, then the period's own troubles."""
     health = RunAttention(store, [each.dataset for each in chosen], whole, period.until)
     runs = list(list_runs(store, None if whole else chosen[0].dataset.id))
@@ -78,10 +84,11 @@ def needing_attention(store: Store, chosen: Sequence[DatasetRuns], whole: bool, 
     found += (matter for each in chosen for matter in each.silence(health.retired))
     told = {(matter.run, matter.dataset) for matter in found if matter.kind in ("held", "partial", "low")}
     for run in reversed(runs):
-        within = period.overlaps(to_micros(run.started_at), run.ended_at and to_micros(run.ended_at))
+        start = to_micros(run.started_at)
+        within = period.overlaps(start, to_micros(run.ended_at or run.started_at))
         if within and run.verdict in (Verdict.HELD, Verdict.PARTIAL) and (run.id, run.dataset) not in told:
             message = (
-                f"Run {run.id} of {run.dataset or run.spider}, at {describe_time(to_micros(run.started_at))}, "
+                f"Run {run.id} of {run.dataset or run.spider}, at {describe_time(start)}, "
                 f"was {run.verdict}: {'; '.join(run.reasons)}."
             )
             fix = f"`{command('runs', run.id)}` has its report."

@@ -30,7 +30,9 @@ def period_of(since: int | None, until: int | None, now: int) -> Period:
     return Period(start, end, until is None or until > now)
 
 
-def summarise(store: Store, period: Period, dataset: str | None, field: str | Iterable[str] | None, limit: int) -> Summary:
+def summarise(
+    store: Store, period: Period, dataset: str | None, field: str | Iterable[str] | None, limit: int
+) -> Summary:
     if not isinstance(limit, int) or limit < 0:
         raise UsageError(f"--limit is {limit!r}. Give the number of rows that a list may have, like 20.")
     reader = EventReader(store)
@@ -46,7 +48,9 @@ def summarise(store: Store, period: Period, dataset: str | None, field: str | It
     by_field = lists.fields()
     fields = [each.summary() for each in by_field]
     counts = {kind: sum(own[kind] for own in lists.counts.values()) for kind in get_args(Presence)}
-    longest = max(len(attention) - problems, *counts.values(), *(max(f.drops, f.rises, f.groups) for f in fields))
+    longest = max(
+        len(attention) - problems, *counts.values(), *(max(f.drops, f.rises, f.groups) for f in fields)
+    )
     return Summary(
         since=to_datetime(period.since),
         until=to_datetime(period.until),
@@ -80,9 +84,8 @@ def _check_fields(reader: EventReader, chosen: Sequence[DatasetRuns], only: Sequ
     for name in only:
         inside = outer_field(name)
         if inside not in known and not any(each.startswith(f"{inside}.") for each in known):
-            raise UsageError(
-                f"No dataset here tracks a field {name!r}. Give --field one of: {', '.join(sorted(known)) or 'none yet'}."
-            )
+            names = ", ".join(sorted(known)) or "none yet"
+            raise UsageError(f"No dataset here tracks a field {name!r}. Give --field one of: {names}.")
 
 
 def _about(runs: DatasetRuns, counts: Counter[str]) -> DatasetSummary:

@@ -30,7 +30,8 @@ def as_html(summary: Summary) -> str:
 <title>{_text(outline.title(summary))}</title>
 </head>
 <body style="margin:0;background:#f3f4f6">
-<table role="presentation" width="100%" cellspacing="0" cellpadding="8" bgcolor="#f3f4f6"><tr><td align="center">
+<table role="presentation" width="100%" cellspacing="0" cellpadding="8" bgcolor="#f3f4f6">
+<tr><td align="center">
 <table role="presentation" width="100%" cellspacing="0" cellpadding="16" bgcolor="#ffffff"
  style="max-width:720px;border:1px solid #e4e7eb;border-radius:8px">
 <tr><td align="left" style="{_FONT};font-size:14px;line-height:1.45;color:#1f2328">

@@ -1,6 +1,5 @@
 """Gathering items' net changes into a summary's lists, of which only the tops are kept."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from heapq import nsmallest
 from itertools import islice
 from typing import Any, Generic, TypeVar, get_args
 
+from scrapy_history.alerts.chat_text import spelled
 from scrapy_history.answers.net_change import Presence, misread, net_differences, net_presence, outer_field
 from scrapy_history.answers.summary_types import AMOUNTS, AmountChange, FieldSummary, SummaryItem, ValueChange
 from scrapy_history.rules.terms import Kind
@@ -23,6 +23,7 @@ T = TypeVar("T")
 _LONGEST_VALUE = 120
 _EXAMPLES = 3
 _PRICES = 3
+_STEPS = (Kind.CHANGED, Kind.UNCERTAIN, Kind.REAPPEARED, Kind.CORRECTED)
 
 
 class Top(Generic[T]):
@@ -90,7 +91,9 @@ class FieldLists:
 
     def summary(self) -> FieldSummary:
         others = sum(group.count for group in self._groups.values())
-        return FieldSummary(self.name, self.is_price, self.drops.total, self.rises.total, others, len(self._groups))
+        return FieldSummary(
+            self.name, self.is_price, self.drops.total, self.rises.total, others, len(self._groups)
+        )
 
 
 class Lists:
@@ -171,9 +174,6 @@ class Lists:
         return {name: _shown(None, leaf.scraped)[1] for name, leaf in islice(prices, _PRICES)}
 
 
-_STEPS = (Kind.CHANGED, Kind.UNCERTAIN, Kind.REAPPEARED, Kind.CORRECTED)
-
-
 def _is_price(leaf: Leaf, amounts: Amounts) -> bool:
     amount, declared = amounts.of(leaf), leaf.declaration
     return bool(amount and (amount.currency or (declared and declared.normaliser == "price")))
@@ -187,10 +187,6 @@ def _item(event: Event, prices: dict[str, Any]) -> SummaryItem:
 def _shown(old: Any, new: Any) -> tuple[Any, Any]:
     """As plain data. Long values become the words that differ."""
     old, new = plain(old), plain(new)
-    before, after = spelled(old), spelled(new)
+    before, after = ("" if value is None else spelled(value) for value in (old, new))
     short_old, short_new = excerpts(before, after, _LONGEST_VALUE)
     return old if short_old == before else short_old, new if short_new == after else short_new
-
-
-def spelled(value: Any) -> str:
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

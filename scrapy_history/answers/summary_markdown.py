@@ -63,4 +63,6 @@ def _with_commands(text: str) -> str:
     pieces = outline.one_line(text).split("`")
     if len(pieces) % 2 == 0 or not all(pieces[1:-1]):
         return _text(text)
-    return "".join(f"`{piece}`" if place % 2 else _text(f".{piece}.")[1:-1] for place, piece in enumerate(pieces))
+    return "".join(
+        f"`{piece}`" if place % 2 else _text(f".{piece}.")[1:-1] for place, piece in enumerate(pieces)
+    )

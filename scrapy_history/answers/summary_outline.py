@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
-from scrapy_history.answers.summary_lists import spelled
+from scrapy_history.alerts import chat_text
 from scrapy_history.answers.summary_types import (
     AmountChange,
     DatasetSummary,
@@ -49,7 +49,7 @@ class Table(NamedTuple):
 
 
 def one_line(text: str) -> str:
-    return _UNSAFE.sub("\ufffd", " ".join(text.split()))
+    return _UNSAFE.sub("\ufffd", chat_text.one_line(text))
 
 
 def title(summary: Summary) -> str:
@@ -81,7 +81,8 @@ def notes(summary: Summary) -> Iterator[str]:
         if each.baseline:
             yield f"{each.dataset} began with {_count(each.baseline, 'item')}, not counted as new."
         if each.corrected:
-            yield f"A new parser corrected {_count(each.corrected, 'item')} of {each.dataset}, not counted as changes."
+            items = _count(each.corrected, "item")
+            yield f"A new parser corrected {items} of {each.dataset}, not counted as changes."
     if summary.only_fields:
         yield f"Changes of values are told only for {', '.join(summary.only_fields)}."
 
@@ -155,7 +156,9 @@ def _item(item: SummaryItem, priced: bool) -> Row:
 
 def _others(summary: Summary, about: FieldSummary) -> Table:
     rows = [_other(row) for row in summary.others if row.field == about.field]
-    heading = f"{'Other changes' if about.drops or about.rises else 'Changes'} in {about.field} ({about.others:,})"
+    heading = (
+        f"{'Other changes' if about.drops or about.rises else 'Changes'} in {about.field} ({about.others:,})"
+    )
     return Table(heading, ["from → to", "count", "such as"], rows, about.groups, ["count"])
 
 
@@ -179,7 +182,7 @@ def _cut(text: str) -> str:
 
 
 def _value(value: Any) -> str:
-    return spelled(value).strip() or "(empty)"
+    return chat_text.one_line(value) or chat_text.one_line(None)
 
 
 def _count(number: int, noun: str) -> str:

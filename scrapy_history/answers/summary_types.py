@@ -64,7 +64,7 @@ class FieldSummary:
 
 @dataclass(frozen=True)
 class DatasetSummary:
-    """`last_good_run` is the start of the last complete one. `baseline` counts the items of jobs' first runs."""
+    """`last_good_run` is when the last complete one began. `baseline` counts jobs' first items."""
 
     dataset: str
     spiders: list[str]

@@ -31,7 +31,9 @@ class RunAttention:
 
     def findings(self) -> list[Attention]:
         store, crawls, spiders = self._store, self._crawls, None
-        found = [m for m in about_unsettled(store, self._chosen, self._now + SKEW) if m.dataset or self._whole]
+        found = [
+            m for m in about_unsettled(store, self._chosen, self._now + SKEW) if m.dataset or self._whole
+        ]
         if not self._whole:
             runs = {run for jobs in self.jobs.values() for run in jobs.runs}
             crawls = [job for job in crawls if not runs.isdisjoint(crawl.run for crawl in job)]

@@ -19,12 +19,24 @@ _IS_HTML = {".md": False, ".markdown": False, ".html": True, ".htm": True}
 
 def register(registry: Registry) -> None:
     parser = registry.add("summary", summary, "tell a period: drops, rises, what came and went, and bad runs")
-    parser.add_argument("--since", metavar="T", help="a time, or an age like 7d; by default a week before the end")
-    parser.add_argument("--until", metavar="T", help="a time or an age; by default now")
-    parser.add_argument("--field", metavar="F", action="append", help="only this field's changes; may be repeated")
-    parser.add_argument("--limit", metavar="N", type=int, default=20, help="the rows of each list; 20 by default")
     parser.add_argument(
-        "-o", "--output", metavar="FILE", type=Path, action="append", default=[], help="write a .md or .html file"
+        "--since", metavar="T", help="a time, or an age like 7d; by default a week before the end"
+    )
+    parser.add_argument("--until", metavar="T", help="a time or an age; by default now")
+    parser.add_argument(
+        "--field", metavar="F", action="append", help="only this field's changes; may be repeated"
+    )
+    parser.add_argument(
+        "--limit", metavar="N", type=int, default=20, help="the rows of each list; 20 by default"
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        type=Path,
+        action="append",
+        default=[],
+        help="write a .md or .html file",
     )
     parser.add_argument("--send", action="store_true", help="deliver it to the alert receivers")
 
@@ -43,7 +55,9 @@ def summary(context: Context, args: Namespace) -> int:
     sent = context.history.send_summary(found, context.settings) if args.send else []
     for each in sent:
         if each.problem:
-            output.warn(f"{context.prog}: The summary didn't reach the receiver {each.receiver!r}: {each.problem}.")
+            output.warn(
+                f"{context.prog}: The summary didn't reach the receiver {each.receiver!r}: {each.problem}."
+            )
         else:
             output.say(f"Sent to {each.receiver}.")
     output.result([found])
