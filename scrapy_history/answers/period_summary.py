@@ -102,6 +102,7 @@ def _about(runs: DatasetRuns, counts: Counter[str]) -> DatasetSummary:
 
 def _command(period: Period, dataset: str | None, only: Sequence[str], limit: int) -> str:
     """With times in place of ages, since a mail is read days later."""
-    since, until = (iso(to_datetime(at - at % SECOND)) for at in (period.since, period.until))
+    seconds = period.since - period.since % SECOND, period.until + -period.until % SECOND
+    since, until = (iso(to_datetime(at)) for at in seconds)
     fields = [word for name in only for word in ("--field", name)]
     return command("summary", "--since", since, "--until", until, *fields, "--limit", limit, dataset=dataset)

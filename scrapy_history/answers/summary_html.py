@@ -76,7 +76,8 @@ def _table(table: outline.Table) -> Iterator[str]:
         yield '<table width="100%" cellspacing="0" style="border-collapse:collapse;font-size:14px"><tr>'
         for column, side in zip(table.columns, sides, strict=True):
             style = f"padding:4px 6px;font-size:12px;font-weight:normal;{_FAINT}"
-            yield f'<th align="{side}" style="{style}">{column}</th>'
+            width = ' width="38%"' * (column == table.columns[0])
+            yield f'<th align="{side}"{width} style="{style}">{column}</th>'
         yield "</tr>"
         for row in table.rows:
             yield f'<tr valign="top">{"".join(map(_cell, row.cells, sides))}</tr>'

@@ -79,7 +79,8 @@ def notes(summary: Summary) -> Iterator[str]:
         yield "The store has no items yet."
     for each in summary.datasets:
         if each.baseline:
-            yield f"{each.dataset} began with {_count(each.baseline, 'item')}, not counted as new."
+            items = _count(each.baseline, "item")
+            yield f"A job's first run saw {items} of {each.dataset}, not counted as new."
         if each.corrected:
             items = _count(each.corrected, "item")
             yield f"A new parser corrected {items} of {each.dataset}, not counted as changes."
@@ -126,15 +127,16 @@ def _dataset(about: DatasetSummary) -> Row:
 def _movements(summary: Summary, about: FieldSummary) -> Iterator[Table]:
     columns = ["item", "dataset", "was", "now", "change"]
     for name, rows, total in (("Drops", summary.drops, about.drops), ("Rises", summary.rises, about.rises)):
-        own = [_movement(row) for row in rows if row.group == about.field]
+        own = [_movement(row, about.is_price) for row in rows if row.group == about.field]
         yield Table(f"{name} in {about.field} ({total:,})", columns, own, total, columns[2:])
 
 
-def _movement(row: AmountChange) -> Row:
+def _movement(row: AmountChange, is_price: bool) -> Row:
     name = _name(row) + (f", {_cut(row.field)}" if row.field != row.group else "")
     old, new, percent = _value(row.old), _value(row.new), signed_percent(row.percent)
     cells = [Cell(name, row.url), Cell(row.dataset, tone="faint"), Cell(old, tone="faint"), Cell(new)]
-    cells.append(Cell(percent, tone="fall" if row.percent < 0 else "rise"))
+    # Green for a fall would be wrong for a rating.
+    cells.append(Cell(percent, tone=("fall" if row.percent < 0 else "rise") if is_price else "plain"))
     return Row(cells, f"{name}, {row.dataset}: {old} → {new} ({percent})", row.url)
 
 
