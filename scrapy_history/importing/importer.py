@@ -135,7 +135,10 @@ class _Importer:
         declared = [name for name in schema.fields if name != WHOLE_RECORD]
         kinds = {name: d.normaliser for name, d in schema.fields.items() if isinstance(d.normaliser, str)}
         guessed = ["url"] if schema.guesses_key else []
-        return replace(self._plan.options, kinds=kinds).knowing([*declared, *self._before.fields, *guessed])
+        conventions = {name: c for name, d in schema.fields.items() if (c := d.decimal_mark or d.date_order)}
+        in_key = declared if schema.whole_record else schema.key_fields
+        options = replace(self._plan.options, kinds=kinds, conventions=conventions, in_key=in_key)
+        return options.knowing([*declared, *self._before.fields, *guessed])
 
     def refuse_if_pruned(self, path: Path, at: int) -> None:
         checkpoint = self._before.pruned_before

@@ -4,25 +4,25 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from decimal import Decimal
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from scrapy_history.errors import InputError
 from scrapy_history.importing.readers import spellings
 from scrapy_history.importing.readers.options import ExportOptions
 from scrapy_history.importing.readers.source import Record, Records, Source, shown
-from scrapy_history.importing.readers.spellings import DAY_FIRST, MONTH_FIRST, Spelling
+from scrapy_history.importing.readers.spellings import DAY_FIRST, ORDERS, Spelling
 from scrapy_history.rules.times import SECOND, to_micros
 from scrapy_history.rules.values.dates import read_datetime
+from scrapy_history.rules.values.normalisers import OF_DATES
 from scrapy_history.rules.values.origins import TABLES
 
-_SPELLERS = {
+_SPELLERS: dict[str, Callable[[str], Spelling]] = {
     "decimal": spellings.number_spelling,
     "price": spellings.price_spelling,
     "date": spellings.date_spelling,
     "datetime": spellings.date_spelling,
 }
-_DATE_KINDS = ("date", "datetime")
 _LONGEST_VALUE = 200
 _EPOCH = re.compile(r"([1-9][0-9]{8,9}(?:\.[0-9]{1,9})?)|([1-9][0-9]{11,12})")
 # What a spreadsheet makes of dates: a count of days from 1900 or 1904, or a year without its century.
@@ -40,9 +40,16 @@ class TypedColumns:
         if options.time_field is not None:
             self._kinds[options.time_field] = "datetime"
         self._decimal_mark = options.decimal_mark
-        self._order = {None: None, True: DAY_FIRST, False: MONTH_FIRST}[options.day_first]
-        self._spellers = {name: lru_cache(4096)(_SPELLERS[kind]) for name, kind in self._kinds.items()}
+        self._order = ORDERS[options.day_first]
+        self._declared = options.conventions
+        self._in_key = options.in_key
+        self._spellers = {name: lru_cache(4096)(self._speller(name)) for name in self._kinds}
         self.respells = bool(self._kinds)
+
+    def _speller(self, name: str) -> Callable[[str], Spelling]:
+        if self._kinds[name] == "price" and name in self._declared:
+            return partial(spellings.price_spelling, declared_mark=self._declared[name])
+        return _SPELLERS[self._kinds[name]]
 
     def respell(self, records: Records) -> Records:
         for line, record in records:
@@ -78,13 +85,23 @@ class TypedColumns:
             return value
         if value == "None" and self._format == "xml":
             return None  # Scrapy writes str(None).
-        is_date = self._kinds[name] in _DATE_KINDS
+        is_date = self._kinds[name] in OF_DATES
         if is_date and self._format in TABLES:
             self._refuse_spreadsheet_date(line, name, value)
+        clean = self._respelled(line, name, value, self._order if is_date else self._decimal_mark)
+        return spellings.under_decimal_comma(clean) if clean and self._declared.get(name) == "," else clean
+
+    def _respelled(self, line: int, name: str, value: str, given: str | None) -> str | None:
+        """What is in doubt is settled by the import's option, the field's declaration, or else its column."""
         spelling = self._spellers[name](value)
         if spelling.readings is None:
+            if given and spelling.clean == value and name not in self._in_key:
+                if self._kinds[name] in OF_DATES:
+                    return spellings.settled_date(value, given == DAY_FIRST)
+                if self._kinds[name] == "price":
+                    return spellings.settled_price(value, given, self._declared.get(name))
             return spelling.clean
-        if given := self._order if is_date else self._decimal_mark:
+        if given := given or self._declared.get(name):
             return spelling.readings[given]
         conventions = self._conventions[name, spelling.currency]
         if len(conventions) == 1:
@@ -94,7 +111,7 @@ class TypedColumns:
         return spelling.clean
 
     def _refuse_spreadsheet_date(self, line: int, name: str, value: str) -> None:
-        if self._kinds[name] in _DATE_KINDS and _SPREADSHEET_DATE.fullmatch(value):
+        if self._kinds[name] in OF_DATES and _SPREADSHEET_DATE.fullmatch(value):
             raise self._source.error(
                 line,
                 f"{name} is {shown(value)}, a date with no four-digit year. Save the column's dates like "
@@ -118,7 +135,7 @@ class TypedColumns:
     def _ambiguous(self, line: int, name: str, value: str, spelling: Spelling) -> InputError:
         lines = " and ".join(map(str, self._conventions[name, spelling.currency].values()))
         why = f"lines {lines} of its column disagree" if lines else "nothing else in its column tells which"
-        if self._kinds[name] in _DATE_KINDS:
+        if self._kinds[name] in OF_DATES:
             doubt, fix = "have its day or its month first", "--day-first or --month-first"
         else:
             doubt, fix = "have decimals or thousands", "--decimal-mark . or --decimal-mark ,"

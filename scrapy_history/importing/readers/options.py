@@ -1,11 +1,12 @@
 """What the user and the dataset's declarations say about the files to be read."""
 
 import codecs
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from scrapy_history.errors import UsageError
+from scrapy_history.rules.values.declaration import DECIMAL_MARKS
 
 FORMATS = ("jsonl", "json", "csv", "xml", "xlsx")
 # As the path of the records: the file has no wrapper.
@@ -29,13 +30,17 @@ class ExportOptions:
     # The lines of a table at which a further header starts, and those that only look like one.
     header_lines: Sequence[int] = ()
     item_lines: Sequence[int] = ()
+    # Field name -> the decimal mark, or the order of day and month, that its declaration gives.
+    conventions: Mapping[str, str] = field(default_factory=dict)
+    # The fields whose values go into the key.
+    in_key: Collection[str] = ()
 
     def __post_init__(self) -> None:
         if self.delimiter in ("tab", r"\t"):
             object.__setattr__(self, "delimiter", "\t")
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise UsageError(f"--delimiter is {self.delimiter!r}. Give one character, like ';', or 'tab'.")
-        if self.decimal_mark not in (None, ".", ","):
+        if self.decimal_mark not in (None, *DECIMAL_MARKS):
             raise UsageError(f"--decimal-mark is {self.decimal_mark!r}. Give '.' or ','.")
         if self.format not in (None, *FORMATS):
             raise UsageError(f"--format is {self.format!r}. Give one of {', '.join(FORMATS)}.")

@@ -1,124 +1,157 @@
-"""Dates in text. Nothing is filled in from the clock, the locale or the machine's zone."""
+"""Dates as sites print them: in any major language, with a weekday, a time and a zone in any order.
+
+Each is respelled as a plain date. Nothing is filled in from the clock, the locale or the machine's zone.
+"""
 
 import re
-from datetime import date, datetime, time, timedelta, timezone
+import unicodedata
+from datetime import date, datetime, timezone, tzinfo
+from typing import NamedTuple
 
-# English, German, French, Spanish, Italian, Portuguese and Dutch
-_MONTH_NAMES = (
-    "january jan januar jänner janvier janv enero ene gennaio gen janeiro januari",
-    "february feb februar février févr febrero febbraio fevereiro fev februari",
-    "march mar märz mär mrz mars marzo março maart mrt",
-    "april apr avril avr abril abr aprile",
-    "may mai mayo maggio mag maio mei",
-    "june jun juni juin junio giugno giu junho",
-    "july jul juli juillet juil julio luglio lug julho",
-    "august aug août agosto ago augustus",
-    "september sep sept septembre septiembre settembre set setembro",
-    "october oct oktober okt octobre octubre ottobre ott outubro out",
-    "november nov novembre noviembre novembro",
-    "december dec dezember dez décembre déc diciembre dic dicembre dezembro",
+from scrapy_history.rules.values import plain_dates
+from scrapy_history.rules.values.calendar_names import fold, has_weekday, is_weekday, months_named
+
+_LONGEST = 100
+_ENGLISH = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_BUDDHIST_ERA = 543
+# "Listopada" is November in Polish and October in Croatian. A weekday tells them apart, or else whether dots
+# follow the day and the year.
+_BY_DOTS = {(False, False): "pl", (True, True): "hr"}
+
+_HAS_DAY_AND_YEAR = re.compile(r"\d\D+\d\d|\d{4}\D+\d")
+_OTHER_DIGITS = re.compile(r"[^\D0-9]")
+_INVISIBLE = re.compile("[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
+_ZONE = re.compile(r"(?<![A-Za-z/])[A-Z][A-Za-z]+(?:/[A-Z][A-Za-z0-9_+-]*){1,2}")
+_HALVES = {"上午": "am", "午前": "am", "오전": "am", "下午": "pm", "午後": "pm", "오후": "pm"}
+_HALVES |= {"ص": "am", "م": "pm", "π.μ.": "am", "μ.μ.": "pm"}
+_HALF = "|".join(map(re.escape, _HALVES))
+# Other ways to write 14:30.
+_CLOCK_SPELLINGS = (
+    re.compile(r"(?<![\d.:])(\d\d?) ?[h時时시] ?(\d\d)(?!\d)[分분]?"),
+    re.compile(r"(?<![\d.:])(\d\d?)\.(\d\d)(?= ?(?:uhr|uur|[ap]\.?m)\b)"),
+    re.compile(r"(?<=\d{4} )(\d\d?)\.(\d\d)\.(\d\d)(?![\d.])"),
+    re.compile(r"\b(?:klo?\.?|pukul) (\d\d?)\.(\d\d)(?![\d.])"),
 )
-_MONTHS = {name: number for number, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
-# RFC 822's zones, and the European ones that have a single meaning.
-_ZONE_HOURS = {"z": 0, "ut": 0, "utc": 0, "gmt": 0, "est": -5, "edt": -4, "cst": -6, "cdt": -5}
-_ZONE_HOURS |= {"mst": -7, "mdt": -6, "pst": -8, "pdt": -7, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
-
-_WEEKDAY = re.compile(r"(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\b\.?,? ?")
-_DAY = r"(?P<day>\d{1,2})(?:st|nd|rd|th|er|º|\.)?"
-_MONTH = r"(?P<month>[^\W\d_]+)\.?"
-_YEAR = r"(?P<year>\d{4})"
+_CLOCK = re.compile(
+    rf"(?:(?P<half_first>{_HALF}) ?)?(?:(?<=\d)t)?"
+    r"(?<![\d:])(?P<time>\d\d?(?::\d\d(?::\d\d(?:\.\d+)?)?(?!\d)|(?= ?[ap]\.?m\b)))"
+    rf"(?: ?(?P<half>[ap]\.?m\b\.?|(?:{_HALF})(?!\w)))?(?: ?(?:uhr|uur|hrs?|h)\b)?"
+    r"(?P<zone>(?: ?(?:z|utc?|gmt|[a-z]{1,2}[sd]t|[cew]et|msk|wib)(?![a-z]))?"
+    r"(?: ?[-+]\d\d?(?::?\d\d)?(?![\d./-]))?)"
+)
+_DAY = r"(?<!\d)(?P<day>\d\d?)(?:st|nd|rd|th|er|e|º|°|-?го|-?е)?(?P<day_dot>\.)?"
+_WORD = r"[^\d\s,،./()\[\]-]+"
+_YEAR = r"(?<!\d)(?P<year>\d{4})(?!\d)"
 _DATES = tuple(
-    re.compile(pattern + r"(?:(?<!\d)|(?!\d))")
+    re.compile(pattern)
     for pattern in (
-        rf"{_YEAR}([-/.])(?P<month>\d{{1,2}})\2(?P<day>\d{{1,2}})",
-        rf"{_YEAR} ?年 ?(?P<month>\d{{1,2}}) ?月 ?(?P<day>\d{{1,2}}) ?日",
-        rf"(?P<first>\d{{1,2}})([-/.]) ?(?P<second>\d{{1,2}})\2 ?{_YEAR}",
-        rf"{_DAY}(?: of | de |[-/ ])?{_MONTH}(?: de |,? |[-/])?{_YEAR}",
-        rf"{_MONTH}[-/ ]{_DAY}(?:, ?|[-/ ]){_YEAR}",
-        rf"{_YEAR}[-/ ]{_MONTH}[-/ ]{_DAY}",
+        rf"{_YEAR} ?[-/.年년] ?(?P<number>\d\d?) ?[-/.月월] ?(?P<day>\d\d?)(?!\d) ?[日일]?",
+        r"(?<!\d)(?P<in_numbers>\d\d?([-/.]) ?\d\d?\2 ?\d{4})(?!\d)",
+        rf"{_DAY} (?:thang|thg) (?P<number>\d\d?),? (?:nam )?{_YEAR}",
+        rf"{_DAY} (?P<number>\d\d?)[月월] {_YEAR}",
+        rf"{_DAY},?[-/ ]?(?:de |of |d'|ב)?(?P<name>{_WORD}(?:[ .]{_WORD})??)\.?[,،]?[-/ ]?"
+        r"(?:del? |[พค]\.ศ\. ?)?(?P<year>\d{4}|\d\d$)(?!\d)(?P<year_dot>\.)?",
+        rf"(?P<name>{_WORD})\.? {_DAY},? {_YEAR}",
+        rf"{_YEAR}\.? (?:(?:m|ж|թ)\. )?(?P<name>{_WORD})\.? {_DAY}(?!\d)",
+        rf"{_YEAR}\.? (?:gada|ж\.) {_DAY} (?P<name>{_WORD})",
     )
 )
-_TIME = re.compile(
-    r"(?:t|,? (?:at |um |à |- )?|)(?P<hour>\d{1,2})"
-    r"(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)?"
-    r"(?: ?(?P<half>[ap])\.?m\.?| uhr)? ?(?P<zone>[a-z]{1,4})?"
-    r"(?: ?(?P<sign>[-+])(?P<hours>\d{1,2}):?(?P<minutes>[0-5]\d)?)?(?: \([a-z ]+\))?"
+# "On", "at", "the" and "of the year".
+_JOINING = frozenset(
+    fold("""
+    on at the am um den dem le à el a la las les il alle ore às em op om kl klo o w v ve dnia godz
+    saat pukul lúc ngày в о у στις เวลา น في ساعت الساعة בשעה को
+    r roku d г р ж года року год година godine
+    """).split()
 )
-_COMPACT = re.compile(r"(?:19|20)\d{6}(?:t\d{4,6}(?:z|[-+]\d{4})?)?")
-_ASCTIME = re.compile(r"([a-z]{3} \d{1,2}) (\d\d:\d\d:\d\d(?: \S+)?) (\d{4})")
-_SHORT_RFC_822 = re.compile(r"(\d{1,2}[- ][a-z]{3}[- ])(\d\d)( \d\d:\d\d(?::\d\d)? \S+)")
+_PUNCTUATION = re.compile(r"[\s,،.|·•@()\[\]–—-]+")
+
+
+class _Respelled(NamedTuple):
+    text: str
+    zone: tzinfo | None
 
 
 def read_date(text: str, day_first: bool | None = None) -> date | None:
-    """The day as written, whatever time and zone follow it."""
-    found = _split(text, day_first)
-    return found[0] if found else None
+    """The day as written, whatever its time and zone. `day_first` settles only what is in doubt."""
+    if day := plain_dates.read_date(text, day_first):
+        return day
+    plain = _respell(text)
+    return plain_dates.read_date(plain.text, day_first) if plain else None
 
 
 def read_datetime(text: str, day_first: bool | None = None) -> datetime | None:
     """Naive where the text names no zone; midnight where it names no time."""
-    found = _split(text, day_first)
-    if found is None:
+    if moment := plain_dates.read_datetime(text, day_first):
+        return moment
+    if not (plain := _respell(text)) or not (moment := plain_dates.read_datetime(plain.text, day_first)):
         return None
-    day, clock = found
-    try:
-        return datetime.combine(day, _time(clock) if clock else time())
-    except (KeyError, ValueError):
-        return None
+    if moment.tzinfo or plain.zone is None:
+        return moment
+    # Where clocks change, an hour comes twice or not at all.
+    offset, other = (moment.replace(tzinfo=plain.zone, fold=n).utcoffset() for n in (0, 1))
+    return moment.replace(tzinfo=timezone(offset)) if offset is not None and offset == other else None
 
 
-def _split(text: str, day_first: bool | None) -> tuple[date, re.Match[str] | None] | None:
-    if len(text := " ".join(text.lower().split())) > 100:
+def _respell(text: str) -> _Respelled | None:
+    if len(text := " ".join(text.split())) > _LONGEST or not _HAS_DAY_AND_YEAR.search(text):
         return None
-    try:
-        text = _usual_order(text)
-        for pattern in _DATES:
-            if match := pattern.match(text):
-                rest = text[match.end() :]
-                clock = _TIME.fullmatch(rest)
-                if rest in ("", ".") or (clock and (clock["minute"] or clock["half"])):
-                    return _date(match.groupdict(), day_first), clock
-    except (KeyError, ValueError):
-        pass
+    zone = None
+    if named := _ZONE.search(text):
+        if (zone := _zone(named[0])) is None:
+            return None
+        text = text.replace(named[0], " ")
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text).replace("º", "°"))
+        text = _OTHER_DIGITS.sub(lambda digit: str(unicodedata.digit(digit[0])), text)
+    text, clock = _take_clock(fold(text))
+    for pattern in _DATES:
+        if match := pattern.search(text):
+            rest = _PUNCTUATION.split(f"{text[: match.start()]} {text[match.end() :]}".replace("ที่", " "))
+            weekday = " ".join(word for word in rest if word and word not in _JOINING)
+            # Other numbers make it a range or a title, and no language needs loading to see that.
+            if sum(map(str.isdigit, weekday)) > 1 or len(weekday.split()) > 3:
+                return None
+            if (day := _plain_day(match.groupdict(), weekday)) and (not weekday or is_weekday(weekday)):
+                return _Respelled(f"{day} {clock}", zone)
     return None
 
 
-def _usual_order(text: str) -> str:
-    if weekday := _WEEKDAY.match(text):
-        text = text[weekday.end() :]
-    if _COMPACT.fullmatch(text):
-        return datetime.fromisoformat(text.upper()).isoformat().lower()
-    if match := _ASCTIME.fullmatch(text):
-        return f"{match[1]} {match[3]} {match[2]}"
-    if match := _SHORT_RFC_822.fullmatch(text):
-        # The fixed pivot of RFC 2822, section 4.3.
-        return f"{match[1]}{'20' if int(match[2]) < 50 else '19'}{match[2]}{match[3]}"
-    return text
+def _zone(name: str) -> tzinfo | None:
+    from zoneinfo import ZoneInfo
+
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        return None
 
 
-def _date(parts: dict[str, str], day_first: bool | None) -> date:
-    year = int(parts["year"])
-    if "month" in parts:
-        month = parts["month"]
-        return date(year, int(month) if month.isdigit() else _MONTHS[month], int(parts["day"]))
-    first, second = int(parts["first"]), int(parts["second"])
-    if day_first is None:
-        if first != second and max(first, second) <= 12:
-            raise ValueError("day and month could be either way round")
-        day_first = first > 12
-    return date(year, second, first) if day_first else date(year, first, second)
+def _take_clock(text: str) -> tuple[str, str]:
+    for spelling in _CLOCK_SPELLINGS:
+        text = spelling.sub(lambda parts: ":".join(parts.groups()), text)
+    if not (clock := _CLOCK.search(text)):
+        return text.strip(), ""
+    half = clock["half_first"] or clock["half"] or ""
+    rest = f"{text[: clock.start()]} {text[clock.end() :]}"
+    return " ".join(rest.split()), f"{clock['time']}{_HALVES.get(half, half)} {clock['zone'].strip()}"
 
 
-def _time(clock: re.Match[str]) -> time:
-    hour = int(clock["hour"])
-    if clock["half"]:
-        if not 1 <= hour <= 12:
-            raise ValueError("not an hour of a 12-hour clock")
-        hour = hour % 12 + (12 if clock["half"] == "p" else 0)
-    zone = None
-    if clock["zone"] or clock["sign"]:
-        offset = timedelta(hours=int(clock["hours"] or 0), minutes=int(clock["minutes"] or 0))
-        named = timedelta(hours=_ZONE_HOURS[clock["zone"] or "utc"])
-        zone = timezone(named - offset if clock["sign"] == "-" else named + offset)
-    microsecond = int((clock["fraction"] or "")[:6].ljust(6, "0"))
-    return time(hour, int(clock["minute"] or 0), int(clock["second"] or 0), microsecond, zone)
+def _plain_day(parts: dict[str, str], weekday: str) -> str | None:
+    if "in_numbers" in parts:
+        return parts["in_numbers"]
+    year = parts["year"]
+    if "number" in parts:
+        return f"{year}-{parts['number']}-{parts['day']}"
+    number = plain_dates.MONTHS.get(parts["name"])
+    if number is None:
+        months = months_named(parts["name"])
+        if len({month.number for month in months}) > 1:
+            written = _BY_DOTS.get((bool(parts["day_dot"]), bool(parts.get("year_dot"))))
+            spoken = {month for month in months if has_weekday(month.language, weekday)}
+            months = spoken or {month for month in months if month.language == written}
+        if len(numbers := {month.number for month in months}) != 1:
+            return None
+        [number] = numbers
+        if int(year) > 2400 and any(month.language == "th" for month in months):
+            year = str(int(year) - _BUDDHIST_ERA)
+    return f"{parts['day']} {_ENGLISH[number - 1]} {year}"

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from datetime import date, datetime, time
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 from scrapy_history.rules.http.urls import normalise_url
-from scrapy_history.rules.values import codec
-from scrapy_history.rules.values.dates import read_date, read_datetime
+from scrapy_history.rules.values import codec, dates, plain_dates, plain_prices, prices
+from scrapy_history.rules.values.currency_signs import currency_of
 from scrapy_history.rules.values.normal_form import is_empty, normal_json, tidy
-from scrapy_history.rules.values.prices import Price, currency_of, read_decimal, read_price
+from scrapy_history.rules.values.prices import Price, read_decimal
 
 Normaliser = Callable[[Any], Any]
 
@@ -32,48 +33,65 @@ def as_text(value: Any) -> str:
     return text
 
 
-def _decimal(value: Any) -> Decimal | None:
+def _decimal(value: Any, decimal_mark: str | None = None) -> Decimal | None:
     if isinstance(value, str):
-        return read_decimal(value)
+        return read_decimal(value, decimal_mark)
     if type(value) not in (int, float, Decimal):
         return None
     number = Decimal(repr(value) if isinstance(value, float) else value)
     return number if number.is_finite() else None
 
 
-def _price(value: Any) -> Price | None:
-    if isinstance(value, str):
-        return read_price(value)
-    if isinstance(value, dict):
-        return _price_from_parts(value)
-    amount = _decimal(value)
-    return None if amount is None else Price(amount, None)
+def _price(decimal_mark: str | None, plain: bool) -> Normaliser:
+    read_text = plain_prices.read_price if plain else prices.read_price
+
+    def read(value: Any) -> Price | None:
+        if isinstance(value, str):
+            return read_text(value, decimal_mark)
+        if isinstance(value, dict):
+            return _price_from_parts(value, decimal_mark, plain)
+        amount = _decimal(value)
+        return None if amount is None else Price(amount, None)
+
+    return read
 
 
-def _price_from_parts(parts: dict[Any, Any]) -> Price | None:
+def _price_from_parts(parts: dict[Any, Any], decimal_mark: str | None, plain: bool) -> Price | None:
     """Reads {"amount": ..., "currency": ...}, which is also how a price-parser Price is stored."""
-    amount = _decimal(parts.get("amount"))
+    amount = _decimal(parts.get("amount"), decimal_mark)
     if amount is None or not parts.keys() <= {"amount", "currency", "amount_text"}:
         return None
     sign = as_text(parts.get("currency"))
-    currency = currency_of(sign.upper())
+    currency = plain_prices.currency_of(sign.upper())
+    if sign and not currency and not plain:
+        currency = currency_of(sign)
     return None if sign and not currency else Price(amount, currency)
 
 
-def _date(value: Any) -> date | None:
-    if isinstance(value, str):
-        return read_date(value)
-    if isinstance(value, datetime):
-        return value.date()
-    return value if isinstance(value, date) else None
+def _date(day_first: bool | None, plain: bool) -> Normaliser:
+    read_text = plain_dates.read_date if plain else dates.read_date
+
+    def read(value: Any) -> date | None:
+        if isinstance(value, str):
+            return read_text(value, day_first)
+        if isinstance(value, datetime):
+            return value.date()
+        return value if isinstance(value, date) else None
+
+    return read
 
 
-def _datetime(value: Any) -> datetime | None:
-    if isinstance(value, str):
-        return read_datetime(value)
-    if isinstance(value, datetime):
-        return value
-    return datetime.combine(value, time()) if isinstance(value, date) else None
+def _datetime(day_first: bool | None, plain: bool) -> Normaliser:
+    read_text = plain_dates.read_datetime if plain else dates.read_datetime
+
+    def read(value: Any) -> datetime | None:
+        if isinstance(value, str):
+            return read_text(value, day_first)
+        if isinstance(value, datetime):
+            return value
+        return datetime.combine(value, time()) if isinstance(value, date) else None
+
+    return read
 
 
 def _url(value: Any) -> str | None:
@@ -107,12 +125,29 @@ NAMED: dict[str, Normaliser] = {
     "text": _each(as_text),
     "casefold": _each(lambda value: as_text(value).casefold()),
     "decimal": _each(_decimal),
-    "price": _each(_price),
-    "date": _each(_date),
-    "datetime": _each(_datetime),
+    "price": _each(_price(None, plain=False)),
+    "date": _each(_date(None, plain=False)),
+    "datetime": _each(_datetime(None, plain=False)),
     "url": _each(_url),
     "unordered": _unordered,
 }
+OF_AMOUNTS = ("price", "decimal")
+OF_DATES = ("date", "datetime")
+
+
+@cache
+def with_options(name: str, decimal_mark: str | None, day_first: bool | None, plain: bool) -> Normaliser:
+    """With `plain` it reads only plain prices and dates, and so gives the same in every release."""
+    match name:
+        case "decimal" if decimal_mark:
+            return _each(lambda value: _decimal(value, decimal_mark))
+        case "price":
+            return _each(_price(decimal_mark, plain))
+        case "date":
+            return _each(_date(day_first, plain))
+        case "datetime":
+            return _each(_datetime(day_first, plain))
+    return NAMED[name]
 
 
 def guarded(function: Normaliser) -> Normaliser:

@@ -1,107 +1,133 @@
-"""Numbers and prices in text. What could mean two amounts is not read at all."""
+"""Prices as sites print them: one amount, its currency, and only such words as leave the amount as it is."""
 
 import re
 import unicodedata
-from dataclasses import dataclass
 from decimal import Decimal
 
+from scrapy_history.rules.values import plain_prices
+from scrapy_history.rules.values.currency_signs import Currency, take_currency
+from scrapy_history.rules.values.plain_prices import EITHER_WAY, read_digits, tidy_number
+from scrapy_history.rules.values.plain_prices import Price as Price
+from scrapy_history.rules.values.plain_prices import read_decimal as read_decimal
+from scrapy_history.rules.values.price_words import Wording, names_tax, wording
 
-@dataclass(frozen=True, slots=True)
-class Price:
-    amount: Decimal
-    currency: str | None
+_LONGEST = 200
+_HIGHEST_TAX = Decimal("1.3")
+# Their countries write 1.299,00 and never 1.299 for a little over one.
+_DECIMAL_COMMA = frozenset(
+    {
+        "ARS",
+        "BAM",
+        "BGN",
+        "BRL",
+        "CZK",
+        "DKK",
+        "HRK",
+        "MKD",
+        "NOK",
+        "PLN",
+        "RON",
+        "RSD",
+        "RUB",
+        "SEK",
+        "TRY",
+        "UAH",
+    }
+)
 
-
-# These tables are part of every stored fingerprint, so they can't follow a library's releases.
-_ISO_4217 = """
-AED AFN ALL AMD ANG AOA ARS AUD AWG AZN BAM BBD BDT BGN BHD BIF BMD BND BOB BRL BSD BTN BWP BYN BZD CAD CDF
-CHF CLP CNY COP CRC CUP CVE CZK DJF DKK DOP DZD EGP ERN ETB EUR FJD FKP GBP GEL GHS GIP GMD GNF GTQ GYD HKD
-HNL HRK HTG HUF IDR ILS INR IQD IRR ISK JMD JOD JPY KES KGS KHR KMF KPW KRW KWD KYD KZT LAK LBP LKR LRD LSL
-LYD MAD MDL MGA MKD MMK MNT MOP MRU MUR MVR MWK MXN MYR MZN NAD NGN NIO NOK NPR NZD OMR PAB PEN PGK PHP PKR
-PLN PYG QAR RON RSD RUB RWF SAR SBD SCR SDG SEK SGD SHP SLE SOS SRD SSP STN SYP SZL THB TJS TMT TND TOP TRY
-TTD TWD TZS UAH UGX USD UYU UZS VES VND VUV WST XAF XCD XCG XOF XPF YER ZAR ZMW ZWG
-"""
-_SIGNS = """
-USD $ us$ dollar dollars; EUR € eur euro euros; GBP £ gbp; JPY ¥ 円 yen; CNY 元 rmb cn¥; INR ₹; KRW ₩ 원;
-RUB ₽ руб; UAH ₴ грн; TRY ₺ tl; ILS ₪; VND ₫ đ; THB ฿; PHP ₱; NGN ₦; KZT ₸; PLN zł; CZK kč; HUF ft; RON lei;
-BGN лв; BRL r$; CAD c$ ca$ can$ cdn$; AUD a$ au$; NZD nz$; HKD hk$; SGD s$ sg$; MXN mx$; TWD nt$; IDR rp;
-MYR rm; CHF chf sfr; USD usd
-"""
-CODES = frozenset(_ISO_4217.split())
-_CURRENCIES = {sign: row.split()[0] for row in _SIGNS.split(";") for sign in row.split()[1:]}
-_SHARED_SIGNS = frozenset({"$", "£", "¥"})
-_NO_DECIMALS = frozenset({"CLP", "COP", "HUF", "IDR", "ISK", "JPY", "KRW", "PYG", "VND"})
-_THREE_DECIMALS = frozenset({"BHD", "IQD", "JOD", "KWD", "LYD", "OMR", "TND"})
-# Words that leave the amount as it is. Any other ("million", "off", "per month") may carry the change.
-_HARMLESS = frozenset({"price", "now", "only", "sale", "our", "each", "preis", "prix", "precio", "kr", "rs"})
-
-_PLAIN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,4})?")
-_GROUPED = re.compile(r"([1-9]\d{0,2}([ ,.'])(?:\d{2,3}\2)*\d{3})(?:(?!\2)[.,](\d+))?")
-_UNGROUPED = re.compile(r"(\d*)(?:[.,](\d+))?")
-_EITHER_WAY = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
-_AMOUNT = re.compile(r"(\D*?)((?:(?<![^\W\d])[.,])?\d(?:[\d.,' ]*\d)?)(?:[.,]-{1,2})?(\D*)")
-_TOKEN = re.compile(r"[A-Za-z]{0,3}[$¥]|[^\W\d_]+|[^\s:.*]")
-_LOOK_ALIKES = str.maketrans("−–’", "--'")
-
-
-def _tidy(text: str) -> str:
-    # NFKC would turn the raised cents of "18⁹⁹" into 1899, so only full-width forms are folded.
-    if not text.isascii():
-        text = "".join(unicodedata.normalize("NFKC", c) if c >= "\uff00" else c for c in text)
-        text = text.translate(_LOOK_ALIKES)
-    return " ".join(text.split())
-
-
-def _unsigned(digits: str) -> Decimal | None:
-    if match := _GROUPED.fullmatch(digits):
-        return Decimal(f"{match[1].replace(match[2], '')}.{match[3] or ''}")
-    if digits and (match := _UNGROUPED.fullmatch(digits)):
-        return Decimal(f"{match[1]}.{match[2] or ''}")
-    return None
+_OTHER_DIGITS = re.compile(r"[^\D0-9]")
+# Arabic's marks for decimals and thousands, and the invisible ones for the direction of writing.
+_MARKS = str.maketrans(
+    "٫٬—", ".,-", "\u061c\u200b\u200e\u200f\u202a\u202b\u202c\u2066\u2067\u2068\u2069\ufeff"
+)
+# A page's markup sets cents apart, and a selector joins the parts with a space: "$119. 95".
+_SPLIT_CENTS = re.compile(r"(?<=\d)([.,]) (?=\d\d(?![\d.,]))")
+_EURO_AS_MARK = re.compile(r"(?<=\d) ?€ ?(\d\d)(?=\W*$| ?(?:TTC|HT)\b)")
+_DISCOUNT = re.compile(r"\( ?- ?\d\d? ?% ?\)$")
+_RATE = re.compile(r"(?<![\d.,-])\d\d?(?:[.,]\d)? ?%")
+_ASIDE = re.compile(r"(.*\d.*)\(([^()]*\d[^()]*)\)")
+# A dot after a sign is no decimal mark if the amount has one of its own: "$.750.30".
+_NUMBER = re.compile(
+    r"((?:(?<![^\W\d])[.,](?=\d+(?![\d.,])))?\d(?:[\d.,]*\d|[' ]\d{3}(?!\d))*)(?:([.,:]) ?-{1,2}(?! ?\d))?"
+)
+_MINUS = re.compile(r"(?<![\w ])-(?! )|(?<= )-(?! )")
+_CENTS = re.compile(r".*[.,]\d\d")
 
 
-def read_decimal(text: str) -> Decimal | None:
-    """With nothing else to go by, "1.299" and "1,299" are read as in English."""
-    text = _tidy(text)
-    if _PLAIN.fullmatch(text):
-        return Decimal(text)
-    number = _unsigned(text[1:] if text.startswith(("-", "+")) else text)
-    return number.copy_negate() if number and text.startswith("-") else number
+def read_price(text: str, decimal_mark: str | None = None) -> Price | None:
+    """`decimal_mark` settles only what could be read either way, like "1,799"."""
+    if not text.isascii() and _OTHER_DIGITS.search(text):
+        text = _OTHER_DIGITS.sub(lambda digit: str(unicodedata.digit(digit[0])), text)
+    if (price := plain_prices.read_price(text, decimal_mark)) is None:
+        return _read_printed(text, decimal_mark)
+    return None if (price.amount < 0 or price.currency == "HUF") and _only_looks_plain(text) else price
 
 
-def read_price(text: str) -> Price | None:
-    text = _tidy(text)
-    if len(text) > 200 or not (match := _AMOUNT.fullmatch(text)):
+def _only_looks_plain(text: str) -> bool:
+    """ "- $44.99" may be the end of a range, and "16.00 ft" is a length."""
+    return re.search(r"^- [$£€]|\.\d\d? ?ft\.?$", tidy_number(text)) is not None
+
+
+def _read_printed(text: str, decimal_mark: str | None) -> Price | None:
+    text = tidy_number(text if text.isascii() else text.translate(_MARKS))
+    if len(text) > _LONGEST or not _NUMBER.search(text):
         return None
-    before, digits, after = match.groups()
-    tokens = _TOKEN.findall(before)
-    negative = "-" in tokens
-    if negative:
-        if re.search(r"\w - ", before):  # "Price - $5"
+    text = _DISCOUNT.sub("", text)
+    if "%" in text and names_tax(text):
+        text = _RATE.sub(" ", text, count=1)
+    if (aside := _ASIDE.fullmatch(text)) and names_tax(aside[2]):
+        price, taxed = (_read_one(part, decimal_mark) for part in aside.groups())
+        return price if price and taxed and _differ_by_tax(price, taxed) else None
+    return _read_one(text, decimal_mark)
+
+
+def _differ_by_tax(one: Price, other: Price) -> bool:
+    low, high = sorted((one.amount, other.amount))
+    return one.currency == other.currency and high <= low * _HIGHEST_TAX
+
+
+def _read_one(text: str, decimal_mark: str | None) -> Price | None:
+    text, split = _SPLIT_CENTS.subn(r"\1", _EURO_AS_MARK.sub(r",\1 €", text))
+    numbers = list(_NUMBER.finditer(text))
+    if not numbers or len(numbers) > 2:
+        return None
+    digits, dash_after = numbers[0].groups()
+    before, after = text[: numbers[0].start()], text[numbers[0].end() :]
+    has_cents = bool(dash_after or _CENTS.fullmatch(digits))
+    if numbers[1:]:
+        # Shops print a price once more for screen readers.
+        if numbers[1][1] != digits or not has_cents:
             return None
-        tokens.remove("-")
-    tokens = [token for token in tokens + _TOKEN.findall(after) if token.lower() not in _HARMLESS]
-    # "$5 CAD": a code says which dollar is meant.
-    named = [token for token in tokens if token not in _SHARED_SIGNS] or tokens
-    currencies = {currency_of(token) for token in named}
-    if None in currencies or len(currencies) > 1:
+        after = after.replace(digits, " ")
+    before, minus = _MINUS.subn(" ", before)
+    if (
+        minus > 1
+        or before.endswith("..")
+        or (found := take_currency(before, digits, after, has_cents)) is None
+    ):
         return None
-    currency = currencies.pop() if currencies else None
-    amount = _amount(digits, currency, sign_follows=bool(after.strip()))
-    return None if amount is None else Price(amount.copy_negate() if negative else amount, currency)
-
-
-def currency_of(sign: str) -> str | None:
-    return sign if sign in CODES else _CURRENCIES.get(sign.lower())
-
-
-def _amount(digits: str, currency: str | None, sign_follows: bool) -> Decimal | None:
-    match = _EITHER_WAY.fullmatch(digits)
-    if match is None or currency in _NO_DECIMALS:
-        return _unsigned(digits)
-    if currency in _THREE_DECIMALS:
-        return Decimal(digits) if match[1] == "." else None
-    # "1.299" and "1,299 €" are a television in one shop and a litre of petrol in the next.
-    if match[1] == "." or (currency == "EUR" and sign_follows):
+    currency, before, after = found
+    words = wording(before, after, has_currency=currency is not None)
+    if words is None or (minus and words is not Wording.NONE):
         return None
-    return _unsigned(digits)
+    if currency is None:
+        # Nothing else says that "from 18", or the sizes "38, 40", are money.
+        is_list = bool(split) and "." not in digits
+        if words is not Wording.OF_PRICE and (is_list or not has_cents):
+            return None
+    if dash_after in (".", ","):
+        decimal_mark = dash_after
+    elif currency and not decimal_mark and "." in digits and _writes_decimal_comma(currency):
+        decimal_mark = ","
+    code = currency.code if currency else None
+    if decimal_mark == dash_after and EITHER_WAY.fullmatch(digits) and str(dash_after) in digits:
+        decimal_mark = "," if dash_after == "." else "."  # "1.299.-" has no decimals before its dash
+    amount = read_digits(digits, code, bool(currency and currency.follows), decimal_mark)
+    return None if amount is None else Price(amount.copy_negate() if minus else amount, code)
+
+
+def _writes_decimal_comma(currency: Currency) -> bool:
+    """Those who put the euro after the amount do. "€1.299" may be a litre of petrol in Ireland."""
+    return (
+        currency.code in _DECIMAL_COMMA or currency.is_crown or (currency.code == "EUR" and currency.follows)
+    )
