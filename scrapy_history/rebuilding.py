@@ -11,11 +11,14 @@ from scrapy_history.rules.guessing.suggestions import FUNCTION
 from scrapy_history.rules.times import parse_duration_or_never
 from scrapy_history.rules.values.declaration import Unavailable
 from scrapy_history.rules.values.fields import WHOLE_RECORD, Schema
+from scrapy_history.store.datasets import load_guesswork, update_dataset
 from scrapy_history.store.overrules import Waits, rebuild
 from scrapy_history.store.queries.current_items import count_items
 from scrapy_history.store.queries.declared_fields import Declared, declared
 from scrapy_history.store.queries.lookups import Dataset, chosen_datasets, one_dataset
 from scrapy_history.store.runs import close_crashed_runs
+from scrapy_history.store.settling.guess_revision import with_inner_keys
+from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import load_snapshots
 from scrapy_history.store.store import Store
 
@@ -93,6 +96,8 @@ def _new_schema(
 
 def _rebuild(store: Store, dataset: Dataset, schema: Schema | None, waits: Waits) -> RebuildResult:
     old_key = declared(store, dataset.name).key
+    if schema is not None and schema.dotted_keys:
+        _note_inner_keys(store, dataset, schema)
     rebuild(store, dataset.id, schema, waits)
     known, counts = declared(store, dataset.name), count_items(store, dataset.id)
     fields = _describe(known.latest) if known.latest else {}
@@ -100,6 +105,15 @@ def _rebuild(store: Store, dataset: Dataset, schema: Schema | None, waits: Waits
     return RebuildResult(
         dataset.name, known.version, schema is not None, fields, counts.items, counts.versions, new_key
     )
+
+
+def _note_inner_keys(store: Store, dataset: Dataset, schema: Schema) -> None:
+    """Or a member's key would be taken for a new part of the item's, which a pruned dataset refuses."""
+    with store.db.write() as tx:
+        context, work = SettleContext(store.db, tx, dataset.id), load_guesswork(tx, dataset.id)
+        for snapshot in [s for s in context.snapshots if s.applied and not (s.superseded or s.pruned)][-1:]:
+            work = with_inner_keys(tx, context, work, schema, snapshot)
+            update_dataset(tx, dataset.id, guesswork=work.to_json())
 
 
 def _with_fields(schema: Schema, fields: Mapping[str, object]) -> Schema:

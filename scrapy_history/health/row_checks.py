@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from copy import copy
 from functools import lru_cache, partial
 from hashlib import sha256
 from typing import Any
@@ -134,10 +135,19 @@ def record_faults(store: Store) -> Iterator[str]:
             if schema not in schemas:
                 schemas[schema] = Schema.from_json(declarations)
             fault = _record_fault(schema, schemas[schema], key, *stored)
+            if fault and schemas[schema].nesting:
+                fault = _record_fault(schema, _flat(schemas[schema]), key, *stored) and fault
         except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError):
             fault = "can't be decoded"
         if fault:
             yield f"record {number}, of {key!r}, {fault}"
+
+
+def _flat(schema: Schema) -> Schema:
+    """As release 0.1.0 read records: it took every dotted name for a flat field's."""
+    flat = copy(schema)
+    flat.nesting = None
+    return flat
 
 
 def _record_fault(

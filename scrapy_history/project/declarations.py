@@ -12,11 +12,13 @@ from scrapy.settings import BaseSettings
 
 from scrapy_history import _compat
 from scrapy_history.errors import UsageError
-from scrapy_history.project.markers import declaration_in, declarations_on, field_names, is_marker
+from scrapy_history.project.markers import declaration_in, field_names, is_marker
+from scrapy_history.project.nested_classes import all_declarations
 from scrapy_history.project.source_code import ProjectCode
 from scrapy_history.rules.values.codec import is_storable
 from scrapy_history.rules.values.declaration import Declaration, parse_declaration
 from scrapy_history.rules.values.fields import WHOLE_RECORD, Schema
+from scrapy_history.rules.values.nesting import holder_of
 from scrapy_history.rules.values.objects import fields_of
 
 _EXAMPLE = '{"sku": "key", "price": "tracked:price"}'
@@ -51,14 +53,11 @@ def _from_setting(name: Any, entry: Any) -> Declaration:
 
 
 def schema_for(item_class: type, overrides: Mapping[str, Declaration]) -> Schema:
-    try:
-        declared = declarations_on(item_class)
-    except UsageError as error:
-        raise UsageError(f"{item_class.__module__}.{item_class.__qualname__}: {error}") from None
+    declared = all_declarations(item_class, overrides)
     names = field_names(item_class)
     if not names or _takes_any_field(item_class):
         return Schema({**declared, **overrides})
-    declared |= {name: d for name, d in overrides.items() if name in names or name == WHOLE_RECORD}
+    declared |= {name: d for name, d in overrides.items() if holder_of(name, names) or name == WHOLE_RECORD}
     schema = Schema(declared)
     return Schema(declared, has_undeclared=any(schema.is_tracked(name) for name in names))
 

@@ -8,6 +8,7 @@ import sys
 import typing
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from types import UnionType
 from typing import Annotated, Any, ForwardRef
 
@@ -70,6 +71,42 @@ def declarations_on(item_class: type) -> dict[str, Declaration]:
             if declarations.setdefault(name, declaration_in(name, marker)) != marker[METADATA_KEY]:
                 raise UsageError(f"The field {name!r} is declared twice, in different ways. Keep one helper.")
     return declarations
+
+
+def annotated_classes(item_class: type) -> dict[str, list[type]]:
+    """By field, the item classes that its annotation names, as `list[Variant] | None` does."""
+    names = field_names(item_class) or []
+    return {
+        name: classes
+        for name, (annotation, owner) in _annotations(item_class).items()
+        if name in names and (classes := list(_classes_in(annotation, owner, set())))
+    }
+
+
+def _classes_in(annotation: Any, owner: type, aliases: set[object]) -> Iterator[type]:
+    """`aliases` are those that have been followed, since one may name itself."""
+    if isinstance(annotation, ForwardRef):
+        annotation = annotation.__forward_arg__
+    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
+    if isinstance(annotation, str) or type(annotation).__name__ == "TypeAliasType":
+        if annotation not in aliases:
+            aliases.add(annotation)
+            with suppress(NameError):  # an alias is evaluated only now
+                parts = (
+                    _evaluated(annotation, owner)[0] if isinstance(annotation, str) else annotation.__value__,
+                )
+    elif origin is Annotated:
+        parts = parts[:1]
+    elif origin is typing.Literal:
+        parts = ()
+    elif isinstance(kind := origin or annotation, type) and _has_fields(kind):
+        yield kind
+    for part in parts:
+        yield from _classes_in(part, owner, aliases)
+
+
+def _has_fields(kind: type) -> bool:
+    return not isinstance(kind, _Unresolved) and bool(field_names(kind))
 
 
 def _pydantic_fields(item_class: type) -> Mapping[str, Any]:
@@ -177,16 +214,24 @@ class _Names(ChainMap[str, Any]):
         return _Unresolved(name, (), {})
 
 
-def _in_text(name: str, text: str, owner: type, depth: int) -> list[Mapping[str, Any]]:
-    """Not typing.get_type_hints(), where one name that isn't imported hides every field's helper."""
+def _evaluated(text: str, owner: type) -> tuple[Any, bool]:
+    """The annotation, and whether it is whole.
+
+    Not typing.get_type_hints(), where one name that isn't imported hides every field's helper.
+    """
     module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
     names = _Names(module, vars(builtins), dict(vars(owner)))
     try:
         annotation = eval(text, module, names)
     except Exception:
         annotation = None
+    return annotation, not (names.missed or annotation is None)
+
+
+def _in_text(name: str, text: str, owner: type, depth: int) -> list[Mapping[str, Any]]:
+    annotation, is_whole = _evaluated(text, owner)
     markers = _in_annotation(name, annotation, owner, depth + 1)
-    if not markers and (names.missed or annotation is None) and _HELPER_CALL.search(text):
+    if not markers and not is_whole and _HELPER_CALL.search(text):
         raise UsageError(
             f"The field {name!r} has the annotation {text!r}, which can't be evaluated. "
             "Import Annotated and the helper at the top of the module, outside `if TYPE_CHECKING`."

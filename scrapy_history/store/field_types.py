@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from scrapy_history.rules.values.fields import WHOLE_RECORD, Schema
+from scrapy_history.rules.values.nesting import holders
 from scrapy_history.store.datasets import load_schemas
 from scrapy_history.store.snapshots import Snapshot, load_snapshots
 
@@ -17,15 +18,31 @@ _BY_NORMALISER = {"price": "price", "decimal": "number", "date": "date", "dateti
 
 @dataclass(frozen=True)
 class Field:
-    """`type` is text, integer, number, price, boolean, date, datetime or json."""
+    """`type` is text, integer, number, price, boolean, date, datetime or json.
+
+    A nested one lies in the record's field `holder`. One that members have names their list in `member_of`.
+    """
 
     name: str
     type: str
     tracked: bool = False
     normalised: bool = False
+    holder: str | None = None
+    member_of: str | None = None
+    has_members: bool = False
 
 
 def dataset_fields(tx: Connection, dataset: int) -> list[Field]:
+    """Those of which an item has one value. Of a plain mapping's own fields, only the tracked."""
+    return [f for f in all_fields(tx, dataset) if not f.member_of and (f.tracked or not f.holder)]
+
+
+def tracked_names(tx: Connection, dataset: int) -> set[str]:
+    """What a rule may be about, like `price`, `variants` and `variants.price`."""
+    return {field.name for field in all_fields(tx, dataset) if field.tracked}
+
+
+def all_fields(tx: Connection, dataset: int) -> list[Field]:
     """Keys first, then by name. Runs whose values don't count add fields, but change no types."""
     schemas = load_schemas(tx, dataset)
     if not (snapshots := _by_precedence(tx, dataset)):
@@ -33,8 +50,14 @@ def dataset_fields(tx: Connection, dataset: int) -> list[Field]:
     schema = schemas[snapshots[0].schema]
     names = {name for s in snapshots for name in (*s.counts.types, *s.counts.filled)}
     names |= {name for name, declared in schema.fields.items() if declared.role != "ignored"} - {WHOLE_RECORD}
+    nested = {name for s in snapshots for name in s.counts.nested}
+    lists = {name for s in snapshots for name in s.counts.nested if "list" in s.counts.types.get(name, ())}
+    # Those that no item has filled yet.
+    keyed = {key.rpartition(".")[0] for key in schema.guess.inner_keys}
+    names, nested, lists = names | keyed, nested | keyed, lists | keyed
+    keys = {*schema.key_fields, *schema.guess.inner_keys}
     fields = []
-    for name in sorted(names, key=lambda name: (name not in schema.key_fields, name)):
+    for name in sorted(names, key=lambda name: (name not in keys, name)):
         normaliser, tracked = _normaliser(schema, name), schema.is_tracked(name)
         alike = [
             s
@@ -44,7 +67,18 @@ def dataset_fields(tx: Connection, dataset: int) -> list[Field]:
         kind = _vote(name, alike) or _BY_NORMALISER.get(str(normaliser), "text")
         if normaliser and not tracked:
             kind = "text"  # a key's normal form isn't kept
-        fields.append(Field(name, kind, tracked, tracked and normaliser is not None))
+        inside = [each for each in holders(name) if each in nested]
+        fields.append(
+            Field(
+                name,
+                "json" if name in lists else kind,
+                tracked,
+                tracked and normaliser is not None,
+                holder=next(iter(inside), None),
+                member_of=next((each for each in reversed(inside) if each in lists), None),
+                has_members=name in lists,
+            )
+        )
     return fields
 
 

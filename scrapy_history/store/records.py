@@ -84,6 +84,7 @@ class Entries(NamedTuple):
 
 # Encoded values, what the schema makes of them, and their shape.
 _NewRecord = tuple[str, Reading, str]
+_Names = tuple[str, ...]
 
 
 class _NeedsNormalising(Exception):
@@ -156,7 +157,11 @@ def _read(group: Entries, entry: Entry) -> _NewRecord:
     data, url = entry
     values = codec.decode(data)
     reading = stored.schema.read(values, url, known[data] if known else None)
-    return data, reading, _shape(reading.types, reading.unreadable, _blank(values, origin))
+    return (
+        data,
+        reading,
+        _shape(reading.types, reading.unreadable, _blank(values, origin), reading.nested, reading.unmatched),
+    )
 
 
 def _add(
@@ -204,6 +209,11 @@ def _blank(values: Mapping[str, Any], origin: str | None) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=1024)
-def _shape(types: tuple[tuple[str, str], ...], unreadable: tuple[str, ...], blank: tuple[str, ...]) -> str:
+def _shape(
+    types: tuple[tuple[str, str], ...], unreadable: _Names, blank: _Names, nested: _Names, unmatched: _Names
+) -> str:
     """Few shapes serve many records, so fill rates are counted without reading any values."""
-    return json.dumps({"types": dict(types), "unreadable": unreadable} | ({"blank": blank} if blank else {}))
+    seldom = {"blank": blank, "nested": nested, "unmatched": unmatched}
+    return json.dumps(
+        {"types": dict(types), "unreadable": unreadable} | {k: v for k, v in seldom.items() if v}
+    )

@@ -13,13 +13,17 @@ WHOLE_RECORD = "*"
 
 @dataclass(frozen=True)
 class Guess:
-    """`bare` says that a record with nothing but its key is an item, and no extraction error."""
+    """`bare` says that a record with nothing but its key is an item, and no extraction error.
+
+    `inner_keys` are the dotted keys that tell a field's members apart. Any other is a flat field of the item.
+    """
 
     key: tuple[str, ...] = (ADDRESS,)
     fragment: bool = False
     bare: bool = False
     noise: tuple[Path, ...] = ()
     unordered: tuple[str, ...] = ()
+    inner_keys: tuple[str, ...] = ()
 
     def describe(self) -> dict[str, Any]:
         """Empty for the guess that a dataset starts with."""

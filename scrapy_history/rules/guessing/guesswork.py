@@ -11,6 +11,7 @@ from scrapy_history.rules.guessing.guess import ADDRESS, WHOLE_RECORD, Guess, Pa
 from scrapy_history.rules.guessing.noise import Comparison, Noise, evident_noise
 from scrapy_history.rules.guessing.samples import Sample
 from scrapy_history.rules.values.fields import Schema
+from scrapy_history.rules.values.nesting import holders
 
 
 class Remark(NamedTuple):
@@ -31,13 +32,14 @@ class Guesswork:
     noise: Mapping[Path, Noise] = field(default_factory=dict)
     real: tuple[Path, ...] = ()
     remarks: tuple[Remark, ...] = ()
+    inner_keys: tuple[str, ...] = ()
 
     @property
     def guess(self) -> Guess:
         key, paths = self.key or Key(), sorted(self.noise)
         unordered = {path[0] for path in paths if self.noise[path] is Noise.ORDER}
         noise = tuple(path for path in paths if self.noise[path] is not Noise.ORDER)
-        return Guess(key.fields, key.fragment, self.bare, noise, tuple(sorted(unordered)))
+        return Guess(key.fields, key.fragment, self.bare, noise, tuple(sorted(unordered)), self.inner_keys)
 
     def to_json(self) -> str:
         return json.dumps({**vars(self), "noise": list(self.noise.items())})
@@ -54,6 +56,7 @@ class Guesswork:
             noise={tuple(path): Noise(kind) for path, kind in parts["noise"]},
             real=tuple(map(tuple, parts["real"])),
             remarks=tuple(map(Remark._make, parts["remarks"])),
+            inner_keys=tuple(parts.get("inner_keys", ())),
         )
 
 
@@ -154,7 +157,9 @@ class Survey:
     def _note_noise(self, found: Iterator[tuple[Path, Noise]]) -> None:
         for path, kind in found:
             path = path[:1] if kind is Noise.ORDER else path
-            if path in self.work.noise or path in self.work.real or path[0] in self.declared.fields:
+            if path in self.work.noise or path in self.work.real or self.declared.speaks_of(path):
+                continue
+            if kind is Noise.ORDER and any(path[0] in holders(key) for key in self.work.inner_keys):
                 continue
             self.work = replace(self.work, noise={**self.work.noise, path: kind})
             effect = "is compared in any order" if kind is Noise.ORDER else "opens no version"

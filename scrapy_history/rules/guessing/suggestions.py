@@ -9,7 +9,7 @@ from typing import Any
 from scrapy_history.rules.guessing import shapes
 from scrapy_history.rules.guessing.candidates import Key, Table
 from scrapy_history.rules.guessing.choosing import first_key
-from scrapy_history.rules.guessing.guess import ADDRESS, WHOLE_RECORD, show_path
+from scrapy_history.rules.guessing.guess import ADDRESS, WHOLE_RECORD, Guess, show_path
 from scrapy_history.rules.guessing.guesswork import Guesswork, why_key
 from scrapy_history.rules.guessing.noise import NEARLY_ALL, Noise
 from scrapy_history.rules.guessing.samples import Sample
@@ -47,6 +47,7 @@ class Suggestion:
 
 def suggest(dataset: str, declared: Schema, work: Guesswork, samples: Sequence[Sample]) -> list[Suggestion]:
     """`samples` are of the latest runs, oldest first. `work` has a key if the declared one won't do."""
+    declared = declared.with_guess(Guess(inner_keys=work.inner_keys))
     key = work.key or Key(declared.key_parts)
     tables = [Table(sample, declared, work.guess) for sample in samples]
     rows_for_key = work.key is not None or declared.guesses_key
@@ -60,7 +61,9 @@ def suggest(dataset: str, declared: Schema, work: Guesswork, samples: Sequence[S
         values = [r.values.get(name) for sample in reversed(samples) for r in sample.records[:_MOST_VALUES]]
         reader = "unordered" if name in work.guess.unordered else _reader(name, values)
         own = declared.fields.get(name)
-        if own is not None and (own.role != "key" or work.key is None):
+        if own is None and declared.nesting and name in declared.nesting.branches:
+            continue  # its parts are declared
+        if own is not None and (own.role != "key" or work.key is None or name in work.inner_keys):
             named = FUNCTION if callable(own.normaliser) else own.normaliser
             if named or own.role != "tracked" or not reader:
                 reason = "as you declared it"
@@ -101,7 +104,7 @@ def _has_failed(key: Key, tables: Sequence[Table]) -> bool:
 
 
 def _with_noisy_parts(declared: Schema, work: Guesswork) -> dict[str, str]:
-    """No declaration tracks a part of a field. A media pipeline's results only follow its addresses."""
+    """A media pipeline's results only follow its addresses."""
     paths = (path for path in work.guess.noise if path[1:] and work.noise[path] is not Noise.MEDIA)
     return {
         path[0]: show_path(path)

@@ -11,6 +11,7 @@ from scrapy_history.rules.history.verdicts import ENOUGH, Counts, RemovalPolicy
 from scrapy_history.rules.terms import Verdict
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.rules.values.lacking import name_lacking
+from scrapy_history.rules.values.nesting import lies_in
 
 SLIDE_SHARE = 0.8
 SPIKE_SHARE = 0.3
@@ -72,7 +73,7 @@ def count_of(number: int, noun: str) -> str:
 def warnings_for(s: Situation) -> list[str]:
     if s.verdict == Verdict.REJECTED:
         return []
-    rules = (_verdict, _slide, _spike, _types, _new_key, _lacking, _pages_and_items, _unreadable)
+    rules = (_verdict, _slide, _spike, _types, _new_key, _lacking, _pages_and_items, _unreadable, _unmatched)
     return [warning for rule in rules for warning in rule(s)]
 
 
@@ -143,7 +144,9 @@ def _new_key(s: Situation) -> Iterator[str]:
 def _lacking(s: Situation) -> Iterator[str]:
     if s.spider is not None or not s.counts.extracted:
         return
-    has = s.counts.filled if s.columns is None else s.columns
+    has = list(s.counts.filled)
+    if s.columns is not None:
+        has = [*s.columns, *(n for n in s.schema.declared_tracked if lies_in(n, s.columns))]
     declared = [n for n in s.schema.declared_tracked if s.columns or s.schema.fields[n].is_expected]
     if names := [n for n in sorted({*declared, *s.lacking}) if n not in has and s.schema.is_tracked(n)]:
         lacking = name_lacking(names, [name for name in has if name not in s.schema.fields])
@@ -184,6 +187,15 @@ def _unreadable(s: Situation) -> Iterator[str]:
         yield (
             f"The field {name!r} has {count_of(count, 'unreadable value')}, compared as text because its "
             f"normaliser failed. {s.pages(f'unreadable:{name}')}"
+        )
+
+
+def _unmatched(s: Situation) -> Iterator[str]:
+    for name, count in s.counts.unmatched.items():
+        yield (
+            f"In {count_of(count, 'item')}, members of {name!r} lack their key or share one. All are kept, "
+            "but a change may be told of the wrong one. Mend the selector, or declare a key of more parts. "
+            f"{s.pages(f'unmatched:{name}')}"
         )
 
 

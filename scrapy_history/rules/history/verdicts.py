@@ -46,6 +46,8 @@ class Counts:
     unreadable: Mapping[str, int] = field(default_factory=dict)
     blank: Mapping[str, int] = field(default_factory=dict)  # filled with a file's "None" or the like
     types: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    nested: Sequence[str] = ()  # the fields that dotted names led into
+    unmatched: Mapping[str, int] = field(default_factory=dict)  # items with members whose keys won't do
     unreached: int | None = 0  # known items that failures kept it from; None if it asked for only some
     unlinked: int = 0  # missing items that a probe has found on their pages
     low: bool = False
@@ -56,7 +58,7 @@ class Counts:
     def from_json(cls, text: str | None) -> "Counts":
         figures = json.loads(text or "{}")
         figures.pop("better_keys", None)  # of format 1
-        return cls(**figures)
+        return cls(**figures | {"nested": tuple(figures.get("nested", ()))})
 
     @property
     def count(self) -> int:

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from scrapy_history.rules.guessing.guess import ADDRESS, Guess, without
+from scrapy_history.rules.guessing.guess import ADDRESS, Guess, Path, show_path, without
 from scrapy_history.rules.guessing.guess import WHOLE_RECORD as WHOLE_RECORD
 from scrapy_history.rules.http.urls import normalise_url
 from scrapy_history.rules.values import codec
@@ -21,16 +22,26 @@ from scrapy_history.rules.values.declaration import (
 )
 from scrapy_history.rules.values.exported import Value, alike
 from scrapy_history.rules.values.keys import digest, join_key
+from scrapy_history.rules.values.nesting import (
+    MEMBER_NAME,
+    Nesting,
+    Part,
+    holder_of,
+    holders,
+    is_inside,
+    stored_members,
+    with_text_names,
+)
 from scrapy_history.rules.values.normal_form import TYPE_NAMES, is_empty, normal_json, object_json
 from scrapy_history.rules.values.normal_form import load_normal as load_normal
 from scrapy_history.rules.values.normalisers import NAMED, apply, as_text, guarded
-from scrapy_history.rules.values.origins import load_origin
-
-_TEXT = frozenset({str})
+from scrapy_history.rules.values.origins import Origin, load_origin
 
 
 @dataclass(frozen=True, slots=True)
 class Reading:
+    """`nested` are the branches that it has, and `unmatched` those with members whose keys won't do."""
+
     key: str | None
     normal: str
     fingerprint: bytes
@@ -39,18 +50,34 @@ class Reading:
     filled: tuple[str, ...]
     unreadable: tuple[str, ...]
     types: tuple[tuple[str, str], ...]
+    nested: tuple[str, ...] = ()
+    unmatched: tuple[str, ...] = ()
 
 
-def _with_text_names(values: Mapping[Any, Any]) -> Mapping[str, Any]:
-    if _TEXT.issuperset(map(type, values)):
-        return values
-    named: dict[str, Any] = {}
-    for name, value in values.items():
-        text = name if type(name) is str else as_text(name)
-        while type(name) is not str and (text in named or text in values) and text != name:
-            text += "_"
-        named[text] = value
-    return named
+class _Inside:
+    """What a record's branches turn out to hold."""
+
+    def __init__(self) -> None:
+        self.types: dict[str, str] = {}
+        self.unreadable: set[str] = set()
+        self.nested: set[str] = set()
+        self.unmatched: set[str] = set()
+        self.filled = 0
+
+
+class Placed(NamedTuple):
+    """A tracked value or a member, in its record.
+
+    It lies in the record's field `holder`, and `within` a member, if any. `normal` is None if the record's
+    normal form lacks it.
+    """
+
+    field: str
+    scraped: Any
+    normal: Any
+    holder: str
+    within: str | None = None
+    is_member: bool = False
 
 
 class Schema:
@@ -58,7 +85,7 @@ class Schema:
 
     `has_undeclared` says that the item class has fields with no declaration. Where those are the tracked
     ones, a record that lacks them all is an extraction error and not an item that is only a key.
-    `guess` fills in what the declarations leave open.
+    `guess` fills in what the declarations leave open. That includes whether a dotted key is the item's own.
     """
 
     def __init__(
@@ -68,7 +95,9 @@ class Schema:
             check_declaration(name, declaration)
         self.fields: Mapping[str, Declaration] = dict(sorted(fields.items()))
         self.guess = guess or Guess()
-        declared_key = (WHOLE_RECORD,) if WHOLE_RECORD in fields else self._with_role("key")
+        self.dotted_keys = tuple(name for name in self._with_role("key") if any(holders(name)))
+        own_key = tuple(name for name in self._with_role("key") if name not in self.guess.inner_keys)
+        declared_key = (WHOLE_RECORD,) if WHOLE_RECORD in fields else own_key
         self.guesses_key = not declared_key
         self.key_parts = declared_key or self.guess.key
         self.whole_record = self.key_parts == (WHOLE_RECORD,)
@@ -77,7 +106,8 @@ class Schema:
             () if self.whole_record or (self.uses_address and not self.key_parts[1:]) else self.key_parts
         )
         self.declared_tracked = self._with_role("tracked")
-        self.leaves_open = self.guesses_key or not (self.declared_tracked or self.whole_record)
+        self.needs_survey = self.guesses_key or not (self.declared_tracked or self.whole_record)
+        self.leaves_open = self.needs_survey or bool(self.dotted_keys)
         self.has_undeclared = has_undeclared and not self.declared_tracked
         normalisers = {name: d.normaliser for name, d in self.fields.items() if d.normaliser is not None}
         self._named = {name: named for name, d in self.fields.items() if (named := d.named)}
@@ -93,6 +123,11 @@ class Schema:
             self._tracked.setdefault(name, False)
         self._tracked.pop(WHOLE_RECORD, None)
         self._inner_noise = [path for path in self.guess.noise if path[1:]]
+        self.nesting: Nesting | None = None
+        if any(any(holders(name)) for name in fields):
+            default: Role = "overwritten" if self.declared_tracked else "tracked"
+            self.nesting = Nesting(self.fields, default, self.guess.unordered)
+        self._ignores = bool(self._ignored or (self.nesting and self.nesting.ignores))
         self._json = self._describe()
 
     def _with_role(self, role: Role) -> tuple[str, ...]:
@@ -135,17 +170,26 @@ class Schema:
 
     def with_guess(self, guess: Guess) -> "Schema":
         """Only the part of it that the declarations leave open."""
+        inner_keys = tuple(name for name in self.dotted_keys if name in guess.inner_keys)
+        if inner_keys != self.guess.inner_keys:
+            return self._guessing(Guess(inner_keys=inner_keys)).with_guess(guess)
         if not self.guesses_key:
             guess = Guess(noise=guess.noise, unordered=guess.unordered)
-        matters = self.leaves_open and (not self.declared_tracked or guess.key == (WHOLE_RECORD,))
+        matters = self.needs_survey and (not self.declared_tracked or guess.key == (WHOLE_RECORD,))
         guess = replace(
             guess,
             bare=guess.bare and not self.declared_tracked,
-            noise=tuple(path for path in guess.noise if matters and path[0] not in self.fields),
+            noise=tuple(path for path in guess.noise if matters and not self.speaks_of(path)),
             unordered=tuple(name for name in guess.unordered if matters and name not in self.fields),
+            inner_keys=inner_keys,
         )
-        if guess == self.guess:
-            return self
+        return self if guess == self.guess else self._guessing(guess)
+
+    def speaks_of(self, path: Path) -> bool:
+        """Whether it is declared, or lies in a field that is."""
+        return any(show_path(path[:end]) in self.fields for end in range(1, len(path) + 1))
+
+    def _guessing(self, guess: Guess) -> "Schema":
         return Schema(self.fields, has_undeclared=self.has_undeclared, guess=guess)
 
     @cached_property
@@ -161,13 +205,33 @@ class Schema:
         return Schema({**self.fields, WHOLE_RECORD: Declaration("key")}, has_undeclared=self.has_undeclared)
 
     def is_tracked(self, name: str) -> bool:
+        """Of a field by its name alone, which may be a dotted one."""
+        if self.nesting and (role := self.nesting.role_of(name)):
+            top = name.partition(".")[0]
+            if not any(key.partition(".")[0] == top for key in self.key_fields):
+                return role == "tracked"
+        return self._tracks_flat(name)
+
+    def is_compared(self, name: str) -> bool:
+        """Whether a change to it opens a version, as one to a member's key does."""
+        return self.is_tracked(name) or name in self.guess.inner_keys
+
+    def _tracks_flat(self, name: str) -> bool:
         return self._tracked.get(name, not self.declared_tracked)
 
     def tracked_values(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in values.items() if self.is_tracked(name)}
+        if self.nesting and (parts := self.nesting.open(values)):
+            return {
+                name: self.nesting.compared_in(parts[name]) if name in parts else value
+                for name, value in values.items()
+                if (parts[name].role == "tracked" if name in parts else self._tracks_flat(name))
+            }
+        return {name: value for name, value in values.items() if self._tracks_flat(name)}
 
     def _stored(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
-        values = _with_text_names(values)
+        values = with_text_names(values)
+        if self.nesting and self.nesting.ignores:
+            values = self.nesting.without_ignored(values)
         if self._ignored:
             return {name: value for name, value in values.items() if name not in self._ignored}
         return values
@@ -186,7 +250,7 @@ class Schema:
         return values
 
     def encode(self, values: Mapping[str, Any]) -> str:
-        if type(values) is dict and not self._ignored and (text := codec.plain_text(values)):
+        if type(values) is dict and not self._ignores and (text := codec.plain_text(values)):
             return text
         return codec.encode(self._stored(values))
 
@@ -207,8 +271,9 @@ class Schema:
             if name == ADDRESS and self.uses_address
             else as_text(self._by_name(name, values.get(name)))
             for name in self.key_parts
+            if name in values or not (self.nesting and is_inside(name, values))
         ]
-        return join_key(parts) if all(parts) else None
+        return join_key(parts) if parts and all(parts) else None
 
     def address_of(self, values: Mapping[str, Any], requested: str | None, fragment: bool) -> str:
         url = (ADDRESS not in self._ignored and as_text(values.get(ADDRESS))) or requested
@@ -218,36 +283,186 @@ class Schema:
         self, values: Mapping[str, Any], address: str | None, known: Mapping[str, Any] | None = None
     ) -> Reading:
         values = self._without_inner_noise(self._stored(values))
+        parts = self.nesting.open(values) if self.nesting else None
         tracked, by_default, normalisers = self._tracked, not self.declared_tracked, self._normalisers
         expects_tracked = self.has_undeclared or not by_default
         normal: dict[str, str] = {}
         types: dict[str, str] = {}
         unreadable = []
-        for name in sorted(values):
+        for name in sorted(values.keys() - parts.keys() if parts else values):
             value = values[name]
             is_tracked = tracked.get(name, by_default)
             expects_tracked |= is_tracked
             if is_empty(value):
                 continue
-            if name in self._unavailable:
-                value = known.get(name, value) if known else value
-            elif name in normalisers:
-                value, was_read = apply(normalisers[name], value)
+            if name in normalisers:
+                value, was_read = self._normalised(name, value, known, name)
                 if not was_read:
                     unreadable.append(name)
             types[name] = TYPE_NAMES.get(type(value), "other")
             if is_tracked and (text := normal_json(value)):
                 normal[name] = text
+        filled = len(normal)
+        nested: tuple[str, ...] = ()
+        unmatched: tuple[str, ...] = ()
+        if parts:
+            normal |= self._normal_parts(parts, known, inside := _Inside())
+            filled += inside.filled
+            types = dict(sorted((types | inside.types).items()))
+            unreadable += sorted(inside.unreadable)
+            nested, unmatched = tuple(sorted(inside.nested)), tuple(sorted(inside.unmatched))
         text = object_json(normal)
         return Reading(
             key=self.key_of(values, address),
             normal=text,
             fingerprint=hashlib.sha256(text.encode()).digest(),
-            empty=expects_tracked and not normal and not (self._has_optional or self.guess.bare),
-            tracked_filled=len(normal),
+            empty=expects_tracked and not filled and not (self._has_optional or self.guess.bare),
+            tracked_filled=filled,
             filled=tuple(types),
             unreadable=tuple(unreadable),
             types=tuple(types.items()),
+            nested=nested,
+            unmatched=unmatched,
+        )
+
+    def _normalised(
+        self, field: str, value: Any, known: Mapping[str, Any] | None, name: str
+    ) -> tuple[Any, bool]:
+        """`known` has, under `name`, what a normaliser that can't be called here once gave."""
+        if field in self._unavailable:
+            return known.get(name, value) if known else value, True
+        return apply(self._normalisers[field], value)
+
+    def _normal_parts(
+        self, parts: Mapping[str, Part], known: Mapping[str, Any] | None, inside: _Inside
+    ) -> dict[str, str]:
+        normal = {}
+        text: str | None
+        for name, part in parts.items():
+            if part.members is not None:
+                text = self._normal_members(part, stored_members(known and known.get(name)), inside)
+            elif part.is_spread:
+                inside.types.setdefault(part.field, "mapping")
+                inside.nested.add(part.field)
+                continue
+            else:
+                text = None if is_empty(part.value) else self._normal_part(name, part, known, inside)
+            if text and part.is_compared:
+                normal[name] = text
+        return normal
+
+    def _normal_members(self, part: Part, known: Mapping[str, Mapping[str, Any]], inside: _Inside) -> str:
+        assert self.nesting
+        inside.types[part.field] = "list"
+        inside.nested.add(part.field)
+        texts = []
+        for name, member in sorted((part.members or {}).items()):
+            normal = self._normal_parts(member.parts, known.get(name), inside)
+            texts.append(object_json(normal | {MEMBER_NAME: codec.scalar_json(name)}))
+            if not member.is_matched:
+                inside.unmatched.add(part.field)
+        # Where no field of a member is asked for, that it is there is worth knowing.
+        inside.filled += self.nesting.branches[part.field].default == "tracked"
+        return f"[{','.join(texts)}]"
+
+    def _normal_part(
+        self, name: str, part: Part, known: Mapping[str, Any] | None, inside: _Inside
+    ) -> str | None:
+        field, value, was_read = part.field, part.value, True
+        if field in self._normalisers:
+            value, was_read = self._normalised(field, value, known, name)
+        if part.role == "key":
+            value = as_text(value)
+        if not was_read:
+            inside.unreadable.add(field)
+        kind = TYPE_NAMES.get(type(value), "other")
+        if inside.types.setdefault(field, kind) == "integer" and kind == "number":
+            inside.types[field] = kind
+        inside.filled += part.role == "tracked"
+        return normal_json(value) if part.is_compared else None
+
+    def placed(self, values: Mapping[str, Any], normal: Mapping[str, Any]) -> dict[str, Placed]:
+        """The record's tracked values and its members, by names like `variants[XL].price`."""
+        values = self._without_inner_noise(values)
+        parts = self.nesting.open(values) if self.nesting else {}
+        found = {
+            name: Placed(name, value, normal.get(name), name)
+            for name, value in values.items()
+            if name not in parts and self._tracks_flat(name)
+        }
+        for name, part in parts.items():
+            found.update(self._place(name, part, normal.get(name), holder_of(name, values) or name, None))
+        return found
+
+    def _place(
+        self, name: str, part: Part, normal: Any, holder: str, within: str | None
+    ) -> Iterator[tuple[str, Placed]]:
+        assert self.nesting
+        if part.role != "tracked" or part.is_spread:
+            return
+        if part.members is None:
+            yield name, Placed(part.field, part.value, normal, holder, within)
+            return
+        stored = stored_members(normal)
+        for label, member in part.members.items():
+            own, normals = f"{name}[{label}]", stored.get(label, {})
+            shown = self.nesting.compared_of(part.field, member)
+            yield own, Placed(part.field, shown, None, holder, within, is_member=True)
+            for inner, each in member.parts.items():
+                yield from self._place(f"{own}.{inner}", each, normals.get(inner), holder, own)
+
+    def changed_values(
+        self,
+        old_values: Mapping[str, Any],
+        old_normal: Mapping[str, Any],
+        new_values: Mapping[str, Any],
+        new_normal: Mapping[str, Any],
+        origins: tuple[str | None, str | None] = (None, None),
+    ) -> dict[str, tuple[Placed | None, Placed | None]]:
+        """The old side may have been read under another schema: a new declaration alone changes nothing.
+
+        Nor does a column that an imported table lacks, or the way in which a file spells a value.
+        A member that comes or goes stands for all that is in it.
+        """
+        was, now = map(load_origin, origins)
+        before, after = self.placed(old_values, old_normal), self.placed(new_values, new_normal)
+        changed = {}
+        for name in sorted(before.keys() | after.keys()):
+            old, new = before.get(name), after.get(name)
+            either = after[name] if old is None else old
+            if (
+                old
+                and new
+                and (either.is_member or (type(old.scraped) is str and old.scraped == new.scraped))
+            ):
+                continue
+            if either.within and not (either.within in before and either.within in after):
+                continue
+            if not (
+                was.knows((old or either).holder, old_values)
+                and now.knows((new or either).holder, new_values)
+            ):
+                continue
+            if either.is_member or not self._are_same(either.field, old, new, was, now):
+                changed[name] = old, new
+        return changed
+
+    def _are_same(self, field: str, old: Placed | None, new: Placed | None, was: Origin, now: Origin) -> bool:
+        if old and new and old.normal is not None and normal_json(old.normal) == normal_json(new.normal):
+            return True
+        one, other = (
+            Value(each.scraped, origin.format_of(each.holder))
+            if each
+            else Value(None, origin.format_of(field))
+            for each, origin in ((old, was), (new, now))
+        )
+        return alike(
+            one,
+            other,
+            unordered=self._named.get(field) is NAMED["unordered"],
+            clean=lambda value: self._without_inner_noise({field: value})[field],
+        ) or normal_json(self._by_name(field, one.content)) == normal_json(
+            self._by_name(field, other.content)
         )
 
     def changed_fields(
@@ -258,35 +473,20 @@ class Schema:
         new_normal: Mapping[str, Any] | str,
         origins: tuple[str | None, str | None] = (None, None),
     ) -> list[str]:
-        """The old side may have been read under another schema: a new declaration alone changes nothing.
-
-        Nor does a column that an imported table lacks, or the way in which a file spells a value.
-        """
-        was, now = map(load_origin, origins)
+        """By their names in a normal form, so a change to a member is one to its list."""
         before = load_normal(old_normal) if isinstance(old_normal, str) else old_normal
         after = load_normal(new_normal) if isinstance(new_normal, str) else new_normal
-        old_values, new_values = map(self._without_inner_noise, (old_values, new_values))
-
-        def same(name: str) -> bool:
-            old, new = old_values.get(name), new_values.get(name)
-            if type(old) is str and old == new:
-                return True
-            if name in before and name in after and normal_json(before[name]) == normal_json(after[name]):
-                return True
-            if not (was.knows(name, old_values) and now.knows(name, new_values)):
-                return True
-            return alike(
-                Value(old, was.format_of(name)),
-                Value(new, now.format_of(name)),
-                unordered=self._named.get(name) is NAMED["unordered"],
-                clean=lambda value: self._without_inner_noise({name: value})[name],
-            ) or normal_json(self._by_name(name, old)) == normal_json(self._by_name(name, new))
-
-        return [
-            name for name in sorted({*old_values, *new_values}) if self.is_tracked(name) and not same(name)
-        ]
+        names = set()
+        for name, pair in self.changed_values(old_values, before, new_values, after, origins).items():
+            in_list = any(each and (each.within or each.is_member) for each in pair)
+            names.add(name.partition("[")[0] if in_list else name)
+        return sorted(names)
 
     def unstable_fields(self, values: Mapping[str, Any]) -> list[str]:
+        if self.nesting and self._callables:
+            with suppress(codec.TooLarge):
+                placed = self.placed(codec.decode(self.encode(values)), {}).values()
+                values = {each.field: each.scraped for each in placed if not is_empty(each.scraped)}
         return [
             name
             for name, function in self._callables.items()

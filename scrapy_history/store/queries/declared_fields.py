@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import select
 
 from scrapy_history.rules.guessing.candidates import Key
+from scrapy_history.rules.guessing.guess import Guess
 from scrapy_history.rules.guessing.suggestions import Suggestion, suggest
 from scrapy_history.rules.values.fields import WHOLE_RECORD, Schema
 from scrapy_history.store import tables as t
@@ -71,11 +72,13 @@ def suggestions(store: Store, dataset: Dataset) -> list[Suggestion]:
     latest = [s for s in surveyor.snapshots if s.counts.items or s.counts.keyless][-_RUNS_SURVEYED:]
     if schema is None or not latest:
         return []
-    asked = schema
+    asked = schema = schema.with_guess(Guess(inner_keys=work.inner_keys))
     if not schema.guesses_key:
         work = replace(work, key=None)
         if latest[-1].counts.badly_keyed:
-            asked = Schema({name: each for name, each in schema.fields.items() if each.role != "key"})
+            asked = Schema(
+                {name: each for name, each in schema.fields.items() if name not in schema.key_parts}
+            )
     known = work
     for snapshot in latest:
         if survey := surveyor.survey(work, snapshot, asked, may_rekey=known.key is None):

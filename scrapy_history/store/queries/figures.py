@@ -17,7 +17,7 @@ from scrapy_history.store.snapshots import OBSERVATIONS_WITH_FETCH, Snapshot
 from scrapy_history.store.store import Store
 
 _SIGHTED = (Kind.NEW, Kind.CHANGED, Kind.UNCERTAIN, Kind.CORRECTED, Kind.REAPPEARED)
-_BY_FIELD = ("unfilled", "unreadable")
+_BY_FIELD = ("unfilled", "unreadable", "unmatched")
 # `+ 0` keeps SQLite from searching all of a snapshot's events for each item.
 _EVENT = f"SELECT 1 FROM events e WHERE e.item = o.item AND e.snapshot + 0 = o.snapshot AND {NOT_RETRACTED}"
 _FINDING = "SELECT 1 FROM findings g WHERE g.snapshot = o.snapshot AND g.item = o.item AND g.kind = {}".format
@@ -179,7 +179,7 @@ def _observations(
 
 def _by_field(store: Store, snapshot: Snapshot, dataset: str, kind: str, name: str) -> Iterator[PageBehind]:
     def is_wanted(shape: dict[str, Any]) -> bool:
-        return name in shape["unreadable"] if kind == "unreadable" else name not in shape["types"]
+        return name not in shape["types"] if kind == "unfilled" else name in shape.get(kind, ())
 
     extracted = f"o.item > {KEYLESS} AND o.state <= {State.EMPTY.value}"
     return _observations(store, snapshot, dataset, extracted, is_wanted)

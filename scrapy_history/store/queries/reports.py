@@ -11,10 +11,12 @@ from scrapy_history.rules.history import advice
 from scrapy_history.rules.history.advice import Churn, Situation
 from scrapy_history.rules.terms import Kind, Verdict
 from scrapy_history.rules.times import DAY
+from scrapy_history.rules.values import codec
+from scrapy_history.rules.values.differences import differences, side_of
 from scrapy_history.store.datasets import load_guesswork
 from scrapy_history.store.queries.events import NOT_RETRACTED, UNINDEXED_KIND
 from scrapy_history.store.queries.run_list import Run, datasets_of, list_runs
-from scrapy_history.store.records import changed_fields, load_records
+from scrapy_history.store.records import load_records
 from scrapy_history.store.runs import GAVE_AN_ERROR, count_pages
 from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import Snapshot
@@ -247,6 +249,9 @@ def _changing_fields(
         pairs = tx.execute(sql, {"snapshot": snapshot.id, "kind": Kind.CHANGED.value}).all()
         records = load_records(tx, {number for pair in pairs for number in pair})
         schema = context.schemas[snapshot.schema]
-        names = Counter(n for old, new in pairs for n in changed_fields(schema, records[old], records[new]))
+        sides = {n: side_of(codec.decode(r.data), r.normal, r.origin) for n, r in records.items()}
+        names: Counter[str] = Counter()
+        for old, new in pairs:
+            names.update({leaf.field for leaf, _ in differences(schema, sides[old], sides[new]).values()})
         shares.append({name: churn.share * count / len(pairs) for name, count in names.items()})
     return shares

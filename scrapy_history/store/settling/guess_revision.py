@@ -4,14 +4,17 @@ Records keep their values as scraped, so a new guess only has the snapshots read
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 
 from sqlalchemy import Connection, select, text
 
+from scrapy_history.rules.guessing.guess import Guess
 from scrapy_history.rules.guessing.guesswork import Guesswork, Survey
 from scrapy_history.rules.guessing.samples import Sample
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.rules.values.fields import Schema
+from scrapy_history.rules.values.nesting import holder_of
 from scrapy_history.store import tables as t
 from scrapy_history.store.datasets import (
     Cause,
@@ -57,6 +60,7 @@ class Surveyor:
     def survey(self, work: Guesswork, snapshot: Snapshot, declared: Schema, may_rekey: bool) -> Survey | None:
         if not (now := self.sample(snapshot)).records:
             return None
+        declared = declared.with_guess(Guess(inner_keys=work.inner_keys))
         earlier = partial(self._earlier, snapshot) if may_rekey else None
         return Survey(work, declared, now, self._before(snapshot), earlier)
 
@@ -82,18 +86,19 @@ def _share_items(tx: Connection, one: Snapshot, other: Snapshot) -> bool:
 
 def revise_guess(context: SettleContext, new: Sequence[Snapshot], afresh: bool = False) -> bool:
     """By what the `new` snapshots show; `afresh` forgets what others showed. Returns whether it changed."""
+    changed = _revise_inner_keys(context, new)
     surveyor = Surveyor(context, any(schema.guesses_key for schema in context.schemas.values()))
-    new = [s for s in new if s in surveyor.snapshots and context.schemas[s.schema].leaves_open]
+    new = [s for s in new if s in surveyor.snapshots and context.schemas[s.schema].needs_survey]
     if not new:
-        return False
+        return changed
     with context.db.read() as tx:
         first, may_rekey = load_guesswork(tx, context.dataset), _may_rekey(tx, context)
-    work = Guesswork() if afresh and may_rekey else first
+    work = Guesswork(inner_keys=first.inner_keys) if afresh and may_rekey else first
     for snapshot in new:
         if survey := surveyor.survey(work, snapshot, context.schemas[snapshot.schema].declared, may_rekey):
             work = survey.conclude()
     # A rebuild has snapshots of format 1 to bring up to the guess.
-    changed = (work != first or afresh) and _adopt(context, work)
+    changed |= (work != first or afresh) and _adopt(context, work)
     large = [s for s in new if s.reread and may_rekey and surveyor.is_large(s)]
     for _ in range(_TRIES if large else 0):
         # Once the records have their new keys, clashes beyond the sample show.
@@ -107,6 +112,38 @@ def revise_guess(context: SettleContext, new: Sequence[Snapshot], afresh: bool =
             break
         changed |= _adopt(context, work)
     return changed
+
+
+def _revise_inner_keys(context: SettleContext, new: Sequence[Snapshot]) -> bool:
+    asking = [s for s in new if context.schemas[s.schema].dotted_keys and not (s.superseded or s.pruned)]
+    if not asking:
+        return False
+    with context.db.read() as tx:
+        work = first = load_guesswork(tx, context.dataset)
+        for snapshot in asking:
+            work = with_inner_keys(tx, context, work, context.schemas[snapshot.schema], snapshot)
+    is_behind = any(
+        set(schema.guess.inner_keys) != set(schema.dotted_keys) & set(work.inner_keys)
+        for schema in (context.schemas[s.schema] for s in asking)
+    )
+    return (work != first or is_behind) and _adopt(context, work)
+
+
+def with_inner_keys(
+    tx: Connection, context: SettleContext, work: Guesswork, schema: Schema, snapshot: Snapshot
+) -> Guesswork:
+    """A dotted key is the item's own if a run has had it as a flat field, and otherwise its members'.
+
+    No single record can tell: one with neither may be an item with no variants, or one that lost its key.
+    """
+    if not (sample := load_sample(tx, snapshot, False)).records:
+        return work
+    flat = {name for record in sample.records for name in record.values}
+    for each in (s for s in context.snapshots if not s.superseded):
+        own = context.schemas[each.schema].key_fields
+        flat.update(n for n in own if n in each.counts.filled and not holder_of(n, each.counts.nested))
+    inner = {*work.inner_keys, *schema.dotted_keys} - flat
+    return replace(work, inner_keys=tuple(sorted(inner)))
 
 
 def _may_rekey(tx: Connection, context: SettleContext) -> bool:

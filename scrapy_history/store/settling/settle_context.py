@@ -10,6 +10,7 @@ from scrapy_history.rules.history.conflicts import Candidate, Choice, choose
 from scrapy_history.rules.history.versions import Sighting
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.values.fields import WHOLE_RECORD
+from scrapy_history.rules.values.nesting import lies_in
 from scrapy_history.store import tables as t
 from scrapy_history.store.database import Database
 from scrapy_history.store.datasets import dataset_value, load_schemas
@@ -84,10 +85,12 @@ class SettleContext:
             return []
         fields = self.schemas[snapshot.schema].fields
         names: set[str] = set()
+        nested: set[str] = set()
         for earlier in self.snapshots[: snapshot.rank]:
             if earlier.applied and not earlier.superseded:
                 names.update(earlier.counts.filled, fields if earlier.columns is None else earlier.columns)
-        names -= {WHOLE_RECORD, *snapshot.columns}
+                nested.update(earlier.counts.nested)
+        names -= {WHOLE_RECORD, *snapshot.columns, *(name for name in names if lies_in(name, nested))}
         return sorted(name for name in names if name not in fields or fields[name].role != "ignored")
 
     def is_behind_checkpoint(self, snapshot: Snapshot) -> bool:

@@ -10,6 +10,7 @@ from scrapy_history.rules.terms import Finding, State
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import load_normal
+from scrapy_history.rules.values.nesting import holder_of
 from scrapy_history.rules.values.origins import IMPORTED, TABLES, load_origin
 from scrapy_history.store.records import Record, changed_fields, load_records
 from scrapy_history.store.settling.by_ids import ByIds
@@ -100,8 +101,15 @@ class StoreReader:
         if old_record == new_record:
             return True
         old, new = self.record(old_record), self.record(new_record)
-        if old.schema == new.schema and (old.fingerprint == new.fingerprint or _compare_plainly(old, new)):
-            return old.fingerprint == new.fingerprint
+        if old.schema == new.schema and old.fingerprint == new.fingerprint:
+            return True
+        # Release 0.1.0 took the same dotted declarations, and looked into nothing.
+        if (
+            old.schema == new.schema
+            and _compare_plainly(old, new)
+            and not self._context.schemas[new.schema].nesting
+        ):
+            return False
         return not self._changed_fields(old, new)
 
     def _changed_fields(self, old: Record, new: Record) -> tuple[str, ...]:
@@ -118,7 +126,10 @@ class StoreReader:
         if origin.format not in TABLES or old.fingerprint == new.fingerprint:
             return False
         values = codec.decode(old.data)
-        return not all(origin.knows(name, values) for name in load_normal(new.normal))
+        filled = codec.decode(new.data)
+        return not all(
+            origin.knows(holder_of(name, filled) or name, values) for name in load_normal(new.normal)
+        )
 
     def changed_beside_import(self, shown: Evidence, old: Sighting, new: Sighting) -> tuple[str, ...] | None:
         # The extractors are at hand, and the version's record would have to be fetched.

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from scrapy_history.rules.history.drops import Drop
 from scrapy_history.rules.history.verdicts import Baseline, LowStreak
+from scrapy_history.rules.values.nesting import holder_of
 from scrapy_history.store.runs import covers_sql
 from scrapy_history.store.settling.judging.counting import count_items
 from scrapy_history.store.settling.judging.expected_items import count_covered
@@ -46,7 +47,12 @@ class Baselines:
             shared = covers_sql(snapshot.manifest, None, False, "f.source")
             rates = count_items(context, model, shared)[0].fill_rates()
         if snapshot.columns is not None:
-            rates = {name: rate for name, rate in rates.items() if name in snapshot.columns}
+            opened = set(model.counts.nested) & set(snapshot.columns)
+            rates = {
+                name: rate
+                for name, rate in rates.items()
+                if name in snapshot.columns or holder_of(name, opened)
+            }
         old, new = context.schemas[model.schema], context.schemas[snapshot.schema]
         return replace(
             baseline,

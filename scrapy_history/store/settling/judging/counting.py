@@ -84,7 +84,9 @@ def _with_fields(counts: Counts, shapes: list[tuple[dict[str, Any], int]]) -> Co
     unreadable: Counter[str] = Counter()
     blank: Counter[str] = Counter()
     types: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    unmatched: Counter[str] = Counter()
     for shape, count in shapes:
+        unmatched.update(dict.fromkeys(shape.get("unmatched", ()), count))
         for name, kind in shape["types"].items():
             filled[name] += count
             if name in shape.get("blank", ()):
@@ -101,6 +103,8 @@ def _with_fields(counts: Counts, shapes: list[tuple[dict[str, Any], int]]) -> Co
         unreadable=dict(unreadable),
         blank=dict(blank),
         types=named,
+        nested=tuple(sorted({name for shape, _ in shapes for name in shape.get("nested", ())})),
+        unmatched=dict(sorted(unmatched.items())),
     )
 
 

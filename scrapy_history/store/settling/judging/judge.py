@@ -91,10 +91,14 @@ def looks_sound(context: SettleContext, snapshot: Snapshot, fetched_after: int) 
     counts = _count_own(context, snapshot, only=f"f.at >= {fetched_after}")
     schema = context.schemas[snapshot.schema]
     baseline = Baselines(context, snapshot).baseline()
-    snapshot.counts = Counts(first=not baseline.count, types={**snapshot.counts.types, **counts.types})
+    snapshot.counts = Counts(
+        first=not baseline.count,
+        types={**snapshot.counts.types, **counts.types},
+        nested=tuple(sorted({*snapshot.counts.nested, *counts.nested})),
+    )
     unsure_of_key = schema.guesses_key and counts.badly_keyed
     return not (
-        snapshot.overrule == "reject" or unsure_of_key or why_broken(counts, baseline, schema.is_tracked)
+        snapshot.overrule == "reject" or unsure_of_key or why_broken(counts, baseline, schema.is_compared)
     )
 
 
@@ -147,7 +151,7 @@ class Assessment:
             self._with_findings(own),
             baseline,
             snapshot.policy,
-            context.schemas[snapshot.schema].is_tracked,
+            context.schemas[snapshot.schema].is_compared,
             problems,
             snapshot.overrule,
             self._locator.evidence(),

@@ -14,6 +14,7 @@ from scrapy_history.rules.history.versions import Sighting
 from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import load_normal
+from scrapy_history.rules.values.nesting import holder_of
 from scrapy_history.rules.values.origins import TABLES, Origin, borrowable, load_origin
 from scrapy_history.store import bulk
 from scrapy_history.store.records import Record, load_records
@@ -102,7 +103,9 @@ def _completed(content: Content, sources: Mapping[str, Record]) -> Content:
         borrowed |= taken
         values |= {name: known[name] for name in taken if name in known}
         if normal is not None:
-            normal |= {name: value for name, value in load_normal(source.normal).items() if name in taken}
+            normal |= {
+                name: value for name, value in load_normal(source.normal).items() if holder_of(name, taken)
+            }
     try:
         return Content(codec.encode(values), Origin(origin.format, borrowed).to_text(), normal)
     except codec.TooLarge:
