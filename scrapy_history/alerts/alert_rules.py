@@ -1,13 +1,16 @@
 """Alert rules, such as "price fell by 10%", and what they match."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterable
+from itertools import chain
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.terms import Kind, Verdict
+from scrapy_history.rules.values.amounts import amount_of, are_comparable, last_amount
+from scrapy_history.rules.values.differences import Differences, Leaf
 from scrapy_history.rules.values.normalisers import NAMED, apply, as_text
 from scrapy_history.rules.values.prices import Price
 
@@ -16,17 +19,19 @@ _WITH_BOTH_SIDES = (Kind.CHANGED, Kind.UNCERTAIN, Kind.REAPPEARED)
 _NUMBER = r"(?P<limit>-?[0-9]{1,30}(?:\.[0-9]{1,30})?)"
 _FORMS = (
     r"(?P<field>.+?) (?P<verb>became) (?P<value>.+)",
-    r"(?P<field>.+) (?P<verb>changed|fell|rose)",
+    r"(?P<field>.+) (?P<verb>changed|fell|rose|lowest|highest)",
     rf"(?P<field>.+) (?P<verb>fell|rose) by (?!-){_NUMBER} ?(?P<percent>%?)",
     rf"(?P<field>.+) (?P<verb>fell below|rose above) {_NUMBER}",
 )
+_MEMBER = re.compile(r"\[.*?\](?=\.|$)")
 _HELP = (
     "Use new, changed, removed, reappeared, a verdict such as held or partial, or a form like "
-    "'title changed', 'stock became in stock', 'price rose', 'price fell by 10%' or 'price fell below 20'."
+    "'title changed', 'stock became in stock', 'price rose', 'price fell by 10%', "
+    "'price fell below 20' or 'price lowest'."
 )
 
-# For each field that differs, its old and its new value: as scraped, then as normalised.
-Differences = Mapping[str, tuple[tuple[Any, Any], tuple[Any, Any]]]
+# Given a name, the values that it had before the change, the latest first.
+Past = Callable[[str], Iterable[Leaf]]
 
 
 @dataclass(frozen=True)
@@ -44,21 +49,53 @@ class Rule:
     def is_about_runs(self) -> bool:
         return self.verb in tuple(Verdict)
 
-    def matches(self, kind: str, differences: Differences) -> bool:
-        if self.field is None:
-            return self.verb == (Kind.CHANGED if kind == Kind.UNCERTAIN else kind)
-        if kind not in _WITH_BOTH_SIDES or self.field not in differences:
-            return False
-        old, new = differences[self.field]
+    @property
+    def kinds(self) -> Collection[str]:
+        """Of the events that it can match."""
+        if self.field is not None:
+            return _WITH_BOTH_SIDES
+        return (Kind.CHANGED, Kind.UNCERTAIN) if self.verb == Kind.CHANGED else (self.verb,)
+
+    def can_match(self, tracked: Collection[str]) -> bool:
+        return self.field is None or self.field in tracked or _MEMBER.sub("", self.field) in tracked
+
+    def matches(self, kind: str, differences: Differences, past: Past = lambda name: ()) -> bool:
+        return kind in self.kinds and (self.field is None or bool(self.fields(differences, past)))
+
+    def fields(self, differences: Differences, past: Past) -> list[str]:
+        """The names of the values that it matches, if it is about a field."""
+        return [
+            name
+            for name, (old, new) in differences.items()
+            if self.field is not None and concerns(self.field, name, new) and self._fits(old, new, past(name))
+        ]
+
+    def _fits(self, old: Leaf, new: Leaf, earlier: Iterable[Leaf]) -> bool:
+        if self.verb == "changed":
+            return True
         if self.verb == "became":
             return self._is_value(new) and not self._is_value(old)
-        return self.verb == "changed" or self._moved(_amount(old[1]), _amount(new[1]))
+        if (amount := amount_of(new)) is None:
+            return False
+        if self.verb in ("lowest", "highest"):
+            return self._is_record(amount, chain([old], earlier))
+        return self._moved(amount_of(last_amount(old, earlier)), amount)
 
-    def _is_value(self, spellings: tuple[Any, Any]) -> bool:
-        return any(as_text(value).casefold() == self.value for value in spellings)
+    def _is_value(self, leaf: Leaf) -> bool:
+        return any(as_text(value).casefold() == self.value for value in (leaf.scraped, leaf.normal))
 
-    def _moved(self, old: Price | None, new: Price | None) -> bool:
-        if old is None or new is None or len({old.currency, new.currency} - {None}) > 1:
+    def _is_record(self, new: Price, earlier: Iterable[Leaf]) -> bool:
+        """A first amount is none, nor is one that only equals the record."""
+        beaten = False
+        for old in filter(None, map(amount_of, earlier)):
+            if are_comparable(old, new):
+                if not (new.amount < old.amount if self.verb == "lowest" else new.amount > old.amount):
+                    return False
+                beaten = True
+        return beaten
+
+    def _moved(self, old: Price | None, new: Price) -> bool:
+        if old is None or not are_comparable(old, new):
             return False
         if self.verb == "fell below":
             return new.amount < self.limit <= old.amount
@@ -71,12 +108,12 @@ class Rule:
             return False
 
 
-def _amount(value: Any) -> Price | None:
-    price = apply(NAMED["price"], value)[0]
-    return price if isinstance(price, Price) else None
+def concerns(field: str, name: str, leaf: Leaf) -> bool:
+    """`variants`, `variants.price` and `variants[XL]` all concern `variants[XL].price`."""
+    return any(f"{own}.".startswith((f"{field}.", f"{field}[")) for own in (name, leaf.field))
 
 
-def parse_rule(rule: object) -> Rule:
+def parse_rule(rule: object, source: str = "HISTORY_ALERTS") -> Rule:
     text = " ".join(rule.split()) if isinstance(rule, str) else ""
     if text in (*_KINDS, *Verdict):
         return Rule(text, text)
@@ -86,4 +123,4 @@ def parse_rule(rule: object) -> Rule:
             value = re.sub(r"""^(["'])(.*)\1$""", r"\2", parts.get("value", ""))
             limit, percent = Decimal(parts.get("limit", 0)), bool(parts.get("percent"))
             return Rule(text, parts["verb"], parts["field"], as_text(value).casefold(), limit, percent)
-    raise UsageError(f"HISTORY_ALERTS has the rule {rule!r}, which can't be read. {_HELP}")
+    raise UsageError(f"{source} has the rule {rule!r}, which can't be read. {_HELP}")

@@ -11,7 +11,7 @@ from scrapy_history.alerts.outbox import SIGNALS, Due, Outbox
 from scrapy_history.alerts.sending import Alerts, deliver, subscribe
 from scrapy_history.recording.session import Session
 from scrapy_history.rules.terms import Kind
-from scrapy_history.store.field_types import dataset_fields
+from scrapy_history.store.field_types import tracked_names
 from scrapy_history.store.queries.run_list import list_runs
 from scrapy_history.store.snapshots import datasets_of
 
@@ -72,11 +72,11 @@ class Announcer:
         await run_in_thread(self._outbox.note_attempt, due)
         news = self._outbox.news(due) if self._has_handlers(*_SIGNALS.values()) else iter(())
         while batch := await run_in_thread(lambda: list(islice(news, _BATCH))):
-            for each in batch:
-                if signal := _SIGNALS.get(each.change.kind):
-                    await send(
-                        signal, change=each.change, values=each.values, dataset=each.dataset, spider=spider
-                    )
+            for event in (each.event for each in batch):
+                change, record = event.change, event.new or event.old
+                if signal := _SIGNALS.get(change.kind):
+                    values = record.side.values if record else {}
+                    await send(signal, change=change, values=values, dataset=change.dataset, spider=spider)
         if due.verdict_is_news:
             for run in await run_in_thread(lambda: list(list_runs(session.store, ids=[due.run]))):
                 await send(signals.run_settled, run=run, spider=spider)
@@ -109,5 +109,5 @@ class Announcer:
         store = self._session.store
         datasets = datasets_of(store, self._session.process.run)
         with store.db.read() as tx:
-            tracked = {f.name for dataset in datasets for f in dataset_fields(tx, dataset) if f.tracked}
-        return [rule.text for rule in self._alerts.rules if tracked and rule.field not in {None, *tracked}]
+            tracked = {name for dataset in datasets for name in tracked_names(tx, dataset)}
+        return [rule.text for rule in self._alerts.rules if tracked and not rule.can_match(tracked)]

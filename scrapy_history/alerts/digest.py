@@ -1,14 +1,17 @@
 """What a run's digest says, as JSON and as plain text. Both have a bounded size."""
 
 import json
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
 from scrapy_history.alerts.alert_rules import Rule
+from scrapy_history.alerts.chat_text import LONGEST_WORDS, link, one_line, spelled, words
+from scrapy_history.alerts.matching_news import Match, match_news
+from scrapy_history.rules.values.amounts import signed_percent
+from scrapy_history.rules.values.text_diff import excerpts
+from scrapy_history.store.queries.events import Change, FieldChange
 from scrapy_history.alerts.outbox import Due, News
 from scrapy_history.rules.times import iso
 from scrapy_history.rules.values import keys
@@ -19,13 +22,11 @@ Digest = dict[str, Any]
 
 _MOST_BYTES = 500_000
 _MOST_FIELDS = 20
+_FIELDS_IN_A_LINE = 3
+_FLAPPING = " is flapping: no more alerts while it goes on"
 _LONGEST_VALUE = 300
 # Discord takes 2,000 characters, the fewest among the common chat services.
 _LONGEST_TEXT = 1800
-_LONGEST_WORDS = 80
-# What chat services would turn into a tag, a mention, a labelled link or a code block.
-_MARKUP = str.maketrans("<>[]`@", "‹›()'＠")
-_ENTITY = re.compile(r"&(?=#?\w+;)")
 
 
 def make_digest(
@@ -38,11 +39,12 @@ def make_digest(
     total = size = 0
     item_rules = [rule for rule in rules if not rule.is_about_runs]
     for each in news if item_rules else ():
-        if fitting := [rule for rule in item_rules if rule.matches(each.about, each.differences)]:
-            matched.update(["retracted"] if each.change.retracts else [rule.text for rule in fitting])
+        if match := match_news(each, item_rules, due):
+            change = each.event.change
+            matched.update(["retracted"] if change.retracts else [rule.text for rule in match.rules])
             total += 1
             if len(events) < most_events and size < _MOST_BYTES:
-                events.append(_event(each, fitting))
+                events.append(_event(change, match))
                 size += len(json.dumps(events[-1]))
     if not matched:
         return None
@@ -75,44 +77,41 @@ def _verdict(run: Run) -> str | None:
     return run.verdict or ("partial" if run.reasons else None)
 
 
-def _event(news: News, rules: Sequence[Rule]) -> dict[str, Any]:
-    change, asked = news.change, {rule.field for rule in rules}
-    names = islice(sorted(change.fields, key=lambda name: name not in asked), _MOST_FIELDS)
-    return {
+def _event(change: Change, match: Match) -> dict[str, Any]:
+    names = islice(sorted(change.fields, key=lambda name: name not in match.fields), _MOST_FIELDS)
+    event = {
         "id": change.cursor,
-        "dataset": news.dataset,
+        "dataset": change.dataset,
         "key": change.key,
+        "label": change.label,
+        "url": change.url,
         "kind": change.kind,
         "at": iso(change.at),
-        "rules": [rule.text for rule in rules],
+        "rules": [rule.text for rule in match.rules],
         "retracts": change.retracts,
-        "fields": {
-            _cut(name): {"old": _cut(change.fields[name].old), "new": _cut(change.fields[name].new)}
-            for name in names
-        },
+        "fields": {_cut(name): _field(change.fields[name]) for name in names},
     }
+    return event | {"flapping": list(map(_cut, match.flapping[:_MOST_FIELDS]))} if match.flapping else event
 
 
-def _spelled(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def _field(change: FieldChange) -> dict[str, Any]:
+    old, new = _cut(change.old), _cut(change.new)
+    if old is not None and new is not None:
+        whole = spelled(plain(change.old)), spelled(plain(change.new))
+        if max(map(len, whole)) > _LONGEST_VALUE:
+            old, new = excerpts(*whole, _LONGEST_VALUE)
+    moved = {"difference": change.difference, "percent": change.percent, "measured_from": change.measured_from}
+    return {"old": old, "new": new} | {name: _cut(value) for name, value in moved.items() if value is not None}
 
 
 def _cut(value: Any) -> Any:
-    text = _spelled(value := plain(value))
+    text = spelled(value := plain(value))
     return value if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
-
-
-def _words(value: Any, longest: int = _LONGEST_WORDS) -> str:
-    """One line that no service reads as markup. The JSON has the value itself."""
-    text = " ".join(("(empty)" if value is None else _spelled(value)).split())
-    text = text if len(text) <= longest else f"{text[:longest]}…"
-    text = "".join("\ufffd" if unicodedata.category(c) in ("Cc", "Cf", "Cs") else c for c in text)
-    return _ENTITY.sub("＆", text.translate(_MARKUP))
 
 
 def _title(digest: Digest) -> str:
     counts = ", ".join(f"{rule} ({count:,})" for rule, count in digest["matched"].items())
-    return _words(f"{digest['spider']}, run {digest['run']}: {counts}", 200)
+    return words(f"{digest['spider']}, run {digest['run']}: {counts}", 200)
 
 
 def _text(digest: Digest) -> str:
@@ -125,7 +124,7 @@ def bodies(digest: Digest) -> list[str]:
     for each in digest["datasets"][:3]:
         if each["verdict"] not in ("complete", None):
             name, why = each["dataset"] or digest["spider"], "; ".join(each["reasons"])
-            verdicts.append(_words(f"{name} is {each['verdict']}{why and ': '}{why}", 300))
+            verdicts.append(words(f"{name} is {each['verdict']}{why and ': '}{why}", 300))
     lines: list[str] = []
     for line in map(_line, digest["events"]):
         if len("\n".join([digest["title"], *verdicts, *lines, line])) > _LONGEST_TEXT - 100:
@@ -141,10 +140,20 @@ def bodies(digest: Digest) -> list[str]:
 
 
 def _line(event: dict[str, Any]) -> str:
-    fields = [
-        f"{_words(name)} {_words(pair['old'])} → {_words(pair['new'])}"
-        if pair["old"] is not None
-        else f"{_words(name)} {_words(pair['new'])}"
-        for name, pair in islice(event["fields"].items(), 0 if event["kind"] == "removed" else 3)
-    ]
-    return f"{event['kind']} {_words(event['key'])}{': ' if fields else ''}{', '.join(fields)}"
+    label, key, url = event["label"], event["key"], link(event["url"])
+    item = words(key) if label is None else words(label) if key in (label, url) else f"{words(label)} ({words(key)})"
+    shown = list(islice(event["fields"].items(), 0 if event["kind"] == "removed" else _FIELDS_IN_A_LINE))
+    steps = [f"{words(name)} {_step(pair)}{_FLAPPING * (name in event.get('flapping', ()))}" for name, pair in shown]
+    if shown and (more := len(event["fields"]) - len(shown)):
+        steps.append("and more" if len(event["fields"]) == _MOST_FIELDS else f"and {more} more")
+    return f"{event['kind']} {item}{': ' if steps else ''}{', '.join(steps)} {url if url != item else ''}".rstrip()
+
+
+def _step(pair: dict[str, Any]) -> str:
+    if pair["old"] is None and "measured_from" not in pair:
+        return words(pair["new"])
+    step = " → ".join(map(words, excerpts(one_line(pair["old"]), one_line(pair["new"]), LONGEST_WORDS)))
+    if "percent" not in pair:
+        return step
+    start = f" from {words(pair['measured_from'])}" if "measured_from" in pair else ""
+    return f"{step} ({signed_percent(pair['percent'])}{start})"

@@ -5,24 +5,26 @@ cursor only says below which event there is nothing left to look for.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection, select, text, update
 
-from scrapy_history.alerts.alert_rules import Differences
+from scrapy_history.alerts.alert_rules import Rule
+from scrapy_history.rules.times import EARLIEST
 from scrapy_history.rules.values.keys import digest
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
-from scrapy_history.store.queries.events import EVENT_COLUMNS, EVENT_JOINS, NOT_RETRACTED, Change, EventReader
+from scrapy_history.store.queries.events import EVENT_COLUMNS, EVENT_JOINS, NOT_RETRACTED, Event, EventReader
 from scrapy_history.store.queries.paging import paged
 from scrapy_history.store.settling.deriving.history_diff import next_cursor
 from scrapy_history.store.store import Store
 
 SIGNALS = "signals"
 
+_THIS = "receiver = :receiver AND spider = :spider"
 _EVENTS = (
     f"SELECT {EVENT_COLUMNS}, COALESCE(o.kind, e.kind) AS about "
     f"FROM events e {EVENT_JOINS} "
@@ -37,6 +39,7 @@ class Due:
     """A settled run's events in (`after`, `until`], and perhaps its verdict.
 
     `mark` changes when the run is resumed or overruled. Events in `offered` may have been received already.
+    Today's rules have been applied to the runs of `spider` after the time `rules_since`.
     """
 
     run: int
@@ -46,17 +49,17 @@ class Due:
     until: int
     offered: tuple[int, int]
     tries: int
+    spider: str
+    rules_since: int
 
 
 @dataclass(frozen=True)
 class News:
     """`about` is the kind of the event, or of the one that it retracts."""
 
-    dataset: str
-    change: Change
+    event: Event
     about: str
-    values: dict[str, Any]
-    differences: Differences
+    reader: EventReader
 
 
 def subscribed_spiders(store: Store) -> list[str]:
@@ -118,12 +121,21 @@ class Outbox:
             rows = [(self.receiver, run, top, top, mark) for run, mark in marks.items()]
             bulk.insert(tx, t.deliveries, ("receiver", "run", "tried", "cursor", "mark"), rows, "ignore")
 
+    def note_rules(self, rules: Iterable[Rule]) -> None:
+        """What was flapping under other rules, or none, has yet to be told."""
+        sql = text(
+            "UPDATE subscriptions SET rules = :rules, rules_since = (SELECT MAX(ended_at) FROM runs "
+            f"WHERE spider = :spider) WHERE {_THIS} AND COALESCE(rules, '') <> :rules"
+        )
+        with self._store.db.write() as tx:
+            tx.execute(sql, {**self._names, "rules": digest(repr(sorted(rule.text for rule in rules)))})
+
     def due(self) -> list[Due]:
         """Oldest run first."""
         with self._store.db.read() as tx:
             if not (subscription := self._subscription(tx)):
                 return []
-            start, floor = subscription
+            start, floor, rules_since = subscription
             top, marks = next_cursor(tx) - 1, self._settled_runs(tx)
             sql = text("SELECT run, tried, cursor, mark, tries FROM deliveries WHERE receiver = :receiver")
             told = {run: rest for run, *rest in tx.execute(sql, self._names)}
@@ -131,17 +143,14 @@ class Outbox:
         lowest = min([top, *(after for after, _ in spans.values())])
         if lowest > floor:
             with self._store.db.write() as tx:
-                sql = text(
-                    "UPDATE subscriptions SET cursor = :lowest "
-                    "WHERE receiver = :receiver AND spider = :spider AND cursor < :lowest"
-                )
+                sql = text(f"UPDATE subscriptions SET cursor = :lowest WHERE {_THIS} AND cursor < :lowest")
                 tx.execute(sql, {**self._names, "lowest": lowest})
         due = []
         for run, mark in marks.items():
             tried, cursor, old_mark, tries = told.get(run, (0, 0, "", 0))
             if mark != old_mark or run in spans:
                 after, until = spans.get(run, (cursor, cursor))
-                due.append(Due(run, mark, mark != old_mark, after, until, (start, tried), tries))
+                due.append(Due(run, mark, mark != old_mark, after, until, (start, tried), tries, self.spider, rules_since))
         return due
 
     def news(self, due: Due) -> Iterator[News]:
@@ -150,13 +159,7 @@ class Outbox:
         after, until = due.offered
         params = {"run": due.run, "until": due.until, "offered_after": after, "offered_until": until}
         for row in paged(self._store, _EVENTS, {"e.id": due.after}, **params):
-            event = reader.read(row)
-            differences = {
-                name: ((old.scraped, old.normal), (new.scraped, new.normal))
-                for name, (old, new) in event.differences.items()
-            }
-            values = dict(latest.side.values) if (latest := event.new or event.old) else {}
-            yield News(row.dataset_name, event.change, row.about, values, differences)
+            yield News(reader.read(row), row.about, reader)
 
     def note_attempt(self, due: Due) -> None:
         """Before sending: a receiver may get a digest and fail to say so."""
@@ -175,10 +178,10 @@ class Outbox:
             if not tx.execute(update(t.deliveries).where(*this).values(changes)).rowcount:
                 bulk.insert_row(tx, t.deliveries, blank | changes)
 
-    def _subscription(self, tx: Connection) -> tuple[int, int] | None:
-        sql = text("SELECT start, cursor FROM subscriptions WHERE receiver = :receiver AND spider = :spider")
+    def _subscription(self, tx: Connection) -> tuple[int, int, int] | None:
+        sql = text(f"SELECT start, cursor, rules_since FROM subscriptions WHERE {_THIS}")
         row = tx.execute(sql, self._names).first()
-        return (row.start, row.cursor) if row else None
+        return (row.start, row.cursor, EARLIEST if row.rules_since is None else row.rules_since) if row else None
 
     def _settled_runs(self, tx: Connection) -> dict[int, str]:
         """A verdict that an import or a backfill changes leaves the mark as it is: that is news to nobody."""

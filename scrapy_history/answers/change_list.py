@@ -1,13 +1,21 @@
 """`changes`: the feed of events, sifted and sorted."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
+from math import inf
 from typing import NamedTuple
 
+from scrapy_history.alerts.alert_rules import Rule, concerns, parse_rule
 from scrapy_history.errors import UsageError
+from scrapy_history.rules.terms import Kind
 from scrapy_history.rules.times import EARLIEST, LATEST
-from scrapy_history.store.queries.events import Change, EventReader
-from scrapy_history.store.queries.lookups import GivenKey, dataset_filter, find_item, one_dataset
+from scrapy_history.store.field_types import tracked_names
+from scrapy_history.store.queries.event_selection import Baseline, Selection, baselines
+from scrapy_history.store.queries.events import Change, Event, EventReader
+from scrapy_history.store.queries.lookups import Dataset, GivenKey, chosen_datasets, find_item, one_dataset
 from scrapy_history.store.store import Store
+
+SORTS = {"drop": 1, "rise": -1}
 
 
 class Question(NamedTuple):
@@ -22,14 +30,91 @@ class Question(NamedTuple):
     sort: str | None
 
 
-def find_changes(store: Store, asked: Question) -> Iterator[Change]:
-    if asked.after is not None and not (isinstance(asked.after, int) and 0 <= asked.after < LATEST):
+class Changes(Iterator[Change]):
+    """A mistake in the question is raised at once, and the answer is read as it is asked for."""
+
+    def __init__(self, store: Store, asked: Question) -> None:
+        if asked.after is not None and not (isinstance(asked.after, int) and 0 <= asked.after < LATEST):
+            raise UsageError(f"--after is {asked.after!r}, which is not a cursor. Give one that `changes` showed.")
+        if asked.sort not in (None, *SORTS):
+            raise UsageError(f"--sort is {asked.sort!r}. Use drop or rise.")
+        since, until = EARLIEST if asked.since is None else asked.since, LATEST if asked.until is None else asked.until
+        if since > until:
+            raise UsageError("--since is later than --until. Swap them; 7d is earlier than 1d.")
+        datasets = chosen_datasets(store, asked.dataset)
+        self._asked = asked
+        self._reader = EventReader(store)
+        self._rules = [_item_rule(store, datasets, text) for text in _listed(asked.where)]
+        kinds = _kinds(asked.kind)
+        if self._rules:
+            kinds &= {kind for rule in self._rules for kind in rule.kinds}
+        item = None
+        if asked.key is not None and datasets:
+            item = find_item(store, one_dataset(store, asked.dataset), asked.key)
+        dataset = None if asked.dataset is None else datasets[0].id
+        self._selection = Selection(dataset, asked.after or 0, since, until, kinds, item)
+        self._rows = self._found(with_baselines=not asked.sort)
+
+    def __next__(self) -> Change:
+        return next(self._rows)
+
+    def folded(self) -> tuple[list[Baseline], Iterator[Change]]:
+        """The baselines as counts, and the other changes."""
+        counted = [] if self._asked.sort else baselines(self._reader.store, self._selection)
+        return counted, self._found(with_baselines=False)
+
+    def _found(self, with_baselines: bool) -> Iterator[Change]:
+        events: Iterator[Event] = filter(self._is_wanted, self._reader.select(self._selection, with_baselines))
+        if sort := self._asked.sort:
+            # Only the order is held in memory.
+            order = sorted((self._rank(event, SORTS[sort]), event.change.cursor) for event in events)
+            events = self._reader.by_cursor(cursor for _, cursor in order)
+        yield from (event.change for event in events)
+
+    def _is_wanted(self, event: Event) -> bool:
+        if self._asked.field is not None and not self._asked_names(event):
+            return False
+        kind, found, past = event.change.kind, event.differences, event.past.values
+        return not self._rules or any(rule.matches(kind, found, past) for rule in self._rules)
+
+    def _asked_names(self, event: Event) -> list[str]:
+        field = self._asked.field
+        return [name for name, (_, new) in event.differences.items() if field is None or concerns(field, name, new)]
+
+    def _rank(self, event: Event, sign: int) -> float:
+        """By the fields that were asked about. What no longer holds, or was no change on the site, is last."""
+        change, names = event.change, self._asked_names(event)
+        if change.retracted or change.kind in (Kind.RETRACTED, Kind.CORRECTED):
+            return inf
+        matched = set(chain(*(rule.fields(event.differences, event.past.values) for rule in self._rules)))
+        percents = [change.fields[name].percent for name in matched.intersection(names) or names]
+        return min((sign * percent for percent in percents if percent is not None), default=inf)
+
+
+def find_changes(store: Store, asked: Question) -> Changes:
+    return Changes(store, asked)
+
+
+def _listed(given: str | Iterable[str] | None) -> list[str]:
+    return [] if given is None else [given] if isinstance(given, str) else list(given)
+
+
+def _kinds(given: str | Iterable[str] | None) -> set[str]:
+    kinds = {word.strip() for text in _listed(given) for word in text.split(",")}
+    if unknown := kinds - set(Kind):
+        raise UsageError(f"--kind is {min(unknown)!r}. Use one of {', '.join(Kind)}.")
+    return kinds | {Kind.UNCERTAIN} if Kind.CHANGED in kinds else kinds or set(Kind)
+
+
+def _item_rule(store: Store, datasets: list[Dataset], text: str) -> Rule:
+    """A rule that can't match is refused, or its empty answer would pass for no change."""
+    rule = parse_rule(text, "--where")
+    if rule.is_about_runs:
+        raise UsageError(f"--where {rule.text} is about runs, and `changes` lists items. See `runs`.")
+    with store.db.read() as tx:
+        tracked = {name for dataset in datasets for name in tracked_names(tx, dataset.id)}
+    if tracked and not rule.can_match(tracked):
         raise UsageError(
-            f"--after is {asked.after!r}, which is not a cursor. Give one that `changes` showed."
+            f"--where is about {rule.field!r}, which isn't tracked. Use one of: {', '.join(sorted(tracked))}."
         )
-    item = None if asked.key is None else find_item(store, one_dataset(store, asked.dataset), asked.key)
-    since = EARLIEST if asked.since is None else asked.since
-    feed = EventReader(store).feed(
-        dataset_filter(store, asked.dataset), after=asked.after or 0, since=since, item=item
-    )
-    return (e.change for e in feed if asked.field is None or asked.field in e.change.fields)
+    return rule

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from scrapy_history.rules.values.codec import plain
+from scrapy_history.rules.values.text_diff import excerpts
 
 # Control codes, line separators, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -33,6 +34,15 @@ def brief(value: Any) -> str:
     """A scraped value, cut to a length that suits a table."""
     text = "(empty)" if value is None or value == "" else _as_text(value)
     return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 1]}…"
+
+
+def brief_pair(old: Any, new: Any) -> tuple[str, str]:
+    """Of long values, the words that differ."""
+    if old in (None, "") or new in (None, ""):
+        return brief(old), brief(new)
+    if old == new:
+        return brief(old), brief(new)
+    return excerpts(_as_text(old), _as_text(new), _LONGEST_VALUE)
 
 
 def size(count: float) -> str:

@@ -22,6 +22,7 @@ _ADDED_IN_2 = {
     "fetches": "landing",
     "findings": "trail",
     "deliveries": "pending tries",
+    "subscriptions": "rules rules_since",
 }
 _FILLED_IN_2 = (
     # These runs took a lasting low count for real without asking the site, and a rebuild must do so too.

@@ -298,6 +298,8 @@ subscriptions = Table(
     Column("spider", String, primary_key=True),
     Column("start", Number, nullable=False),
     Column("cursor", Number, nullable=False),
+    Column("rules", String),
+    Column("rules_since", Number),
     sqlite_with_rowid=False,
 )
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from decimal import Decimal
+from itertools import chain
 from typing import Any, NamedTuple
 
 from scrapy_history.rules.values.differences import Leaf
@@ -35,6 +36,11 @@ def amount_of(leaf: Leaf) -> Price | None:
             return None
         return value if isinstance(value, Price) else read_amount(value)
     return read_amount(leaf.normal)
+
+
+def last_amount(old: Leaf, earlier: Iterable[Leaf]) -> Leaf:
+    """What a step is measured from: after $400 and "Sold out", $200 is a fall."""
+    return next(filter(amount_of, chain([old], earlier)), old)
 
 
 def is_surely_amount(leaf: Leaf) -> bool | None:

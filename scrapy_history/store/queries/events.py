@@ -11,17 +11,21 @@ from sqlalchemy import select
 from scrapy_history.rules.terms import Kind, Standing
 from scrapy_history.rules.times import EARLIEST, LATEST, to_datetime
 from scrapy_history.rules.values import codec
+from scrapy_history.rules.values.amounts import last_amount
 from scrapy_history.rules.values.differences import Differences, Side, differences, side_of
 from scrapy_history.rules.values.keys import show_key
 from scrapy_history.rules.values.labels import label_of, link_of
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.queries.amount_fields import Amounts
+from scrapy_history.store.queries.event_selection import NOT_RETRACTED as NOT_RETRACTED
+from scrapy_history.store.queries.event_selection import UNINDEXED_KIND as UNINDEXED_KIND
+from scrapy_history.store.queries.event_selection import Selection, cursors
+from scrapy_history.store.queries.item_past import ComparedRecord, ItemPast, compared
 from scrapy_history.store.queries.lookups import Key, Schemas
 from scrapy_history.store.queries.paging import PAGE, Screen, Search, paged
 from scrapy_history.store.store import Store
 
-NOT_RETRACTED = f"e.standing <> {Standing.RETRACTED.value}"
 EVENT_COLUMNS = (
     "e.id, e.item, e.dataset, d.name AS dataset_name, i.key, p.url AS page, e.kind, e.at, e.decided_at, "
     "s.run, e.quiet, e.standing, e.retracts, "
@@ -36,19 +40,21 @@ EVENT_JOINS = (
 )
 _EVENTS = f"SELECT {EVENT_COLUMNS} FROM events e {EVENT_JOINS}"
 _BY_CURSOR = bulk.text(f"{_EVENTS} WHERE e.id IN :keys")
-# For where another index fits better than the one on kinds and times.
-UNINDEXED_KIND = "(e.kind || '')"
 _ONLY_IF_SET = {"only_if_set": True}
 
 
 @dataclass(frozen=True)
 class FieldChange:
-    """An amount also has its `difference` and `percent`, which are negative for a fall."""
+    """An amount also has its `difference` and `percent`, which are negative for a fall.
+
+    Where `old` is no amount, they are `measured_from` the last value that was one.
+    """
 
     old: Any
     new: Any
     difference: float | None = field(default=None, compare=False, metadata=_ONLY_IF_SET)
     percent: float | None = field(default=None, compare=False, metadata=_ONLY_IF_SET)
+    measured_from: Any = field(default=None, compare=False, metadata=_ONLY_IF_SET)
 
 
 @dataclass(frozen=True)
@@ -73,11 +79,6 @@ class Change:
     url: str | None = None
 
 
-class ComparedRecord(NamedTuple):
-    schema: int
-    side: Side
-
-
 class Event(NamedTuple):
     """A change with what it was made from. `item` and `dataset` are ids."""
 
@@ -87,6 +88,7 @@ class Event(NamedTuple):
     old: ComparedRecord | None
     new: ComparedRecord | None
     differences: Differences
+    past: ItemPast
 
 
 class EventReader:
@@ -107,18 +109,25 @@ class EventReader:
             return {}
         return differences(self.schemas[latest.schema], old.side if old else None, new.side if new else None)
 
-    def field_changes(self, dataset: int, found: Differences) -> dict[str, FieldChange]:
-        moved = self.amounts(dataset).movement
-        return {
-            name: FieldChange(old.scraped, new.scraped, *(moved(old, new) or ()))
-            for name, (old, new) in found.items()
-        }
+    def field_changes(
+        self, dataset: int, found: Differences, past: ItemPast | None = None
+    ) -> dict[str, FieldChange]:
+        amounts, changes = self.amounts(dataset), {}
+        for name, (old, new) in found.items():
+            start = last_amount(old, past.values(name)) if past and amounts.of(new) else old
+            moved = amounts.movement(start, new) or (None, None)
+            earlier = None if start is old or moved[0] is None else start.scraped
+            changes[name] = FieldChange(old.scraped, new.scraped, *moved, earlier)
+        return changes
 
     def read(self, row: Any) -> Event:
         """The row has EVENT_COLUMNS."""
-        old = compared(row.old_schema, row.old_data, row.old_normal, row.old_origin)
-        new = compared(row.new_schema, row.new_data, row.new_normal, row.new_origin)
-        found = self.differences(old, new)
+        old = new = None
+        if row.old_schema is not None:
+            old = compared(row.old_schema, row.old_data, row.old_normal, row.old_origin)
+        if row.new_schema is not None:
+            new = compared(row.new_schema, row.new_data, row.new_normal, row.new_origin)
+        found, past = self.differences(old, new), ItemPast(self.store, self.schemas, row.item, row.at)
         values = latest.side.values if (latest := new or old) else {}
         change = Change(
             cursor=row.id,
@@ -127,7 +136,7 @@ class EventReader:
             at=to_datetime(row.at),
             decided_at=to_datetime(row.decided_at),
             run=row.run,
-            fields=self.field_changes(row.dataset, found),
+            fields=self.field_changes(row.dataset, found, past if old and row.kind != Kind.CORRECTED else None),
             quiet=bool(row.quiet),
             retracted=row.standing == Standing.RETRACTED,
             retracts=row.retracts,
@@ -135,11 +144,11 @@ class EventReader:
             label=label_of(values),
             url=link_of(values, row.page),
         )
-        return Event(change, row.item, row.dataset, old, new, found)
+        return Event(change, row.item, row.dataset, old, new, found, past)
 
-    def by_cursor(self, cursors: Iterable[int]) -> Iterator[Event]:
+    def by_cursor(self, wanted: Iterable[int]) -> Iterator[Event]:
         """In the order given."""
-        for batch in bulk.batches(cursors, PAGE):
+        for batch in bulk.batches(wanted, PAGE):
             with self.store.db.read() as tx:
                 rows = {row.id: row for row in bulk.among(tx, _BY_CURSOR, batch)}
             yield from (self.read(rows[cursor]) for cursor in batch if cursor in rows)
@@ -154,26 +163,14 @@ class EventReader:
         kinds: Collection[str] = tuple(Kind),
         item: int | None = None,
     ) -> Iterator[Event]:
-        """Those decided from `since` to `until`, both included. Others cost nothing, however many."""
-        params: dict[str, Any] = {"dataset": dataset, "item": item, "since": since, "until": until}
-        params |= {"kinds": [str(kind) for kind in kinds], "after": after}
-        # "+ 0" keeps a planner from preferring a walk over all events to the index that fits.
-        where = "e.kind IN :kinds AND e.decided_at BETWEEN :since AND :until"
-        where += "" if dataset is None else " AND e.dataset = :dataset"
-        if item is not None:
-            where = f"e.item = :item AND {where.replace('e.kind', UNINDEXED_KIND)}"
-        elif (since, until, len(kinds)) == (EARLIEST, LATEST, len(Kind)):
-            only = "1 = 1" if dataset is None else "e.dataset = :dataset"
-            return map(
-                self.read, paged(self.store, f"{_EVENTS} WHERE {only}", {"e.id": after}, dataset=dataset)
-            )
-        sql = bulk.text(f"SELECT e.id FROM events e WHERE {where} AND e.id + 0 > :after ORDER BY e.id + 0")
-        with self.store.db.read() as tx:
-            return self.by_cursor(array("q", tx.scalars(sql, params)))
+        return self.select(Selection(dataset, after, since, until, kinds, item))
 
-
-def compared(schema: int | None, data: str, normal: str, origin: str | None) -> ComparedRecord | None:
-    return None if schema is None else ComparedRecord(schema, side_of(codec.decode(data), normal, origin))
+    def select(self, wanted: Selection, with_baselines: bool = True) -> Iterator[Event]:
+        """By cursor."""
+        if not (wanted.is_whole_feed and with_baselines):
+            return self.by_cursor(cursors(self.store, wanted, with_baselines))
+        sql = f"{_EVENTS} WHERE {'1 = 1' if wanted.dataset is None else 'e.dataset = :dataset'}"
+        return map(self.read, paged(self.store, sql, {"e.id": wanted.after}, dataset=wanted.dataset))
 
 
 def list_changes(store: Store, dataset: int | None, after: int = 0) -> Iterator[Change]:

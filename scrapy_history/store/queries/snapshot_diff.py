@@ -10,7 +10,8 @@ from scrapy_history.rules.history.versions import Sighting
 from scrapy_history.rules.terms import Finding
 from scrapy_history.rules.values.keys import show_key
 from scrapy_history.store import bulk
-from scrapy_history.store.queries.events import EventReader, FieldChange, compared
+from scrapy_history.store.queries.events import EventReader, FieldChange
+from scrapy_history.store.queries.item_past import compared
 from scrapy_history.store.queries.lookups import Key
 from scrapy_history.store.queries.paging import BY_KEY, pages_of
 from scrapy_history.store.records import load_records

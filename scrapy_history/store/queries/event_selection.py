@@ -1,0 +1,88 @@
+"""Finding the cursors of some events, at a cost that the others don't add to."""
+
+from array import array
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, select
+
+from scrapy_history.rules.terms import Kind, Standing
+from scrapy_history.rules.times import EARLIEST, LATEST
+from scrapy_history.store import bulk
+from scrapy_history.store import tables as t
+from scrapy_history.store.snapshots import Snapshot, load_snapshots
+from scrapy_history.store.store import Store
+
+NOT_RETRACTED = f"e.standing <> {Standing.RETRACTED.value}"
+# For where another index fits better than the one on kinds and times.
+UNINDEXED_KIND = "(e.kind || '')"
+
+
+class Selection(NamedTuple):
+    """The events after a cursor that were decided from `since` to `until`, both included."""
+
+    dataset: int | None = None
+    after: int = 0
+    since: int = EARLIEST
+    until: int = LATEST
+    kinds: Collection[str] = tuple(Kind)
+    item: int | None = None
+
+    @property
+    def is_whole_feed(self) -> bool:
+        return (self.since, self.until, len(self.kinds), self.item) == (EARLIEST, LATEST, len(Kind), None)
+
+
+class Baseline(NamedTuple):
+    """A job's first run, whose items are new only to the store."""
+
+    dataset: str
+    run: int
+    items: int
+
+
+def cursors(store: Store, wanted: Selection, with_baselines: bool = True) -> Sequence[int]:
+    with store.db.read() as tx:
+        if with_baselines or Kind.NEW not in wanted.kinds:
+            return array("q", tx.scalars(*_statement("e.id", wanted, "ORDER BY e.id + 0")))
+        others = wanted._replace(kinds=set(wanted.kinds) - {Kind.NEW})
+        found = list(tx.scalars(*_statement("e.id", others)))
+        later = [snapshot.id for snapshot in _snapshots(tx, wanted) if not snapshot.counts.first]
+        for batch in bulk.batches(later):
+            found += tx.scalars(*_statement("e.id", wanted._replace(kinds=[Kind.NEW]), snapshots=batch))
+        return array("q", sorted(found))
+
+
+def baselines(store: Store, wanted: Selection) -> list[Baseline]:
+    if Kind.NEW not in wanted.kinds:
+        return []
+    new, found = wanted._replace(kinds=[Kind.NEW]), []
+    with store.db.read() as tx:
+        names = {row.id: row.name for row in tx.execute(select(t.datasets.c.id, t.datasets.c.name))}
+        for first in (snapshot for snapshot in _snapshots(tx, wanted) if snapshot.counts.first):
+            if items := tx.scalar(*_statement("COUNT(*)", new, f"AND {NOT_RETRACTED}", [first.id])):
+                found.append(Baseline(names[first.dataset], first.run, items))
+    return found
+
+
+def _snapshots(tx: Connection, wanted: Selection) -> list[Snapshot]:
+    datasets = list(tx.scalars(select(t.datasets.c.id))) if wanted.dataset is None else [wanted.dataset]
+    return [snapshot for dataset in datasets for snapshot in load_snapshots(tx, dataset)]
+
+
+def _statement(
+    columns: str, wanted: Selection, rest: str = "", snapshots: Sequence[int] = ()
+) -> tuple[Any, dict[str, Any]]:
+    """Only the condition that narrows most is left open to an index."""
+    by = "e.item = :item" if wanted.item is not None else "e.snapshot IN :snapshots" if snapshots else None
+    conditions = [
+        by,
+        "e.snapshot + 0 IN :snapshots" if snapshots and wanted.item is not None else None,
+        None if wanted.dataset is None else "e.dataset = :dataset",
+        f"{UNINDEXED_KIND if by else 'e.kind'} IN :kinds",
+        f"e.decided_at{' + 0' if by else ''} BETWEEN :since AND :until",
+        "e.id + 0 > :after",
+    ]
+    sql = f"SELECT {columns} FROM events e WHERE {' AND '.join(filter(None, conditions))} {rest}"
+    lists = {"kinds": [str(kind) for kind in wanted.kinds], "snapshots": list(snapshots)}
+    return bulk.text(sql), wanted._asdict() | lists
