@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable
-from itertools import chain
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from itertools import chain
 
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.terms import Kind, Verdict
 from scrapy_history.rules.values.amounts import amount_of, are_comparable, last_amount
 from scrapy_history.rules.values.differences import Differences, Leaf
-from scrapy_history.rules.values.normalisers import NAMED, apply, as_text
+from scrapy_history.rules.values.normalisers import as_text
 from scrapy_history.rules.values.prices import Price
 
 _KINDS = (Kind.NEW, Kind.CHANGED, Kind.REMOVED, Kind.REAPPEARED)

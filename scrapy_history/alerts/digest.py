@@ -9,13 +9,13 @@ from typing import Any
 from scrapy_history.alerts.alert_rules import Rule
 from scrapy_history.alerts.chat_text import LONGEST_WORDS, link, one_line, spelled, words
 from scrapy_history.alerts.matching_news import Match, match_news
-from scrapy_history.rules.values.amounts import signed_percent
-from scrapy_history.rules.values.text_diff import excerpts
-from scrapy_history.store.queries.events import Change, FieldChange
 from scrapy_history.alerts.outbox import Due, News
 from scrapy_history.rules.times import iso
 from scrapy_history.rules.values import keys
+from scrapy_history.rules.values.amounts import signed_percent
 from scrapy_history.rules.values.codec import plain
+from scrapy_history.rules.values.text_diff import excerpts
+from scrapy_history.store.queries.events import Change, FieldChange
 from scrapy_history.store.queries.run_list import Run
 
 Digest = dict[str, Any]
@@ -100,8 +100,14 @@ def _field(change: FieldChange) -> dict[str, Any]:
         whole = spelled(plain(change.old)), spelled(plain(change.new))
         if max(map(len, whole)) > _LONGEST_VALUE:
             old, new = excerpts(*whole, _LONGEST_VALUE)
-    moved = {"difference": change.difference, "percent": change.percent, "measured_from": change.measured_from}
-    return {"old": old, "new": new} | {name: _cut(value) for name, value in moved.items() if value is not None}
+    moved = {
+        "difference": change.difference,
+        "percent": change.percent,
+        "measured_from": change.measured_from,
+    }
+    return {"old": old, "new": new} | {
+        name: _cut(value) for name, value in moved.items() if value is not None
+    }
 
 
 def _cut(value: Any) -> Any:
@@ -141,12 +147,22 @@ def bodies(digest: Digest) -> list[str]:
 
 def _line(event: dict[str, Any]) -> str:
     label, key, url = event["label"], event["key"], link(event["url"])
-    item = words(key) if label is None else words(label) if key in (label, url) else f"{words(label)} ({words(key)})"
+    item = (
+        words(key)
+        if label is None
+        else words(label)
+        if key in (label, url)
+        else f"{words(label)} ({words(key)})"
+    )
     shown = list(islice(event["fields"].items(), 0 if event["kind"] == "removed" else _FIELDS_IN_A_LINE))
-    steps = [f"{words(name)} {_step(pair)}{_FLAPPING * (name in event.get('flapping', ()))}" for name, pair in shown]
+    steps = [
+        f"{words(name)} {_step(pair)}{_FLAPPING * (name in event.get('flapping', ()))}"
+        for name, pair in shown
+    ]
     if shown and (more := len(event["fields"]) - len(shown)):
         steps.append("and more" if len(event["fields"]) == _MOST_FIELDS else f"and {more} more")
-    return f"{event['kind']} {item}{': ' if steps else ''}{', '.join(steps)} {url if url != item else ''}".rstrip()
+    head = f"{event['kind']} {item}{':' if steps else ''}"
+    return " ".join(filter(None, [head, ", ".join(steps), url != item and url]))
 
 
 def _step(pair: dict[str, Any]) -> str:

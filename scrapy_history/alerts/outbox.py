@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
 
 from sqlalchemy import Connection, select, text, update
 
@@ -150,7 +149,19 @@ class Outbox:
             tried, cursor, old_mark, tries = told.get(run, (0, 0, "", 0))
             if mark != old_mark or run in spans:
                 after, until = spans.get(run, (cursor, cursor))
-                due.append(Due(run, mark, mark != old_mark, after, until, (start, tried), tries, self.spider, rules_since))
+                due.append(
+                    Due(
+                        run,
+                        mark,
+                        mark != old_mark,
+                        after,
+                        until,
+                        (start, tried),
+                        tries,
+                        self.spider,
+                        rules_since,
+                    )
+                )
         return due
 
     def news(self, due: Due) -> Iterator[News]:
@@ -181,7 +192,9 @@ class Outbox:
     def _subscription(self, tx: Connection) -> tuple[int, int, int] | None:
         sql = text(f"SELECT start, cursor, rules_since FROM subscriptions WHERE {_THIS}")
         row = tx.execute(sql, self._names).first()
-        return (row.start, row.cursor, EARLIEST if row.rules_since is None else row.rules_since) if row else None
+        return (
+            (row.start, row.cursor, EARLIEST if row.rules_since is None else row.rules_since) if row else None
+        )
 
     def _settled_runs(self, tx: Connection) -> dict[int, str]:
         """A verdict that an import or a backfill changes leaves the mark as it is: that is news to nobody."""

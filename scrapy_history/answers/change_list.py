@@ -35,10 +35,15 @@ class Changes(Iterator[Change]):
 
     def __init__(self, store: Store, asked: Question) -> None:
         if asked.after is not None and not (isinstance(asked.after, int) and 0 <= asked.after < LATEST):
-            raise UsageError(f"--after is {asked.after!r}, which is not a cursor. Give one that `changes` showed.")
+            raise UsageError(
+                f"--after is {asked.after!r}, which is not a cursor. Give one that `changes` showed."
+            )
         if asked.sort not in (None, *SORTS):
             raise UsageError(f"--sort is {asked.sort!r}. Use drop or rise.")
-        since, until = EARLIEST if asked.since is None else asked.since, LATEST if asked.until is None else asked.until
+        since, until = (
+            EARLIEST if asked.since is None else asked.since,
+            LATEST if asked.until is None else asked.until,
+        )
         if since > until:
             raise UsageError("--since is later than --until. Swap them; 7d is earlier than 1d.")
         datasets = chosen_datasets(store, asked.dataset)
@@ -64,7 +69,9 @@ class Changes(Iterator[Change]):
         return counted, self._found(with_baselines=False)
 
     def _found(self, with_baselines: bool) -> Iterator[Change]:
-        events: Iterator[Event] = filter(self._is_wanted, self._reader.select(self._selection, with_baselines))
+        events: Iterator[Event] = filter(
+            self._is_wanted, self._reader.select(self._selection, with_baselines)
+        )
         if sort := self._asked.sort:
             # Only the order is held in memory.
             order = sorted((self._rank(event, SORTS[sort]), event.change.cursor) for event in events)
@@ -79,10 +86,14 @@ class Changes(Iterator[Change]):
 
     def _asked_names(self, event: Event) -> list[str]:
         field = self._asked.field
-        return [name for name, (_, new) in event.differences.items() if field is None or concerns(field, name, new)]
+        return [
+            name
+            for name, (_, new) in event.differences.items()
+            if field is None or concerns(field, name, new)
+        ]
 
     def _rank(self, event: Event, sign: int) -> float:
-        """By the fields that were asked about. What no longer holds, or was no change on the site, is last."""
+        """By the fields asked about. What no longer holds, or was no change on the site, comes last."""
         change, names = event.change, self._asked_names(event)
         if change.retracted or change.kind in (Kind.RETRACTED, Kind.CORRECTED):
             return inf

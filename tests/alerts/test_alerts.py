@@ -10,53 +10,13 @@ from scrapy.settings import Settings
 from scrapy_history import History
 from scrapy_history.alerts.alert_rules import parse_rule
 from scrapy_history.alerts.alert_settings import read_alerts
-from scrapy_history.alerts.sending import subscribe
 from scrapy_history.errors import UsageError
+from scrapy_history.rules.values.differences import Leaf
 from scrapy_history.store.overrules import overrule, rebuild
 from scrapy_history.store.settling.settle import settle_so_far
-from tests.support.recording import Past, Run, imported, listing, products
+from tests.support.alerts import PRICES, SECRET, Receiver, Watched
+from tests.support.recording import Run, imported, listing, products
 from tests.support.site import Page, redirect
-
-SECRET = "s3cr3t-t0ken"
-PRICES = dict.fromkeys("abcdefghijkl", 20)
-
-
-class Receiver:
-    """Gives the `answers` in turn, and then `answer`."""
-
-    def __init__(self, site):
-        self.site, self.path = site, f"/hook/{SECRET}"
-        self.url = site.url(self.path)
-        self.answers, self.answer = [], Page("ok")
-        self.digests = []
-        site[self.path] = self._take
-
-    def _take(self, request):
-        page = self.answers.pop(0) if self.answers else self.answer
-        if page.status == 200:
-            self.digests.append(json.loads(request.body))
-        return page
-
-    def heard(self):
-        """The events of each digest since the last call."""
-        digests, self.digests = self.digests, []
-        return [[(event["kind"], event["key"]) for event in digest["events"]] for digest in digests]
-
-
-class Watched(Past):
-    def __init__(self, address, receiver):
-        super().__init__(address)
-        self.settings = {"HISTORY_ALERT_WEBHOOK": receiver.url}
-
-    def turn_on(self, **settings):
-        self.settings |= settings
-        subscribe(self.store, read_alerts(Settings(self.settings)), "shop")
-
-    def deliver(self, **options):
-        return [done.state for done in History(self.store).deliver_alerts(self.settings, **options)]
-
-    def day(self, number, **prices):
-        return self.add(Run(number, listing(PRICES | prices)))
 
 
 @pytest.fixture
@@ -96,7 +56,10 @@ sqlite_only = pytest.mark.parametrize("store_address", ["sqlite"], indirect=True
     ],
 )
 def test_what_a_rule_matches(rule, old, new, matches):
-    assert parse_rule(rule).matches("changed", {"price": ((old, old), (new, new))}) is matches
+    assert (
+        parse_rule(rule).matches("changed", {"price": (Leaf("price", old, old), Leaf("price", new, new))})
+        is matches
+    )
 
 
 @pytest.mark.parametrize(
@@ -124,10 +87,15 @@ def test_each_run_with_news_gives_one_digest(past, receiver):
     assert past.deliver() == ["sent"]
     (digest,) = receiver.digests
     assert digest["matched"] == {"price fell by 10%": 1, "new": 1}
-    assert digest["text"].splitlines()[1:] == ["changed a: price 20 → 18", "new m: price 1"]
+    assert digest["text"].splitlines()[1:] == [
+        "changed a: price 20 → 18 (-10%) https://shop.example/",
+        "new m: price 1 https://shop.example/",
+    ]
     change = next(c for c in History(past.store).changes(key="a") if c.kind == "changed")
     assert digest["events"][0]["id"] == change.cursor
-    assert digest["events"][0]["fields"] == {"price": {"old": 20, "new": 18}}
+    assert digest["events"][0]["fields"] == {
+        "price": {"old": 20, "new": 18, "difference": -2, "percent": -10}
+    }
     assert past.deliver() == []
 
 
@@ -265,7 +233,7 @@ def test_apprise_fails_and_recovers_apart_from_the_webhook(past, receiver, make_
     chat.answer = Page("ok")
     assert past.deliver() == ["sent"]
     assert [(sent["title"], sent["message"]) for sent in chat.digests] == [
-        ("shop, run 2: changed (1)", "changed a: price 20 → ‹b›5‹/b›")
+        ("shop, run 2: changed (1)", "changed a: price 20 → ‹b›5‹/b› https://shop.example/")
     ]
     assert SECRET not in caplog.text
 

@@ -3,8 +3,8 @@
 import shutil
 import sys
 from argparse import Namespace
-from collections.abc import Mapping
 from collections import OrderedDict
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from scrapy_history.cli.commands import Registry
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _KEY = "the item's key; a key of several parts is several words, or a JSON array"
 SHORT_HASH = 12
-_ITEMS_REMEMBERED = 10_000
+_ITEMS_REMEMBERED = 1000
 _WIDE_TERMINAL = 160
 
 

@@ -1,6 +1,5 @@
 """Events: the feed in the order of their cursors, and a screen of one run's."""
 
-from array import array
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -10,9 +9,8 @@ from sqlalchemy import select
 
 from scrapy_history.rules.terms import Kind, Standing
 from scrapy_history.rules.times import EARLIEST, LATEST, to_datetime
-from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.amounts import last_amount
-from scrapy_history.rules.values.differences import Differences, Side, differences, side_of
+from scrapy_history.rules.values.differences import Differences, differences
 from scrapy_history.rules.values.keys import show_key
 from scrapy_history.rules.values.labels import label_of, link_of
 from scrapy_history.store import bulk
@@ -115,9 +113,10 @@ class EventReader:
         amounts, changes = self.amounts(dataset), {}
         for name, (old, new) in found.items():
             start = last_amount(old, past.values(name)) if past and amounts.of(new) else old
-            moved = amounts.movement(start, new) or (None, None)
-            earlier = None if start is old or moved[0] is None else start.scraped
-            changes[name] = FieldChange(old.scraped, new.scraped, *moved, earlier)
+            changes[name] = FieldChange(old.scraped, new.scraped)
+            if moved := amounts.movement(start, new):
+                earlier = None if start is old else start.scraped
+                changes[name] = FieldChange(old.scraped, new.scraped, *moved, earlier)
         return changes
 
     def read(self, row: Any) -> Event:
@@ -136,7 +135,9 @@ class EventReader:
             at=to_datetime(row.at),
             decided_at=to_datetime(row.decided_at),
             run=row.run,
-            fields=self.field_changes(row.dataset, found, past if old and row.kind != Kind.CORRECTED else None),
+            fields=self.field_changes(
+                row.dataset, found, past if old and row.kind != Kind.CORRECTED else None
+            ),
             quiet=bool(row.quiet),
             retracted=row.standing == Standing.RETRACTED,
             retracts=row.retracts,
