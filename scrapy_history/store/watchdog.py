@@ -19,8 +19,9 @@ import psycopg
 SHORTEST = 2.0
 _RETRY = 60
 # A session that waits for us while we wait for it has lost its way to us. A standby may never come back.
+# One that stalled just after its last answer is idle, though it has yet to wait for anything.
 _AT_WORK = (
-    "SELECT pid FROM pg_stat_activity WHERE pid = ANY(%s) "
+    "SELECT pid FROM pg_stat_activity WHERE pid = ANY(%s) AND NOT COALESCE(starts_with(state, 'idle'), false) "
     "AND wait_event_type IS DISTINCT FROM 'Client' AND wait_event IS DISTINCT FROM 'SyncRep'"
 )
 
@@ -76,7 +77,8 @@ class Watchdog:
         )
         self._connect = connect
         self._watched: WeakSet[Connection] = WeakSet()
-        self._lock = threading.Lock()
+        # The garbage collector may call `close` in a thread that holds it.
+        self._lock = threading.RLock()
         self._stop: threading.Event | None = None
 
     def watch(self, connection: Connection) -> None:

@@ -102,8 +102,14 @@ def test_only_amounts_have_a_difference_and_a_percent(cli):
     ]
     moved = {key: list(row["fields"].get("price", {}).values())[2:] for key, row in rows.items()}
     assert moved == {
-        "a": [-40, -40], "c": [-200, -50, "€400"], "d": [2, 20], "e": [5], "s1": [-5, -25],
-        "b": [], "f": [], "s0": [],
+        "a": [-40, -40],
+        "c": [-200, -50, "€400"],
+        "d": [2, 20],
+        "e": [5],
+        "s1": [-5, -25],
+        "b": [],
+        "f": [],
+        "s0": [],
     }
     assert (rows["s0"]["fields"], rows["s0"]["url"]) == ({"model": {"old": "100", "new": "1"}}, None)
 

@@ -186,7 +186,7 @@ def test_writers_outwait_a_forget_that_takes_longer_than_their_timeout(past, sto
     worker = threading.Thread(target=long_work)
     with closing(Store(store_address, timeout=0.05)) as impatient:
         worker.start()
-        began.wait()
+        assert began.wait(60)
         with impatient.db.write() as tx:
             assert tx.exec_driver_sql("INSERT INTO meta VALUES ('written', 'yes')").rowcount == 1
     worker.join()

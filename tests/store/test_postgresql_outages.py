@@ -117,6 +117,17 @@ def test_one_session_that_is_stuck_is_given_up_on(hasty, store, postgres):
     wait_until(lambda: answers(store), "the store to answer")
 
 
+def test_a_session_that_stalled_between_its_answer_and_its_wait_is_not_at_work(postgres_url):
+    """That moment is too short to freeze a session in at will, so the server's view is stood in for."""
+    sessions = "(1, 'idle in transaction'), (2, 'idle'), (3, 'active'), (4, 'disabled'), (5, NULL)"
+    with watchdog.Connection.connect(postgres_url) as connection:
+        connection.execute(
+            "CREATE TEMP VIEW pg_stat_activity (pid, state, wait_event_type, wait_event) "
+            f"AS SELECT *, NULL, NULL FROM (VALUES {sessions}) s"
+        )
+        assert watchdog._Monitor(lambda: connection, 60).at_work([1, 2, 3, 4, 5]) == {3, 4, 5}
+
+
 def test_a_long_statement_is_waited_for_even_with_no_connection_to_spare(store, postgres, postgres_url):
     with store.db.write() as tx:
         asking = "SELECT 1 FROM pg_stat_activity WHERE query LIKE '%SyncRep%' AND pid <> pg_backend_pid()"

@@ -129,6 +129,8 @@ class Postgres(Server):
         """All its processes, or these, stand still. The kernel goes on accepting connections and bytes."""
         if pids is None:
             self.process.send_signal(signal.SIGSTOP)
+            # Until the signal has landed, it may start another child.
+            os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WNOWAIT)
             children = subprocess.check_output(["pgrep", "-P", str(self.process.pid)])
             pids = [*map(int, children.split()), self.process.pid]
 
