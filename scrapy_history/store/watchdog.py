@@ -21,7 +21,8 @@ _RETRY = 60
 # A session that waits for us while we wait for it has lost its way to us. A standby may never come back.
 # One that stalled just after its last answer is idle, though it has yet to wait for anything.
 _AT_WORK = (
-    "SELECT pid FROM pg_stat_activity WHERE pid = ANY(%s) AND NOT COALESCE(starts_with(state, 'idle'), false) "
+    "SELECT pid FROM pg_stat_activity WHERE pid = ANY(%s) "
+    "AND NOT COALESCE(starts_with(state, 'idle'), false) "
     "AND wait_event_type IS DISTINCT FROM 'Client' AND wait_event IS DISTINCT FROM 'SyncRep'"
 )
 
