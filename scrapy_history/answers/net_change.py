@@ -21,7 +21,7 @@ def net_presence(events: Sequence[Event]) -> Presence | None:
 
 
 def net_differences(reader: EventReader, events: Sequence[Event]) -> Differences:
-    """Each value before its first change and after its last. None for an item that is new, or gone."""
+    """Each value before its first change and after its last. An item that is new or gone has none."""
     if not (events[0].old and events[-1].new):
         return {}
     steps = [event for event in events if event.new]

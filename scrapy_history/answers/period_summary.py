@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
-from scrapy_history.answers.net_change import Presence, outer_field
+from scrapy_history.alerts.alert_rules import Rule
+from scrapy_history.answers.net_change import Presence
 from scrapy_history.answers.period_runs import DatasetRuns, Period, needing_attention
 from scrapy_history.answers.summary_lists import Lists, largest_first
 from scrapy_history.answers.summary_types import DatasetSummary, Summary
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.history.cures import command
 from scrapy_history.rules.times import DAY, SECOND, describe_time, iso, to_datetime
+from scrapy_history.store.field_types import tracked_names
 from scrapy_history.store.queries.events import EventReader
 from scrapy_history.store.queries.lookups import chosen_datasets
 from scrapy_history.store.queries.period_events import events_by_item
@@ -38,7 +40,7 @@ def summarise(
     reader = EventReader(store)
     chosen = [DatasetRuns(store, each, period) for each in chosen_datasets(store, dataset)]
     only = [field] if isinstance(field, str) else list(field or ())
-    _check_fields(reader, chosen, only)
+    _check_fields(store, chosen, only)
     lists = Lists(reader, only, limit)
     for each in chosen:
         for events in events_by_item(reader, each.dataset.id, period.since, period.last, each.arrivals_in):
@@ -75,15 +77,14 @@ def summarise(
     )
 
 
-def _check_fields(reader: EventReader, chosen: Sequence[DatasetRuns], only: Sequence[str]) -> None:
+def _check_fields(store: Store, chosen: Sequence[DatasetRuns], only: Sequence[str]) -> None:
     """A misspelt one would give a summary in which nothing happened."""
-    known: set[str] = set()
-    for snapshot in (s for each in chosen for s in each.so_far) if only else ():
-        schema = reader.schemas[snapshot.schema]
-        known.update(filter(schema.is_tracked, [*schema.fields, *snapshot.counts.filled]))
+    if not only:
+        return
+    with store.db.read() as tx:
+        known = {name for each in chosen for name in tracked_names(tx, each.dataset.id)}
     for name in only:
-        inside = outer_field(name)
-        if inside not in known and not any(each.startswith(f"{inside}.") for each in known):
+        if not Rule(name, "changed", name).can_match(known):
             names = ", ".join(sorted(known)) or "none yet"
             raise UsageError(f"No dataset here tracks a field {name!r}. Give --field one of: {names}.")
 

@@ -7,10 +7,12 @@ from heapq import nsmallest
 from itertools import islice
 from typing import Any, Generic, TypeVar, get_args
 
+from scrapy_history.alerts.alert_rules import concerns
 from scrapy_history.alerts.chat_text import spelled
-from scrapy_history.answers.net_change import Presence, misread, net_differences, net_presence, outer_field
+from scrapy_history.answers.net_change import Presence, net_differences, net_presence
 from scrapy_history.answers.summary_types import AMOUNTS, AmountChange, FieldSummary, SummaryItem, ValueChange
 from scrapy_history.rules.terms import Kind
+from scrapy_history.rules.values.amounts import last_amount
 from scrapy_history.rules.values.codec import plain
 from scrapy_history.rules.values.differences import Leaf, leaves
 from scrapy_history.rules.values.normal_form import is_empty, normal_json
@@ -23,7 +25,6 @@ T = TypeVar("T")
 _LONGEST_VALUE = 120
 _EXAMPLES = 3
 _PRICES = 3
-_STEPS = (Kind.CHANGED, Kind.UNCERTAIN, Kind.REAPPEARED, Kind.CORRECTED)
 
 
 class Top(Generic[T]):
@@ -116,7 +117,7 @@ class Lists:
         told = [
             self._add_value(events, name, old, new)
             for name, (old, new) in net_differences(self._reader, events).items()
-            if not self._only or any(each in self._only for each in (name, new.field, outer_field(name)))
+            if not self._only or any(concerns(field, name, new) for field in self._only)
         ]
         counts["changed"] += any(told)
 
@@ -132,8 +133,8 @@ class Lists:
         lists.is_price = lists.is_price or _is_price(new, amounts) or _is_price(old, amounts)
         if not moved or moved.percent is None:
             lists.add_other(last, name, old, new, amounts)
-        if not moved and amounts.of(new) and not amounts.of(old):
-            old = self._last_amount(events, name) or old
+        if not moved and amounts.of(new):
+            old = last_amount(old, events[0].past.values(name))
             moved = amounts.movement(old, new)
         if moved and moved.percent:
             c, values = last.change, _shown(old.scraped, new.scraped)
@@ -142,23 +143,6 @@ class Lists:
             )
             (lists.drops if moved.percent < 0 else lists.rises).add(row)
         return True
-
-    def _last_amount(self, events: Sequence[Event], name: str) -> Leaf | None:
-        """The last before the period, for a value that began it as words like "Sold out"."""
-        first = events[0]
-        if any(e.change.kind == Kind.CORRECTED and name in misread(e) for e in events):
-            return None
-        earlier = [
-            event
-            for event in self._reader.feed(item=first.item, kinds=_STEPS)
-            if event.change.at < first.change.at and not event.change.retracted and name in event.differences
-        ]
-        for event in sorted(earlier, key=lambda event: event.change.at, reverse=True):
-            if event.change.kind == Kind.CORRECTED:
-                break
-            if self._reader.amounts(first.dataset).of(old := event.differences[name][0]):
-                return old
-        return None
 
     def fields(self) -> list[FieldLists]:
         """Prices first, so that no count or rating comes before them."""

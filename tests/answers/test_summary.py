@@ -154,6 +154,34 @@ def test_each_field_has_its_own_bounded_list_and_prices_come_first(past, capsys)
     assert (len(whole["drops"]), whole["is_cut"]) == (17, False)
 
 
+def test_variants_are_told_by_net_change_too(past):
+    fields = schema(**{"sku": "key", "variants.size": "key", "variants.price": "tracked:price"})
+    nights = (
+        {"S": 10, "M": 10, "L": 20},
+        {"S": 10, "XL": 30},
+        {"M": 5, "XL": 25},
+        {"XL": 25, "M": 8, "L": 20},
+    )
+    for number, sizes in enumerate(nights, 1):
+        variants = [{"size": size, "price": f"${price}"} for size, price in sizes.items()]
+        past.add(Run(number, [Visit("/", [{"sku": "shirt", "variants": variants}])], schema=fields))
+    found = summary(past, 5)
+    assert [(row.field, row.group, row.percent) for row in found.drops] == [
+        ("variants[M].price", "variants.price", -20)
+    ]
+    assert {(row.old, row.new) for row in found.others} == {("variants[S]", None), (None, "variants[XL]")}
+    only = summary(past, 5, field="variants.price")
+    assert (only.drops, only.rises, only.others) == (found.drops, [], [])
+
+
+def test_a_column_that_an_import_lacks_hides_no_change(past):
+    fields = schema(sku="key", price="tracked:price", stock="tracked")
+    past.add(Run(1, listing({"a": 10}), schema=fields), Run(2, listing({"a": 8}), schema=fields))
+    (file := past.store.folder / "stock.csv").write_text("sku,stock\na,few\n")
+    History(past.store).import_files(file, dataset="shop", at=at(3))
+    assert moves(summary(past, 4).drops) == [("a", -20)]
+
+
 def test_a_long_text_shows_the_words_that_differ(past):
     for number, days in enumerate(("thirty", "fourteen"), 1):
         past.add(Run(number, listing({"terms": "Some words. " * 50 + f"Return within {days} days."})))
