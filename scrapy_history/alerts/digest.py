@@ -162,7 +162,7 @@ def _line(event: dict[str, Any]) -> str:
     if shown and (more := len(event["fields"]) - len(shown)):
         steps.append("and more" if len(event["fields"]) == _MOST_FIELDS else f"and {more} more")
     head = f"{event['kind']} {item}{':' if steps else ''}"
-    return " ".join(filter(None, [head, ", ".join(steps), url != item and url]))
+    return " ".join(filter(None, [head, ", ".join(steps), "" if url == item else url]))
 
 
 def _step(pair: dict[str, Any]) -> str:

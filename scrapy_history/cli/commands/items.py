@@ -134,7 +134,7 @@ def changes(context: Context, args: Namespace) -> None:
         return
     baselines, others = cast("Changes", found).folded()
     for first in baselines:
-        items = f"{first.items:,} item{'s' * (first.items != 1)}"
+        items = f"{first.items:,} items"
         context.output.say(f"{first.dataset}: run {first.run} is a baseline of {items}. --json lists them.")
     columns: dict[str, Any] = {name: name for name in ("cursor", "at", "dataset", "key", "label")}
     columns |= {"kind": _kind_of_change, "fields": lambda change: describe_fields(change.fields)}

@@ -47,7 +47,7 @@ def cursors(store: Store, wanted: Selection, with_baselines: bool = True) -> Seq
             return array("q", tx.scalars(*_statement("e.id", wanted, "ORDER BY e.id + 0")))
         others = wanted._replace(kinds=set(wanted.kinds) - {Kind.NEW})
         found = list(tx.scalars(*_statement("e.id", others)))
-        later = [snapshot.id for snapshot in _snapshots(tx, wanted) if not snapshot.counts.first]
+        later = [snapshot.id for snapshot in _snapshots(tx, wanted) if not _is_baseline(snapshot)]
         for batch in bulk.batches(later):
             found += tx.scalars(*_statement("e.id", wanted._replace(kinds=[Kind.NEW]), snapshots=batch))
         return array("q", sorted(found))
@@ -59,10 +59,15 @@ def baselines(store: Store, wanted: Selection) -> list[Baseline]:
     new, found = wanted._replace(kinds=[Kind.NEW]), []
     with store.db.read() as tx:
         names = {row.id: row.name for row in tx.execute(select(t.datasets.c.id, t.datasets.c.name))}
-        for first in (snapshot for snapshot in _snapshots(tx, wanted) if snapshot.counts.first):
+        for first in filter(_is_baseline, _snapshots(tx, wanted)):
             if items := tx.scalar(*_statement("COUNT(*)", new, f"AND {NOT_RETRACTED}", [first.id])):
                 found.append(Baseline(names[first.dataset], first.run, items))
     return found
+
+
+def _is_baseline(snapshot: Snapshot) -> bool:
+    """One item takes no more room than its count."""
+    return snapshot.counts.first and snapshot.counts.items > 1
 
 
 def _snapshots(tx: Connection, wanted: Selection) -> list[Snapshot]:
