@@ -12,7 +12,7 @@ from scrapy_history.exporting.export_rows import sorted_on_disk
 from scrapy_history.exporting.history_tables import Table
 from scrapy_history.exporting.shape import Namer, Shape, cells
 from scrapy_history.exporting.writers import Column
-from scrapy_history.rules.values.matching import matcher
+from scrapy_history.rules.values.matching import field_matcher
 from scrapy_history.rules.values.normal_form import is_empty
 from scrapy_history.store.field_types import Field
 
@@ -38,7 +38,8 @@ class Merge:
     def __init__(
         self, shapes: Mapping[str, Shape], on: str, match: str | None, prefer: Mapping[str, str]
     ) -> None:
-        self._shapes, self._on, self._match = shapes, on, matcher(match)
+        self._shapes, self._on = shapes, on
+        self._matchers = {name: field_matcher(shape.schema, on, match) for name, shape in shapes.items()}
         self._fields = _merged_fields([f for s in shapes.values() for f in s.fields if f.name != on])
         self._orders = {name: [first, *shapes] for name, first in prefer.items()}
         self.unmatched: Counter[str] = Counter()
@@ -60,14 +61,8 @@ class Merge:
 
     def _entries(self, at: int | None) -> Iterator[tuple[str, _Entry]]:
         for name, shape in self._shapes.items():
-            declared = shape.schema.fields.get(self._on)
-            normaliser = declared and declared.normaliser
-            # A key's own normaliser hasn't been applied to its value yet.
-            read = matcher(
-                normaliser if isinstance(normaliser, str) and self._on in shape.schema.key_fields else None
-            )
             for item, typed in shape.items(at):
-                if value := self._match(read(typed.get(self._on))):
+                if value := self._matchers[name](typed.get(self._on)):
                     yield value, ({"dataset": name, "key": item.key, "version": item.version}, typed)
                 else:
                     self.unmatched[name] += 1

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from scrapy_history.errors import UsageError
+from scrapy_history.rules.values.fields import Schema
 from scrapy_history.rules.values.normal_form import is_empty
 from scrapy_history.rules.values.normalisers import NAMED, apply, as_text
 
@@ -35,3 +36,16 @@ def matcher(name: str | None) -> Callable[[Any], str | None]:
         return as_text(normal) if was_read else None
 
     return match
+
+
+def field_matcher(schema: Schema, field: str, name: str | None) -> Callable[[Any], str | None]:
+    """For a dataset's values of the field. A tracked one's come normalised, but a key's as they were scraped."""
+    match, declared = matcher(name), schema.fields.get(field)
+    if not (declared and declared.role == "key" and (own := declared.named)):
+        return match
+
+    def match_key(value: Any) -> str | None:
+        normal, was_read = (None, False) if is_empty(value) else apply(own, value)
+        return match(as_text(normal)) if was_read else None
+
+    return match_key

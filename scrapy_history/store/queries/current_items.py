@@ -1,6 +1,6 @@
 """The items that are neither removed nor archived, now or at a past time."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -11,12 +11,13 @@ from scrapy_history.rules.history.versions import Fact, Miss, Sighting
 from scrapy_history.rules.times import maybe_datetime, to_datetime
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.keys import show_key
+from scrapy_history.store import bulk
 from scrapy_history.store.archive import ARCHIVED_THEN
 from scrapy_history.store.queries.lookups import Key
 from scrapy_history.store.queries.paging import BY_KEY, paged, pages_of
 from scrapy_history.store.records import load_records
 from scrapy_history.store.settling.deriving.facts import facts_before
-from scrapy_history.store.snapshots import load_snapshots
+from scrapy_history.store.snapshots import Snapshot, load_snapshots
 from scrapy_history.store.store import Store
 
 IS_CURRENT = "i.version IS NOT NULL AND i.removed_at IS NULL AND i.archived_at IS NULL"
@@ -32,6 +33,22 @@ class CurrentItem:
     first_seen: datetime
     last_seen: datetime
     missing_since: datetime | None
+
+
+class ItemState(NamedTuple):
+    """An item as the store has it. `snapshot` last saw it, and `later_record` is today's, if that is another."""
+
+    key: str
+    id: int
+    version: int
+    first_seen: int
+    page: str | None
+    last_seen: int
+    missing_since: int | None
+    snapshot: int
+    data: str
+    normal: str
+    later_record: int | None = None
 
 
 class ItemCounts(NamedTuple):
@@ -64,28 +81,73 @@ def current_items(store: Store, dataset: int) -> Iterator[CurrentItem]:
 
 
 def items_as_of(store: Store, dataset: int, at: int) -> Iterator[CurrentItem]:
-    """Tracked values are those known now, corrections included. The rest is as the snapshots had it then."""
-    sql = (
-        "SELECT i.key, i.id, i.first_seen, v.number, v.valid_from, v.fetched_at, v.record FROM items i "
-        "JOIN versions v ON v.item = i.id AND v.valid_from <= :at "
-        f"AND (v.valid_to IS NULL OR v.valid_to > :at) WHERE i.dataset = :dataset AND NOT {ARCHIVED_THEN}"
-    )
     with store.db.read() as tx:
-        applied = [s for s in load_snapshots(tx, dataset) if s.applied and not (s.superseded or s.pruned)]
+        snapshots = load_snapshots(tx, dataset)
+    for states in states_as_of(store, dataset, at, None, snapshots):
+        for s in states:
+            yield _item(s.key, s.data, s.version, s.first_seen, s.last_seen, s.missing_since)
+
+
+def states_now(store: Store, dataset: int) -> Iterator[list[ItemState]]:
+    """A page at a time."""
+    sql = (
+        "SELECT i.key, i.id, i.version, i.first_seen, p.url, i.last_seen, i.missing_since, i.snapshot, "
+        "r.data, r.normal FROM items i JOIN records r ON r.id = i.record "
+        "LEFT JOIN versions v ON v.item = i.id AND v.number = i.version LEFT JOIN pages p ON p.id = v.page "
+        f"WHERE i.dataset = :dataset AND {IS_CURRENT}"
+    )
+    return ([ItemState(*row) for row in rows] for rows in pages_of(store, sql, BY_KEY, dataset=dataset))
+
+
+def states_as_of(
+    store: Store, dataset: int, at: int, only: Collection[int] | None, snapshots: Sequence[Snapshot]
+) -> Iterator[list[ItemState]]:
+    """Tracked values are those known now, corrections included. The rest is as the snapshots had it then."""
+    which = "i.dataset = :dataset" if only is None else f"i.id IN ({', '.join(map(str, only))})"
+    sql = (
+        "SELECT i.key, i.id, v.number, i.first_seen, p.url, v.valid_from, v.fetched_at, v.record, v.snapshot, "
+        "i.record AS latest FROM items i JOIN versions v ON v.item = i.id AND v.valid_from <= :at "
+        "AND (v.valid_to IS NULL OR v.valid_to > :at) LEFT JOIN pages p ON p.id = v.page "
+        f"WHERE {which} AND NOT {ARCHIVED_THEN}"
+    )
+    applied = [s for s in snapshots if s.applied and not (s.superseded or s.pruned)]
     for rows in pages_of(store, sql, BY_KEY, dataset=dataset, at=at):
         with store.db.read() as tx:
-            facts = facts_before(tx, applied, [item for _, item, *_ in rows], at + 1)
-            found = [
-                (key, version, first_seen, _state(facts.get(item, []), valid_from, fetched_at, record))
-                for key, item, first_seen, version, valid_from, fetched_at, record in rows
-            ]
-            records = load_records(tx, {record for _, _, _, (record, _, _) in found})
-        for key, version, first_seen, (record, last_seen, missing_since) in found:
-            yield _item(key, records[record].data, version, first_seen, last_seen, missing_since)
+            facts = facts_before(tx, applied, [row[1] for row in rows], at + 1)
+            found = [_last_known(facts.get(row[1], []), *row[5:9]) for row in rows]
+            records = load_records(tx, {record for record, *_ in found})
+        states = []
+        for row, (record, last_seen, missing_since, snapshot) in zip(rows, found, strict=True):
+            key, item, version, first_seen, page, *_, latest = row
+            seen = last_seen, missing_since, snapshot
+            values = records[record].data, records[record].normal, None if latest == record else latest
+            states.append(ItemState(key, item, version, first_seen, page, *seen, *values))
+        yield states
 
 
-def _state(facts: list[Fact], valid_from: int, fetched_at: int, record: int) -> tuple[int, int, int | None]:
-    """The record, last_seen and missing_since that follow from a version and its item's latest facts."""
+def latest_records(store: Store, dataset: int) -> Iterator[tuple[int, str, str]]:
+    """Each item's id, and the JSON of its last values as scraped and normalised. Removed ones too."""
+    sql = (
+        "SELECT i.key, i.id, r.data, r.normal FROM items i JOIN records r ON r.id = i.record "
+        "WHERE i.dataset = :dataset"
+    )
+    return ((item, data, normal) for _, item, data, normal in paged(store, sql, BY_KEY, dataset=dataset))
+
+
+def turning_points(store: Store, items: Collection[int]) -> set[int]:
+    """When the items' versions opened and closed, and when they went missing or were archived or restored."""
+    sql = bulk.text(
+        "SELECT v.valid_from, v.valid_to, i.missing_since, i.archived_at, i.was_archived_at, i.restored_at "
+        "FROM items i JOIN versions v ON v.item = i.id WHERE i.id IN :keys"
+    )
+    with store.db.read() as tx:
+        return {at for row in bulk.among(tx, sql, items) for at in row if at is not None}
+
+
+def _last_known(
+    facts: list[Fact], valid_from: int, fetched_at: int, record: int, snapshot: int
+) -> tuple[int, int, int | None, int]:
+    """The record, last_seen, missing_since and snapshot that follow from a version and the latest facts."""
     last_seen = present_at = valid_from
     misses = []
     for fact in facts:
@@ -94,10 +156,11 @@ def _state(facts: list[Fact], valid_from: int, fetched_at: int, record: int) -> 
             continue
         present_at = max(present_at, fact.at)
         if isinstance(fact, Sighting):
-            last_seen = max(last_seen, fact.at)
+            if fact.at > last_seen:
+                last_seen, snapshot = fact.at, fact.snapshot
             if fact.at > fetched_at:
                 record = fact.record
-    return record, last_seen, min((at for at in misses if at > present_at), default=None) if misses else None
+    return record, last_seen, min((at for at in misses if at > present_at), default=None), snapshot
 
 
 def _item(
