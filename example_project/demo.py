@@ -1,4 +1,4 @@
-"""Crawls a week of the example shop, and shows its history. Run it with `make demo`."""
+"""Crawls a week of the example shops, and shows their history. Run it with `make demo`."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from example_project.shop import CATEGORIES, Shop, time_of
+from example_project.shop import CATEGORIES, OUTFITTERS, Shop, time_of
 
 SOURCE = Path(__file__).resolve().parent
 BAD_NIGHT = 3
@@ -39,16 +39,19 @@ class Demo:
             sys.exit(f"`scrapy {' '.join(words)}` failed. The crawls' log is {self.directory / 'crawl.log'}.")
         return done.stdout
 
-    def crawl(self, day, hours=3, failing=()):
+    def crawl(self, day, hours=3, failing=(), spider="products"):
         self.shop.show(day, failing)
         self.now = time_of(day) + timedelta(hours=hours)
-        self.scrapy("crawl", "products", "-a", f"url={self.shop.url}", "--logfile", "crawl.log")
+        self.scrapy("crawl", spider, "-a", f"url={self.shop.url}", "--logfile", "crawl.log")
+        self.now, started = self.now + timedelta(hours=1), self.now
+        if spider != "products":
+            console.print(f"  {started:%a %d %b %H:%M}  {spider}")
+            return
         statuses = self.shop.statuses
         console.print(
-            f"  {self.now:%a %d %b %H:%M}  {statuses[200]:3} pages sent, {statuses[304]:3} not modified, "
+            f"  {started:%a %d %b %H:%M}  {statuses[200]:3} pages sent, {statuses[304]:3} not modified, "
             f"{statuses[503]:2} errors, {self.shop.bytes_sent / 1000:3.0f} kB"
         )
-        self.now += timedelta(hours=1)
 
     def show(self, *words):
         console.print(f"\n$ scrapy history {' '.join(words)}", style="bold cyan")
@@ -113,6 +116,27 @@ def fix_the_parser(demo):
     )
 
 
+def show_the_savings(demo):
+    chapter(
+        "What was saved",
+        "Unchanged pages were answered with 304s, and replayed to the spider from the store.",
+    )
+    demo.show("status")
+
+
+def watch_two_more_shops(demo):
+    chapter("Two shops with variants", "Both sell the same clothes in several sizes, and are crawled twice.")
+    for day, hours in ((1, 4), (7, 16)):
+        for spider in OUTFITTERS:
+            demo.crawl(day, hours, spider=spider)
+
+    chapter("The week in all three shops", "With --send, this is the weekly mail.")
+    demo.show("summary", "--since", "6d")
+
+    chapter("Which shop is lowest", "Each size has its own barcode, which the two shops spell differently.")
+    demo.show("compare", *OUTFITTERS, "--on", "variants.gtin", "--match", "gtin", "--field", "variants.price")
+
+
 def run(directory):
     with Shop() as shop:
         demo = Demo(directory, shop)
@@ -120,13 +144,10 @@ def run(directory):
         crawl_a_week(demo)
         show_the_week(demo)
         fix_the_parser(demo)
-    chapter(
-        "What was saved",
-        "Unchanged pages were answered with 304s, and replayed to the spider from the store.",
-    )
-    demo.show("status")
+        show_the_savings(demo)
+        watch_two_more_shops(demo)
     console.print(
-        f"\nTo look around: cd {directory} && {sys.executable} -m scrapy history current", soft_wrap=True
+        f"\nTo look around: cd {directory} && {sys.executable} -m scrapy history changes", soft_wrap=True
     )
 
 

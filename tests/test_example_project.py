@@ -69,3 +69,6 @@ def test_the_demo_shows_what_it_says(tmp_path, capfd):
     assert "partial" in shown
     assert "Removals dated 2025-03-03: 0" in shown
     assert re.search(r" [1-9]\d* corrections, 0 price changes", shown)
+    summary, comparison = shown.split("$ scrapy history summary")[1].split("$ scrapy history compare")
+    assert re.search(r"Linen shirt.*XL.*€39.90.*€27.90", summary, re.DOTALL)
+    assert re.search(r"Linen shirt +XL +€27.90 \* +37,50 €\n", comparison)

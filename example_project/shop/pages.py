@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from .catalogue import CATEGORIES, time_of
+from .outfitters import OUTFITTERS, listing
 
 PAGE_SIZE = 8
 SITEMAP_SIZE = 10_000
@@ -65,6 +66,8 @@ class Pages:
                 return self._product(self.products[sku])
             case ["category", name, number] if name in self.shelves and number.isdecimal():
                 return UNAVAILABLE if name in self.failing else self._listing(name, int(number))
+            case [shop, "products.json"] if shop in OUTFITTERS:
+                return Page(listing(shop, self.day), content_type="application/json")
             case [""]:
                 return self._home()
             case ["sitemap.xml"]:
