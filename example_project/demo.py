@@ -54,7 +54,7 @@ class Demo:
         )
 
     def show(self, *words):
-        console.print(f"\n$ scrapy history {' '.join(words)}", style="bold cyan")
+        console.print(f"\n$ scrapy history {' '.join(words)}", style="bold cyan", soft_wrap=True)
         # Exit status 1 says that something needs attention, as it does after a bad night.
         self.scrapy("history", *words, exit_codes=(0, 1))
 

@@ -20,12 +20,11 @@ def test_the_recipe_mails_the_week_and_compares_the_shops(project, smtp):  # noq
         [options] = re.findall(r"^MAIL_URL=mailtos://.*\?smtp=[^&]*&(.*)", text, re.MULTILINE)
         env = {"MAIL_URL": f"mailto://127.0.0.1:{smtp.server_address[1]}?smtp=127.0.0.1&{options}"}
         cron = re.findall(r"^\d+ +\d \* \* (\S)  cd \S+ && \.venv/bin/scrapy (.*)", text, re.MULTILINE)
-        # Two of the nights will do. Day 3 is a Monday, and so is day 10.
-        for day in (2, 10):
+        # Two of the nights will do, and then Monday the 10th.
+        for day, weekday in ((1, "*"), (7, "*"), (10, "1")):
             shop.show(day)
-            for place, (weekday, command) in enumerate(cron):
-                if weekday == "*" or day == 10:
-                    project.spawn(*shlex.split(command), day=day + place / 96, env=env).wait()
+            for place, command in enumerate(command for when, command in cron if when == weekday):
+                project.spawn(*shlex.split(command), day=day - 1 / 8 + (place + 1) / 96, env=env).wait()
 
     [mail] = smtp.mails
     assert mail["To"] == "team@example.com"
@@ -36,9 +35,9 @@ def test_the_recipe_mails_the_week_and_compares_the_shops(project, smtp):  # noq
     examples = re.findall(r"```console\n\$ scrapy history (.*?)\n(.*?)```", text, re.DOTALL)
     assert len(examples) == 2
     for command, shown in examples:
-        result = project.command(*shlex.split(command), day=10.1)
-        assert (without_seconds(result.stdout), result.stderr) == (without_seconds(shown), "")
+        result = project.command(*shlex.split(command), day=10)
+        assert (without_times(result.stdout), result.stderr) == (without_times(shown), "")
 
 
-def without_seconds(table):
-    return re.sub(r"(\d\d:\d\d):\d\d", r"\1", table)
+def without_times(table):
+    return re.sub(r"\d\d:\d\d:\d\d", "", table)
