@@ -151,12 +151,12 @@ class History:
     ) -> Iterator[models.Change]:
         """Events by cursor, of all datasets unless one is given. Pass the last cursor as `after` to go on.
 
-        `where` is written like an alert rule. `sort` is "drop" or "rise", and keeps only amounts that moved.
+        `where` is written like an alert rule. `sort` is "drop" or "rise", by percent, and leaves baselines out.
         """
-        from scrapy_history.answers.change_list import Question, find_changes
+        from scrapy_history.answers.change_list import Changes, Question
 
         period = self._time(since, "--since"), self._time(until, "--until")
-        return find_changes(self._store, Question(dataset, key, after, *period, field, kind, where, sort))
+        return Changes(self._store, Question(dataset, key, after, *period, field, kind, where, sort))
 
     def summary(
         self,

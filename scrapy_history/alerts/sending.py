@@ -43,7 +43,9 @@ class Delivery:
 
 def subscribe(store: Store, alerts: Alerts, spider: str) -> None:
     for receiver in alerts.receivers:
-        Outbox(store, receiver.name, spider).subscribe()
+        outbox = Outbox(store, receiver.name, spider)
+        outbox.subscribe()
+        outbox.note_rules(alerts.rules)
 
 
 def deliver(

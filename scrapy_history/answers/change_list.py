@@ -102,10 +102,6 @@ class Changes(Iterator[Change]):
         return min((sign * percent for percent in percents if percent is not None), default=inf)
 
 
-def find_changes(store: Store, asked: Question) -> Changes:
-    return Changes(store, asked)
-
-
 def _listed(given: str | Iterable[str] | None) -> list[str]:
     return [] if given is None else [given] if isinstance(given, str) else list(given)
 

@@ -71,7 +71,7 @@ def test_the_walk_through_in_json(past, cli, store_address):
     assert [s["run"] for s in rows("snapshots", "a")] == [1, 2, 3, 6]
     changes = rows("changes", "--after", 2)
     assert [c["kind"] for c in changes] == ["changed", "removed", "reappeared"]
-    assert changes[0]["fields"] == {"price": {"old": 20, "new": 18}}
+    assert changes[0]["fields"] == {"price": {"old": 20, "new": 18, "difference": -2, "percent": -10}}
     assert rows("changes", "--since", "2024-10-09") == changes[1:]
     assert rows("changes", "--field", "title") == []
     assert [(d["key"], d["kind"]) for d in rows("diff", 1, 2) + rows("diff", 3, 4) + rows("diff", 5, 6)] == [
