@@ -52,12 +52,17 @@ def product(number: int, day: int) -> dict[str, str]:
 
 
 def record(
-    store: Store, day: int, scope: str, numbers: Iterable[int], make: Callable[[int, int], dict] = product
+    store: Store,
+    day: int,
+    scope: str,
+    numbers: Iterable[int],
+    make: Callable[[int, int], dict] = product,
+    target: Target = TARGET,
 ) -> None:
     """A crawl of listing pages, written and settled as a real one is."""
     start = EPOCH + day * DAY
     process = runs.begin_process(
-        store, runs.RunPlan("crawl", "shop", start, "v1", RemovalPolicy(remove_after=1), scope)
+        store, runs.RunPlan("crawl", target.dataset, start, "v1", RemovalPolicy(remove_after=1), scope)
     )
     recorder = Recorder(store, process)
     for chunk in batches(numbers, 5000):
@@ -74,7 +79,7 @@ def record(
             )
             fetch.outcome, fetch.sha256, fetch.size = Outcome.ANSWERED, sha256(body).digest(), len(body)
             batch.bodies.append(NewBody(fetch.sha256, len(body), body, url, "shop.example", at))
-            batch.observations[TARGET] += [(fetch, TARGET.schema.encode(i), State.SEEN) for i in items]
+            batch.observations[target] += [(fetch, target.schema.encode(i), State.SEEN) for i in items]
             batch.traffic["shop.example"].update(requests=1, bytes_received=len(body))
         recorder.write(batch, start)
     runs.end_process(store, process, start + HOUR, runs.FINISHED)

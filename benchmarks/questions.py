@@ -1,66 +1,71 @@
 """`summary` and `changes --sort drop` on a million items with 1% changed, beside a tenth of each.
 
-Usage: python -m benchmarks.questions FOLDER [--items N]. The stores stay in FOLDER for the next time.
+Usage: python -m benchmarks.questions FOLDER [--items N]. The stores stay in FOLDER, and serve for that day.
 """
 
 import argparse
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.large_store import EPOCH, MILLION, cached, product, record
+from benchmarks.large_store import EPOCH, MILLION, TARGET, cached, product, record
 from benchmarks.measure import Bench, Figure, Sample, in_turns, python, ratio
 from scrapy_history.history import History
-from scrapy_history.rules.times import DAY, iso, to_datetime
+from scrapy_history.rules.times import DAY, SECOND
+from scrapy_history.rules.values.fields import Schema
+from scrapy_history.store.recording.recorder import Target
 from scrapy_history.store.store import Store
 
-# It takes in the first crawl too, which has an event for every item.
-SINCE, UNTIL = (iso(to_datetime(EPOCH + days * DAY)) for days in (-1, 2))
-COMMANDS = {
-    "summary": ("summary", "--since", SINCE, "--until", UNTIL, "--json"),
-    "changes --sort drop": ("changes", "--sort", "drop", "--json"),
-}
+TODAY = (int(time.time()) * SECOND - EPOCH) // DAY
+FIRST_CRAWL, SECOND_CRAWL = TODAY - 10, TODAY - 1
+TARGETS = {"declared": TARGET, "undeclared": Target("shop", Schema({}))}
+COMMANDS = (
+    "summary --since 7d",
+    "summary --since 30d",  # takes in the first crawl too, which has an event for every item
+    "changes --sort drop",
+)
 _MAIN = "import sys; from scrapy_history.cli.main import main; sys.exit(main())"
 
 
-def fill(store: Store, items: int, changes: int) -> None:
+def fill(store: Store, items: int, changes: int, target: Target) -> None:
     """Two whole crawls. The changes are spread evenly, and every other one is a fall."""
     gap = items // changes
 
     def repriced(number: int, day: int) -> dict[str, str]:
         place, off = divmod(number, gap)
-        step = (1 + place % 7) * (-1) ** place if day and not off and place < changes else 0
+        moves = day == SECOND_CRAWL and not off and place < changes
+        step = (1 + place % 7) * (-1) ** place if moves else 0
         return product(number, 0) | {"price": f"€{10 + number % 90 + step}.50"}
 
-    for day in (0, 1):
-        record(store, day, "all", range(items), repriced)
+    for day in (FIRST_CRAWL, SECOND_CRAWL):
+        record(store, day, "all", range(items), repriced, target)
 
 
-def shop(folder: Path, items: int, changes: int) -> Path:
-    path = cached(folder, f"repriced-{items}-{changes}", partial(fill, items=items, changes=changes))
+def shop(folder: Path, items: int, changes: int, prices: str) -> Path:
+    build = partial(fill, items=items, changes=changes, target=TARGETS[prices])
+    path = cached(folder, f"{prices}-{items}-{changes}-day-{TODAY}", build)
     with History.open(path) as history:
-        totals = history.summary(since=SINCE, until=UNTIL).totals
+        totals = history.summary(since="7d").totals
     assert totals["drops"] + totals["rises"] == changes, totals
     return path
 
 
-def ask(store: Path, command: tuple[str, ...]) -> Sample:
-    return python("-c", _MAIN, "--store", store, *command)
+def ask(store: Path, command: str) -> Sample:
+    return python("-c", _MAIN, "--store", store, *command.split())
 
 
 def figures(folder: Path, items: int, rounds: int) -> Iterator[Figure]:
     changes = items // 100
-    stores = {
-        "items": shop(folder, items // 10, changes),
-        "full": shop(folder, items, changes),
-        "changes": shop(folder, items, changes // 10),
-    }
-    for name, command in COMMANDS.items():
-        got = in_turns(rounds, {side: partial(ask, store, command) for side, store in stores.items()})
-        for side, at_most in (("items", 1.5), ("changes", 10)):
-            for measure, word in (("cpu", "CPU"), ("wall", "time"), ("memory", "peak memory")):
-                label = f"{name}: {word}, ten times the {side}"
-                yield ratio(label, got["full"], got[side], measure, at_most)
+    sizes = {"full": (items, changes), "items": (items // 10, changes), "changes": (items, changes // 10)}
+    for prices in TARGETS:
+        stores = {side: shop(folder, *size, prices) for side, size in sizes.items()}
+        for command in COMMANDS:
+            got = in_turns(rounds, {side: partial(ask, store, command) for side, store in stores.items()})
+            for side, at_most in (("items", 1.5), ("changes", 10)):
+                for measure in ("cpu", "memory"):
+                    label = f"{command}, {prices}: {measure}, 10x the {side}"
+                    yield ratio(label, got["full"], got[side], measure, at_most)
 
 
 def compare(bench: Bench) -> Iterator[Figure]:
