@@ -151,7 +151,7 @@ class History:
     ) -> Iterator[models.Change]:
         """Events by cursor, of all datasets unless one is given. Pass the last cursor as `after` to go on.
 
-        `where` is written like an alert rule. `sort` is "drop" or "rise", by percent, and leaves baselines out.
+        `where` is written like an alert rule. `sort` is "drop" or "rise", and leaves baselines out.
         """
         from scrapy_history.answers.change_list import Changes, Question
 
@@ -198,7 +198,8 @@ class History:
         """For each value of the field `on`, what `field` is in each dataset, and where it is lowest."""
         from scrapy_history.answers import comparing
 
-        return comparing.compare(self._store, datasets, on, field, match, self._time(as_of, "--as-of"))
+        at = self._time(as_of, "--as-of")
+        return comparing.compare(self._store, datasets, on, field, match, at, self._now())
 
     def compare_over_time(
         self,
@@ -214,7 +215,7 @@ class History:
         from scrapy_history.answers import comparing
 
         until = self._time(as_of, "--as-of")
-        return comparing.compare_over_time(self._store, value, datasets, on, field, match, until)
+        return comparing.compare_over_time(self._store, value, datasets, on, field, match, until, self._now())
 
     # Reading runs and hosts
 

@@ -29,7 +29,17 @@ def test_the_recipe_mails_the_week_and_compares_the_shops(project, smtp):  # noq
     [mail] = smtp.mails
     assert mail["To"] == "team@example.com"
     page = mail.get_body(["html"]).get_content()
-    for words in ("north", "south", "Linen shirt", "XL", "€27.90", "-30.1%", "79,90 €", "Sold out", "Wool socks"):
+    for words in (
+        "north",
+        "south",
+        "Linen shirt",
+        "XL",
+        "€27.90",
+        "-30.1%",
+        "79,90 €",
+        "Sold out",
+        "Wool socks",
+    ):
         assert words in page
 
     examples = re.findall(r"```console\n\$ scrapy history (.*?)\n(.*?)```", text, re.DOTALL)

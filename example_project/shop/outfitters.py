@@ -55,4 +55,9 @@ def _variant(shop, day, number, garment, size):
         price = f"€{price}"
     else:
         gtin, price = gtin.zfill(14), f"{price.replace('.', ',')} €"
-    return {"size": size, "gtin": gtin, "price": price, "stock": "In stock" if offer["in_stock"] else "Sold out"}
+    return {
+        "size": size,
+        "gtin": gtin,
+        "price": price,
+        "stock": "In stock" if offer["in_stock"] else "Sold out",
+    }

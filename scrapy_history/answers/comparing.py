@@ -34,10 +34,10 @@ _STALE = {
 
 @dataclass(frozen=True)
 class Comparison:
-    """A product, by the `value` that it was matched on. `values` are as scraped, for the datasets that have it.
+    """A product, by the `value` that it was matched on. `values` are as scraped, by dataset.
 
     For each of those, `sources` has the item's `key`, `url` and `last_seen`, the `amount` and `currency` that
-    were read, and `stale`: None, "missing", "unknown" or "old". Over time, `at` is when the row began to hold.
+    were read, and `stale`: None, "missing", "unknown" or "old". Over time, the row holds from `at` on.
     """
 
     value: str
@@ -57,7 +57,7 @@ def compare(
     field: str,
     match: str | None,
     at: int | None,
-    now: int | None = None,
+    now: int,
 ) -> Iterator[Comparison]:
     shops = _choose(store, datasets, on, field, match, past=at is not None)
     jobs, present = load_jobs(store), _present(shops, now)
@@ -82,7 +82,7 @@ def compare_over_time(
     field: str,
     match: str | None,
     until: int | None,
-    now: int | None = None,
+    now: int,
 ) -> list[Comparison]:
     shops = _choose(store, datasets, on, field, match, past=True)
     found = {shop: items for shop in shops if (items := _items_with(shop, value, on))}
@@ -97,7 +97,7 @@ def compare_over_time(
     # The last row says how things stand now, so that a value that has gone stale since shows as such.
     end = max([_present(shops, now), *times]) if until is None else until
     for at in sorted({*times, end}):
-        variants = defaultdict(list, {variant: [] for variant in latest})
+        variants: dict[tuple[str, ...], list[Offer]] = defaultdict(list, {variant: [] for variant in latest})
         for shop, items in found.items():
             for offer in shop.at(at, at, jobs, items):
                 if offer.product == shop.product(value):
@@ -149,8 +149,8 @@ def _names(shops: Iterable[Offers]) -> str:
     return ", ".join(shop.name for shop in shops)
 
 
-def _present(shops: Iterable[Offers], now: int | None) -> int:
-    return max([now or 0, *(shop.latest_run_at for shop in shops)])
+def _present(shops: Iterable[Offers], now: int) -> int:
+    return max([now, *(shop.latest_run_at for shop in shops)])
 
 
 def _items_with(shop: Offers, value: str | int, on: str) -> set[int]:
@@ -201,7 +201,11 @@ def _other_spelling(others: set[str]) -> str:
 def _gist(row: Comparison) -> object:
     """A price that is only spelled another way has not changed."""
     return {
-        name: (row.values[name] if source["amount"] is None else source["amount"], source["currency"], source["stale"])
+        name: (
+            row.values[name] if source["amount"] is None else source["amount"],
+            source["currency"],
+            source["stale"],
+        )
         for name, source in row.sources.items()
     }
 
@@ -216,7 +220,10 @@ def _row(product: str, offers: Iterable[Offer]) -> Comparison:
         if offer.stale:
             notes.append(f"{name} {_STALE[offer.stale]}, and was last seen {describe_time(offer.last_seen)}")
         if currencies and name in amounts and amounts[name].currency is None:
-            notes.append(f"{name} names no currency" + f", and is taken to be in {currencies[0]}" * (not currencies[1:]))
+            notes.append(
+                f"{name} names no currency"
+                + f", and is taken to be in {currencies[0]}" * (not currencies[1:])
+            )
         elif amounts and offer.amount is None and not is_empty(offer.scraped):
             notes.append(f"{name} has no amount that can be read")
     return Comparison(

@@ -105,7 +105,11 @@ class Offers:
         """Those of today, or of a past time. Then they may be of some `items` only."""
         store, dataset = self._store, self._dataset
         freshness = Freshness(store, self._snapshots, jobs, now if at is None else at)
-        pages = states_now(store, dataset) if at is None else states_as_of(store, dataset, at, items, self._snapshots)
+        pages = (
+            states_now(store, dataset)
+            if at is None
+            else states_as_of(store, dataset, at, items, self._snapshots)
+        )
         for states in pages:
             sides = [side_of(codec.decode(state.data), state.normal) for state in states]
             products = self._products_of(states, sides)

@@ -166,8 +166,16 @@ def test_the_command(market, capsys, monkeypatch, tmp_path):
         status = main(["--store", market.address, "compare", "--on", "gtin", "--field", "price", *words])
         return status, capsys.readouterr().out
 
-    lines = [line.split() for line in run("south", "north", "--match", "gtin", "--as-of", "2024-10-06")[1].splitlines()]
-    assert lines == [["gtin", "label", "south", "north"], [f"00{UPC}", "Soup", "€2", "*", "€3"], [], ["*", "lowest"]]
+    lines = [
+        line.split()
+        for line in run("south", "north", "--match", "gtin", "--as-of", "2024-10-06")[1].splitlines()
+    ]
+    assert lines == [
+        ["gtin", "label", "south", "north"],
+        [f"00{UPC}", "Soup", "€2", "*", "€3"],
+        [],
+        ["*", "lowest"],
+    ]
     [row] = json.loads(run("--match", "gtin", "--json")[1])
     assert list(row) == ["value", "label", "values", "lowest", "notes", "sources"]
     assert run("--product", "plain")[1].split()[:3] == ["from", "north", "south"]

@@ -38,8 +38,13 @@ def link_of(values: Mapping[str, Any], page: str | None) -> str | None:
     return next((url for url in (own, page) if url and _WEB_ADDRESS.fullmatch(url)), None)
 
 
+def plain_name(field: str) -> str:
+    """`product_name`, `productName` and "Product Name" are alike."""
+    return field.lower().replace("_", "").replace(" ", "")
+
+
 def _first_filled(values: Mapping[str, Any], names: Sequence[str]) -> str | None:
-    spelled = {name.lower().replace("_", "").replace(" ", ""): value for name, value in values.items()}
+    spelled = {plain_name(name): value for name, value in values.items()}
     for name in names:
         value = spelled.get(name)
         members = value if isinstance(value, list) else [value]  # as an ItemLoader leaves it

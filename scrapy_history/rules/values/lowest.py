@@ -5,18 +5,20 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
+from scrapy_history.rules.values.currency_signs import currency_of
+from scrapy_history.rules.values.labels import plain_name
 from scrapy_history.rules.values.normalisers import as_text
-from scrapy_history.rules.values.prices import Price, currency_of
+from scrapy_history.rules.values.prices import Price
 
 
 def with_currency(amount: Price, field: str, scraped: Any, *neighbours: Mapping[str, Any]) -> Price:
-    """Where the value doesn't settle its currency, a field beside it may. Else its own words stand for one."""
+    """Where the value doesn't settle its currency, a field beside it may. Else its words stand for one."""
     text = as_text(scraped) if isinstance(scraped, str | list) else ""
     if amount.currency is not None and "$" not in text:
         return amount
-    names = _spelled(f"{field.rpartition('.')[2]}currency"), "currency", "currencycode"
+    names = plain_name(f"{field.rpartition('.')[2]}currency"), "currency", "currencycode"
     for values in neighbours:
-        spelled = {_spelled(name.rpartition(".")[2]): value for name, value in values.items()}
+        spelled = {plain_name(name.rpartition(".")[2]): value for name, value in values.items()}
         if stated := next(filter(None, (as_text(spelled.get(name)) for name in names)), None):
             # A bare $ says less than "C$5" does.
             if amount.currency is None or (amount.currency == "USD" and stated != "$"):
@@ -40,7 +42,3 @@ def lowest_of(amounts: Mapping[str, Price]) -> list[str]:
         if amount == min(rivals.values())
     }
     return [name for name in amounts if name in lowest]
-
-
-def _spelled(name: str) -> str:
-    return name.lower().replace("_", "").replace(" ", "")

@@ -39,7 +39,7 @@ def matcher(name: str | None) -> Callable[[Any], str | None]:
 
 
 def field_matcher(schema: Schema, field: str, name: str | None) -> Callable[[Any], str | None]:
-    """For a dataset's values of the field. A tracked one's come normalised, but a key's as they were scraped."""
+    """For a dataset's values of the field. A tracked one's come normalised, but a key's as scraped."""
     match, declared = matcher(name), schema.fields.get(field)
     if not (declared and declared.role == "key" and (own := declared.named)):
         return match

@@ -36,7 +36,7 @@ class CurrentItem:
 
 
 class ItemState(NamedTuple):
-    """An item as the store has it. `snapshot` last saw it, and `later_record` is today's, if that is another."""
+    """An item as stored. `snapshot` last saw it, and `later_record` is today's, if that is another."""
 
     key: str
     id: int
@@ -105,10 +105,10 @@ def states_as_of(
     """Tracked values are those known now, corrections included. The rest is as the snapshots had it then."""
     which = "i.dataset = :dataset" if only is None else f"i.id IN ({', '.join(map(str, only))})"
     sql = (
-        "SELECT i.key, i.id, v.number, i.first_seen, p.url, v.valid_from, v.fetched_at, v.record, v.snapshot, "
-        "i.record AS latest FROM items i JOIN versions v ON v.item = i.id AND v.valid_from <= :at "
-        "AND (v.valid_to IS NULL OR v.valid_to > :at) LEFT JOIN pages p ON p.id = v.page "
-        f"WHERE {which} AND NOT {ARCHIVED_THEN}"
+        "SELECT i.key, i.id, v.number, i.first_seen, p.url, v.valid_from, v.fetched_at, v.record, "
+        "v.snapshot, i.record AS latest FROM items i JOIN versions v ON v.item = i.id "
+        "AND v.valid_from <= :at AND (v.valid_to IS NULL OR v.valid_to > :at) "
+        f"LEFT JOIN pages p ON p.id = v.page WHERE {which} AND NOT {ARCHIVED_THEN}"
     )
     applied = [s for s in snapshots if s.applied and not (s.superseded or s.pruned)]
     for rows in pages_of(store, sql, BY_KEY, dataset=dataset, at=at):

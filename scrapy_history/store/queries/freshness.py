@@ -14,7 +14,7 @@ from scrapy_history.store.store import Store
 # The latest run didn't find the item, or couldn't tell; or no run has looked for too long.
 Staleness = Literal["missing", "unknown", "old"]
 
-# For items that no schedule speaks for: those of an import, of a job that ran once, or of pages that aren't due.
+# For items that no schedule speaks for: of an import, a job that ran once, or pages that aren't due.
 _LONG = 7 * DAY
 _NOT_DUE = bulk.text(
     "SELECT item FROM observations WHERE snapshot = :snapshot AND item IN :keys "
