@@ -5,7 +5,6 @@ from decimal import Decimal
 import pytest
 
 from scrapy_history import History
-from scrapy_history.answers import comparing
 from scrapy_history.cli.main import main
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.rules.terms import Outcome, State
@@ -226,7 +225,7 @@ def test_a_stale_value_shows_as_such(shops, store_address):
         ]
     assert "last seen 2024-10-05" in rows["failed"].notes[0]
     assert not any(map(stale, shops.rows(as_of=to_datetime(day(1.5)))))
-    late = comparing.compare(shops.past.store, [], "gtin", "price", None, None, day(10))
+    late = History(shops.past.store, lambda: to_datetime(day(10))).compare(on="gtin", field="price")
     assert stale(next(row for row in late if row.value == "fresh")) == {"north": "old", "south": "old"}
 
 
