@@ -8,7 +8,11 @@ from babel.dates import format_date
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scrapy_history.rules.times import to_micros
+from scrapy_history.rules.schedule.change_rate import HostRate
+from scrapy_history.rules.schedule.feed_trust import FeedTrust
+from scrapy_history.rules.schedule.policies import POLICIES
+from scrapy_history.rules.schedule.scheduler import Scheduler
+from scrapy_history.rules.times import DAY, to_micros
 from scrapy_history.rules.values import calendar_names, plain_dates
 from scrapy_history.rules.values.dates import read_date, read_datetime
 from scrapy_history.scheduling.feeds.feed import read_lastmod
@@ -43,6 +47,7 @@ def test_a_name_means_one_month_whichever_languages_are_loaded():
         ("5. listopadu 2022", 11),
         ("5. listopada 2022", None),
         ("5 FEVRIER 2022", 2),
+        ("5 ноя 2022", 11),
         ("5 KASIM 2022", 11),
         ("5 พฤศจิกายน 2565", 11),
         ("٥ تشرين الثاني ٢٠٢٢", 11),
@@ -67,6 +72,7 @@ def test_the_month(text, month):
         "2024-05-15T14:30:00+02:00[Europe/Paris]",
         "2024-05-15 09:30 America/Argentina/Buenos_Aires",
         "Śr, 15 maj 24 14:30:00 +0200",
+        "Ср, 15 мая 2024 15:30:00 +0300",
         "水, 15 5月 2024 21:30:00 +0900",
     ],
 )
@@ -74,6 +80,22 @@ def test_a_time_and_a_zone_in_a_field_and_in_a_feed(text):
     moment = datetime(2024, 5, 15, 12, 30, tzinfo=UTC)
     assert (read_datetime(text), read_lastmod(text)) == (moment, to_micros(moment))
     assert read_date(text) == date(2024, 5, 15)
+
+
+def test_a_feeds_date_that_could_not_be_read_at_the_last_check_is_compared_with_that_check():
+    scheduler, checked = Scheduler(POLICIES["freshness"]()), to_micros(datetime(2024, 5, 15, tzinfo=UTC))
+    page, trusted = (
+        scheduler.first_visit(checked),
+        FeedTrust(hits=500, bumps=500, expected=500, as_of=checked),
+    )
+
+    def decide(text, days):
+        now = checked + days * DAY
+        return scheduler.decide("/", page, HostRate(), trusted, now, lastmod=read_lastmod(text))
+
+    assert decide("Do, 16 Mai 2024 09:00:00 Europe/Vienna", 2).cause == "flag"
+    assert decide("Mi, 1 Mai 2024 09:00:00 Europe/Vienna", 2).cause == "policy"
+    assert decide("Mi, 1 Mai 2024 09:00:00 Europe/Vienna", 31).due
 
 
 @pytest.mark.parametrize("time", ["2024-10-27 02:30", "2024-03-31 02:30"])

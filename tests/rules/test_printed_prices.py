@@ -14,7 +14,7 @@ pytestmark = pytest.mark.core
 
 READ = """
 AU $24.50 | 24.5 AUD; $80 U.S. | 80 USD; SGD$4.90 | 4.9 SGD; Starting at $1,049 | 1049 USD;
-Member price: $42 | 42 USD; Regular price Rs. 1,499.00 | 1499;
+Member price: $42 | 42 USD; Sale priceFrom $39.00 | 39 USD; Regular price Rs. 1,499.00 | 1499;
 MRP ₹2,999 (Incl. of all taxes) | 2999 INR; £1,250 + VAT | 1250 GBP; Price incl. VAT: £5 | 5 GBP;
 £10.00 (£12.00 inc VAT) | 10 GBP; 48.50 ex GST | 48.5;
 19,99 € inkl. 19% MwSt., zzgl. Versandkosten | 19.99 EUR; Verkaufspreis 5 € | 5 EUR;

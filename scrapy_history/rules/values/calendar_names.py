@@ -17,6 +17,7 @@ LANGUAGES = (
     "ja zh zh_Hant ko vi th ar ar_DZ ar_MA ar_SY fa he ur hi bn mr gu pa ta te kn ml am hy ka",
 )
 _ACCENTS = re.compile("[\u0300-\u036f]")
+_CYRILLIC = re.compile("[\u0400-\u04ff]")
 # Catalan's names include their "of".
 _OF = re.compile(r"^(?:de |d')")
 
@@ -71,7 +72,9 @@ def _names(group: str) -> _Names:
         with open(resolve_locale_filename(language), "rb") as file:
             data = pickle.load(file)
         for number, name in _each_name(data["months"]):
-            months[_key(name)].add(Month(number, language))
+            months[key := _key(name)].add(Month(number, language))
+            if _CYRILLIC.match(key):  # C's and PHP's "ноя", where CLDR has "нояб."
+                months[key[:3]].add(Month(number, language))
         for _, name in _each_name(data["days"]):
             weekdays[_key(name)].add(language)
             weekdays[_key(name.partition("-")[0])].add(language)  # "quarta" for "quarta-feira"

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from scrapy_history.rules.values import plain_dates
 from scrapy_history.rules.values.calendar_names import fold, has_weekday, is_weekday, months_named
+from scrapy_history.rules.values.digits import with_ascii_digits
 
 _LONGEST = 100
 _ENGLISH = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -19,8 +20,6 @@ _BUDDHIST_ERA = 543
 _BY_DOTS = {(False, False): "pl", (True, True): "hr"}
 
 _HAS_DAY_AND_YEAR = re.compile(r"\d\D+\d\d|\d{4}\D+\d")
-_OTHER_DIGITS = re.compile(r"[^\D0-9]")
-_INVISIBLE = re.compile("[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
 _ZONE = re.compile(r"(?<![A-Za-z/])[A-Z][A-Za-z]+(?:/[A-Z][A-Za-z0-9_+-]*){1,2}")
 _HALVES = {"上午": "am", "午前": "am", "오전": "am", "下午": "pm", "午後": "pm", "오후": "pm"}
 _HALVES |= {"ص": "am", "م": "pm", "π.μ.": "am", "μ.μ.": "pm"}
@@ -101,9 +100,7 @@ def _respell(text: str) -> _Respelled | None:
         if (zone := _zone(named[0])) is None:
             return None
         text = text.replace(named[0], " ")
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text).replace("º", "°"))
-        text = _OTHER_DIGITS.sub(lambda digit: str(unicodedata.digit(digit[0])), text)
+    text = unicodedata.normalize("NFKC", with_ascii_digits(text).replace("º", "°"))
     text, clock = _take_clock(fold(text))
     for pattern in _DATES:
         if match := pattern.search(text):

@@ -10,49 +10,51 @@ from enum import Enum, auto
 from scrapy_history.rules.values.plain_prices import HARMLESS
 
 
-def _words(text: str) -> frozenset[str]:
+def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_PRICE = _words("""
+_PRICE = word_set("""
 price preis prix precio prezzo preço preu prijs pris hinta hind verð cena cenu cijena
 kaina ár ára preț pret fiyat fiyatı цена ціна стоимость вартість τιμή harga giá ราคา
 מחיר السعر سعر قیمت कीमत मूल्य 価格 販売価格 定価 价格 售价 现价 價格 售價 가격 판매가 rrp msrp mrp uvp pvp
 """)
 # Germanic languages join the kind of price to the word.
 _COMPOUND = re.compile(r"\w+(?:preis|prijs|pris|hinta)")
-_BEFORE = HARMLESS | _words("""
+_BEFORE = HARMLESS | word_set("""
 from starting starts start at as low buy it for just today was regular list retail ab nur jetzt für statt
 à a partir de dès seulement maintenant conseillé public habituel desde solo sólo ahora antes oferta
 habitual por apenas da partire di listino scontato vanaf nu voor fra från kun endast alk alkaen od jen
 pouze len iba již už před slevou tylko teraz regularna promocyjna la doar от від всего από mulai dari từ
 chỉ bán เริ่มต้น من از
 """)
-_AFTER = HARMLESS | _words("""
+_AFTER = HARMLESS | word_set("""
 ea per piece pc pcs item unit pro je stück stk st pièce unité ud unidad pz pezzo stuk stuks kpl ks kus szt
 db buc adet шт бр τεμ 個 个 件 台 개 起 から 부터 tól től à vista
 """)
 # A tax's state, in one word.
-_TAXED = _words("ht ttc htva tvac brutto netto bruttó nettó net 税込 税込み 税抜 税抜き 税別 含税 含稅")
+_TAXED = word_set("ht ttc htva tvac brutto netto bruttó nettó net 税込 税込み 税抜 税抜き 税別 含税 含稅")
 # These go together: "$5 + shipping" is a price, but "$5 shipping" and "$5+" are not.
-_TAXES = _words("""
+_TAXES = word_set("""
 vat tax taxes gst hst mwst ust tva taxe iva btw moms mva alv dph áfa pdv ddv kdv ндс пдв ддс φπα impuestos
 ppn
 """)
-_EXTRAS = _words(
+_EXTRAS = word_set(
     "shipping delivery postage versand versandkosten livraison envío spedizione verzendkosten card"
 )
-_LINKS = _words("""
+_LINKS = word_set("""
 + plus inc incl including included inclusive ex exc excl excluding excluded exclusive with without free
 inkl inklusive exkl ekskl zzgl hors incluse incluses comprise incluido incluidos incluído inclusa incluso
 esclusa escluso con sin sem com más med sis s vč včetně vrátane bez z cu fără inclus dahil hariç с з без
 με χωρίς
 """)
-_FILLERS = _words("of all and gesetzl gesetzlicher undefined")
+_FILLERS = word_set("of all and gesetzl gesetzlicher undefined")
 _NOTES = _TAXED | _TAXES | _EXTRAS | _LINKS | _FILLERS
 
 _PUNCTUATION = re.compile(r"[\s:.,*!()\[\]/]+")
 _INITIALS = re.compile(r"\b(?:[^\W\d]\.){2,}")
+# A selector joins two elements' texts with nothing between them: "Sale priceFrom $5".
+_JOINED = re.compile(r"(?<=[a-z]{3})(?=[A-Z][a-z])")
 _TO_SUFFIX = re.compile(r"^\W*-(?=t[óő]l\b)")
 _SHOPS_INITIALS = re.compile(r"[a-z] [A-Z]{2,3} ?:")
 _MOST_OWN_WORDS = 2
@@ -66,7 +68,7 @@ class Wording(Enum):
 
 
 def _split(text: str) -> list[str]:
-    text = _INITIALS.sub(lambda initials: initials[0].replace(".", "") + " ", text)
+    text = _INITIALS.sub(lambda initials: initials[0].replace(".", "") + " ", _JOINED.sub(" ", text))
     return [word for word in _PUNCTUATION.split(text.replace("+", " + ").replace("İ", "i").lower()) if word]
 
 

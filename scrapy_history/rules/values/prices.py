@@ -1,45 +1,23 @@
 """Prices as sites print them: one amount, its currency, and only such words as leave the amount as it is."""
 
 import re
-import unicodedata
 from decimal import Decimal
 
 from scrapy_history.rules.values import plain_prices
 from scrapy_history.rules.values.currency_signs import Currency, take_currency
+from scrapy_history.rules.values.digits import with_ascii_digits
 from scrapy_history.rules.values.plain_prices import EITHER_WAY, read_digits, tidy_number
 from scrapy_history.rules.values.plain_prices import Price as Price
 from scrapy_history.rules.values.plain_prices import read_decimal as read_decimal
-from scrapy_history.rules.values.price_words import Wording, names_tax, wording
+from scrapy_history.rules.values.price_words import Wording, names_tax, word_set, wording
 
 _LONGEST = 200
 _HIGHEST_TAX = Decimal("1.3")
 # Their countries write 1.299,00 and never 1.299 for a little over one.
-_DECIMAL_COMMA = frozenset(
-    {
-        "ARS",
-        "BAM",
-        "BGN",
-        "BRL",
-        "CZK",
-        "DKK",
-        "HRK",
-        "MKD",
-        "NOK",
-        "PLN",
-        "RON",
-        "RSD",
-        "RUB",
-        "SEK",
-        "TRY",
-        "UAH",
-    }
-)
+_DECIMAL_COMMA = word_set("ARS BAM BGN BRL CZK DKK HRK MKD NOK PLN RON RSD RUB SEK TRY UAH")
 
-_OTHER_DIGITS = re.compile(r"[^\D0-9]")
-# Arabic's marks for decimals and thousands, and the invisible ones for the direction of writing.
-_MARKS = str.maketrans(
-    "٫٬—", ".,-", "\u061c\u200b\u200e\u200f\u202a\u202b\u202c\u2066\u2067\u2068\u2069\ufeff"
-)
+# Arabic's marks for decimals and thousands, and a long dash in place of cents.
+_MARKS = str.maketrans("٫٬—", ".,-")
 # A page's markup sets cents apart, and a selector joins the parts with a space: "$119. 95".
 _SPLIT_CENTS = re.compile(r"(?<=\d)([.,]) (?=\d\d(?![\d.,]))")
 _EURO_AS_MARK = re.compile(r"(?<=\d) ?€ ?(\d\d)(?=\W*$| ?(?:TTC|HT)\b)")
@@ -56,8 +34,7 @@ _CENTS = re.compile(r".*[.,]\d\d")
 
 def read_price(text: str, decimal_mark: str | None = None) -> Price | None:
     """`decimal_mark` settles only what could be read either way, like "1,799"."""
-    if not text.isascii() and _OTHER_DIGITS.search(text):
-        text = _OTHER_DIGITS.sub(lambda digit: str(unicodedata.digit(digit[0])), text)
+    text = with_ascii_digits(text)
     if (price := plain_prices.read_price(text, decimal_mark)) is None:
         return _read_printed(text, decimal_mark)
     return None if (price.amount < 0 or price.currency == "HUF") and _only_looks_plain(text) else price
