@@ -9,7 +9,7 @@ from scrapy_history.errors import UsageError
 from scrapy_history.rules.guessing.choosing import show_key
 from scrapy_history.rules.guessing.suggestions import FUNCTION
 from scrapy_history.rules.times import parse_duration_or_never
-from scrapy_history.rules.values.declaration import Unavailable
+from scrapy_history.rules.values.declaration import Unavailable, option_text
 from scrapy_history.rules.values.fields import WHOLE_RECORD, Schema
 from scrapy_history.store.datasets import load_guesswork, update_dataset
 from scrapy_history.store.overrules import Waits, rebuild
@@ -152,4 +152,7 @@ def _describe(schema: Schema) -> dict[str, str]:
     def suffix(normaliser: object) -> str:
         return "" if normaliser is None else f":{FUNCTION if callable(normaliser) else normaliser}"
 
-    return {name: f"{each.role}{suffix(each.normaliser)}" for name, each in schema.fields.items()}
+    return {
+        name: f"{each.role}{suffix(each.normaliser)}{option_text(each.option)}"
+        for name, each in schema.fields.items()
+    }

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from scrapy_history.errors import UsageError
-from scrapy_history.exporting import history_tables, snapshot_files
+from scrapy_history.exporting import history_tables, snapshot_files, variant_tables
 from scrapy_history.exporting.curated import CurateResult, Merge
 from scrapy_history.exporting.shape import ExportedFile, Shape
 from scrapy_history.exporting.writers import arrow_table, format_of, write_table
@@ -14,7 +14,7 @@ from scrapy_history.rules.times import When, parse_time
 from scrapy_history.store.queries.lookups import chosen_datasets, dataset_filter, one_dataset
 from scrapy_history.store.store import Store
 
-TABLES = ("current", "versions", "changes", "snapshots", "pages")
+TABLES = ("current", "versions", "changes", "variants", "variant_log", "snapshots", "pages")
 
 
 def export(
@@ -61,8 +61,10 @@ def curate(
 def _checked_time(what: str, as_of: When | None) -> int | None:
     if what not in TABLES:
         raise UsageError(f"--what is {what!r}. Use one of {', '.join(TABLES)}.")
-    if as_of is not None and what != "current":
-        raise UsageError(f"--as-of goes with --what current. Filter {what} by their own times instead.")
+    if as_of is not None and what not in ("current", "variants"):
+        raise UsageError(
+            f"--as-of goes with --what current or variants. Filter {what} by their own times instead."
+        )
     return None if as_of is None else parse_time(as_of, "--as-of")
 
 
@@ -75,6 +77,10 @@ def _table(
     shape = Shape(store, chosen.id, as_scraped)
     if what == "current":
         return history_tables.current_table(shape, at)
+    if what == "variants":
+        return variant_tables.variants_table(shape, at)
+    if what == "variant_log":
+        return variant_tables.variant_log_table(store, chosen.id, shape)
     if what == "snapshots":
         return snapshot_files.snapshots_table(store, chosen, shape)
     make = history_tables.versions_table if what == "versions" else history_tables.changes_table

@@ -7,10 +7,11 @@ from typing import Any, cast
 from scrapy_history.exporting.export_rows import with_normal_values
 from scrapy_history.exporting.writers import Column, ColumnType
 from scrapy_history.rules.values.fields import Schema
+from scrapy_history.rules.values.nesting import Part
 from scrapy_history.rules.values.normal_form import is_empty
-from scrapy_history.rules.values.normalisers import NAMED, apply
+from scrapy_history.rules.values.normalisers import apply
 from scrapy_history.rules.values.prices import Price
-from scrapy_history.store.field_types import Field, dataset_fields, latest_schema
+from scrapy_history.store.field_types import Field, all_fields, item_fields, latest_schema, member_fields
 from scrapy_history.store.queries.current_items import CurrentItem, current_items, items_as_of
 from scrapy_history.store.store import Store
 
@@ -32,15 +33,19 @@ class Shape:
     def __init__(self, store: Store, dataset: int, as_scraped: bool = False) -> None:
         self._store, self._dataset = store, dataset
         with store.db.read() as tx:
-            self.fields = dataset_fields(tx, dataset)
+            fields = all_fields(tx, dataset)
             self.schema = latest_schema(tx, dataset) or Schema({})
         if as_scraped:
-            self.fields = [_as_scraped(field) for field in self.fields]
-        normalisers = {f.name: self.schema.fields[f.name].normaliser for f in self.fields if f.normalised}
+            fields = [_as_scraped(field) for field in fields]
+        self.fields, self.member_fields = item_fields(fields), member_fields(fields)
+        self._has_nested = any(field.holder for field in self.fields)
+        # A list stays as it was scraped.
+        normalised = [f.name for f in fields if f.normalised and not f.has_members]
         # Applied here, so that runs from before a normaliser was declared are typed too.
-        self._named = {name: NAMED[n] for name, n in normalisers.items() if isinstance(n, str)}
+        self._named = {name: named for name in normalised if (named := self.schema.fields[name].named)}
+        self._named_in_item = {f.name: self._named[f.name] for f in self.fields if f.name in self._named}
         # Only the project can call these, so their results are taken from the store.
-        self.computed = normalisers.keys() - self._named.keys()
+        self.computed = set(normalised) - self._named.keys()
         self.key = Column("key", "json" if len(self.schema.key_fields) > 1 else "text")
 
     def tracked(self, computed: bool = True) -> list[Field]:
@@ -49,16 +54,31 @@ class Shape:
 
     def typed(self, values: Values, normal: Values) -> dict[str, Any]:
         typed = dict(values)
-        for name, normaliser in self._named.items():
-            value = values.get(name)
+        if self._has_nested and self.schema.nesting:
+            typed = {name: part.value for name, part in self.schema.nesting.open(values).items()} | typed
+        for name, normaliser in self._named_in_item.items():
+            value = typed.get(name)
             typed[name] = None if is_empty(value) else apply(normaliser, value)[0]
         return typed | {name: normal[name] for name in self.computed if name in normal}
 
-    def items(self, at: int | None) -> Iterator[tuple[CurrentItem, dict[str, Any]]]:
+    def typed_parts(self, parts: Mapping[str, Part], normal: Values) -> dict[str, Any]:
+        """A member's values, by their fields' dotted names."""
+        typed = {}
+        for name, (field, value, *_) in parts.items():
+            if field in self._named:
+                typed[field] = None if is_empty(value) else apply(self._named[field], value)[0]
+            else:
+                typed[field] = normal.get(name, value) if field in self.computed else value
+        return typed
+
+    def with_normal(self, at: int | None) -> Iterator[tuple[CurrentItem, Values]]:
+        """The items, each with as much of its normal form as typing it needs."""
         store, dataset = self._store, self._dataset
         items = current_items(store, dataset) if at is None else items_as_of(store, dataset, at)
-        pairs = with_normal_values(store, dataset, items) if self.computed else ((i, {}) for i in items)
-        return ((item, self.typed(item.values, normal)) for item, normal in pairs)
+        return with_normal_values(store, dataset, items) if self.computed else ((i, {}) for i in items)
+
+    def items(self, at: int | None) -> Iterator[tuple[CurrentItem, dict[str, Any]]]:
+        return ((item, self.typed(item.values, normal)) for item, normal in self.with_normal(at))
 
 
 def _as_scraped(field: Field) -> Field:

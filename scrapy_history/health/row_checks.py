@@ -15,6 +15,7 @@ from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import Schema, load_normal
+from scrapy_history.rules.values.normal_form import normal_json
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.database import Database
@@ -150,6 +151,22 @@ def _flat(schema: Schema) -> Schema:
     return flat
 
 
+def _was_read_otherwise(schema: Schema, data: str, stored: str, today: str) -> bool:
+    """Whether two normal forms differ only in the prices and dates that another release may read better."""
+
+    def rest(normal: str) -> dict[str, str | None]:
+        return {
+            name: normal_json(each.normal)
+            for name, each in schema.placed(codec.decode(data), load_normal(normal)).items()
+            if each.normal is None or not getattr(schema.fields.get(each.field), "may_be_reread", False)
+        }
+
+    has_such = any(declared.may_be_reread for declared in schema.fields.values())
+    return (
+        has_such and load_normal(stored).keys() == load_normal(today).keys() and rest(stored) == rest(today)
+    )
+
+
 def _record_fault(
     number: int,
     schema: Schema,
@@ -166,7 +183,11 @@ def _record_fault(
     if not schema.uses_address and record_digests(number, schema, [(data, None)], origin) != [digest]:
         return "doesn't match its digest"
     reading = schema.read(codec.decode(data), None, None if schema.available else load_normal(normal))
-    if schema.available and reading.normal != normal:
+    if (
+        schema.available
+        and reading.normal != normal
+        and not _was_read_otherwise(schema, data, normal, reading.normal)
+    ):
         return "has tracked values that don't follow from its scraped ones"
     if reading.key != key and (reading.key is not None or not schema.uses_address):
         return "belongs to another key"

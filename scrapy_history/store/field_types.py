@@ -1,6 +1,7 @@
 """A dataset's fields and their types, as the views and the exports give them."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
@@ -21,6 +22,7 @@ class Field:
     """`type` is text, integer, number, price, boolean, date, datetime or json.
 
     A nested one lies in the record's field `holder`. One that members have names their list in `member_of`.
+    One that dotted names lead into `has_members`, or `is_spread` among its holder's fields.
     """
 
     name: str
@@ -29,12 +31,30 @@ class Field:
     normalised: bool = False
     holder: str | None = None
     member_of: str | None = None
+    is_key: bool = False
     has_members: bool = False
+    is_spread: bool = False
 
 
 def dataset_fields(tx: Connection, dataset: int) -> list[Field]:
-    """Those of which an item has one value. Of a plain mapping's own fields, only the tracked."""
-    return [f for f in all_fields(tx, dataset) if not f.member_of and (f.tracked or not f.holder)]
+    return item_fields(all_fields(tx, dataset))
+
+
+def item_fields(fields: Sequence[Field]) -> list[Field]:
+    """Those of which an item has one value. Of those in a plain mapping, only the tracked."""
+    return [f for f in fields if not f.holder or (f.tracked and not f.member_of and not f.is_spread)]
+
+
+def member_fields(fields: Sequence[Field]) -> list[Field]:
+    """Those of which a member has one value."""
+    return [f for f in fields if f.member_of and not (f.has_members or f.is_spread)]
+
+
+def member_names(fields: Sequence[Field]) -> dict[str, str]:
+    """What their columns are called: `price` for `variants.price`, unless another list has a price too."""
+    short = {field.name: field.name.removeprefix(f"{field.member_of}.") for field in fields}
+    uses = Counter(short.values())
+    return {name: own if uses[own] == 1 else name for name, own in short.items()}
 
 
 def tracked_names(tx: Connection, dataset: int) -> set[str]:
@@ -76,7 +96,9 @@ def all_fields(tx: Connection, dataset: int) -> list[Field]:
                 tracked and normaliser is not None,
                 holder=next(iter(inside), None),
                 member_of=next((each for each in reversed(inside) if each in lists), None),
+                is_key=name in keys,
                 has_members=name in lists,
+                is_spread=name in nested - lists,
             )
         )
     return fields

@@ -6,10 +6,10 @@ from typing import Any
 from flask import Response, render_template, request
 
 from scrapy_history.errors import NotFoundError
+from scrapy_history.rules.values.labels import label_of
 from scrapy_history.rules.values.text_diff import Differ, Row, shared_length, side_by_side
 from scrapy_history.store.queries.captures import Capture
 from scrapy_history.web.field_diff import compare, fields_of_version
-from scrapy_history.web.item_pages import name_of
 from scrapy_history.web.request_context import (
     asked_choice,
     asked_dataset,
@@ -51,10 +51,10 @@ def evidence() -> str:
         versions = {each.version: each for each in queries.versions(dataset, item.key, number - 1, number)}
         if (version := versions.get(number)) is None:
             raise NotFoundError(f"This item has no version {number}. Its latest is version {item.version}.")
-        fields, values = (
-            fields_of_version(Differ(), versions.get(number - 1), version, _VALUE_TEXT),
-            version.values,
+        fields = fields_of_version(
+            Differ(), queries.amounts(dataset), versions.get(number - 1), version, _VALUE_TEXT
         )
+        values = {name: leaf.scraped for name, leaf in version.leaves.items()}
         capture = queries.first_sighting(dataset, item.key, number)
     else:
         fields, values = compare(Differ(), None, item.values), item.values
@@ -70,7 +70,7 @@ def evidence() -> str:
         "evidence.html",
         dataset=dataset,
         item=item,
-        name=name_of(item),
+        name=label_of(item.values),
         version=version,
         fields=fields,
         **_stored_pages(capture, previous, wanted),

@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from scrapy_history.rules.values.amounts import Movement
+from scrapy_history.rules.values.differences import differences
 from scrapy_history.rules.values.text_diff import Differ, Piece, shorten
-from scrapy_history.store.queries.version_list import ComparedVersion, Version
-from scrapy_history.web.words import number_in, percent, text_of
+from scrapy_history.store.queries.amount_fields import Amounts
+from scrapy_history.store.queries.version_list import ComparedVersion
+from scrapy_history.web.words import percent, text_of
 
 # Shorter values read best whole: the old one struck out, then the new.
 _SHORT = 24
@@ -25,22 +28,28 @@ def compare(differ: Differ, old: Mapping[str, Any] | None, new: Mapping[str, Any
 
 
 def fields_of_version(
-    differ: Differ, before: Version | None, version: Version, most: int = _MOST
+    differ: Differ,
+    amounts: Amounts,
+    before: ComparedVersion | None,
+    version: ComparedVersion,
+    most: int = _MOST,
 ) -> list[Field]:
     """The changed first. Values that were compared as equal are no change, however they were spelled."""
-    if before is None:
-        return compare(differ, None, version.values)
-    changed = version.changed if isinstance(version, ComparedVersion) else None
-    fields = []
-    for name in {**version.values, **before.values}:
-        old, new = before.normalised.get(name), version.normalised.get(name)
-        if changed is not None and name not in changed:
-            old = new
-        was = (version if repr(old) == repr(new) else before).values.get(name)
-        fields.append(
-            field(differ, name, was, version.values.get(name), most)._replace(movement=_movement(old, new))
+    found = differences(version.declarations, before.side, version.side) if before else {}
+    if version.changed is not None:
+        found = {n: pair for n, pair in found.items() if {n, n.partition("[")[0]} & {*version.changed}}
+    fields = [
+        field(differ, name, old.scraped, new.scraped, most)._replace(
+            movement=_words(amounts.movement(old, new))
         )
-    return sorted(fields, key=lambda each: not each.changed)
+        for name, (old, new) in found.items()
+    ]
+    new_members = tuple(f"{name}." for name in found if name.endswith("]"))
+    return fields + [
+        field(differ, name, leaf.scraped, leaf.scraped, most)
+        for name, leaf in version.leaves.items()
+        if name not in found and not name.startswith(new_members)
+    ]
 
 
 def field(differ: Differ, name: str, old: Any, new: Any, most: int = _MOST) -> Field:
@@ -54,9 +63,7 @@ def field(differ: Differ, name: str, old: Any, new: Any, most: int = _MOST) -> F
     return Field(name, True, shorten(pieces, min(120, max(most // 25, 30)), most))
 
 
-def _movement(old: Any, new: Any) -> str:
-    before, after = number_in(old), number_in(new)
-    if not (before and after and before[0] > 0 and before[1] == after[1] and before != after):
+def _words(moved: Movement | None) -> str:
+    if moved is None or not moved.percent:
         return ""
-    share = after[0] / before[0] - 1
-    return f"{'up' if share > 0 else 'down'} {percent(abs(share))}"
+    return f"{'up' if moved.percent > 0 else 'down'} {percent(abs(moved.percent) / 100)}"

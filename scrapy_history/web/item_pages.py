@@ -1,5 +1,6 @@
 """The list of items, and one item's history."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,9 +12,13 @@ from flask import render_template, request
 
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.rules.times import parse_time, to_datetime
+from scrapy_history.rules.values.amounts import is_surely_amount
+from scrapy_history.rules.values.differences import Leaf
+from scrapy_history.rules.values.labels import label_of
 from scrapy_history.rules.values.text_diff import Differ
+from scrapy_history.store.queries.amount_fields import Amounts
 from scrapy_history.store.queries.item_search import ItemState, ListedItem
-from scrapy_history.store.queries.version_list import Version
+from scrapy_history.store.queries.version_list import ComparedVersion, Version
 from scrapy_history.web.charts import Chart, Step, step_chart
 from scrapy_history.web.field_diff import Field, compare, fields_of_version
 from scrapy_history.web.request_context import (
@@ -25,13 +30,13 @@ from scrapy_history.web.request_context import (
     search_time,
     viewer,
 )
-from scrapy_history.web.words import clip, moment, number_in, text_of
+from scrapy_history.web.words import clip, moment, text_of
 
 _COLUMNS = 5
 _TIMELINE = 25
 _CHARTED = 400
 _CHARTS = 6
-_NAMES = ("title", "name")
+_LARGEST = 1e100
 
 
 @dataclass(frozen=True)
@@ -74,25 +79,24 @@ def item() -> str:
     # Long texts are rarely charted, and hundreds of them take long to read.
     charted = _CHARTED if len(text_of(shown.values)) < 20_000 else _TIMELINE
     versions = queries.versions(dataset, shown.key, last - charted, last)
-    differ, pairs = Differ(), list(pairwise([None, *versions]))[-_TIMELINE:]
+    differ, amounts, pairs = (
+        Differ(),
+        queries.amounts(dataset),
+        list(pairwise([None, *versions]))[-_TIMELINE:],
+    )
     return render_template(
         "item.html",
         dataset=dataset,
         item=shown,
-        name=name_of(shown),
+        name=label_of(shown.values),
         first=first,
         last=last,
-        charts=_charts(dataset, shown, versions),
-        entries=[_entry(differ, before, version) for before, version in reversed(pairs) if version],
+        charts=_charts(dataset, shown, amounts, versions),
+        entries=[_entry(differ, amounts, before, version) for before, version in reversed(pairs) if version],
         charted=versions[0].version if versions else 1,
         latest=compare(differ, None, shown.values),
         newer=min(last + _TIMELINE, shown.version),
     )
-
-
-def name_of(shown: ListedItem) -> str | None:
-    names = (shown.values.get(name) for name in _NAMES)
-    return next((clip(name, 120) for name in names if isinstance(name, str) and name.strip()), None)
 
 
 def _asked_moment() -> datetime | None:
@@ -112,35 +116,48 @@ def _columns(rows: Sequence[ListedItem], only_tracked: bool) -> list[str]:
         for name, value in row.values.items():
             tracked = row.schema.is_tracked(name)
             if name not in ranks and (tracked or not only_tracked) and text_of(value) != row.key:
-                ranks[name] = 0 if name in _NAMES else 1 if tracked else 2
+                ranks[name] = 0 if label_of({name: value}) else 1 if tracked else 2
     names = sorted(ranks, key=ranks.__getitem__)[:_COLUMNS]
     return [name for index, name in enumerate(names) if ranks[name] < 2 or index < 3]
 
 
-def _entry(differ: Differ, before: Version | None, version: Version) -> Entry:
+def _entry(
+    differ: Differ, amounts: Amounts, before: ComparedVersion | None, version: ComparedVersion
+) -> Entry:
     stages = [*(correction.values for correction in version.corrections), version.values]
     corrections = [
         (correction.at, [field for field in compare(differ, old, new) if field.changed])
         for correction, (old, new) in zip(version.corrections, pairwise(stages), strict=True)
     ]
-    return Entry(version, fields_of_version(differ, before, version), corrections[::-1])
+    return Entry(version, fields_of_version(differ, amounts, before, version), corrections[::-1])
 
 
-def _charts(dataset: str, shown: ListedItem, versions: Sequence[Version]) -> list[Chart]:
-    """One for each numeric field and currency, since amounts in two currencies share no axis."""
-    numbers = [{name: number_in(value) for name, value in v.normalised.items()} for v in versions]
-    series = dict.fromkeys(
-        (name, found[1]) for each in numbers[::-1] for name, found in each.items() if found
-    )
-    links = [item_url("evidence", dataset, shown.key, version=v.version) for v in versions] if series else []
+def _charts(
+    dataset: str, shown: ListedItem, amounts: Amounts, versions: Sequence[ComparedVersion]
+) -> list[Chart]:
+    """One for each amount and currency, since two currencies share no axis. Those that moved come first."""
+    series: dict[tuple[str, str | None], dict[int, float]] = defaultdict(dict)
+    sure = set()
+    for version in reversed(versions):
+        for name, leaf in version.leaves.items():
+            if (found := amounts.of(leaf)) and abs(float(found.amount)) < _LARGEST:
+                series[name, found.currency][version.version] = float(found.amount)
+                if found.currency or is_surely_amount(leaf):
+                    sure.add((name, found.currency))
+    moved = [each for each, values in series.items() if len(set(values.values())) > 1]
+    # Bare digits that never change may well be a code.
+    chosen = list(dict.fromkeys([*moved, *(each for each in series if each in sure)]))[:_CHARTS]
+    links = [item_url("evidence", dataset, shown.key, version=v.version) for v in versions] if chosen else []
     removals = [(a.valid_to, b.valid_from) for a, b in pairwise(versions) if a.removed and a.valid_to]
     charts = []
-    for name, currency in list(series)[:_CHARTS]:
+    for name, currency in chosen:
         steps = []
-        for version, each, link in zip(versions, numbers, links, strict=True):
-            found = each.get(name)
-            value = found[0] if found and found[1] == currency else None
-            title = f"{clip(text_of(version.values.get(name)), 40)} from {moment(version.valid_from)}"
+        for version, link in zip(versions, links, strict=True):
+            value, scraped = (
+                series[name, currency].get(version.version),
+                version.leaves.get(name, Leaf(name)).scraped,
+            )
+            title = f"{clip(text_of(scraped), 40)} from {moment(version.valid_from)}"
             end = version.valid_to or max(shown.last_seen, version.valid_from)
             unsure_from = None if version.kind == "reappeared" else version.window_from
             steps.append(Step(version.valid_from, end, value, unsure_from, title, link))

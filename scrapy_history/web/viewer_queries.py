@@ -7,6 +7,7 @@ from scrapy_history.history import History
 from scrapy_history.rules.times import When, parse_time, to_micros
 from scrapy_history.rules.values.codec import storable
 from scrapy_history.store.queries import captures, item_search
+from scrapy_history.store.queries.amount_fields import Amounts
 from scrapy_history.store.queries.captures import Capture, PageFilter
 from scrapy_history.store.queries.events import Change, events_of_run
 from scrapy_history.store.queries.item_search import ItemState, ListedItem
@@ -14,7 +15,7 @@ from scrapy_history.store.queries.lookups import GivenKey, dataset_filter, find_
 from scrapy_history.store.queries.paging import Screen
 from scrapy_history.store.queries.reports import Trend, trends_of_runs
 from scrapy_history.store.queries.run_list import Run, latest_runs, list_runs
-from scrapy_history.store.queries.version_list import Version, version_at, versions_between
+from scrapy_history.store.queries.version_list import ComparedVersion, version_at, versions_between
 
 SCREEN = 50
 
@@ -45,8 +46,11 @@ class ViewerQueries:
             "`snapshots` shows what each run saw of it."
         )
 
-    def versions(self, dataset: str, key: GivenKey, first: int, last: int) -> list[Version]:
+    def versions(self, dataset: str, key: GivenKey, first: int, last: int) -> list[ComparedVersion]:
         return versions_between(self._store, self._item(dataset, key), first, last)
+
+    def amounts(self, dataset: str) -> Amounts:
+        return Amounts(self._store, self._dataset(dataset))
 
     def version_at(self, dataset: str, key: GivenKey, at: When) -> int | None:
         return version_at(self._store, self._item(dataset, key), parse_time(at, "The time"))

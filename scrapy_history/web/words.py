@@ -3,7 +3,6 @@
 import json
 import re
 from datetime import datetime, timedelta
-from decimal import Decimal
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -51,17 +50,6 @@ def clip(text: str, most: int) -> str:
 
 def key_words(key: str | list[str]) -> str:
     return key if isinstance(key, str) else " · ".join(key)
-
-
-def number_in(normalised: Any) -> tuple[float, str] | None:
-    """A value that can be charted, and its currency. Text is never guessed to be a number."""
-    currency = ""
-    if isinstance(normalised, dict) and normalised.keys() == {"amount", "currency"}:
-        normalised, currency = normalised["amount"], text_of(normalised["currency"])
-    if isinstance(normalised, bool) or not isinstance(normalised, int | float | Decimal):
-        return None
-    number = float(Decimal(normalised))
-    return (number, currency) if abs(number) < 1e100 else None
 
 
 def is_web_address(url: str | None) -> bool:

@@ -1,16 +1,20 @@
 """`export`, `curate`, `views` and `alerts`: what hands history on to other tools."""
 
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from scrapy_history.cli.commands import Registry
 from scrapy_history.cli.context import Context, pairs
+from scrapy_history.cli.output import Columns
 
 
 def register(registry: Registry) -> None:
     parser = registry.add("export", export, "write a table as CSV, JSON Lines, Parquet or an Excel workbook")
     _add_output(parser, "a file; for snapshots also a folder, which a repeated export brings up to date")
     parser.add_argument(
-        "--what", default="current", help="current (the default), versions, changes, snapshots or pages"
+        "--what",
+        default="current",
+        help="current (the default), versions, changes, variants, variant_log, snapshots or pages",
     )
     parser.add_argument("--as-scraped", action="store_true", help="don't apply the fields' normalisers")
 
@@ -66,10 +70,14 @@ def curate(context: Context, args: Namespace) -> None:
 def views(context: Context, args: Namespace) -> None:
     made = [each for each in context.history.refresh_views() if context.dataset in (None, each.dataset)]
     context.output.result(made, "For the whole store: history_runs, history_pages, history_hosts")
+    columns: Columns[Any] = {"column": "name", "field": "field", "type": "type"}
     for each in made:
         names = ", ".join((each.current, each.archived, each.versions, each.changes))
         context.output.say("", f"For {each.dataset}: {names}")
-        context.output.table(each.columns, {"column": "name", "field": "field", "type": "type"})
+        context.output.table(each.columns, columns)
+        if each.variants:
+            context.output.say("", f"For its variants: {each.variants}, {each.variant_log}")
+            context.output.table(each.variant_columns, columns)
 
 
 def alerts(context: Context, args: Namespace) -> int:

@@ -14,6 +14,7 @@ from scrapy_history.rules.guessing.guesswork import Guesswork, why_key
 from scrapy_history.rules.guessing.noise import NEARLY_ALL, Noise
 from scrapy_history.rules.guessing.samples import Sample
 from scrapy_history.rules.history.advice import count_of
+from scrapy_history.rules.values.declaration import option_text
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.rules.values.normal_form import is_empty
 from scrapy_history.rules.values.normalisers import NAMED, apply, as_text
@@ -65,6 +66,7 @@ def suggest(dataset: str, declared: Schema, work: Guesswork, samples: Sequence[S
             continue  # its parts are declared
         if own is not None and (own.role != "key" or work.key is None or name in work.inner_keys):
             named = FUNCTION if callable(own.normaliser) else own.normaliser
+            named = named and named + option_text(own.option)
             if named or own.role != "tracked" or not reader:
                 reason = "as you declared it"
                 rows.append(Suggestion(dataset, name, own.role, named, reason, True, named != FUNCTION))

@@ -112,6 +112,9 @@ class Schema:
         normalisers = {name: d.normaliser for name, d in self.fields.items() if d.normaliser is not None}
         self._named = {name: named for name, d in self.fields.items() if (named := d.named)}
         self._named |= dict.fromkeys(self.guess.unordered, NAMED["unordered"])
+        self._named_in_key = self._named | {
+            name: n for name, d in self.fields.items() if (n := d.named_in_key)
+        }
         self._callables = {name: guarded(n) for name, n in normalisers.items() if callable(n)}
         self._normalisers = self._named | self._callables
         self._unavailable = {name for name, n in normalisers.items() if isinstance(n, Unavailable)}
@@ -127,6 +130,8 @@ class Schema:
         if any(any(holders(name)) for name in fields):
             default: Role = "overwritten" if self.declared_tracked else "tracked"
             self.nesting = Nesting(self.fields, default, self.guess.unordered)
+        # Whether another release may have given the same values another fingerprint.
+        self.may_be_reread = bool(self.nesting) or any(d.may_be_reread for d in fields.values())
         self._ignores = bool(self._ignored or (self.nesting and self.nesting.ignores))
         self._json = self._describe()
 
@@ -260,16 +265,21 @@ class Schema:
             return apply(self._named[name], value)[0]
         return value
 
+    def _in_key(self, name: str, value: Any) -> Any:
+        if name in self._named_in_key and not is_empty(value):
+            return apply(self._named_in_key[name], value)[0]
+        return value
+
     def key_of(self, values: Mapping[str, Any], address: str | None) -> str | None:
         if self.whole_record:
             stored = self.without_noise(self._stored(values))
-            texts = {name: normal_json(self._by_name(name, value)) for name, value in stored.items()}
+            texts = {name: normal_json(self._in_key(name, value)) for name, value in stored.items()}
             filled = {name: text for name, text in texts.items() if text}
             return digest(object_json(filled)) if filled else None
         parts = [
             self.address_of(values, address, self.guess.fragment)
             if name == ADDRESS and self.uses_address
-            else as_text(self._by_name(name, values.get(name)))
+            else as_text(self._in_key(name, values.get(name)))
             for name in self.key_parts
             if name in values or not (self.nesting and is_inside(name, values))
         ]

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from sqlalchemy import func, select, text
@@ -11,7 +12,8 @@ from sqlalchemy import func, select, text
 from scrapy_history.rules.history.versions import Evidence
 from scrapy_history.rules.times import EARLIEST, maybe_datetime, to_datetime
 from scrapy_history.rules.values import codec
-from scrapy_history.rules.values.fields import load_normal
+from scrapy_history.rules.values.differences import Leaf, Side, leaves, side_of
+from scrapy_history.rules.values.fields import Schema, load_normal
 from scrapy_history.rules.values.keys import show_key
 from scrapy_history.store import tables as t
 from scrapy_history.store.bulk import batches
@@ -24,7 +26,7 @@ _SCAN = 50_000
 _SELECT = (
     "SELECT v.number, v.item, i.key, v.kind, v.valid_from, v.valid_to, v.window_from, v.removal_at, s.run, "
     "p.url, v.status, v.fetched_at, b.sha256, l.extractor, l.scraper, r.schema, r.data, r.normal, "
-    "v.corrections, v.changed FROM versions v JOIN items i ON i.id = v.item "
+    "v.corrections, v.changed, r.origin FROM versions v JOIN items i ON i.id = v.item "
     "JOIN records r ON r.id = v.record "
     "LEFT JOIN snapshots s ON s.id = v.snapshot LEFT JOIN pages p ON p.id = v.page "
     "LEFT JOIN bodies b ON b.id = v.body LEFT JOIN legs l ON l.id = v.leg"
@@ -69,6 +71,12 @@ class ComparedVersion(Version):
     """`changed` names the fields that changed, where an import keeps the values from showing it."""
 
     changed: list[str] | None
+    declarations: Schema
+    side: Side
+
+    @cached_property
+    def leaves(self) -> dict[str, Leaf]:
+        return leaves(self.declarations, self.side)
 
 
 def versions_of_item(store: Store, item: int) -> Iterator[Version]:
@@ -77,7 +85,7 @@ def versions_of_item(store: Store, item: int) -> Iterator[Version]:
         yield _version(store, schemas, row)
 
 
-def versions_between(store: Store, item: int, first: int, last: int) -> list[Version]:
+def versions_between(store: Store, item: int, first: int, last: int) -> list[ComparedVersion]:
     sql = text(
         f"{_SELECT} WHERE v.item = :item AND v.number >= :first AND v.number <= :last ORDER BY v.number"
     )
@@ -86,7 +94,10 @@ def versions_between(store: Store, item: int, first: int, last: int) -> list[Ver
     schemas = Schemas(store)
     return [
         ComparedVersion(
-            **vars(_version(store, schemas, row)), changed=row.changed and list(json.loads(row.changed))
+            **vars(_version(store, schemas, row)),
+            changed=row.changed and list(json.loads(row.changed)),
+            declarations=schemas[row.schema],
+            side=side_of(codec.decode(row.data), row.normal, row.origin),
         )
         for row in rows
     ]
@@ -119,7 +130,7 @@ def version_at(store: Store, item: int, at: int) -> int | None:
 
 def _version(store: Store, schemas: Schemas, row: Any) -> Version:
     number, _, key, kind, valid_from, valid_to, window_from, removal_at, run, *evidence = row
-    url, status, fetched_at, sha256, extractor, scraper, schema, data, normal, corrections, _ = evidence
+    url, status, fetched_at, sha256, extractor, scraper, schema, data, normal, corrections, *_ = evidence
     return Version(
         key=show_key(key),
         version=number,

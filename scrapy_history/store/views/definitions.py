@@ -1,24 +1,15 @@
 """The SELECT behind each view. A field's column comes after the view's own, so new ones only append."""
 
-from collections.abc import Mapping
-
 from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.store.runs import HAS_ALL_FETCHES, VERDICT
-from scrapy_history.store.views.dialects import Dialect, NameIn, quoted
+from scrapy_history.store.views.dialects import Dialect, NameIn, select_of
 from scrapy_history.store.views.layout import Layout
+from scrapy_history.store.views.variant_views import variant_views
 
 _VERSIONS = (
     "items i JOIN versions v ON v.item = i.id LEFT JOIN snapshots s ON s.id = v.snapshot "
     "LEFT JOIN pages p ON p.id = v.page"
 )
-
-
-def _select(columns: Mapping[str, str], rest: str) -> str:
-    return f"SELECT {', '.join(f'{sql} AS {quoted(name)}' for name, sql in columns.items())} FROM {rest}"
-
-
-def _times(sql: Dialect, table: str, names: str) -> dict[str, str]:
-    return {name: sql.time(f"{table}.{name}") for name in names.split()}
 
 
 def dataset_views(sql: Dialect, dataset: int, layout: Layout) -> dict[str, str]:
@@ -27,13 +18,13 @@ def dataset_views(sql: Dialect, dataset: int, layout: Layout) -> dict[str, str]:
         for c in layout.columns
     }
     values = {"record": sql.json("r.data"), **fields}
-    item = {"key": "i.key", "version": "i.version", **_times(sql, "i", "first_seen last_seen missing_since")}
+    item = {"key": "i.key", "version": "i.version", **sql.times("i", "first_seen last_seen missing_since")}
     known = f"{sql.join_record('r', 'i.record')} WHERE i.dataset = {dataset} AND i.version IS NOT NULL"
     version = {
         "key": "i.key",
         "version": "v.number",
         "kind": "v.kind",
-        **_times(sql, "v", "valid_from valid_to window_from"),
+        **sql.times("v", "valid_from valid_to window_from"),
         "removed": "v.removal_at IS NOT NULL",
         "run": "s.run",
         "page_url": "p.url",
@@ -43,20 +34,20 @@ def dataset_views(sql: Dialect, dataset: int, layout: Layout) -> dict[str, str]:
     }
     evidence = "LEFT JOIN bodies b ON b.id = v.body LEFT JOIN legs l ON l.id = v.leg"
     views = {
-        "current": _select(
+        "current": select_of(
             item | values, f"{sql.active_items} {known} AND i.removed_at IS NULL AND i.archived_at IS NULL"
         ),
-        "archived": _select(
-            item | _times(sql, "i", "removed_at archived_at") | values,
+        "archived": select_of(
+            item | sql.times("i", "removed_at archived_at") | values,
             f"items i {known} AND i.archived_at IS NOT NULL",
         ),
-        "versions": _select(
+        "versions": select_of(
             version | values,
             f"{_VERSIONS} {evidence} {sql.join_record('r', 'v.record')} WHERE i.dataset = {dataset}",
         ),
         "changes": _changes(sql, dataset, layout),
     }
-    return {layout.view(kind): select for kind, select in views.items()}
+    return {layout.view(kind): select for kind, select in views.items()} | variant_views(sql, dataset, layout)
 
 
 def _changes(sql: Dialect, dataset: int, layout: Layout) -> str:
@@ -64,7 +55,8 @@ def _changes(sql: Dialect, dataset: int, layout: Layout) -> str:
     field = NameIn("f.column1")
     priced = {c.field for c in layout.columns if c.type == "currency"}
     tracked = ", ".join(
-        f"({sql.literal(c.field)}, '{'price' if c.field in priced else c.type}')"
+        f"({sql.literal(c.field)}, '{'price' if c.field in priced else c.type}', "
+        f"{sql.literal(c.holder or c.field)})"
         for c in layout.columns
         if c.tracked and c.type != "currency"
     )
@@ -81,8 +73,8 @@ def _changes(sql: Dialect, dataset: int, layout: Layout) -> str:
 
     # As scraped too, since a new declaration alone changes nothing.
     differs = " AND ".join(
-        f" {sql.differs} ".join(sql.read(record, part, field, "raw") for record in ("o", "n"))
-        for part in ("normal", "data")
+        f" {sql.differs} ".join(sql.read(record, part, name, "raw") for record in ("o", "n"))
+        for part, name in (("normal", field), ("data", NameIn("f.column3")))
     )
     differs += f" AND (v.changed IS NULL OR {sql.has_key('v.changed', field)})"
     columns = {
@@ -96,11 +88,11 @@ def _changes(sql: Dialect, dataset: int, layout: Layout) -> str:
         "page_host": "p.host",
         "field": field,
     }
-    return _select(
+    return select_of(
         columns | side("old", "o") | side("new", "n"),
         f"{_VERSIONS} JOIN versions u ON u.item = v.item AND u.number = v.number - 1 "
         f"{sql.join_record('o', 'u.record')} {sql.join_record('n', 'v.record')} "
-        f"CROSS JOIN (VALUES {tracked or '(NULL, NULL)'}) f WHERE i.dataset = {dataset} AND {differs}",
+        f"CROSS JOIN (VALUES {tracked or '(NULL, NULL, NULL)'}) f WHERE i.dataset = {dataset} AND {differs}",
     )
 
 
@@ -122,14 +114,14 @@ def _runs(sql: Dialect) -> str:
         "dataset": "d.name",
         "kind": "r.kind",
         "spider": "r.spider",
-        **_times(sql, "r", "started_at ended_at"),
+        **sql.times("r", "started_at ended_at"),
         "verdict": f"CASE WHEN COALESCE(s.settled, 1) = 1 THEN {VERDICT} END",
         "reasons": f"CASE WHEN s.settled = 1 THEN {why} WHEN s.id IS NULL THEN {own} END",
         **{name: settled(sql.count("s.tally", name)) for name in ("items", *counts)},
         "extractor": last_process("extractor"),
         "scraper": last_process("scraper"),
     }
-    return _select(
+    return select_of(
         columns,
         "runs r LEFT JOIN snapshots s ON s.run = r.id AND s.superseded = 0 "
         "LEFT JOIN datasets d ON d.id = s.dataset WHERE r.kind <> 'backfill'",
@@ -153,7 +145,7 @@ def _pages(sql: Dialect) -> str:
         "body_sha256": sql.hex("b.sha256"),
         "body_size": "b.size",
     }
-    return _select(
+    return select_of(
         columns,
         "runs r JOIN fetches f ON f.run = r.id JOIN pages p ON p.id = f.page "
         "LEFT JOIN pages e ON e.id = f.final LEFT JOIN pages a ON a.id = f.parent "

@@ -5,6 +5,9 @@ A field's name reaches SQL only through `literal` or `quoted`, or if it is a pla
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from scrapy_history.rules.values.nesting import MEMBER_NAME
 
 _TEXT_TAGS = ("$decimal", "$date", "$datetime", "$time", "$uuid", "$text", "$float", "$bytes")
 
@@ -15,6 +18,10 @@ class NameIn(str):
 
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def select_of(columns: Mapping[str, str], rest: str) -> str:
+    return f"SELECT {', '.join(f'{sql} AS {quoted(name)}' for name, sql in columns.items())} FROM {rest}"
 
 
 class Dialect(ABC):
@@ -40,6 +47,10 @@ class Dialect(ABC):
     def join_record(self, record: str, number: str) -> str: ...
 
     @abstractmethod
+    def join_members(self, alias: str, document: str) -> str:
+        """A row for each, which is read as the part "value". A list that isn't one of members gives none."""
+
+    @abstractmethod
     def read(self, record: str, part: str, name: str, kind: str) -> str:
         """`kind` is a key of `type_names`, or "raw" for something that can only be compared."""
 
@@ -48,6 +59,9 @@ class Dialect(ABC):
 
     @abstractmethod
     def has_key(self, document: str, name: str) -> str: ...
+
+    def times(self, table: str, names: str) -> dict[str, str]:
+        return {name: self.time(f"{table}.{name}") for name in names.split()}
 
     def name(self, name: str) -> str:
         return name if isinstance(name, NameIn) else self.literal(name)
@@ -84,6 +98,10 @@ class SQLite(Dialect):
 
     def join_record(self, record: str, number: str) -> str:
         return f"LEFT JOIN records {record} ON {record}.id = {number}"
+
+    def join_members(self, alias: str, document: str) -> str:
+        first_name = f"json_type({document}, '$[0].\"{MEMBER_NAME}\"')"
+        return f"CROSS JOIN json_each(CASE WHEN {first_name} = 'text' THEN {document} END) {alias}"
 
     def count(self, document: str, name: str) -> str:
         return f"json_extract({document}, '$.{name}')"
@@ -155,6 +173,10 @@ class PostgreSQL(Dialect):
         """OFFSET 0 has each record parsed once, and not once for each column."""
         parsed = f"SELECT normal::jsonb, data::jsonb FROM records WHERE id = {number} OFFSET 0"
         return f"LEFT JOIN LATERAL ({parsed}) {record} ON true"
+
+    def join_members(self, alias: str, document: str) -> str:
+        members = f"CASE WHEN jsonb_typeof({document} -> 0 -> '{MEMBER_NAME}') = 'string' THEN {document} END"
+        return f"CROSS JOIN LATERAL jsonb_array_elements({members}) {alias} (value)"
 
     def count(self, document: str, name: str) -> str:
         return f"({document}::jsonb ->> '{name}')::bigint"

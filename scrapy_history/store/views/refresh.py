@@ -10,7 +10,7 @@ from scrapy_history.errors import StoreError
 from scrapy_history.store import meta
 from scrapy_history.store import tables as t
 from scrapy_history.store.database import SCHEMA, Database, is_postgres
-from scrapy_history.store.field_types import dataset_fields
+from scrapy_history.store.field_types import all_fields
 from scrapy_history.store.views.definitions import dataset_views, store_views
 from scrapy_history.store.views.dialects import Dialect, PostgreSQL, SQLite, quoted
 from scrapy_history.store.views.layout import REVISION, VIEWS, Layout, new_layout
@@ -33,12 +33,17 @@ class FieldColumn:
 
 @dataclass(frozen=True)
 class DatasetViews:
+    """`variants` and `variant_log` are there once items have members, and have `variant_columns`."""
+
     dataset: str
     current: str
     archived: str
     versions: str
     changes: str
     columns: tuple[FieldColumn, ...]
+    variants: str | None = None
+    variant_log: str | None = None
+    variant_columns: tuple[FieldColumn, ...] = ()
 
 
 class _InUseError(StoreError):
@@ -61,14 +66,20 @@ def refresh_views(db: Database) -> list[DatasetViews]:
     made = []
     for dataset, name in datasets:
         layout = _refresh_dataset(db, dataset, force=True)
-        views = {kind: layout.view(kind) for kind in VIEWS}
-        columns = tuple(FieldColumn(column.name, column.field, column.type) for column in layout.columns)
-        made.append(DatasetViews(name, **views, columns=columns))
+        views = {kind: layout.view(kind) for kind in layout.kinds}
+        own, of_members = (
+            tuple(FieldColumn(column.name, column.field, column.type) for column in each)
+            for each in (layout.columns, layout.member_columns)
+        )
+        made.append(DatasetViews(name, **views, columns=own, variant_columns=of_members))
     return made
 
 
 def view_names(db: Database, tx: Connection) -> list[str]:
-    return [*store_views(_dialect(db)), *(layout.view(kind) for layout in _layouts(tx) for kind in VIEWS)]
+    return [
+        *store_views(_dialect(db)),
+        *(layout.view(kind) for layout in _layouts(tx) for kind in layout.kinds),
+    ]
 
 
 def _layouts(tx: Connection) -> list[Layout]:
@@ -100,7 +111,7 @@ def _refresh_store(db: Database, force: bool) -> None:
 
 def _refresh_dataset(db: Database, dataset: int, force: bool) -> Layout:
     with db.read() as tx:
-        fields = dataset_fields(tx, dataset)
+        fields = all_fields(tx, dataset)
         old = _stored_layout(tx, dataset)
     if not force and old and old.made_for == _made_for(db) and old.with_fields(fields) == old:
         return old
@@ -129,7 +140,10 @@ def _first_layout(tx: Connection, dataset: int) -> Layout:
 
 
 def _warn_of_old_types(wanted: Layout, kept: Layout) -> None:
-    changed = [f"{new.name} ({new.type})" for new in wanted.columns if new not in kept.columns]
+    old = {*kept.columns, *kept.member_columns}
+    changed = [
+        f"{new.name} ({new.type})" for new in (*wanted.columns, *wanted.member_columns) if new not in old
+    ]
     logger.warning(
         "Other views depend on those named %s, so these columns can't get their new types: %s. "
         "Drop your views, run `scrapy history views`, and create yours again.",

@@ -9,7 +9,7 @@ from scrapy_history.rules.history.versions import Evidence, Fact, Miss, Presence
 from scrapy_history.rules.terms import Finding, State
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.rules.values import codec
-from scrapy_history.rules.values.fields import load_normal
+from scrapy_history.rules.values.fields import Schema, load_normal
 from scrapy_history.rules.values.nesting import holder_of
 from scrapy_history.rules.values.origins import IMPORTED, TABLES, load_origin
 from scrapy_history.store.records import Record, changed_fields, load_records
@@ -74,9 +74,9 @@ def precedence(record: Record, rank: int) -> tuple[bytes, int, bytes]:
     return record.fingerprint, rank, record.data.encode()
 
 
-def _compare_plainly(old: Record, new: Record) -> bool:
+def _compare_plainly(schema: Schema, old: Record, new: Record) -> bool:
     """Whether fingerprints that differ prove a change."""
-    return old.origin == new.origin and new.origin in (None, "json")
+    return old.origin == new.origin and new.origin in (None, "json") and not schema.may_be_reread
 
 
 class StoreReader:
@@ -103,12 +103,7 @@ class StoreReader:
         old, new = self.record(old_record), self.record(new_record)
         if old.schema == new.schema and old.fingerprint == new.fingerprint:
             return True
-        # Release 0.1.0 took the same dotted declarations, and looked into nothing.
-        if (
-            old.schema == new.schema
-            and _compare_plainly(old, new)
-            and not self._context.schemas[new.schema].nesting
-        ):
+        if old.schema == new.schema and _compare_plainly(self._context.schemas[new.schema], old, new):
             return False
         return not self._changed_fields(old, new)
 
