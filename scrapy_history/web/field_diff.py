@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from scrapy_history.rules.values.amounts import Movement
-from scrapy_history.rules.values.differences import differences
+from scrapy_history.rules.values.differences import Leaf, differences
 from scrapy_history.rules.values.text_diff import Differ, Piece, shorten
 from scrapy_history.store.queries.amount_fields import Amounts
 from scrapy_history.store.queries.version_list import ComparedVersion
@@ -39,9 +38,7 @@ def fields_of_version(
     if version.changed is not None:
         found = {n: pair for n, pair in found.items() if {n, n.partition("[")[0]} & {*version.changed}}
     fields = [
-        field(differ, name, old.scraped, new.scraped, most)._replace(
-            movement=_words(amounts.movement(old, new))
-        )
+        field(differ, name, old.scraped, new.scraped, most, _percent(amounts, old, new))
         for name, (old, new) in found.items()
     ]
     new_members = tuple(f"{name}." for name in found if name.endswith("]"))
@@ -52,7 +49,10 @@ def fields_of_version(
     ]
 
 
-def field(differ: Differ, name: str, old: Any, new: Any, most: int = _MOST) -> Field:
+def field(
+    differ: Differ, name: str, old: Any, new: Any, most: int = _MOST, moved: float | None = None
+) -> Field:
+    """An amount has `moved` by so many percent."""
     before, after = text_of(old), text_of(new)
     if before == after:
         return Field(name, False, shorten([Piece("same", after)] if after else [], min(most // 4, 150)))
@@ -60,10 +60,10 @@ def field(differ: Differ, name: str, old: Any, new: Any, most: int = _MOST) -> F
         pieces = [Piece("old", before or "(empty)"), Piece("new", after or "(empty)")]
     else:
         pieces = differ.words(before, after)
-    return Field(name, True, shorten(pieces, min(120, max(most // 25, 30)), most))
+    movement = f"{'up' if moved > 0 else 'down'} {percent(abs(moved) / 100)}" if moved else ""
+    return Field(name, True, shorten(pieces, min(120, max(most // 25, 30)), most), movement)
 
 
-def _words(moved: Movement | None) -> str:
-    if moved is None or not moved.percent:
-        return ""
-    return f"{'up' if moved.percent > 0 else 'down'} {percent(abs(moved.percent) / 100)}"
+def _percent(amounts: Amounts, old: Leaf, new: Leaf) -> float | None:
+    moved = amounts.movement(old, new)
+    return moved.percent if moved else None

@@ -27,6 +27,7 @@ from scrapy_history.web.request_context import (
     asked_key,
     asked_number,
     item_url,
+    screen_of,
     search_time,
     viewer,
 )
@@ -37,6 +38,10 @@ _TIMELINE = 25
 _CHARTED = 400
 _CHARTS = 6
 _LARGEST = 1e100
+
+# A value's name and currency, since two currencies share no axis; and its amount in each version.
+_Subject = tuple[str, str | None]
+_Series = dict[int, float]
 
 
 @dataclass(frozen=True)
@@ -79,11 +84,9 @@ def item() -> str:
     # Long texts are rarely charted, and hundreds of them take long to read.
     charted = _CHARTED if len(text_of(shown.values)) < 20_000 else _TIMELINE
     versions = queries.versions(dataset, shown.key, last - charted, last)
-    differ, amounts, pairs = (
-        Differ(),
-        queries.amounts(dataset),
-        list(pairwise([None, *versions]))[-_TIMELINE:],
-    )
+    differ, amounts = Differ(), queries.amounts(dataset)
+    pairs, series = list(pairwise([None, *versions]))[-_TIMELINE:], _series(amounts, versions)
+    drawn, later_charts = screen_of(list(series.items()), _CHARTS)
     return render_template(
         "item.html",
         dataset=dataset,
@@ -91,7 +94,9 @@ def item() -> str:
         name=label_of(shown.values),
         first=first,
         last=last,
-        charts=_charts(dataset, shown, amounts, versions),
+        charts=_charts(dataset, shown, drawn, versions),
+        later_charts=later_charts,
+        all_charts=len(series),
         entries=[_entry(differ, amounts, before, version) for before, version in reversed(pairs) if version],
         charted=versions[0].version if versions else 1,
         latest=compare(differ, None, shown.values),
@@ -132,11 +137,9 @@ def _entry(
     return Entry(version, fields_of_version(differ, amounts, before, version), corrections[::-1])
 
 
-def _charts(
-    dataset: str, shown: ListedItem, amounts: Amounts, versions: Sequence[ComparedVersion]
-) -> list[Chart]:
-    """One for each amount and currency, since two currencies share no axis. Those that moved come first."""
-    series: dict[tuple[str, str | None], dict[int, float]] = defaultdict(dict)
+def _series(amounts: Amounts, versions: Sequence[ComparedVersion]) -> dict[_Subject, _Series]:
+    """What there is to chart. Those that moved come first."""
+    series: dict[_Subject, _Series] = defaultdict(dict)
     sure = set()
     for version in reversed(versions):
         for name, leaf in version.leaves.items():
@@ -144,22 +147,27 @@ def _charts(
                 series[name, found.currency][version.version] = float(found.amount)
                 if found.currency or is_surely_amount(leaf):
                     sure.add((name, found.currency))
-    moved = [each for each, values in series.items() if len(set(values.values())) > 1]
+    moved = {subject: each for subject, each in series.items() if len(set(each.values())) > 1}
     # Bare digits that never change may well be a code.
-    chosen = list(dict.fromkeys([*moved, *(each for each in series if each in sure)]))[:_CHARTS]
-    links = [item_url("evidence", dataset, shown.key, version=v.version) for v in versions] if chosen else []
+    return moved | {subject: each for subject, each in series.items() if subject in sure}
+
+
+def _charts(
+    dataset: str,
+    shown: ListedItem,
+    drawn: Sequence[tuple[_Subject, _Series]],
+    versions: Sequence[ComparedVersion],
+) -> list[Chart]:
+    links = [item_url("evidence", dataset, shown.key, version=v.version) for v in versions] if drawn else []
     removals = [(a.valid_to, b.valid_from) for a, b in pairwise(versions) if a.removed and a.valid_to]
     charts = []
-    for name, currency in chosen:
+    for (name, currency), series in drawn:
         steps = []
         for version, link in zip(versions, links, strict=True):
-            value, scraped = (
-                series[name, currency].get(version.version),
-                version.leaves.get(name, Leaf(name)).scraped,
-            )
+            scraped = version.leaves.get(name, Leaf(name)).scraped
             title = f"{clip(text_of(scraped), 40)} from {moment(version.valid_from)}"
             end = version.valid_to or max(shown.last_seen, version.valid_from)
             unsure_from = None if version.kind == "reappeared" else version.window_from
-            steps.append(Step(version.valid_from, end, value, unsure_from, title, link))
+            steps.append(Step(version.valid_from, end, series.get(version.version), unsure_from, title, link))
         charts.append(step_chart(f"{name}, {currency}" if currency else name, steps, removals))
     return charts

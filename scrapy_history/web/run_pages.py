@@ -44,7 +44,8 @@ def run() -> str:
         fields = []
         for name, change in list(event.fields.items())[:_FIELDS]:
             old = change.new if event.kind == "new" else change.old
-            fields.append(field(differ, name, old, old if event.kind == "removed" else change.new, 300))
+            new = old if event.kind == "removed" else change.new
+            fields.append(field(differ, name, old, new, 300, change.percent))
         events.append((event, fields))
     return render_template(
         "run.html",

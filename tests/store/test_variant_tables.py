@@ -96,6 +96,36 @@ def test_the_viewer_names_and_charts_a_variants_price(store):
         assert item.texts("#v2 dt") == [f"{L}.price", S, "offer.price", f"{L}.in_stock"]
         assert "down 20%" in item.text
         assert f"{L}.price" in item.follow("Evidence").text
+        [row] = item.follow("run 2").texts("#changes tbody tr")
+        assert all(words in row for words in ("A Coat", f"{L}.price", "down 20%"))
+
+
+def test_every_variant_has_a_chart_and_those_that_moved_come_first(tmp_path):
+    prices = {f"{size}": "€50" for size in range(40, 48)}
+    visitor = Visitor(Store(fill(str(tmp_path), coat(None, **prices), coat(None, **prices | {"47": "€9"}))))
+    with closing(visitor.history):
+        first = visitor.get("/item", dataset="shop", key="A")
+        shown = first.texts("figcaption") + first.follow("More charts").texts("figcaption")
+        assert shown == [f"colours[blue].sizes[{size}].price, EUR" for size in (47, *range(40, 47))]
+
+
+def test_members_that_are_odd_or_absent_have_the_same_names_everywhere(store_address, tmp_path):
+    lists = {
+        "null": None,
+        "words": ["M", "L"],
+        "mapping": {"M": {"price": "$1"}},
+        "single": {"size": "M", "price": "$2"},
+        "marks": [{"size": "10.5", "price": "$3"}, {"size": "a]'b", "price": "$4"}],
+        "shared": [{"size": "M", "price": "$6"}, {"size": "M", "price": "$5"}, {"price": "$7"}],
+    }
+    declared = schema(sku="key", title="tracked", **{"v.size": "key", "v.price": "tracked:price"})
+    items = [{"sku": sku, "title": "Cap", "v": value} for sku, value in lists.items()]
+    with closing(Past(store_address)) as past:
+        past.add(Run(1, [Visit("/", items)], schema=declared))
+    names = ["M", "M", "10.5", '"a]\'b"', "M", "M#2", "?"]
+    wanted = [(price, f"v[{name}]") for price, name in enumerate(names, 1)]
+    assert ask(store_address, "SELECT price, variant FROM shop__variants ORDER BY price") == wanted
+    assert sorted(exported(store_address, tmp_path / "out.jsonl", "variants", "price", "variant")) == wanted
 
 
 def test_undeclared_prices_are_charted_and_there_are_no_variants_to_export(tmp_path):
