@@ -10,9 +10,10 @@ from scrapy_history.errors import UsageError
 from scrapy_history.rules.terms import Kind
 from scrapy_history.rules.times import EARLIEST, LATEST
 from scrapy_history.store.field_types import tracked_names
-from scrapy_history.store.queries.event_selection import Baseline, Selection, baselines
+from scrapy_history.store.queries.event_selection import Baseline, Selection, baselines, count_new
 from scrapy_history.store.queries.events import Change, Event, EventReader
 from scrapy_history.store.queries.lookups import Dataset, GivenKey, chosen_datasets, find_item, one_dataset
+from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
 
 SORTS = {"drop": 1, "rise": -1}
@@ -58,20 +59,22 @@ class Changes(Iterator[Change]):
             item = find_item(store, one_dataset(store, asked.dataset), asked.key)
         dataset = None if asked.dataset is None else datasets[0].id
         self._selection = Selection(dataset, asked.after or 0, since, until, kinds, item)
-        self._rows = self._found(with_baselines=not asked.sort)
+        self._rows = self._found(baselines(store, self._selection) if asked.sort else [])
 
     def __next__(self) -> Change:
         return next(self._rows)
 
     def folded(self) -> tuple[list[Baseline], Iterator[Change]]:
         """The baselines as counts, and the other changes."""
-        counted = [] if self._asked.sort else baselines(self._reader.store, self._selection)
-        return counted, self._found(with_baselines=False)
+        if self._asked.sort:
+            return [], self._rows
+        store = self._reader.store
+        # One item takes no more room than its count.
+        folded = [first for first in baselines(store, self._selection) if first.counts.items > 1]
+        return count_new(store, self._selection, folded), self._found(folded)
 
-    def _found(self, with_baselines: bool) -> Iterator[Change]:
-        events: Iterator[Event] = filter(
-            self._is_wanted, self._reader.select(self._selection, with_baselines)
-        )
+    def _found(self, folded: list[Snapshot]) -> Iterator[Change]:
+        events: Iterator[Event] = filter(self._is_wanted, self._reader.select(self._selection, folded))
         if sort := self._asked.sort:
             # Only the order is held in memory.
             order = sorted((self._rank(event, SORTS[sort]), event.change.cursor) for event in events)

@@ -211,24 +211,38 @@ def test_attention_is_that_of_status_and_the_periods_bad_runs(past):
     assert kinds(history.summary(until=at(3.5))) == [("held", False)]
 
 
-def test_the_work_does_not_grow_with_the_items(tmp_path):
+@pytest.mark.parametrize("declared", [PRICED, schema(sku="key")])
+def test_the_work_of_summary_and_changes_does_not_grow_with_the_items(tmp_path, declared):
     def steps(count):
         with closing(Past(tmp_path / str(count))) as past:
             prices = {f"s{n}": "$5" for n in range(count)}
-            past.add(night(1, prices), night(2, prices | {"s1": "$4", "b": "$1"}))
-            taken = []
+            past.add(Run(1, listing(prices), schema=declared))
+            past.add(Run(2, listing(prices | {"s1": "$4", "b": "$1"}), schema=declared))
+            history, taken = History(past.store, lambda: at(3)), []
 
             @event.listens_for(Engine, "before_cursor_execute")
             def count_steps(connection, *_):
                 connection.connection.driver_connection.set_progress_handler(lambda: taken.append(1), 10)
 
             try:
-                assert summary(past, 3).totals["drops"] == 1
+                assert history.summary().totals["drops"] == 1
+                assert [change.key for change in history.changes(sort="drop")] == ["s1", "b"]
+                baselines, others = history.changes(since=at(2)).folded()
+                assert (baselines, keys(others)) == ([], ["b", "s1"])
             finally:
                 event.remove(Engine, "before_cursor_execute", count_steps)
             return len(taken)
 
     assert 0 < steps(3000) < 1.2 * steps(300)
+
+
+def test_a_baseline_of_one_item_is_a_baseline_to_summary_and_changes(past):
+    past.add(*(Run(n, listing({"a": price}), schema=PRICED) for n, price in ((1, "$10"), (2, "$9"))))
+    history = History(past.store, lambda: at(3))
+    assert (history.summary().datasets[0].baseline, moves(history.summary().drops)) == (1, [("a", -10)])
+    assert [change.kind for change in history.changes(sort="drop")] == ["changed"]
+    baselines, others = history.changes().folded()
+    assert (baselines, [change.kind for change in others]) == ([], ["new", "changed"])
 
 
 @pytest.mark.parametrize(

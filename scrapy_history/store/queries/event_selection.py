@@ -41,33 +41,34 @@ class Baseline(NamedTuple):
     items: int
 
 
-def cursors(store: Store, wanted: Selection, with_baselines: bool = True) -> Sequence[int]:
+def cursors(store: Store, wanted: Selection, folded: Collection[Snapshot] = ()) -> Sequence[int]:
+    """The `new` events of the snapshots in `folded` are left out, unread."""
     with store.db.read() as tx:
-        if with_baselines or Kind.NEW not in wanted.kinds:
+        if not folded or Kind.NEW not in wanted.kinds:
             return array("q", tx.scalars(*_statement("e.id", wanted, "ORDER BY e.id + 0")))
         others = wanted._replace(kinds=set(wanted.kinds) - {Kind.NEW})
         found = list(tx.scalars(*_statement("e.id", others)))
-        later = [snapshot.id for snapshot in _snapshots(tx, wanted) if not _is_baseline(snapshot)]
-        for batch in bulk.batches(later):
+        rest = {snapshot.id for snapshot in _snapshots(tx, wanted)} - {snapshot.id for snapshot in folded}
+        for batch in bulk.batches(rest):
             found += tx.scalars(*_statement("e.id", wanted._replace(kinds=[Kind.NEW]), snapshots=batch))
         return array("q", sorted(found))
 
 
-def baselines(store: Store, wanted: Selection) -> list[Baseline]:
-    if Kind.NEW not in wanted.kinds:
+def baselines(store: Store, wanted: Selection) -> list[Snapshot]:
+    with store.db.read() as tx:
+        return [snapshot for snapshot in _snapshots(tx, wanted) if snapshot.counts.first]
+
+
+def count_new(store: Store, wanted: Selection, folded: Collection[Snapshot]) -> list[Baseline]:
+    """By time and not by snapshot, so that a baseline outside the period isn't read."""
+    if not folded or Kind.NEW not in wanted.kinds:
         return []
-    new, found = wanted._replace(kinds=[Kind.NEW]), []
+    new, grouped = wanted._replace(kinds=[Kind.NEW]), f"AND {NOT_RETRACTED} GROUP BY e.snapshot + 0"
     with store.db.read() as tx:
         names = {row.id: row.name for row in tx.execute(select(t.datasets.c.id, t.datasets.c.name))}
-        for first in filter(_is_baseline, _snapshots(tx, wanted)):
-            if items := tx.scalar(*_statement("COUNT(*)", new, f"AND {NOT_RETRACTED}", [first.id])):
-                found.append(Baseline(names[first.dataset], first.run, items))
-    return found
-
-
-def _is_baseline(snapshot: Snapshot) -> bool:
-    """One item takes no more room than its count."""
-    return snapshot.counts.first and snapshot.counts.items > 1
+        rows = tx.execute(*_statement("e.snapshot + 0 AS snapshot, COUNT(*) AS items", new, grouped))
+        items = {row.snapshot: row.items for row in rows}
+    return [Baseline(names[s.dataset], s.run, items[s.id]) for s in folded if s.id in items]
 
 
 def _snapshots(tx: Connection, wanted: Selection) -> list[Snapshot]:

@@ -22,6 +22,7 @@ from scrapy_history.store.queries.event_selection import Selection, cursors
 from scrapy_history.store.queries.item_past import ComparedRecord, ItemPast, compared
 from scrapy_history.store.queries.lookups import Key, Schemas
 from scrapy_history.store.queries.paging import PAGE, Screen, Search, paged
+from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
 
 EVENT_COLUMNS = (
@@ -166,10 +167,10 @@ class EventReader:
     ) -> Iterator[Event]:
         return self.select(Selection(dataset, after, since, until, kinds, item))
 
-    def select(self, wanted: Selection, with_baselines: bool = True) -> Iterator[Event]:
+    def select(self, wanted: Selection, folded: Collection[Snapshot] = ()) -> Iterator[Event]:
         """By cursor."""
-        if not (wanted.is_whole_feed and with_baselines):
-            return self.by_cursor(cursors(self.store, wanted, with_baselines))
+        if folded or not wanted.is_whole_feed:
+            return self.by_cursor(cursors(self.store, wanted, folded))
         sql = f"{_EVENTS} WHERE {'1 = 1' if wanted.dataset is None else 'e.dataset = :dataset'}"
         return map(self.read, paged(self.store, sql, {"e.id": wanted.after}, dataset=wanted.dataset))
 
