@@ -1,6 +1,8 @@
 """How many prices from real pages `price` reads: python -m benchmarks.prices TEST_FILE
 
-TEST_FILE is tests/test_price_parsing.py from price-parser's source package.
+TEST_FILE is tests/test_price_parsing.py from price-parser's source package:
+
+    pip download --no-deps --no-binary price-parser price-parser==0.5.1
 """
 
 import re

@@ -1,13 +1,20 @@
 """`decimal_mark` and `day_first`, in declarations and in imports."""
 
+import json
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Annotated
+
 import pytest
+import scrapy
 
 import scrapy_history as history
 from scrapy_history import History
 from scrapy_history.errors import UsageError
-from scrapy_history.project.declarations import fields_from_setting
+from scrapy_history.project.declarations import fields_from_setting, schema_for
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.rules.values.normalisers import as_text
+from tests.support.recording import Past, Run, Visit
 
 
 def schema(**fields):
@@ -32,6 +39,39 @@ def test_an_option_is_declared_either_way_and_is_stored(helper, text, value, nor
     stored = Schema.from_json(schema(v=helper).to_json())
     assert stored == schema(v=text) != schema(v=text.rpartition(":")[0])
     assert normal in stored.read({"v": [value]}, None).normal
+
+
+def test_options_are_taken_from_item_classes_and_from_json():
+    class Scrapys(scrapy.Item):
+        price = scrapy.Field(history.tracked("price", decimal_mark=","), serializer=str)
+        listed = history.tracked("date", day_first=False)
+
+    @dataclass
+    class Pythons:
+        price: str = field(metadata=history.tracked("price", decimal_mark=","))
+        listed: Annotated[str, history.tracked("date", day_first=False)]
+
+    setting = json.dumps({"price": "tracked:price:decimal_mark=,", "listed": "tracked:date:day_first=false"})
+    for found in (schema_for(Scrapys, {}), schema_for(Pythons, {}), Schema(fields_from_setting(setting))):
+        assert [each.option for each in found.fields.values()] == [
+            ("day_first", False),
+            ("decimal_mark", ","),
+        ]
+
+
+def test_an_option_that_is_added_to_a_history_opens_no_version(tmp_path):
+    plain = {"sku": "key", "price": "tracked:price", "listed": "tracked:date"}
+    settled = plain | {"price": "tracked:price:decimal_mark=,", "listed": "tracked:date:day_first=true"}
+    nights = [
+        (plain, "€ 1,799", "3/11/2021"),
+        (settled, "€ 1,799", "3/11/2021"),
+        (settled, "1,799 €", "3 Nov 2021"),
+    ]
+    with closing(Past(str(tmp_path))) as past:
+        for day, (fields, price, listed) in enumerate(nights):
+            item = {"sku": "A", "price": price, "listed": listed}
+            past.add(Run(day, [Visit("/", [item])], schema=schema(**fields)))
+        assert (past.verdicts(), past.events("A")) == (["complete"] * 3, ["new"])
 
 
 def test_a_schema_without_options_is_stored_as_it_was_released():
@@ -94,3 +134,14 @@ def test_an_imports_option_comes_before_the_declaration(tmp_path, declared, opti
     with History.open(tmp_path / "store", create=True) as store:
         store.import_files([file], at="2024-01-01", fields=fields, **options)
         assert {item.key: as_text(read(item.values["v"])) for item in store.current()} == readings
+
+
+def test_an_option_reaches_exports_and_is_given_back(tmp_path):
+    fields = {"sku": "key", "price": "tracked:price:decimal_mark=,"}
+    (tmp_path / "in.jsonl").write_text('{"sku": "A", "price": "ab 1,799 EUR"}')
+    with History.open(tmp_path / "store", create=True) as store:
+        store.import_files([tmp_path / "in.jsonl"], at="2024-01-01", fields=fields)
+        store.export(tmp_path / "out.csv")
+        assert store.rebuild()[0].fields == fields
+        assert "price:decimal_mark=," in {row.normaliser for row in store.suggest()}
+    assert "1.799,EUR" in (tmp_path / "out.csv").read_text()
