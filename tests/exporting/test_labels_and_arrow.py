@@ -14,6 +14,7 @@ from scrapy_history.exporting.exporter import TABLES
 from tests.support.recording import Past, Run, Visit, schema
 
 TYPED = schema(sku="key", price="tracked:price", until="tracked:date")
+SIZED = schema(sku="key", price="tracked:price", until="tracked:date", **{"sizes.size": "key"})
 
 
 def run(number, *items, schema=TYPED):
@@ -30,9 +31,8 @@ def history(tmp_path_factory):
     odd = {"sku": "b", "price": "on request", "title": "\ud800", "tags": ["x"], "n": 2**62 + 1}
     with closing(Past(tmp_path_factory.mktemp("arrow"))) as past:
         for number, price in enumerate(("$20", "$18.50"), 1):
-            past.add(
-                run(number, {"sku": "a", "title": "Kettle", "price": price, "until": "15 May 2024"}, odd)
-            )
+            kettle = {"sku": "a", "title": "Kettle", "price": price, "until": "15 May 2024"}
+            past.add(run(number, kettle | {"sizes": [{"size": "1 l", "left": 3}]}, odd, schema=SIZED))
         yield History(past.store)
 
 
