@@ -20,6 +20,7 @@ from scrapy_history.store.datasets import (
 from scrapy_history.store.doubt_rows import lift_doubts
 from scrapy_history.store.settling.settle import lease, settle, settle_pending
 from scrapy_history.store.snapshots import load_snapshots, update_snapshot
+from scrapy_history.store.stale_records import refresh_records
 from scrapy_history.store.store import Store
 
 Waits = Mapping[str | None, int | None]
@@ -64,6 +65,7 @@ def rebuild(store: Store, dataset: int, schema: Schema | None = None, waits: Wai
     """
     waits = waits or {}
     with lease(store, dataset):
+        refresh_records(store, dataset)
         with store.db.write() as tx:
             snapshots = load_snapshots(tx, dataset)
             rows = {(waits[s.spider], s.run) for s in snapshots if s.spider in waits and not s.pruned}

@@ -14,6 +14,7 @@ from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.declaration import Unavailable
 from scrapy_history.rules.values.exported import may_be_empty
 from scrapy_history.rules.values.fields import Reading, Schema
+from scrapy_history.rules.values.normal_form import load_normal
 from scrapy_history.rules.values.origins import load_origin
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
@@ -191,6 +192,21 @@ def _add(
         )
     bulk.insert(tx, t.records, _COLUMNS, rows)
     return ids
+
+
+def read_again(db: Database, schemas: Mapping[int, StoredSchema], records: Sequence[Record]) -> None:
+    """Gives each the normal form that its schema makes of it today."""
+    stale = []
+    for record in records:
+        group = Entries(schemas[record.schema], (), record.origin, {record.data: load_normal(record.normal)})
+        _, reading, shape = _read(group, (record.data, None))
+        if reading.normal != record.normal:
+            stale.append((record.id, reading, shape))
+    if stale:
+        with db.write() as tx:
+            shapes = text_ids(tx, {shape for _, _, shape in stale})
+            rows = [(new.fingerprint, new.normal, shapes[shape], number) for number, new, shape in stale]
+            bulk.update(tx, t.records, ["fingerprint", "normal", "shape"], ["id"], rows)
 
 
 def _item_ids(tx: Connection, dataset: int, keys: Collection[str]) -> dict[str, int]:

@@ -19,6 +19,7 @@ class Plain(scrapy.Spider):
         for n, price in enumerate(["$1,299.00", "18,50 €", "Sold out", 5] * 5, 1):
             values = {"sku": f"Model {n}", "price": price, "listed": f"{n} May 2024"}
             yield Declared(values)
+            yield values | {"title": f"{n} Kings 2021"}
 
     def closed(self, reason):
         atexit.register(lambda: print(sorted({"price_parser", "babel", "lxml"} & sys.modules.keys())))
@@ -28,4 +29,4 @@ class Plain(scrapy.Spider):
 def test_plain_prices_and_dates_need_no_library(project):
     project.spider(SPIDER)
     crawl = project.crawl("plain", fresh=True)
-    assert (len(crawl.items), crawl.stdout.strip()) == (20, "['lxml']")
+    assert (len(crawl.items), crawl.stdout.strip()) == (40, "['lxml']")

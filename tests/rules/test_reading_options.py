@@ -10,8 +10,10 @@ import scrapy
 
 import scrapy_history as history
 from scrapy_history import History
+from scrapy_history.cli.commands.decisions import _as_class
 from scrapy_history.errors import UsageError
 from scrapy_history.project.declarations import fields_from_setting, schema_for
+from scrapy_history.rules.guessing.suggestions import Suggestion
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.rules.values.normalisers import as_text
 from tests.support.recording import Past, Run, Visit
@@ -145,3 +147,8 @@ def test_an_option_reaches_exports_and_is_given_back(tmp_path):
         assert store.rebuild()[0].fields == fields
         assert "price:decimal_mark=," in {row.normaliser for row in store.suggest()}
     assert "1.799,EUR" in (tmp_path / "out.csv").read_text()
+
+
+def test_a_suggestion_for_a_class_keeps_the_option():
+    row = Suggestion("shop", "price", "tracked", "price:decimal_mark=,", "as you declared it", True, True)
+    assert 'history.tracked("price", decimal_mark=",")' in list(_as_class("shop", "Product", [row]))[-1]

@@ -136,6 +136,12 @@ def test_exports_read_afresh_and_views_show_what_was_stored(released, tmp_path):
     sql = "SELECT price, listed FROM offers__current WHERE key IN ('from', 'plain') ORDER BY key"
     assert ask(released, sql) == [(None, None), (5.5, None)]
 
+    before = events(released)
+    with History.open(released) as history:
+        history.rebuild()
+    assert events(released) == before
+    assert ask(released, sql) == [(90, "2021-11-02"), (5.5, "2021-11-01")]
+
 
 def two_nights(project, shop):
     for day in (1, 2):

@@ -214,7 +214,7 @@ def add_store(name, nights, url=None):
             lines = subprocess.run(dump, check=True, capture_output=True, text=True).stdout.splitlines(True)
             # Older clients don't know this command.
             (files / DUMP).write_text("".join(line for line in lines if "restrict " not in line[:12]))
-        told = {} if nights is undeclared_nights else story(project.store)
+        told = story(project.store) if nights in (ordinary_nights, bad_nights) else {}
         (files / "story.json").write_text(json.dumps(told))
         shutil.make_archive(STORES / name, "zip", files)
 

@@ -69,12 +69,20 @@ def _as_setting(rows: list["Suggestion"]) -> Iterator[str]:
     yield "}"
 
 
+def _arguments(name: str, role: str, normaliser: str) -> str:
+    from scrapy_history.rules.values.declaration import parse_declaration
+
+    declared = parse_declaration(name, f"{role}:{normaliser}")
+    option = f", {declared.option[0]}={declared.option[1]!r}" if declared.option else ""
+    return f'"{declared.normaliser}"{option}'.replace("'", '"')
+
+
 def _as_class(dataset: str, item_class: str, rows: list["Suggestion"]) -> Iterator[str]:
     yield f"# {dataset}: for the class {item_class}, with `import scrapy_history as history`."
     yield "# On a dataclass, attrs or pydantic class, each helper goes into Annotated."
     for row in rows:
         if row.paste and row.field.isidentifier():
-            normaliser = f'"{row.normaliser}"' if row.normaliser else ""
+            normaliser = _arguments(row.field, row.role, row.normaliser) if row.normaliser else ""
             yield f"{row.field} = history.{row.role}({normaliser})  # {row.reason}"
         else:
             yield f"# {row.field}: {row.role}, {row.reason}"

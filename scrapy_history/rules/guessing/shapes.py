@@ -9,8 +9,8 @@ from decimal import Decimal
 from typing import Any
 
 from scrapy_history.rules.times import DAY, SECOND, to_micros
-from scrapy_history.rules.values.dates import read_datetime
-from scrapy_history.rules.values.prices import read_decimal, read_price
+from scrapy_history.rules.values.plain_dates import read_datetime
+from scrapy_history.rules.values.plain_prices import read_decimal, read_price
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _IDENTIFIERS = (
