@@ -35,7 +35,7 @@ from scrapy_history.rules.values.codec import input_hash
 from scrapy_history.scheduling.decider import Scheduling
 from scrapy_history.settings import Reader, open_store, read_config
 from scrapy_history.store import runs
-from scrapy_history.store.datasets import load_guesses
+from scrapy_history.store.datasets import load_guesses, load_item_classes
 from scrapy_history.store.inherited_addresses import load_inherited
 from scrapy_history.store.jobs import MissedRun, clear_missed_run, note_missed_run
 from scrapy_history.store.recording.earlier_crawls import extractor_name, keep_format_1_name
@@ -141,6 +141,7 @@ class HistoryExtension:
             session.knows_pages = has_pages(tx, spider.name)
             session.identities.inherited = load_inherited(tx)
             session.guesses = load_guesses(tx)
+            session.item_classes = load_item_classes(tx)
         job_id = getattr(spider, "_job", None) or os.environ.get("SCRAPY_JOB")
         plan = runs.RunPlan(
             kind="crawl",

@@ -56,7 +56,9 @@ class _Pipeline(Component):
             page = Page(digest(f"errback {session.spider.name}"), "errback")
             binding = Binding(item, session.visits.placeholder(page), State.FAILED)
         if is_item(item):
-            binding.first_key = _key_values(items.target(type(item)), item_values(item))
+            values = item_values(item)
+            items.note_held(type(item), values)
+            binding.first_key = _key_values(items.target(type(item)), values)
         current_binding.set(binding)
         return binding
 

@@ -12,6 +12,7 @@ import typing
 from contextlib import closing
 from pathlib import Path
 
+import pyarrow
 import pytest
 
 import scrapy_history
@@ -57,7 +58,9 @@ def results(path, hint):
 
 def all_results():
     for name, method in METHODS.items():
-        returned = eval(method.__annotations__["return"], {**vars(typing), "models": models})
+        returned = eval(
+            method.__annotations__["return"], {**vars(typing), "models": models, "pyarrow": pyarrow}
+        )
         yield from results(f"{name}()", returned)
 
 

@@ -10,6 +10,7 @@ LONGEST_WORDS = 80
 _LONGEST_LINK = 300
 # What would become a tag, a mention, a labelled link or a code block.
 _MARKUP = str.maketrans("<>[]`@", "‹›()'＠")
+_MEMBER = re.compile(r"\[([^\[\]]*)\](?=\.|$)")
 _ENTITY = re.compile(r"&(?=#?\w+;)")
 _MARKUP_IN_LINK = re.compile(r"[<>\[\]()`@|\"]")
 
@@ -28,6 +29,13 @@ def words(value: Any, longest: int = LONGEST_WORDS) -> str:
     text = text if len(text) <= longest else f"{text[:longest]}…"
     text = "".join("\ufffd" if unicodedata.category(c) in ("Cc", "Cf", "Cs") else c for c in text)
     return _ENTITY.sub("＆", text.translate(_MARKUP))
+
+
+def field_words(name: str) -> str:
+    """Keeps the brackets of `variants[XL].price`, which make no link with a dot or a space after them."""
+    if len(name) > LONGEST_WORDS:
+        return words(name)
+    return "".join(f"[{words(p)}]" if at % 2 else words(p) for at, p in enumerate(_MEMBER.split(name)))
 
 
 def link(url: str | None) -> str:

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from scrapy_history.alerts.alert_rules import Rule
-from scrapy_history.alerts.chat_text import LONGEST_WORDS, link, one_line, spelled, words
+from scrapy_history.alerts.chat_text import LONGEST_WORDS, field_words, link, one_line, spelled, words
 from scrapy_history.alerts.matching_news import Match, match_news
 from scrapy_history.alerts.outbox import Due, News
 from scrapy_history.rules.times import iso
@@ -156,7 +156,7 @@ def _line(event: dict[str, Any]) -> str:
     )
     shown = list(islice(event["fields"].items(), 0 if event["kind"] == "removed" else _FIELDS_IN_A_LINE))
     steps = [
-        f"{words(name)} {_step(pair)}{_FLAPPING * (name in event.get('flapping', ()))}"
+        f"{field_words(name)} {_step(pair)}{_FLAPPING * (name in event.get('flapping', ()))}"
         for name, pair in shown
     ]
     if shown and (more := len(event["fields"]) - len(shown)):

@@ -32,7 +32,7 @@ from scrapy_history.rules.http.validators import replay_headers
 from scrapy_history.rules.schedule.known_page import hops
 from scrapy_history.rules.terms import Flag, Outcome, State
 from scrapy_history.store import runs
-from scrapy_history.store.datasets import load_guesses
+from scrapy_history.store.datasets import load_guesses, load_item_classes
 from scrapy_history.store.interning import Page
 from scrapy_history.store.recording.recorder import Fetch, Target
 from scrapy_history.store.store import Store
@@ -95,6 +95,7 @@ class BackfillExtension(HistoryExtension):
             )
             with session.store.db.read() as tx:
                 session.guesses = load_guesses(tx)
+                session.item_classes = load_item_classes(tx)
             process = await run_in_thread(runs.begin_process, session.store, plan)
             session.begin(replace(process, number=first_visit(process.run) >> 32))
 

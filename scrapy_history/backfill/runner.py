@@ -1,12 +1,9 @@
 """A backfill from start to end: choose the runs, replay each, swap it in, and settle once."""
 
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import reduce
-from typing import Any
 
 from scrapy.crawler import Crawler
 from scrapy.settings import Settings
@@ -23,6 +20,7 @@ from scrapy_history.errors import HistoryError, StoreError, UsageError
 from scrapy_history.extension import HistoryExtension
 from scrapy_history.project.code_versions import extractor_of, pipeline_version
 from scrapy_history.project.declarations import check_item_classes, dataset_for, schema_for
+from scrapy_history.project.held_classes import held_of, loaded_class, own_path
 from scrapy_history.recording.pipeline_watch import path_of
 from scrapy_history.rules.times import to_datetime
 from scrapy_history.rules.values.fields import Schema
@@ -136,13 +134,9 @@ class Backfill:
 
     def _today(self, snapshot: PastSnapshot) -> Schema | None:
         """None if its item class is gone, or goes to another dataset."""
-        module, _, name = (snapshot.item_class or "builtins:dict").partition(":")
-        kind: Any = reduce(lambda on, part: getattr(on, part, None), name.split("."), sys.modules.get(module))
-        if (
-            isinstance(kind, type)
-            and dataset_for(kind, self._spider, self._config.dataset) == snapshot.dataset
-        ):
-            return schema_for(kind, self._config.fields)
+        kind = loaded_class(own_path(snapshot.item_class))
+        if kind and dataset_for(kind, self._spider, self._config.dataset) == snapshot.dataset:
+            return schema_for(kind, self._config.fields, held_of(snapshot.item_class))
         return None
 
     def _holds(self, snapshot: PastSnapshot) -> bool:

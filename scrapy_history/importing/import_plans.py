@@ -12,6 +12,7 @@ from scrapy_history.rules.times import When, parse_duration, parse_time
 from scrapy_history.rules.values.codec import is_storable
 from scrapy_history.rules.values.declaration import parse_declaration
 from scrapy_history.rules.values.fields import Schema
+from scrapy_history.store.queries.declared_fields import declared
 from scrapy_history.store.queries.lookups import all_datasets, one_dataset
 from scrapy_history.store.store import Store
 
@@ -44,9 +45,13 @@ def plan_import(
         name = (project.guess() if project else None) or DEFAULT_DATASET
     if not name.strip() or not is_storable(name):
         raise UsageError(f"--dataset is {name!r}, which is not a name. Give one, like products.")
+    schema = _schema(fields) if fields else None
+    if project and not fields:
+        past = declared(store, name)
+        schema = project.schema_for_import(name, name not in known, past.spider, past.item_class)
     return ImportPlan(
         name,
-        _schema(fields) if fields else project.schema(name, name not in known) if project else None,
+        schema,
         None if at is None else parse_time(at, "--at"),
         None if period is None else parse_duration(period, "--period"),
         options,

@@ -11,6 +11,7 @@ from scrapy.spiderloader import get_spider_loader
 
 from scrapy_history.errors import HistoryError, UsageError
 from scrapy_history.project.declarations import dataset_for, item_classes, schema_for
+from scrapy_history.project.held_classes import held_of, own_path
 from scrapy_history.project.markers import declarations_on
 from scrapy_history.rules.history.verdicts import RemovalPolicy
 from scrapy_history.rules.values.fields import Schema
@@ -51,12 +52,19 @@ class ProjectDatasets:
             return others.pop()
         return Schema(self._config.fields) if self._config.fields else None
 
+    def schema_for_import(
+        self, name: str, is_new: bool, spider: str | None, item_class: str | None
+    ) -> Schema | None:
+        """Only the store knows the classes that its crawls found inside items."""
+        schema = self.schema(name, is_new)  # loads the project's classes
+        return (self.schema_today(name, spider, item_class) if held_of(item_class) else None) or schema
+
     def schema_today(self, name: str, spider: str | None, item_class: str | None) -> Schema | None:
         """For a dataset that `spider` wrote with that class, or that was only imported."""
         if spider is None:
             return self.schema(name, is_new=False)
         config = next((each.config for each in self._expected if each.spider == spider), None)
-        schema = config and schema_for(_load(item_class) if item_class else dict, config.fields)
+        schema = config and schema_for(_load(own_path(item_class)), config.fields, held_of(item_class))
         return schema if schema and schema.fields else None
 
     def policy(self, name: str, spider: str | None = None) -> RemovalPolicy:

@@ -13,7 +13,7 @@ from scrapy.settings import BaseSettings
 from scrapy_history import _compat
 from scrapy_history.errors import UsageError
 from scrapy_history.project.markers import declaration_in, field_names, is_marker
-from scrapy_history.project.nested_classes import all_declarations
+from scrapy_history.project.nested_classes import Held, all_declarations
 from scrapy_history.project.source_code import ProjectCode
 from scrapy_history.rules.values.codec import is_storable
 from scrapy_history.rules.values.declaration import Declaration, parse_declaration
@@ -52,8 +52,8 @@ def _from_setting(name: Any, entry: Any) -> Declaration:
     )
 
 
-def schema_for(item_class: type, overrides: Mapping[str, Declaration]) -> Schema:
-    declared = all_declarations(item_class, overrides)
+def schema_for(item_class: type, overrides: Mapping[str, Declaration], held: Held | None = None) -> Schema:
+    declared = all_declarations(item_class, overrides, held or {})
     names = field_names(item_class)
     if not names or _takes_any_field(item_class):
         return Schema({**declared, **overrides})

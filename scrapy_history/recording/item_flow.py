@@ -1,11 +1,13 @@
 """What the spider middlewares and the pipelines share about items: the page of each, and its dataset."""
 
 from collections import deque
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 from scrapy_history.project.declarations import dataset_for, schema_for
+from scrapy_history.project.held_classes import describe, held_in, held_of, own_path, path_of
 from scrapy_history.recording.session import Session
 from scrapy_history.rules.guessing.guess import Guess
 from scrapy_history.rules.terms import Flag, State
@@ -40,6 +42,7 @@ class ItemFlow:
         self.binds_first = False  # RawBodyPipeline is on
         self.encoded = 0
         self.keys_change = False  # the project's pipelines rewrite keys
+        self._held: dict[tuple[type, str], type] = {}
         self._yielded: dict[int, deque[Binding]] = {}
         self._dropped_from: list[Fetch] = []
 
@@ -73,13 +76,29 @@ class ItemFlow:
                 self._session.write_fetch(fetch)
         self._dropped_from.clear()
 
+    def note_held(self, kind: type, values: Mapping[str, Any]) -> None:
+        """The helpers on the classes in an item's fields count from the first item that has them."""
+        for name, inner in held_in(values, (kind,)):
+            if (kind, name) not in self._held:
+                is_known = self._held_by(kind).get(name) is inner
+                self._held[kind, name] = inner
+                if not is_known:
+                    self.targets.pop(kind, None)
+
+    def _held_by(self, kind: type) -> dict[str, type]:
+        wanted, held = (self._dataset_of(kind), path_of(kind)), {}
+        for dataset, described in self._session.item_classes:
+            if (dataset, own_path(described)) == wanted:
+                held.update(held_of(described))
+        return held | {name: inner for (outer, name), inner in self._held.items() if outer is kind}
+
     def schema_of(self, kind: type) -> Schema:
         guess = self._session.guesses.get(self._dataset_of(kind), Guess())
-        return schema_for(kind, self._session.config.fields).with_guess(guess)
+        return schema_for(kind, self._session.config.fields, self._held_by(kind)).with_guess(guess)
 
     def target(self, kind: type) -> Target:
         if kind not in self.targets:
-            name = None if kind is dict else f"{kind.__module__}:{kind.__qualname__}"
+            name = describe(kind, self._held_by(kind))
             self.targets[kind] = Target(self._dataset_of(kind), self.schema_of(kind), name)
             for field, declared in self._session.config.fields.items():
                 if field not in self.targets[kind].schema.fields and declared.is_expected:

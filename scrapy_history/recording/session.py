@@ -69,6 +69,7 @@ class Session:
         self.is_backfill = False
         self.knows_pages = False
         self.guesses: dict[str, Guess] = {}
+        self.item_classes: list[tuple[str, str]] = []
         self.problems: list[str] = []
         self.counts: Counter[str] = Counter()
         self._public_arguments: set[str] = set()

@@ -53,6 +53,13 @@ def load_guesses(tx: Connection) -> dict[str, Guess]:
     return {name: Guesswork.from_json(guesswork).guess for name, guesswork in rows}
 
 
+def load_item_classes(tx: Connection) -> list[tuple[str, str]]:
+    """Each with its dataset's name, the oldest first."""
+    s, d = t.schemas.c, t.datasets.c
+    query = select(d.name, s.item_class).where(d.id == s.dataset, s.item_class.is_not(None)).order_by(s.id)
+    return [(name, described) for name, described in tx.execute(query)]
+
+
 def as_guessed(tx: Connection, dataset: int, schema: Schema) -> Schema:
     """The declarations, with what the dataset's runs have found out about the rest."""
     if not schema.leaves_open:

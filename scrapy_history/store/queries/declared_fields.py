@@ -21,7 +21,7 @@ _RUNS_SURVEYED = 8
 
 
 class Declared(NamedTuple):
-    """`spider` is that of its latest crawl, and `item_class` is "module:qualname", or None for dicts."""
+    """`spider` is that of its latest crawl, and `item_class` is as `held_classes.describe` gives it."""
 
     latest: Schema | None = None
     version: int | None = None
