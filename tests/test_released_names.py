@@ -35,7 +35,7 @@ def arguments():
         yield name
         for position, each in enumerate(inspect.signature(function).parameters.values()):
             yield f"{name}({each.name})"
-            if each.kind is not each.KEYWORD_ONLY:
+            if each.kind not in (each.KEYWORD_ONLY, each.VAR_KEYWORD):
                 yield f"{name}({each.name} at {position})"
             if each.default is not each.empty:
                 yield f"{name}({each.name}=…)"
