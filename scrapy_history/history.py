@@ -271,11 +271,11 @@ class History:
 
     def accept(self, run: int | str, *, dataset: str | None = None) -> list[models.Run]:
         """Lifts a hold, a low count or a rejection; with none, believes its doubted pages. Errors stay."""
-        return overruling.overrule_run(self._store, run, "accept", dataset)
+        return overruling.overrule_run(self._store, run, "accept", dataset, self._now())
 
     def reject(self, run: int | str, *, dataset: str | None = None) -> list[models.Run]:
         """Undoes all that a run did to the history. Its snapshot stays."""
-        return overruling.overrule_run(self._store, run, "reject", dataset)
+        return overruling.overrule_run(self._store, run, "reject", dataset, self._now())
 
     def retire(self, run: int | str) -> list[models.Run]:
         """Keeps the run's job out of `status` until it runs again. Its items stay as they are."""

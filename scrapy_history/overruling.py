@@ -33,7 +33,7 @@ def finish_run(store: Store, run: int | str) -> list[Run]:
     return list(list_runs(store, ids=runs))
 
 
-def overrule_run(store: Store, run: int | str, word: str, dataset: str | None) -> list[Run]:
+def overrule_run(store: Store, run: int | str, word: str, dataset: str | None, now: int) -> list[Run]:
     """`word` is "accept" or "reject"."""
     chosen = dataset_filter(store, dataset)
     named = find_runs(store, run)
@@ -42,7 +42,7 @@ def overrule_run(store: Store, run: int | str, word: str, dataset: str | None) -
     if not runs:
         raise NotFoundError(f"Run {run} has no items to {word}. `runs` lists each run's datasets.")
     for number in sorted(runs):
-        overrule(store, number, word, chosen)
+        overrule(store, number, word, chosen, now)
     if crashed:
         _settle_all(store)
     return list(list_runs(store, chosen, runs))

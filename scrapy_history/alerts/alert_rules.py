@@ -8,10 +8,10 @@ from itertools import chain
 
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.terms import Kind, Verdict
-from scrapy_history.rules.values.amounts import amount_of, are_comparable, last_amount
+from scrapy_history.rules.values.amounts import amount_of, is_price, last_amount
 from scrapy_history.rules.values.differences import Differences, Leaf
+from scrapy_history.rules.values.money import Amount, are_comparable
 from scrapy_history.rules.values.normalisers import as_text
-from scrapy_history.rules.values.prices import Price
 
 _KINDS = (Kind.NEW, Kind.CHANGED, Kind.REMOVED, Kind.REAPPEARED)
 _WITH_BOTH_SIDES = (Kind.CHANGED, Kind.UNCERTAIN, Kind.REAPPEARED)
@@ -83,17 +83,21 @@ class Rule:
     def _is_value(self, leaf: Leaf) -> bool:
         return any(as_text(value).casefold() == self.value for value in (leaf.scraped, leaf.normal))
 
-    def _is_record(self, new: Price, earlier: Iterable[Leaf]) -> bool:
-        """A first amount is none, nor is one that only equals the record."""
+    def _is_record(self, new: Amount, earlier: Iterable[Leaf]) -> bool:
+        """A first amount is none, nor is one that only equals the record.
+
+        A price of 0 stands for no price too often to be a record that nothing can ever beat.
+        """
         beaten = False
-        for old in filter(None, map(amount_of, earlier)):
-            if are_comparable(old, new):
+        for leaf in earlier:
+            old = amount_of(leaf)
+            if old and are_comparable(old, new) and (old.amount or not is_price(leaf, old)):
                 if not (new.amount < old.amount if self.verb == "lowest" else new.amount > old.amount):
                     return False
                 beaten = True
         return beaten
 
-    def _moved(self, old: Price | None, new: Price) -> bool:
+    def _moved(self, old: Amount | None, new: Amount) -> bool:
         if old is None or not are_comparable(old, new):
             return False
         if self.verb == "fell below":

@@ -2,7 +2,6 @@
 
 import json
 import re
-import unicodedata
 from typing import Any
 from urllib.parse import quote
 
@@ -10,6 +9,8 @@ LONGEST_WORDS = 80
 _LONGEST_LINK = 300
 # What would become a tag, a mention, a labelled link or a code block.
 _MARKUP = str.maketrans("<>[]`@", "‹›()'＠")
+# Control codes, the marks that reorder text, and lone surrogates.
+UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MEMBER = re.compile(r"\[([^\[\]]*)\](?=\.|$)")
 _ENTITY = re.compile(r"&(?=#?\w+;)")
 _MARKUP_IN_LINK = re.compile(r"[<>\[\]()`@|\"]")
@@ -27,7 +28,7 @@ def words(value: Any, longest: int = LONGEST_WORDS) -> str:
     """A plain value on one line, with look-alikes for markup."""
     text = one_line(value)
     text = text if len(text) <= longest else f"{text[:longest]}…"
-    text = "".join("\ufffd" if unicodedata.category(c) in ("Cc", "Cf", "Cs") else c for c in text)
+    text = UNSAFE.sub("\ufffd", text)
     return _ENTITY.sub("＆", text.translate(_MARKUP))
 
 

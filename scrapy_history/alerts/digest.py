@@ -132,7 +132,8 @@ def bodies(digest: Digest) -> list[str]:
             name, why = each["dataset"] or digest["spider"], "; ".join(each["reasons"])
             verdicts.append(words(f"{name} is {each['verdict']}{why and ': '}{why}", 300))
     lines: list[str] = []
-    for line in map(_line, digest["events"]):
+    several = len(digest["datasets"]) > 1
+    for line in (_line(event, several) for event in digest["events"]):
         if len("\n".join([digest["title"], *verdicts, *lines, line])) > _LONGEST_TEXT - 100:
             break
         lines.append(line)
@@ -145,7 +146,7 @@ def bodies(digest: Digest) -> list[str]:
     return [*(body(verdicts, shown) for shown in range(len(lines), -1, -1)), body([], 0)]
 
 
-def _line(event: dict[str, Any]) -> str:
+def _line(event: dict[str, Any], names_dataset: bool) -> str:
     label, key, url = event["label"], event["key"], link(event["url"])
     item = (
         words(key)
@@ -161,7 +162,8 @@ def _line(event: dict[str, Any]) -> str:
     ]
     if shown and (more := len(event["fields"]) - len(shown)):
         steps.append("and more" if len(event["fields"]) == _MOST_FIELDS else f"and {more} more")
-    head = f"{event['kind']} {item}{':' if steps else ''}"
+    where = f" in {words(event['dataset'])}" if names_dataset else ""
+    head = f"{event['kind']} {item}{where}{':' if steps else ''}"
     return " ".join(filter(None, [head, ", ".join(steps), "" if url == item else url]))
 
 

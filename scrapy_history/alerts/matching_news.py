@@ -41,4 +41,6 @@ def match_news(news: News, rules: Sequence[Rule], due: Due) -> Match | None:
 
 def _was_told(flip: Flip, name: str, rules: Sequence[Rule], due: Due) -> bool:
     was_watched = flip.spider == due.spider and flip.at > due.rules_since
-    return was_watched and any(rule.matches(Kind.CHANGED, {name: (flip.old, flip.new)}) for rule in rules)
+    # A flapping value has been there before, so it was no record.
+    step, past = {name: (flip.old, flip.new)}, [flip.new]
+    return was_watched and any(rule.matches(Kind.CHANGED, step, lambda _: past) for rule in rules)

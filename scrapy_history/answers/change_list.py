@@ -1,5 +1,6 @@
 """`changes`: the feed of events, sifted and sorted."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from math import inf
@@ -15,6 +16,8 @@ from scrapy_history.store.queries.events import Change, Event, EventReader
 from scrapy_history.store.queries.lookups import Dataset, GivenKey, chosen_datasets, find_item, one_dataset
 from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
+
+logger = logging.getLogger(__name__)
 
 SORTS = {"drop": 1, "rise": -1}
 
@@ -51,6 +54,8 @@ class Changes(Iterator[Change]):
         self._asked = asked
         self._reader = EventReader(store)
         self._rules = [_item_rule(store, datasets, text) for text in _listed(asked.where)]
+        if asked.field is not None and (problem := untracked(store, datasets, asked.field)):
+            logger.warning("--field is %s", problem)
         kinds = _kinds(asked.kind)
         if self._rules:
             kinds &= {kind for rule in self._rules for kind in rule.kinds}
@@ -121,10 +126,15 @@ def _item_rule(store: Store, datasets: list[Dataset], text: str) -> Rule:
     rule = parse_rule(text, "--where")
     if rule.is_about_runs:
         raise UsageError(f"--where {rule.text} is about runs, and `changes` lists items. See `runs`.")
+    if rule.field is not None and (problem := untracked(store, datasets, rule.field)):
+        raise UsageError(f"--where is about {problem}")
+    return rule
+
+
+def untracked(store: Store, datasets: Iterable[Dataset], field: str) -> str | None:
+    """The end of a sentence, if no dataset tracks that field."""
     with store.db.read() as tx:
         tracked = {name for dataset in datasets for name in tracked_names(tx, dataset.id)}
-    if tracked and not rule.can_match(tracked):
-        raise UsageError(
-            f"--where is about {rule.field!r}, which isn't tracked. Use one of: {', '.join(sorted(tracked))}."
-        )
-    return rule
+    if not tracked or Rule(field, "changed", field).can_match(tracked):
+        return None
+    return f"{field!r}, which isn't tracked. Use one of: {', '.join(sorted(tracked))}."

@@ -213,13 +213,15 @@ def _gist(row: Comparison) -> object:
 def _row(product: str, offers: Iterable[Offer]) -> Comparison:
     chosen, notes = _one_for_each_dataset(offers)
     amounts = {name: o.amount for name, o in chosen.items() if o.amount and o.stale != "missing"}
-    currencies = sorted({price.currency for price in amounts.values() if price.currency})
+    currencies = sorted({price.unit for price in amounts.values() if price.unit})
     if len(currencies) > 1:
         notes.append(f"different currencies are not compared: {', '.join(currencies)}")
     for name, offer in chosen.items():
         if offer.stale:
-            notes.append(f"{name} {_STALE[offer.stale]}, and was last seen {describe_time(offer.last_seen)}")
-        if currencies and name in amounts and amounts[name].currency is None:
+            notes.append(stale_note(name, offer.stale, offer.last_seen))
+        if currencies and name in amounts and amounts[name].amount <= 0:
+            notes.append(f"{name} has {amounts[name].amount}, which may stand for no price")
+        if currencies and name in amounts and amounts[name].unit is None:
             notes.append(
                 f"{name} names no currency"
                 + f", and is taken to be in {currencies[0]}" * (not currencies[1:])
@@ -235,6 +237,10 @@ def _row(product: str, offers: Iterable[Offer]) -> Comparison:
         sources={name: _source(offer) for name, offer in chosen.items()},
         variant=next((", ".join(offer.members) for offer in chosen.values() if offer.members), None),
     )
+
+
+def stale_note(dataset: str, stale: str, last_seen: int) -> str:
+    return f"{dataset} {_STALE[stale]}, and was last seen {describe_time(last_seen)}"
 
 
 def _one_for_each_dataset(offers: Iterable[Offer]) -> tuple[dict[str, Offer], list[str]]:
@@ -278,7 +284,7 @@ def _source(offer: Offer) -> dict[str, Any]:
         "key": offer.key,
         "url": offer.url,
         "amount": offer.amount and offer.amount.amount,
-        "currency": offer.amount and offer.amount.currency,
+        "currency": offer.amount and offer.amount.unit,
         "last_seen": to_datetime(offer.last_seen),
         "stale": offer.stale,
     }

@@ -35,7 +35,7 @@ def net_differences(reader: EventReader, events: Sequence[Event]) -> Differences
     net: Differences = {}
     for field, begun in first.items():
         ended = last[field]
-        found = begun.differences if begun is ended else reader.differences(begun.old, ended.new)
+        found = begun.differences if begun is ended else reader.differences(begun.old, ended.new, begun.past)
         net |= {name: pair for name, pair in found.items() if outer_field(name) == field}
     for correction in (event for event in steps if event.change.kind == Kind.CORRECTED):
         for name in misread(correction):

@@ -13,12 +13,11 @@ from scrapy_history.rules.values.field_paths import FieldPath, Found, Members, f
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.rules.values.keys import show_key
 from scrapy_history.rules.values.labels import label_of, link_of
-from scrapy_history.rules.values.lowest import with_currency
 from scrapy_history.rules.values.matching import field_matcher
+from scrapy_history.rules.values.money import Amount
 from scrapy_history.rules.values.nesting import holders
 from scrapy_history.rules.values.normal_form import is_empty
 from scrapy_history.rules.values.normalisers import apply
-from scrapy_history.rules.values.prices import Price
 from scrapy_history.store.field_types import all_fields, latest_schema
 from scrapy_history.store.queries.amount_fields import Amounts
 from scrapy_history.store.queries.current_items import (
@@ -49,7 +48,7 @@ class Offer(NamedTuple):
     label: str | None
     url: str | None
     scraped: Any
-    amount: Price | None
+    amount: Amount | None
     last_seen: int
     stale: Staleness | None
 
@@ -130,9 +129,9 @@ class Offers:
             before = None
             for seen in observations_of(self._store, self._dataset, item):
                 found = find_values(self._schema, Side(seen.record, {}), self.field)
-                if seen.state == State.SEEN.name.lower() and before != (now := [f[:2] for f in found]):
+                if seen.state == State.SEEN.name.lower() and before != found:
                     times.add(to_micros(seen.fetched_at))
-                    before = now
+                    before = found
         return times
 
     def _products(self, side: Side) -> dict[Members, str | None]:
@@ -169,9 +168,8 @@ class Offers:
                 if own:
                     self.left_out["nothing to match on"].add(state.key)
                 continue
-            for leaf, inner, beside in own:
+            for leaf, inner in own:
                 further = [member for member in inner if member not in members]
-                amount = self._amounts.of(leaf)
                 yield Offer(
                     dataset=self.name,
                     product=product,
@@ -181,7 +179,7 @@ class Offers:
                     label=label,
                     url=url,
                     scraped=leaf.scraped,
-                    amount=amount and with_currency(amount, leaf.field, leaf.scraped, beside, side.values),
+                    amount=self._amounts.of(leaf),
                     last_seen=state.last_seen,
                     stale=stale,
                 )

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from scrapy_history.health.attention import Attention
-from scrapy_history.health.run_attention import SKEW, RunAttention
+from scrapy_history.health.status import SKEW, Health
 from scrapy_history.rules.history.cures import command
 from scrapy_history.rules.terms import Verdict
 from scrapy_history.rules.times import describe_time, to_datetime, to_micros
@@ -59,10 +59,11 @@ class DatasetRuns:
             return
         name, good = self.dataset.name, self._last_good
         what = f"No run of {name} confirmed any item" if self.within else f"{name} had no run"
-        last = (
-            f"Its last good run was at {describe_time(good.started_at)}." if good else "It has no good run."
-        )
-        message = f"{what} in this period, so changes may have gone unseen. {last}"
+        message = f"{what} in this period, so changes may have gone unseen."
+        if good is None:
+            message += " It has no good run."
+        elif good not in self.within:
+            message += f" Its last good run was at {describe_time(good.started_at)}."
         fix = f"`{command('runs', dataset=name)}` lists its runs."
         yield Attention(
             "silent", any(_is_expected(s, retired) for s in self.so_far), name, None, message, fix
@@ -74,13 +75,13 @@ def _is_expected(snapshot: Snapshot, retired: set[int]) -> bool:
 
 
 def needing_attention(
-    store: Store, chosen: Sequence[DatasetRuns], whole: bool, period: Period
+    store: Store, chosen: Sequence[DatasetRuns], dataset: str | None, period: Period
 ) -> list[Attention]:
     """Problems first: what `status` would say at the period's end, then the period's own troubles."""
-    health = RunAttention(store, [each.dataset for each in chosen], whole, period.until)
-    runs = list(list_runs(store, None if whole else chosen[0].dataset.id))
+    health = Health(store, dataset, period.until)
+    runs = list(list_runs(store, None if dataset is None else chosen[0].dataset.id))
     later = set() if period.is_open else {run.id for run in runs if to_micros(run.started_at) > period.last}
-    found = [matter for matter in health.findings() if matter.run not in later]
+    found = [matter for matter in health.attention(with_uncovered=False) if matter.run not in later]
     found += (matter for each in chosen for matter in each.silence(health.retired))
     told = {(matter.run, matter.dataset) for matter in found if matter.kind in ("held", "partial", "low")}
     for run in reversed(runs):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
-from scrapy_history.alerts.alert_rules import Rule
+from scrapy_history.answers.change_list import untracked
 from scrapy_history.answers.net_change import Presence
 from scrapy_history.answers.period_runs import DatasetRuns, Period, needing_attention
 from scrapy_history.answers.summary_lists import Lists, largest_first
@@ -12,7 +12,6 @@ from scrapy_history.answers.summary_types import DatasetSummary, Summary
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.history.cures import command
 from scrapy_history.rules.times import DAY, SECOND, describe_time, iso, to_datetime
-from scrapy_history.store.field_types import tracked_names
 from scrapy_history.store.queries.events import EventReader
 from scrapy_history.store.queries.lookups import chosen_datasets
 from scrapy_history.store.queries.period_events import events_by_item
@@ -40,12 +39,15 @@ def summarise(
     reader = EventReader(store)
     chosen = [DatasetRuns(store, each, period) for each in chosen_datasets(store, dataset)]
     only = [field] if isinstance(field, str) else list(field or ())
-    _check_fields(store, chosen, only)
+    for name in only:
+        # A misspelt one would give a summary in which nothing happened.
+        if problem := untracked(store, (each.dataset for each in chosen), name):
+            raise UsageError(f"--field is {problem}")
     lists = Lists(reader, only, limit)
     for each in chosen:
         for events in events_by_item(reader, each.dataset.id, period.since, period.last, each.arrivals_in):
             lists.add(events)
-    attention = needing_attention(store, chosen, dataset is None, period)
+    attention = needing_attention(store, chosen, dataset, period)
     problems = sum(matter.problem for matter in attention)
     by_field = lists.fields()
     fields = [each.summary() for each in by_field]
@@ -75,18 +77,6 @@ def summarise(
         is_cut=longest > limit,
         command=_command(period, dataset, only, max(longest, limit)),
     )
-
-
-def _check_fields(store: Store, chosen: Sequence[DatasetRuns], only: Sequence[str]) -> None:
-    """A misspelt one would give a summary in which nothing happened."""
-    if not only:
-        return
-    with store.db.read() as tx:
-        known = {name for each in chosen for name in tracked_names(tx, each.dataset.id)}
-    for name in only:
-        if not Rule(name, "changed", name).can_match(known):
-            names = ", ".join(sorted(known)) or "none yet"
-            raise UsageError(f"No dataset here tracks a field {name!r}. Give --field one of: {names}.")
 
 
 def _about(runs: DatasetRuns, counts: Counter[str]) -> DatasetSummary:

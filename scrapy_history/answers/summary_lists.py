@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from heapq import nsmallest
 from itertools import islice
 from typing import Any, Generic, TypeVar, get_args
@@ -12,7 +12,7 @@ from scrapy_history.alerts.chat_text import spelled
 from scrapy_history.answers.net_change import Presence, net_differences, net_presence
 from scrapy_history.answers.summary_types import AMOUNTS, AmountChange, FieldSummary, SummaryItem, ValueChange
 from scrapy_history.rules.terms import Kind
-from scrapy_history.rules.values.amounts import last_amount
+from scrapy_history.rules.values.amounts import is_price, last_amount
 from scrapy_history.rules.values.codec import plain
 from scrapy_history.rules.values.differences import Leaf, leaves
 from scrapy_history.rules.values.normal_form import is_empty, normal_json
@@ -25,6 +25,7 @@ T = TypeVar("T")
 _LONGEST_VALUE = 120
 _EXAMPLES = 3
 _PRICES = 3
+_PRESENCE = (Kind.NEW, Kind.REMOVED, Kind.REAPPEARED)
 
 
 class Top(Generic[T]):
@@ -49,8 +50,9 @@ def largest_first(row: AmountChange) -> tuple[Any, ...]:
     return -abs(row.percent), -abs(row.difference), row.dataset, str(row.key), row.field
 
 
-def _latest_first(event: Event) -> tuple[Any, ...]:
-    return -event.change.decided_at.timestamp(), event.change.dataset, str(event.change.key)
+def _latest_first(ends: tuple[Event, Event]) -> tuple[Any, ...]:
+    change = ends[0].change
+    return -change.decided_at.timestamp(), change.dataset, str(change.key)
 
 
 @dataclass(slots=True)
@@ -112,7 +114,8 @@ class Lists:
         counts = self.counts[last.dataset]
         if presence := net_presence(events):
             counts[presence] += 1
-            self._items[presence].add(last)
+            came_or_went = next(event for event in reversed(events) if event.change.kind in _PRESENCE)
+            self._items[presence].add((came_or_went, last))
         counts["corrected"] += any(event.change.kind == Kind.CORRECTED for event in events)
         told = [
             self._add_value(events, name, old, new)
@@ -149,7 +152,8 @@ class Lists:
         return sorted(self._fields.values(), key=lambda lists: (not lists.is_price, lists.name))
 
     def items(self, kind: str) -> list[SummaryItem]:
-        return [_item(event, self._prices(event)) for event in self._items[kind].rows()]
+        rows = self._items[kind].rows()
+        return [replace(_item(last, self._prices(last)), at=event.change.at) for event, last in rows]
 
     def _prices(self, event: Event) -> dict[str, Any]:
         record, amounts = event.new or event.old, self._reader.amounts(event.dataset)
@@ -159,8 +163,7 @@ class Lists:
 
 
 def _is_price(leaf: Leaf, amounts: Amounts) -> bool:
-    amount, declared = amounts.of(leaf), leaf.declaration
-    return bool(amount and (amount.currency or (declared and declared.normaliser == "price")))
+    return bool((amount := amounts.of(leaf)) and is_price(leaf, amount))
 
 
 def _item(event: Event, prices: dict[str, Any]) -> SummaryItem:

@@ -1,6 +1,5 @@
 """A summary as headings, tables and sentences, for the terminal, Markdown, HTML and chat to lay out."""
 
-import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
@@ -16,8 +15,6 @@ from scrapy_history.answers.summary_types import (
 )
 from scrapy_history.rules.values.amounts import signed_percent
 
-# Control codes, the marks that reorder text, and lone surrogates.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LONGEST_NAME = 80
 _PRESENCE = {"new": "New", "removed": "Gone", "reappeared": "Came back", "came_and_went": "Came and went"}
 
@@ -49,7 +46,7 @@ class Table(NamedTuple):
 
 
 def one_line(text: str) -> str:
-    return _UNSAFE.sub("\ufffd", chat_text.one_line(text))
+    return chat_text.UNSAFE.sub("\ufffd", chat_text.one_line(text))
 
 
 def title(summary: Summary) -> str:

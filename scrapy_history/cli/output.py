@@ -26,7 +26,6 @@ Columns = Mapping[str, str | Callable[[T], Any]]
 Advance = Callable[[int, int | None], None]
 
 _ROWS_IN_A_TABLE = 500
-_UNWRAPPED = 100_000
 
 
 class Output:
@@ -65,11 +64,20 @@ class Output:
         """Returns the number of rows. --json leaves it out."""
         getters = [attrgetter(column) if isinstance(column, str) else column for column in columns.values()]
         lines = ([printable(cell(get(row))) for get in getters] for row in rows)
-        count = 0
+        count, show = 0, self._print_table if sys.stdout.isatty() else self._print_padded
         while not self.json and (piece := list(islice(lines, _ROWS_IN_A_TABLE))):
-            self._print_table(list(map(printable, columns)), piece)
+            show(list(map(printable, columns)), piece)
             count += len(piece)
         return count
+
+    def _print_padded(self, headings: list[str], lines: list[list[str]]) -> None:
+        """Lines that go to a file or to grep are never wrapped."""
+        from rich.cells import cell_len
+
+        widths = [max(map(cell_len, column)) for column in zip(headings, *lines, strict=True)]
+        for line in (headings, *lines):
+            cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+            self._write(f"{'  '.join(cells).rstrip()}\n")
 
     def _print_table(self, headings: list[str], lines: list[list[str]]) -> None:
         from rich.table import Table
@@ -89,9 +97,7 @@ class Output:
     def _console(self) -> "Console":
         from rich.console import Console
 
-        # Lines that go to a file or to grep are never wrapped.
-        width = None if sys.stdout.isatty() else _UNWRAPPED
-        return Console(width=width, markup=False, emoji=False, highlight=False)
+        return Console(markup=False, emoji=False, highlight=False)
 
     def _write(self, text: str) -> None:
         encoding = sys.stdout.encoding or "utf-8"

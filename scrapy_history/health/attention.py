@@ -132,12 +132,12 @@ class Checkup:
     def __init__(self, store: Store, dataset: Dataset, jobs: Jobs) -> None:
         self._store, self._dataset, self._jobs = store, dataset, jobs
 
-    def findings(self, filled: Mapping[str, Collection[str]]) -> Iterator[Attention]:
+    def findings(self, filled: Mapping[str, Collection[str]], with_uncovered: bool) -> Iterator[Attention]:
         """`filled` has the fields that each dataset's items have ever had."""
         yield from self._troubled()
         yield from self._set_up()
         yield from self._fields(filled)
-        yield from self._neglects()
+        yield from self._neglects(with_uncovered)
 
     def _problem(self, kind: str, run: int, what: str, fix: str) -> Attention:
         name = self._dataset.name
@@ -190,11 +190,11 @@ class Checkup:
                     )
             yield Attention("field", True, name, latest.run, message, fix)
 
-    def _neglects(self) -> Iterator[Attention]:
+    def _neglects(self, with_uncovered: bool) -> Iterator[Attention]:
         name = self._dataset.name
         counts: Counter[tuple[str, int | None]] = Counter()
         examples = defaultdict(list)
-        for item in self._jobs.neglected_items():
+        for item in self._jobs.neglected_items(with_uncovered):
             counts[item.why, item.run] += 1
             if counts[item.why, item.run] <= _EXAMPLES:
                 examples[item.why, item.run].append(item.key)

@@ -94,7 +94,7 @@ class Jobs:
         with self._store.db.read() as tx:
             return [own[-1] for own in crawls.values() if len(own) > 2 and _repeat_one_another(tx, own)]
 
-    def neglected_items(self) -> Iterator[NeglectedItem]:
+    def neglected_items(self, with_uncovered: bool = True) -> Iterator[NeglectedItem]:
         live = self._live_jobs()
         for job in live:
             applied = [s for s in job if s.applied]
@@ -102,7 +102,7 @@ class Jobs:
                 yield from self._unknown(applied[-1], applied[-2].started_at)
             if applied and applied[-1].complete and applied[-1].counts.unlinked:
                 yield from self._unlinked(applied[-1])
-        if live and not any(job[-1].covers_everything for job in live):
+        if with_uncovered and live and not any(job[-1].covers_everything for job in live):
             yield from self._uncovered([job[-1] for job in live])
 
     def _live_jobs(self) -> list[list[Snapshot]]:

@@ -15,7 +15,7 @@ from scrapy_history.store.queries.traffic import Savings, savings
 from scrapy_history.store.store import BODIES_CURE, Store
 
 # By which the clocks of a store's machines may differ.
-_SKEW = HOUR
+SKEW = HOUR
 # What is left to say of a retired job. A run that is open, or dated in the future, does harm all the same.
 _BEYOND_RETIREMENT = ("dead", "unsettled", "waiting", "future", "digest")
 
@@ -44,31 +44,45 @@ class Status:
     scheduling: list[ScheduleSavings]
 
 
+class Health:
+    """Of the dataset that is named, or of all, with the spiders that have none."""
+
+    def __init__(self, store: Store, dataset: str | None, now: int) -> None:
+        self._store, self._dataset, self._now = store, dataset, now
+        self.chosen = chosen_datasets(store, dataset)
+        self.jobs = {each.name: Jobs(store, each, now + SKEW) for each in chosen_datasets(store, None)}
+        self._crawls = load_jobs(store, now + SKEW)
+        self.retired = {crawl.run for job in self._crawls if job[-1].retired for crawl in job}
+
+    def attention(self, with_uncovered: bool = True) -> list[Attention]:
+        """Problems first. To find the uncovered items, all must be read even when all is well."""
+        store, dataset, jobs, crawls = self._store, self._dataset, self.jobs, self._crawls
+        filled = {name: each.filled_fields() for name, each in jobs.items()}
+        unsettled = about_unsettled(store, self.chosen, self._now + SKEW)
+        found = [matter for matter in unsettled if matter.dataset or dataset is None]
+        spiders = None
+        if dataset is not None:
+            crawls = [job for job in crawls if not jobs[dataset].runs.isdisjoint(c.run for c in job)]
+            spiders = {job[-1].spider for job in crawls}
+        found += about_spiders(store, crawls, spiders, self._now)
+        if store.bodies_fault:
+            found.append(Attention("bodies", True, None, None, store.bodies_fault, BODIES_CURE))
+        for each in self.chosen:
+            found += Checkup(store, each, jobs[each.name]).findings(filled, with_uncovered)
+        found = [m for m in found if m.run not in self.retired or m.kind in _BEYOND_RETIREMENT]
+        return sorted(found, key=lambda matter: not matter.problem)
+
+
 def status_of(store: Store, dataset: str | None, now: int) -> Status:
-    chosen = chosen_datasets(store, dataset)
-    jobs = {each.name: Jobs(store, each, now + _SKEW) for each in chosen_datasets(store, None)}
-    filled = {name: each.filled_fields() for name, each in jobs.items()}
-    crawls = load_jobs(store, now + _SKEW)
-    retired = {crawl.run for job in crawls if job[-1].retired for crawl in job}
-    attention = [m for m in about_unsettled(store, chosen, now + _SKEW) if m.dataset or dataset is None]
-    spiders = None
-    if dataset is not None:
-        crawls = [job for job in crawls if not jobs[dataset].runs.isdisjoint(c.run for c in job)]
-        spiders = {job[-1].spider for job in crawls}
-    attention += about_spiders(store, crawls, spiders, now)
-    if store.bodies_fault:
-        attention.append(Attention("bodies", True, None, None, store.bodies_fault, BODIES_CURE))
-    rows = []
-    for each in chosen:
-        last = next(list_runs(store, each.id, [jobs[each.name].last_run or 0]), None)
+    health, rows = Health(store, dataset, now), []
+    for each in health.chosen:
+        last = next(list_runs(store, each.id, [health.jobs[each.name].last_run or 0]), None)
         rows.append(DatasetStatus(each.name, *count_items(store, each.id), last))
-        attention += Checkup(store, each, jobs[each.name]).findings(filled)
-    attention = [m for m in attention if m.run not in retired or m.kind in _BEYOND_RETIREMENT]
-    attention.sort(key=lambda matter: not matter.problem)
+    attention = health.attention()
     ok = not any(matter.problem for matter in attention)
     return Status(store.shown, ok, rows, attention, savings(store), schedule_savings(store))
 
 
 def neglected_items(store: Store, dataset: str | None, now: int) -> Iterator[NeglectedItem]:
-    chosen, until = chosen_datasets(store, dataset), now + _SKEW
+    chosen, until = chosen_datasets(store, dataset), now + SKEW
     return (item for each in chosen for item in Jobs(store, each, until).neglected_items())

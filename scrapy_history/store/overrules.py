@@ -18,6 +18,7 @@ from scrapy_history.store.datasets import (
     update_dataset,
 )
 from scrapy_history.store.doubt_rows import lift_doubts
+from scrapy_history.store.settling.deriving.history_diff import next_cursor
 from scrapy_history.store.settling.settle import lease, settle, settle_pending
 from scrapy_history.store.snapshots import load_snapshots, update_snapshot
 from scrapy_history.store.stale_records import refresh_records
@@ -26,7 +27,7 @@ from scrapy_history.store.store import Store
 Waits = Mapping[str | None, int | None]
 
 
-def overrule(store: Store, run: int, word: str, dataset: int | None = None) -> None:
+def overrule(store: Store, run: int, word: str, dataset: int | None = None, now: int | None = None) -> None:
     """`word` is "accept" or "reject"; it holds for all of the run's datasets unless one is given."""
     s, r = t.snapshots.c, t.runs.c
     query = select(s.id, s.dataset, s.pruned, r.started_at, r.ended_at).join(t.runs, r.id == s.run)
@@ -45,7 +46,7 @@ def overrule(store: Store, run: int, word: str, dataset: int | None = None) -> N
                 raise UsageError(f"Run {run} hasn't ended. Wait for it, or `finish` it if workers share it.")
             if word == "accept":
                 _accept_doubted_pages(tx, owner, snapshot)
-            update_snapshot(tx, snapshot, overrule=word)
+            update_snapshot(tx, snapshot, overrule=word, overruled_at=now, overruled_from=next_cursor(tx))
             queue_settlement(tx, owner, started_at, Cause.OVERRULE, snapshot)
     for row in rows:
         settle(store, row.dataset)

@@ -159,6 +159,8 @@ snapshots = Table(
     Column("verdict", String),
     Column("reasons", String),
     Column("tally", String, key="counts"),
+    Column("overruled_at", Number),
+    Column("overruled_from", Number),  # the first cursor that was given out after that
     Index("snapshots_dataset", "dataset"),
     Index("snapshots_run", "run"),
 )

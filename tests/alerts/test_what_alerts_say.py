@@ -69,11 +69,50 @@ def test_a_fall_is_measured_across_values_that_are_no_amounts(watch, store_addre
     ("rule", "prices", "told"),
     [
         ("price lowest", "$50 $70 $60 $50 gone $49 €10 $48", ".....a.a"),
+        ("price lowest", "$50 $0 $50 $40", ".a.a"),
         ("price highest", "gone $50 $51 $20 $51 $52", "..a..a"),
     ],
 )
 def test_a_record_beats_every_earlier_amount_in_its_currency(watch, rule, prices, told):
     assert watch(rule).told(*prices.split()) == told
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "fell"),
+    [
+        ((15000, "JPY"), (100, "usd"), False),
+        (("$140", "CAD"), ("$100", "USD"), False),
+        (("¥1000", "JPY"), ("¥60", "CNY"), False),
+        (("1 100 kr", None), ("€99", None), False),
+        (("1 100 kr", None), ("990 SEK", None), True),
+        (("$140", None), ("$100", "CAD"), True),
+        (("$140", "CAD"), ("CAD 100", "CAD"), True),
+    ],
+)
+def test_a_currency_may_be_in_another_field_or_half_known(watch, before, after, fell):
+    nights = watch("price fell", "price lowest")
+    nights.night(before[0], currency=before[1])
+    assert bool(nights.night(after[0], currency=after[1])) == fell
+
+
+def test_a_variant_that_comes_back_cheaper_has_fallen(watch):
+    nights = watch("variants.price fell by 10%")
+    sized = schema(**{"sku": "key", "variants.size": "key", "variants.price": "tracked:price"})
+    for number, price in enumerate(["$400", None, "$400", None, "$200"], 1):
+        sizes = [{"size": "M", "price": "$9"}, *([{"size": "XL", "price": price}] if price else [])]
+        nights.add(Run(number, [Visit("/", [{"sku": "A", "variants": sizes}])], schema=sized))
+        nights.deliver()
+    [digest] = nights.receiver.digests
+    assert "variants[XL].price (empty) → $200 (-50% from $400)" in digest["text"]
+
+
+def test_a_label_keeps_its_soft_hyphens_and_joiners(watch):
+    nights = watch("changed")
+    nights.night()
+    assert (
+        "Wasser\xadkocher 👩\u200d🍳 \ufffd"
+        in nights.night("$9", title="Wasser\xadkocher 👩\u200d🍳 \u202e")[0]
+    )
 
 
 def test_a_long_text_shows_the_words_that_differ(watch):
@@ -89,10 +128,16 @@ def test_a_long_text_shows_the_words_that_differ(watch):
 
 
 @pytest.mark.parametrize(
-    ("rule", "told"), [("changed", ".aaaF....."), ("price fell", ".a.a.F...."), ("price rose", "..a.F.....")]
+    ("rules", "told"),
+    [
+        (["changed"], ".aaaF....."),
+        (["price fell"], ".a.a.F...."),
+        (["price rose"], "..a.F....."),
+        (["price fell", "price highest"], ".a.a.F...."),
+    ],
 )
-def test_flapping_is_told_once_whichever_way_the_rule_looks(watch, rule, told):
-    nights = watch(rule)
+def test_flapping_is_told_once_whichever_way_the_rule_looks(watch, rules, told):
+    nights = watch(*rules)
     assert nights.told(*["$10", "$9"] * 5) == told
     assert len(nights.versions("A")) == 10
 

@@ -62,13 +62,14 @@ def shops(request, tmp_path):
 CASES = {
     "plain": (["€1,299.00", "€999.50", None], ["south"], ""),
     "tie": (["€5", "5,00 €", "€6"], ["north", "south"], ""),
-    "free": (["€0.00", "€1", None], ["north"], ""),
+    "free": (["€0.00", "€1", None], ["north"], "may stand for no price"),
     "alone": ([None, None, "€7"], ["west"], ""),
     "unread": (["Sold out", "€9", None], ["south"], "north has no amount"),
     "all unread": (["Sold out", "Ask", None], [], ""),
     "two currencies": (["€60", "$50", None], [], "not compared: EUR, USD"),
     "two of one currency": (["€60", "$50", "€55"], ["west"], "not compared: EUR, USD"),
     "unknown currency": (["€60", "50 kr", None], [], "not compared"),
+    "words": (["From 60.00", "€70", None], ["north"], "north names no currency"),
     "bare number": (["€60", 50, None], ["south"], "south names no currency, and is taken to be in EUR"),
 }
 

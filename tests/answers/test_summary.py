@@ -101,9 +101,8 @@ def test_a_baseline_is_a_count_and_its_items_can_fall(past):
 
 
 def test_imported_history_counts(past):
-    fields = schema(sku="key", price="tracked:price", stock="tracked")
     for number, prices in enumerate(({"a": 10}, {"a": 8, "b": 1}), 1):
-        past.add(imported(number, products(prices), schema=fields))
+        past.add(imported(number, products(prices), schema=PRICED))
     found = summary(past, 3)
     assert (moves(found.drops), keys(found.new), found.ok) == ([("a", -20)], ["b"], True)
 
@@ -211,6 +210,48 @@ def test_attention_is_that_of_status_and_the_periods_bad_runs(past):
     assert kinds(history.summary(until=at(3.5))) == [("held", False)]
 
 
+def test_a_misspelt_field_and_items_that_stay_unknown_need_attention(past):
+    fields = schema(sku="key", price="tracked:price", Stock="tracked")
+    for number in (1, 2, 3):
+        pages = [Visit(f"/{n}", [{"sku": str(n), "price": 1, "stock": 1}], "/") for n in range(40)]
+        if number > 1:
+            pages[0] = Visit("/0", parent="/", status=503)
+        past.add(Run(number, [Visit("/"), *pages], schema=fields))
+    found = summary(past, 3.5)
+    assert (found.ok, kinds(found)) == (False, [("field", True), ("unknown", False)])
+
+
+@pytest.mark.parametrize("crawled_meanwhile", [False, True])
+def test_what_an_accept_brings_to_light_is_told_in_its_week(store_address, crawled_meanwhile):
+    with closing(Past(store_address)) as past:
+        past.add(night(1, {"a": "$10"}))
+        held = past.add(Run(6, listing(dict.fromkeys(STEADY) | {"a": "$5"}), schema=PRICED))
+        assert summary(past, 7).drops == []
+        if crawled_meanwhile:
+            past.add(night(7.5, {"a": "$5"}))
+        History(past.store, lambda: at(8)).accept(held)
+        assert [moves(summary(past, now).drops) for now in (14, 21)] == [[("a", -50)], []]
+
+
+def test_an_arrival_keeps_its_date(past):
+    past.add(night(1, {}), night(2, {"a": "$2"}), night(3, {"a": "$1"}))
+    [row] = summary(past, 4).new
+    assert (row.at.date(), row.prices) == (at(2).date(), {"price": "$1"})
+
+
+def test_barcodes_are_no_amounts(past):
+    for number, code in enumerate(("4006381333931", "2000000000015"), 1):
+        past.add(Run(number, [Visit("/", [{"sku": "a", "ean": code}])], schema=schema(sku="key")))
+    found = summary(past, 3)
+    assert (found.drops, len(found.others)) == ([], 1)
+
+
+def test_changes_warns_of_a_field_that_is_not_tracked(past, caplog):
+    past.add(night(1, {}))
+    assert list(History(past.store).changes(field="Price")) == []
+    assert "Use one of: price" in caplog.text
+
+
 @pytest.mark.parametrize("declared", [PRICED, schema(sku="key")])
 def test_the_work_of_summary_and_changes_does_not_grow_with_the_items(tmp_path, declared):
     def steps(count):
@@ -233,7 +274,7 @@ def test_the_work_of_summary_and_changes_does_not_grow_with_the_items(tmp_path, 
                 event.remove(Engine, "before_cursor_execute", count_steps)
             return len(taken)
 
-    assert 0 < steps(3000) < 1.2 * steps(300)
+    assert 0 < steps(5000) < 1.2 * steps(1000)
 
 
 def test_a_baseline_of_one_item_is_a_baseline_to_summary_and_changes(past):

@@ -169,7 +169,7 @@ def test_a_held_run_becomes_good(project, shop, site):
     project.crawl("shop", errors=True)
     assert verdicts(project) == ["complete", "held"]
     project.edit(SPIDER, RIGHT, '".price::text, .cost::text"')
-    (row,) = backfill(project, "--since", time_of(2).isoformat())
+    (row,) = backfill(project, "--since", f"{(project.day - 2) * 24 + 2}h")
     assert (row["verdicts_before"], row["verdicts"]) == (
         {"shop.Product": "held"},
         {"shop.Product": "complete"},

@@ -10,6 +10,7 @@ from scrapy_history.cli.commands.items import describe_fields
 from scrapy_history.cli.context import Context, pairs
 from scrapy_history.cli.output import Columns, progress
 from scrapy_history.errors import UsageError
+from scrapy_history.rules.times import to_micros, without_age
 
 if TYPE_CHECKING:
     from scrapy_history.models import BackfilledRun, BackfillResult
@@ -31,7 +32,7 @@ def register(registry: Registry) -> None:
 
 def backfill(context: Context, args: Namespace) -> int:
     from scrapy_history.backfill import backfiller
-    from scrapy_history.settings import open_store, typed_settings
+    from scrapy_history.settings import clock, open_store, typed_settings
 
     if context.project_settings is None:
         raise UsageError(backfiller.NO_PROJECT)
@@ -40,10 +41,12 @@ def backfill(context: Context, args: Namespace) -> int:
     arguments = pairs(args.arguments, "-a", "NAME=VALUE")
     overrides = typed_settings(context.settings)
     job = backfiller.plan_backfill(args.spider, arguments, args.pipelines, args.force, overrides)
+    now = to_micros(clock(job.settings)())
+    since, until = (each and without_age(each, lambda: now) for each in (args.since, args.until))
     try:
         # Unlike with `History.backfill`, the spider's own settings choose the store.
         with closing(open_store(job.settings)) as store, progress("Backfilling") as advance:
-            done = backfiller.backfill(store, job, args.since, args.until, args.dry_run, advance)
+            done = backfiller.backfill(store, job, since, until, args.dry_run, advance)
     except KeyboardInterrupt:
         if not args.dry_run:
             context.output.warn("Run the same command again before the next crawl, and it will carry on.")

@@ -10,6 +10,7 @@ from scrapy_history.cli.commands import Registry
 from scrapy_history.cli.context import Context
 from scrapy_history.cli.output import Output
 from scrapy_history.cli.text import brief
+from scrapy_history.rules.times import to_micros
 
 if TYPE_CHECKING:
     from scrapy_history.models import Comparison
@@ -42,8 +43,18 @@ def compare(context: Context, args: Namespace) -> None:
 
 
 def _print(output: Output, rows: "Iterable[Comparison]", on: str, named: list[str]) -> None:
+    from scrapy_history.answers.comparing import stale_note
+
     rest, seen, marked = iter(rows), set[str](), False
+    # A shop whose crawl has stopped would have the same note in every row.
+    oldest: dict[tuple[str, str], int] = {}
     while piece := list(islice(rest, _ROWS_AT_ONCE)):
+        for row in piece:
+            for name, source in row.sources.items():
+                if stale := source["stale"]:
+                    last_seen = to_micros(source["last_seen"])
+                    row.notes.remove(stale_note(name, stale, last_seen))
+                    oldest[name, stale] = min(last_seen, oldest.get((name, stale), last_seen))
         seen.update(name for row in piece for name in row.values)
         marked |= any(row.lowest for row in piece)
         own: dict[str, Callable[[Comparison], Any]] = (
@@ -61,6 +72,8 @@ def _print(output: Output, rows: "Iterable[Comparison]", on: str, named: list[st
         output.say("", "* lowest")
     elif not seen:
         output.say("No products.")
+    for (name, stale), last_seen in oldest.items():
+        output.say(f"({stale}): the item of {stale_note(name, stale, last_seen)} or later")
 
 
 def _heading(name: str, taken: set[str]) -> str:

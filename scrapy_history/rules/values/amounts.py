@@ -7,6 +7,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from scrapy_history.rules.values.differences import Leaf
+from scrapy_history.rules.values.matching import read_gtin
+from scrapy_history.rules.values.money import Amount, are_comparable, in_its_record
 from scrapy_history.rules.values.normal_form import is_empty
 from scrapy_history.rules.values.normalisers import NAMED, apply, as_text
 from scrapy_history.rules.values.prices import Price
@@ -27,7 +29,11 @@ def read_amount(value: Any) -> Price | None:
     return price if isinstance(price, Price) else None
 
 
-def amount_of(leaf: Leaf) -> Price | None:
+def amount_of(leaf: Leaf) -> Amount | None:
+    return in_its_record(price, leaf) if (price := _price_of(leaf)) else None
+
+
+def _price_of(leaf: Leaf) -> Price | None:
     """A declared amount is read afresh, with its options: its normal form may be an earlier release's."""
     declared = leaf.declaration
     if declared and declared.named and declared.normaliser in _AMOUNT_NORMALISERS:
@@ -40,7 +46,7 @@ def amount_of(leaf: Leaf) -> Price | None:
 
 def last_amount(old: Leaf, earlier: Iterable[Leaf]) -> Leaf:
     """What a step is measured from: after $400 and "Sold out", $200 is a fall."""
-    return next(filter(amount_of, chain([old], earlier)), old)
+    return next(filter(_price_of, chain([old], earlier)), old)
 
 
 def is_surely_amount(leaf: Leaf) -> bool | None:
@@ -51,19 +57,22 @@ def is_surely_amount(leaf: Leaf) -> bool | None:
     return False if isinstance(normaliser, str) else None
 
 
+def is_price(leaf: Leaf, amount: Amount) -> bool:
+    """As opposed to a count or a rating."""
+    return bool(
+        amount.currency or amount.sign or (leaf.declaration and leaf.declaration.normaliser == "price")
+    )
+
+
 def are_amounts(values: Iterable[Any]) -> bool:
-    """Whether nearly all read as prices. Words in a price's place, like "Sold out", don't count."""
+    """Whether nearly all read as prices. Words like "Sold out" don't count, and barcodes are no prices."""
     filled = [value for value in values if not is_empty(value)]
     read = sum(read_amount(value) is not None for value in filled)
     with_digits = sum(any(map(str.isdigit, as_text(value))) for value in filled)
-    return read >= _NEARLY_ALL * with_digits and 2 * read >= len(filled)
+    return read >= _NEARLY_ALL * with_digits and 2 * read >= len(filled) and not all(map(read_gtin, filled))
 
 
-def are_comparable(one: Price, other: Price) -> bool:
-    return len({one.currency, other.currency} - {None}) < 2
-
-
-def movement(old: Price | None, new: Price | None) -> Movement | None:
+def movement(old: Amount | None, new: Amount | None) -> Movement | None:
     """None unless both could be read, in one currency."""
     if old is None or new is None or not are_comparable(old, new):
         return None

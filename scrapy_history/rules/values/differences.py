@@ -3,7 +3,8 @@
 A nested value has a name like `variants[XL].price` or `offer.price`, and a member one like `variants[XL]`.
 """
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from scrapy_history.rules.values.declaration import Declaration
@@ -19,13 +20,18 @@ class Side(NamedTuple):
     origin: str | None = None
 
 
-class Leaf(NamedTuple):
-    """A tracked value. `field` is the name that declarations and rules know it by."""
+@dataclasses.dataclass(slots=True)
+class Leaf:
+    """A tracked value. `field` is the name that declarations and rules know it by.
+
+    `beside` has the values of its member, if any, and those of its record.
+    """
 
     field: str
     scraped: Any = None
     normal: Any = None
     declaration: Declaration | None = None
+    beside: Sequence[Mapping[str, Any]] = dataclasses.field(default=(), compare=False, repr=False)
 
 
 # By the name of each value that differs, what it was and what it became.
@@ -71,12 +77,13 @@ def _leaf(schema: Schema, side: Side, placed: Placed) -> Leaf:
     if placed.field == placed.holder and not placed.is_member:
         return _flat_leaf(schema, side, placed.field)
     normal = placed.scraped if placed.normal is None else placed.normal
-    return Leaf(placed.field, placed.scraped, normal, schema.fields.get(placed.field))
+    beside = placed.siblings or {}, side.values
+    return Leaf(placed.field, placed.scraped, normal, schema.fields.get(placed.field), beside)
 
 
 def _flat_leaf(schema: Schema, side: Side, name: str) -> Leaf:
     scraped = side.values.get(name)
-    return Leaf(name, scraped, side.normal.get(name, scraped), schema.fields.get(name))
+    return Leaf(name, scraped, side.normal.get(name, scraped), schema.fields.get(name), (side.values,))
 
 
 def _nothing(schema: Schema, other: Placed | None) -> Leaf:

@@ -24,11 +24,8 @@ class FieldPath(NamedTuple):
 
 
 class Found(NamedTuple):
-    """`beside` has the other values of its member, or of its record."""
-
     leaf: Leaf
     members: Members
-    beside: Mapping[str, Any]
 
 
 def parse_path(name: str) -> FieldPath:
@@ -59,7 +56,7 @@ def find_values(schema: Schema, side: Side, path: FieldPath) -> list[Found]:
         if declared and normalises and not is_empty(scraped):
             # Only the project can call a normaliser of its own, so that one's result is taken from the store.
             normal = apply(declared.named, scraped)[0] if declared.named else stored.get(name, scraped)
-        yield Found(Leaf(field, scraped, normal, declared), members, values)
+        yield Found(Leaf(field, scraped, normal, declared, (values, side.values)), members)
 
     parts = schema.nesting.open(side.values) if schema.nesting and "." in field else {}
     return [each for each in walk(parts, side.values, side.normal, ()) if set(path.only) <= set(each.members)]

@@ -68,8 +68,8 @@ class _Inside:
 class Placed(NamedTuple):
     """A tracked value or a member, in its record.
 
-    It lies in the record's field `holder`, and `within` a member, if any. `normal` is None if the record's
-    normal form lacks it.
+    It lies in the record's field `holder`, and `within` a member, if any, whose values are its `siblings`.
+    `normal` is None if the record's normal form lacks it.
     """
 
     field: str
@@ -78,6 +78,7 @@ class Placed(NamedTuple):
     holder: str
     within: str | None = None
     is_member: bool = False
+    siblings: Mapping[str, Any] | None = None
 
 
 class Schema:
@@ -405,21 +406,28 @@ class Schema:
         return found
 
     def _place(
-        self, name: str, part: Part, normal: Any, holder: str, within: str | None
+        self,
+        name: str,
+        part: Part,
+        normal: Any,
+        holder: str,
+        within: str | None,
+        siblings: Mapping[str, Any] | None = None,
     ) -> Iterator[tuple[str, Placed]]:
         assert self.nesting
         if part.role != "tracked" or part.is_spread:
             return
         if part.members is None:
-            yield name, Placed(part.field, part.value, normal, holder, within)
+            yield name, Placed(part.field, part.value, normal, holder, within, siblings=siblings)
             return
         stored = stored_members(normal)
         for label, member in part.members.items():
             own, normals = f"{name}[{label}]", stored.get(label, {})
             shown = self.nesting.compared_of(part.field, member)
             yield own, Placed(part.field, shown, None, holder, within, is_member=True)
+            values = {inner: each.value for inner, each in member.parts.items()}
             for inner, each in member.parts.items():
-                yield from self._place(f"{own}.{inner}", each, normals.get(inner), holder, own)
+                yield from self._place(f"{own}.{inner}", each, normals.get(inner), holder, own, values)
 
     def changed_values(
         self,

@@ -8,7 +8,7 @@ from sqlalchemy import text
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.amounts import Movement, amount_of, are_amounts, is_surely_amount, movement
 from scrapy_history.rules.values.differences import Leaf, leaves, side_of
-from scrapy_history.rules.values.prices import Price
+from scrapy_history.rules.values.money import Amount
 from scrapy_history.store.queries.lookups import Schemas
 from scrapy_history.store.store import Store
 
@@ -27,7 +27,7 @@ class Amounts:
         self._schemas = schemas or Schemas(store)
         self._fields: dict[str, bool] | None = None
 
-    def of(self, leaf: Leaf) -> Price | None:
+    def of(self, leaf: Leaf) -> Amount | None:
         if (sure := is_surely_amount(leaf)) is False or (amount := amount_of(leaf)) is None:
             return None
         if sure is None and self._fields is None:

@@ -10,9 +10,10 @@ from sqlalchemy import select
 from scrapy_history.rules.terms import Kind, Standing
 from scrapy_history.rules.times import EARLIEST, LATEST, to_datetime
 from scrapy_history.rules.values.amounts import last_amount
-from scrapy_history.rules.values.differences import Differences, differences
+from scrapy_history.rules.values.differences import Differences, Leaf, differences, leaves
 from scrapy_history.rules.values.keys import show_key
 from scrapy_history.rules.values.labels import label_of, link_of
+from scrapy_history.rules.values.normal_form import normal_json
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.queries.amount_fields import Amounts
@@ -103,10 +104,27 @@ class EventReader:
             self._amounts[dataset] = Amounts(self.store, dataset, self.schemas)
         return self._amounts[dataset]
 
-    def differences(self, old: ComparedRecord | None, new: ComparedRecord | None) -> Differences:
+    def differences(
+        self, old: ComparedRecord | None, new: ComparedRecord | None, past: ItemPast | None = None
+    ) -> Differences:
+        """With the `past`, a variant that comes back also differs in what is other than when it left."""
         if not (latest := new or old):
             return {}
-        return differences(self.schemas[latest.schema], old.side if old else None, new.side if new else None)
+        schema = self.schemas[latest.schema]
+        found = differences(schema, old.side if old else None, new.side if new else None)
+        came = tuple(
+            f"{name}." for name, (was, _) in found.items() if was.scraped is None and name[-1:] == "]"
+        )
+        if came and old and new and past:
+            for name, leaf in leaves(schema, new.side).items():
+                last = next(past.values(name), None) if name.startswith(came) else None
+                if (
+                    last
+                    and last.scraped != leaf.scraped
+                    and normal_json(last.normal) != normal_json(leaf.normal)
+                ):
+                    found[name] = Leaf(leaf.field, declaration=leaf.declaration), leaf
+        return found
 
     def field_changes(
         self, dataset: int, found: Differences, past: ItemPast | None = None
@@ -127,7 +145,8 @@ class EventReader:
             old = compared(row.old_schema, row.old_data, row.old_normal, row.old_origin)
         if row.new_schema is not None:
             new = compared(row.new_schema, row.new_data, row.new_normal, row.new_origin)
-        found, past = self.differences(old, new), ItemPast(self.store, self.schemas, row.item, row.at)
+        past = ItemPast(self.store, self.schemas, row.item, row.at)
+        found = self.differences(old, new, None if row.kind == Kind.CORRECTED else past)
         values = latest.side.values if (latest := new or old) else {}
         change = Change(
             cursor=row.id,

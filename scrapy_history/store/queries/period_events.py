@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from itertools import groupby
 
 from scrapy_history.rules.terms import Kind, Standing
+from scrapy_history.rules.times import LATEST
 from scrapy_history.store import bulk
 from scrapy_history.store.queries.events import UNINDEXED_KIND, Event, EventReader
 
@@ -17,6 +18,14 @@ ARRIVALS = bulk.text(
     f"{_SELECT} AND e.snapshot IN :keys AND {UNINDEXED_KIND} = '{Kind.NEW.value}' "
     "AND e.decided_at + 0 BETWEEN :since AND :until"
 )
+# What an `accept` or `reject` in the period brought to light is dated earlier, and no summary has told it.
+_OVERRULED_FROM = "SELECT MIN(overruled_from) FROM snapshots WHERE dataset = :dataset AND overruled_at {}"
+_FIRST_LATE = bulk.text(_OVERRULED_FROM.format("BETWEEN :since AND :until"))
+_FIRST_LATER = bulk.text(_OVERRULED_FROM.format("> :until"))
+_LATE = bulk.text(
+    f"{_SELECT} AND e.id >= :first AND e.id < :end AND e.dataset = :dataset AND e.quiet = 0 "
+    "AND e.decided_at + 0 < :since"
+)
 KINDS = [kind.value for kind in Kind if kind not in (Kind.NEW, Kind.RETRACTED)]
 
 
@@ -24,9 +33,12 @@ def events_by_item(
     reader: EventReader, dataset: int, since: int, until: int, arrivals_in: Collection[int]
 ) -> Iterator[list[Event]]:
     """Those that still hold, oldest first. `new` ones come only from the snapshots in `arrivals_in`."""
-    period = {"since": since, "until": until}
+    period = {"since": since, "until": until, "dataset": dataset}
     with reader.store.db.read() as tx:
-        rows = [*tx.execute(OF_KNOWN_ITEMS, {**period, "dataset": dataset, "kinds": KINDS})]
+        rows = [*tx.execute(OF_KNOWN_ITEMS, {**period, "kinds": KINDS})]
         rows += bulk.among(tx, ARRIVALS, arrivals_in, **period)
+        if (first := tx.scalar(_FIRST_LATE, period)) is not None:
+            end = tx.scalar(_FIRST_LATER, period) or LATEST
+            rows += tx.execute(_LATE, {**period, "first": first, "end": end})
     events = reader.by_cursor(array("q", (row.id for row in sorted(rows, key=tuple))))
     return (list(own) for _, own in groupby(events, lambda event: event.item))
