@@ -21,6 +21,8 @@ def spelled(value: Any) -> str:
 
 
 def one_line(value: Any) -> str:
+    if isinstance(value, list) and len(value) == 1:  # as an ItemLoader leaves it
+        value = value[0]
     return " ".join(("(empty)" if value is None else spelled(value)).split())
 
 

@@ -26,9 +26,9 @@ logger = logging.getLogger(__name__)
 _ONLY_IF_SET = {"only_if_set": True}
 _NAMED_TWINS = 3
 _STALE = {
-    "missing": "is missing from its latest run",
-    "unknown": "was not confirmed by its latest run",
-    "old": "has not been looked at lately",
+    "missing": "its latest run didn't find the item",
+    "unknown": "its latest run didn't confirm the item",
+    "old": "no run has looked at the item lately",
 }
 
 
@@ -240,7 +240,7 @@ def _row(product: str, offers: Iterable[Offer]) -> Comparison:
 
 
 def stale_note(dataset: str, stale: str, last_seen: int) -> str:
-    return f"{dataset} {_STALE[stale]}, and was last seen {describe_time(last_seen)}"
+    return f"{dataset}: {_STALE[stale]}, last seen {describe_time(last_seen)}"
 
 
 def _one_for_each_dataset(offers: Iterable[Offer]) -> tuple[dict[str, Offer], list[str]]:

@@ -96,7 +96,9 @@ def attention_left_out(summary: Summary) -> int:
 def runs_table(summary: Summary) -> Table:
     figures = ["runs", "good", "changed", "new", "gone"]
     columns = ["dataset", "last good run (UTC)", *figures]
-    return Table("Datasets", columns, list(map(_dataset, summary.datasets)), len(summary.datasets), figures)
+    troubled = {matter.dataset for matter in summary.attention if matter.problem}
+    rows = [_dataset(each, each.dataset in troubled) for each in summary.datasets]
+    return Table("Datasets", columns, rows, len(rows), figures)
 
 
 def tables(summary: Summary) -> list[Table]:
@@ -112,9 +114,9 @@ def tables(summary: Summary) -> list[Table]:
     return [table for table in found if table.total]
 
 
-def _dataset(about: DatasetSummary) -> Row:
+def _dataset(about: DatasetSummary, has_problem: bool) -> Row:
     good = _time(about.last_good_run) if about.last_good_run else "never"
-    tone: Tone = "plain" if about.good_runs else "warning"
+    tone: Tone = "plain" if about.good_runs and not has_problem else "warning"
     cells = [Cell(about.dataset), Cell(good, tone=tone)]
     cells += [Cell(f"{count:,}", tone=tone) for count in (about.runs, about.good_runs)]
     cells += [Cell(f"{count:,}") for count in (about.changed, about.new, about.removed)]

@@ -106,6 +106,12 @@ def test_a_variant_that_comes_back_cheaper_has_fallen(watch):
     assert "variants[XL].price (empty) → $200 (-50% from $400)" in digest["text"]
 
 
+def test_an_item_loaders_list_of_one_reads_as_its_value(watch):
+    nights = watch("price fell by 10%")
+    nights.night(["$10"])
+    assert nights.night(["$8"]) == ["changed A: price $10 → $8 (-20%) https://shop.example/"]
+
+
 def test_a_label_keeps_its_soft_hyphens_and_joiners(watch):
     nights = watch("changed")
     nights.night()

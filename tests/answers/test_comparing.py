@@ -206,7 +206,7 @@ def test_now_then_and_over_time(shops, store_address):
         shops.over_time("c")
 
 
-def test_a_stale_value_shows_as_such(shops, store_address):
+def test_a_stale_value_shows_as_such(shops, store_address, capsys):
     def pages(*names):
         return [Visit("/"), *(Visit(f"/{name}", [item(name, "€1")], "/") for name in names)]
 
@@ -225,6 +225,9 @@ def test_a_stale_value_shows_as_such(shops, store_address):
             (None, ["north"]),
         ]
     assert "last seen 2024-10-05" in rows["failed"].notes[0]
+    as_of = to_datetime(day(2.5)).isoformat()
+    main(["--store", store_address, "compare", "--on", "gtin", "--field", "price", "--as-of", as_of])
+    assert "(missing) in north: its latest run didn't find the item, last seen" in capsys.readouterr().out
     assert not any(map(stale, shops.rows(as_of=to_datetime(day(1.5)))))
     late = History(shops.past.store, lambda: to_datetime(day(10))).compare(on="gtin", field="price")
     assert stale(next(row for row in late if row.value == "fresh")) == {"north": "old", "south": "old"}

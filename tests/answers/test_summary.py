@@ -8,6 +8,7 @@ import pytest
 from sqlalchemy import Engine, event
 
 from scrapy_history import History
+from scrapy_history.answers.summary_outline import runs_table
 from scrapy_history.cli.main import main
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.times import iso, to_datetime
@@ -208,6 +209,8 @@ def test_attention_is_that_of_status_and_the_periods_bad_runs(past):
     assert found.attention[:2] == history.status().attention
     assert (found.datasets[0].runs, found.datasets[0].good_runs) == (4, 2)
     assert kinds(history.summary(until=at(3.5))) == [("held", False)]
+    for until, tone in ((9, "warning"), (3.5, "plain")):
+        assert runs_table(history.summary(since=at(0), until=at(until))).rows[0].cells[1].tone == tone
 
 
 def test_a_misspelt_field_and_items_that_stay_unknown_need_attention(past):

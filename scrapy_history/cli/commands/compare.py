@@ -73,7 +73,7 @@ def _print(output: Output, rows: "Iterable[Comparison]", on: str, named: list[st
     elif not seen:
         output.say("No products.")
     for (name, stale), last_seen in oldest.items():
-        output.say(f"({stale}): the item of {stale_note(name, stale, last_seen)} or later")
+        output.say(f"({stale}) in {stale_note(name, stale, last_seen)} or later")
 
 
 def _heading(name: str, taken: set[str]) -> str:
