@@ -53,6 +53,12 @@ def test_a_name_means_one_month_whichever_languages_are_loaded():
         ("٥ تشرين الثاني ٢٠٢٢", 11),
         ("mar, 5 abr 2022", 4),
         ("2022. 11. 5.", 11),
+        ("5 juill. 2022", 7),
+        ("5 de setiembre de 2022", 9),
+        ("14:30 Tues, July 5, 2022", 7),
+        ("05/15/2565", None),
+        ("2565-11-05", None),
+        ("۱۴۰۱/۰۸/۱۴", None),
         ("14:30 BST, 5 July 2022", 7),
     ],
 )
@@ -71,6 +77,14 @@ def test_the_month(text, month):
         "2024年5月15日(水) 午後9時30分 Asia/Tokyo",
         "2024-05-15T14:30:00+02:00[Europe/Paris]",
         "2024-05-15 09:30 America/Argentina/Buenos_Aires",
+        "2024-05-15 20:30 CST Asia/Shanghai",
+        "2024-05-15 08:30 EDT -0400",
+        "Wed, 15 May 2024 14:30:00 CEST+0200",
+        "15 May 2024 14:30 CEST (UTC+2)",
+        "15 May 2024 14:30 (CEST)",
+        "15/05/2024 19:30 (GMT+7)",
+        "May 15, 2024 7:30 AM -05:00",
+        "15 de mayo de 2024, 12:30 p. m. UTC",
         "Śr, 15 maj 24 14:30:00 +0200",
         "Ср, 15 мая 2024 15:30:00 +0300",
         "水, 15 5月 2024 21:30:00 +0900",
@@ -80,6 +94,40 @@ def test_a_time_and_a_zone_in_a_field_and_in_a_feed(text):
     moment = datetime(2024, 5, 15, 12, 30, tzinfo=UTC)
     assert (read_datetime(text), read_lastmod(text)) == (moment, to_micros(moment))
     assert read_date(text) == date(2024, 5, 15)
+
+
+@pytest.mark.parametrize(
+    ("text", "moment"),
+    [
+        ("2024-05-15-05:00", "2024-05-15T00:00:00-05:00"),
+        ("2024-05-15T09:00-11:00", "2024-05-15T09:00:00-11:00"),
+        ("15 mai 2024 à 14h", "2024-05-15T14:00:00"),
+        ("15. Mai 2024, 14 Uhr", "2024-05-15T14:00:00"),
+        ("15 July 1410", "1410-07-15T00:00:00"),
+    ],
+)
+def test_the_moment(text, moment):
+    assert read_datetime(text).isoformat() == moment
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Mi, 15.05.2024 19:30-22:00",
+        "15 mai 2024 10h00-12h00",
+        "2024-05-15 9:00-11:00",
+        "2024-05-15 22:00-02:00",
+        "2024-05-15 19:30:00-22:00",
+        "May 15, 2024 9am-11",
+        "2024-05-15 14:30 EST Asia/Shanghai",
+        "2024-05-15 14:30 CET+1",
+        "2024年5月15日 14:30 CST",
+        "15 мая 2024 14:30 МСК",
+        "2:30 PM ET, May 15, 2024",
+    ],
+)
+def test_a_range_of_hours_or_a_doubtful_zone_gives_a_day_and_no_moment(text):
+    assert (read_date(text), read_datetime(text)) == (date(2024, 5, 15), None)
 
 
 def test_a_feeds_date_that_could_not_be_read_at_the_last_check_is_compared_with_that_check():
@@ -116,6 +164,8 @@ def test_an_hour_that_comes_twice_or_never_is_no_moment(time):
         "3 Nov 2021 10:00-12:30 Uhr",
         "before 3 ноября 2021",
         "3 Kings 2021",
+        "3 พ.ย. 64 14:30 +0700",
+        "3. Nov 2021, 14-16 Uhr",
         "31 ноября 2021",
         "3 Nov 2021 14:30 Mars/Olympus",
     ],

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 # Loading them all takes half a second, so a group is loaded when those before it lack a name.
 # Languages in which one name means two months must share a group.
 LANGUAGES = (
-    "en de de_AT fr es it pt nl",
+    "en de de_AT fr es es_PE it pt nl",
     "pl cs sk hr sl ru uk tr sv da no fi",
     "ro hu el bg sr sr_Latn bs mk be lt lv et sq ca gl is af az kk uz id ms fil sw",
     "ja zh zh_Hant ko vi th ar ar_DZ ar_MA ar_SY fa he ur hi bn mr gu pa ta te kn ml am hy ka",
 )
+_SHORTEST_CUT = 4
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _CYRILLIC = re.compile("[\u0400-\u04ff]")
 # Catalan's names include their "of".
@@ -72,13 +73,21 @@ def _names(group: str) -> _Names:
         with open(resolve_locale_filename(language), "rb") as file:
             data = pickle.load(file)
         for number, name in _each_name(data["months"]):
-            months[key := _key(name)].add(Month(number, language))
-            if _CYRILLIC.match(key):  # C's and PHP's "ноя", where CLDR has "нояб."
-                months[key[:3]].add(Month(number, language))
+            for key in _spellings(name, group):
+                months[key].add(Month(number, language))
+            if _CYRILLIC.match(name):  # C's and PHP's "ноя", where CLDR has "нояб."
+                months[_key(name)[:3]].add(Month(number, language))
         for _, name in _each_name(data["days"]):
-            weekdays[_key(name)].add(language)
+            for key in _spellings(name, group):
+                weekdays[key].add(language)
             weekdays[_key(name.partition("-")[0])].add(language)  # "quarta" for "quarta-feira"
     return _Names(dict(months), dict(weekdays))
+
+
+def _spellings(name: str, group: str) -> list[str]:
+    """Sites cut names where they like: "Tues", "juill.". Beyond the first group, such cuts would clash."""
+    key = _key(name)
+    return [key, *(key[:cut] for cut in range(_SHORTEST_CUT, len(key)) if group == LANGUAGES[0])]
 
 
 def _each_name(contexts: dict[str, Any]) -> Iterator[tuple[int, str]]:

@@ -13,7 +13,8 @@ from scrapy_history.rules.values.plain_prices import CODES, SHARED_SIGNS, THREE_
 _MORE_SIGNS = """
 RUB р рубль рубля рублей; UAH гривня гривні гривень гривен; KZT тг тңг тенге; BGN лева; RSD дин dinara динара;
 MKD ден; PLN zl złotych; CZK kc; EUR евро ευρώ; BRL reais; PEN s/; VND vnđ đồng; THB บาท; ILS ש"ח ש״ח;
-CNY yuan 人民币; INR ரூ; LKR රු; BDT tk টাকা; KES ksh kshs; GEL ₾ ლ ლარი; AMD ֏ դր; AZN ₼; EGP e£; GHS ₵
+CNY yuan 人民币; INR ரூ; LKR රු; BDT tk টাকা; KES ksh kshs; GEL ₾ ლ ლარი; AMD ֏ դր; AZN ₼; EGP e£; GHS ₵;
+PHP php; USD u$s u$d; UZS сум сўм so'm; DH dh dhs
 """
 # As for "kr" and "Rs" in a plain price, they give no currency.
 _CROWNS = frozenset({"kr", "kroner", "kronor"})
@@ -64,7 +65,8 @@ def _signs() -> _Signs:
     any_case = {name: name for name in _CROWNS | _RUPEES | _OWN_NAMES}
     any_case |= {sign: row.split()[0] for row in _MORE_SIGNS.split(";") for sign in row.split()[1:]}
     any_case |= plain_prices.CURRENCIES
-    exact["Ft"] = any_case.pop("ft")
+    # In small letters, these are feet and grams.
+    exact |= {"Ft": any_case.pop("ft"), "Gs": "PYG"}
     pattern = f"(?i:{_any_of(any_case)})|{_any_of(exact)}"
     return _Signs(re.compile(pattern), exact, any_case, short)
 

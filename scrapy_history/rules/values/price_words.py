@@ -19,8 +19,19 @@ price preis prix precio prezzo preço preu prijs pris hinta hind verð cena cenu
 kaina ár ára preț pret fiyat fiyatı цена ціна стоимость вартість τιμή harga giá ราคา
 מחיר السعر سعر قیمت कीमत मूल्य 価格 販売価格 定価 价格 售价 现价 價格 售價 가격 판매가 rrp msrp mrp uvp pvp
 """)
-# Germanic languages join the kind of price to the word.
-_COMPOUND = re.compile(r"\w+(?:preis|prijs|pris|hinta)")
+# Kinds of price that are still the item's, as "monthly", "shipping" and "Kilo" are not.
+_KINDS = word_set("""
+your my new old current original normal standard special offer deal discount discounted reduced promo final
+total best low lowest online web internet store shop member members club selling purchase asking base unit
+item product market recommended suggested clearance trade wholesale today's
+unser ihr neuer alter aktueller regulärer verkaufs kauf angebots aktions sonder listen end gesamt einzel
+stück fest laden mitglieds vorteils notre votre nouveau ancien nuestro tu nosso seu nostro tuo onze uw jouw
+verkoop advies actie vraag leden vår vårt din ordinarie ord kampanj medlems tilbuds salgs försäljnings
+normaali tarjous myynti naše naša vaše vaša běžná bežná akční akciová původní pôvodná nasza twoja akciós
+наша ваша новая старая розничная satış indirimli
+""")
+# Germanic languages and Finnish join the kind of price to the word.
+_COMPOUND = re.compile(r"(?<=\w)(?=(?:preis|prijs|pris|hinta)\b)")
 _BEFORE = HARMLESS | word_set("""
 from starting starts start at as low buy it for just today was regular list retail ab nur jetzt für statt
 à a partir de dès seulement maintenant conseillé public habituel desde solo sólo ahora antes oferta
@@ -28,10 +39,11 @@ habitual por apenas da partire di listino scontato vanaf nu voor fra från kun e
 pouze len iba již už před slevou tylko teraz regularna promocyjna la doar от від всего από mulai dari từ
 chỉ bán เริ่มต้น من از
 """)
-_AFTER = HARMLESS | word_set("""
-ea per piece pc pcs item unit pro je stück stk st pièce unité ud unidad pz pezzo stuk stuks kpl ks kus szt
-db buc adet шт бр τεμ 個 个 件 台 개 起 から 부터 tól től à vista
+_PIECES = word_set("""
+each ea piece pc pcs item unit stück stk st pièce unité ud unidad pz pezzo stuk stuks kpl ks kus szt
+db buc adet шт бр τεμ 個 个 件 台 개
 """)
+_AFTER = HARMLESS | _PIECES | word_set("per pro je 起 から 부터 tól től à vista")
 # A tax's state, in one word.
 _TAXED = word_set("ht ttc htva tvac brutto netto bruttó nettó net 税込 税込み 税抜 税抜き 税別 含税 含稅")
 # These go together: "$5 + shipping" is a price, but "$5 shipping" and "$5+" are not.
@@ -56,8 +68,7 @@ _INITIALS = re.compile(r"\b(?:[^\W\d]\.){2,}")
 # A selector joins two elements' texts with nothing between them: "Sale priceFrom $5".
 _JOINED = re.compile(r"(?<=[a-z]{3})(?=[A-Z][a-z])")
 _TO_SUFFIX = re.compile(r"^\W*-(?=t[óő]l\b)")
-_SHOPS_INITIALS = re.compile(r"[a-z] [A-Z]{2,3} ?:")
-_MOST_OWN_WORDS = 2
+_SHOPS_INITIALS = re.compile(r"[a-z] [A-Z]{3} ?:")
 
 
 class Wording(Enum):
@@ -69,7 +80,13 @@ class Wording(Enum):
 
 def _split(text: str) -> list[str]:
     text = _INITIALS.sub(lambda initials: initials[0].replace(".", "") + " ", _JOINED.sub(" ", text))
-    return [word for word in _PUNCTUATION.split(text.replace("+", " + ").replace("İ", "i").lower()) if word]
+    text = _COMPOUND.sub(" ", text.replace("+", " + ").replace("İ", "i").lower())
+    return [word for word in _PUNCTUATION.split(text) if word]
+
+
+def may_count(after: str) -> bool:
+    """Whether the digits before these words could be a number of pieces."""
+    return not _PIECES.isdisjoint(_split(after)[:1])
 
 
 def names_tax(text: str) -> bool:
@@ -88,15 +105,13 @@ def wording(before: str, after: str, has_currency: bool) -> Wording | None:
     if before.count("(") != before.count(")"):
         return None
     leading, following = _split(before), _split(_TO_SUFFIX.sub("", after))
-    named = [place for place, word in enumerate(leading) if word in _PRICE or _COMPOUND.fullmatch(word)]
+    named = not _PRICE.isdisjoint(leading)
+    # "Prezzo SVB:" has the shop's initials.
+    if len(leading) == 2 and leading[0] in _PRICE and has_currency and _SHOPS_INITIALS.search(before):
+        leading.pop()
+    first, last = set(leading) - _BEFORE - _PRICE, set(following) - _AFTER
     if named:
-        own, leading = leading[: named[0]], leading[named[0] + 1 :]
-        # Any kind of price is a price, like "Member price", or "Prezzo SVB" with the shop's initials.
-        if len(own) > _MOST_OWN_WORDS or not all(map(str.isalpha, own)) or (own and not has_currency):
-            leading += own
-        elif len(leading) == 1 and has_currency and _SHOPS_INITIALS.search(before):
-            leading = []
-    first, last = set(leading) - _BEFORE, set(following) - _AFTER
+        first -= _KINDS
     # After "+ VAT" or "shipping", the amount is theirs.
     if not (_is_note(first) and _is_note(last) and first.isdisjoint(_EXTRAS | {"+", "plus"})):
         return None
