@@ -35,7 +35,8 @@ _COLUMNS = (
 _RECORDS = bulk.text(
     "SELECT id, schema, digest, fingerprint, filled, normal, data, origin FROM records WHERE id IN :keys"
 )
-_BY_DIGEST = bulk.text("SELECT digest, id, item, empty FROM records WHERE digest IN :keys")
+_BY_DIGEST = bulk.text("SELECT digest, id, item, empty, shape FROM records WHERE digest IN :keys")
+_SHAPES = bulk.text("SELECT id, text FROM texts WHERE id IN :keys")
 ITEMS_BY_KEY = bulk.text("SELECT key, id FROM items WHERE dataset = :dataset AND key IN :keys")
 
 
@@ -133,19 +134,35 @@ class RecordWriter:
         stored, entries, origin, _ = group
         digests = record_digests(stored.id, stored.schema, entries, origin)
         rows = bulk.among(tx, _BY_DIGEST, sorted(digests))
-        ids = {key: (record, item, empty) for key, record, item, empty in rows}
-        new = {key: entry for key, entry in zip(digests, entries, strict=True) if key not in ids}
+        ids = {key: (record, item, empty) for key, record, item, empty, _ in rows}
+        unread = _left_unread(tx, stored.schema, {key: shape for key, *_, shape in rows})
+        pairs = zip(digests, entries, strict=True)
+        to_read = {key: entry for key, entry in pairs if key not in ids or key in unread}
         if _calls_project_code(stored.schema):
             normalised = self._normalised[stored.schema, origin]
-            if waiting := [entry for entry in new.values() if entry not in normalised]:
+            if waiting := [entry for entry in to_read.values() if entry not in normalised]:
                 self._waiting.append(group._replace(entries=waiting))
                 return []
-            records = {key: normalised[entry] for key, entry in new.items()}
+            records = {key: normalised[entry] for key, entry in to_read.items()}
         else:
-            records = {key: _read(group, entry) for key, entry in new.items()}
-        if records:
-            ids.update(_add(tx, stored, records, origin))
+            records = {key: _read(group, entry) for key, entry in to_read.items()}
+        # Only the shape, which runs are counted by: fingerprints that change must all change at once.
+        if better := {ids[key][0]: now for key, was in unread.items() if (now := records[key][2]) != was}:
+            shapes = text_ids(tx, set(better.values()))
+            bulk.update(tx, t.records, ["shape"], ["id"], [(shapes[now], n) for n, now in better.items()])
+        if new := {key: record for key, record in records.items() if key not in ids}:
+            ids.update(_add(tx, stored, new, origin))
         return [ids[key] for key in digests]
+
+
+def _left_unread(tx: Connection, schema: Schema, shapes: dict[bytes, int]) -> dict[bytes, str]:
+    """The shapes of the records with a price or a date that was unread, perhaps by an earlier release."""
+    names = {name for name, declared in schema.fields.items() if declared.may_be_reread}
+    if not (names and schema.available):
+        return {}
+    texts = bulk.among(tx, _SHAPES, set(shapes.values()))
+    unread = {number: text for number, text in texts if names.intersection(json.loads(text)["unreadable"])}
+    return {key: unread[number] for key, number in shapes.items() if number in unread}
 
 
 def _calls_project_code(schema: Schema) -> bool:

@@ -1,4 +1,4 @@
-"""Prices and dates that release 0.1.0 left unread, and that are read now, are no news.
+"""Prices and dates that release 0.1.0 left unread or misread, and that are read better now, are no news.
 
 Run as a module on that release's code, this adds its stores to tests/stores/.
 """
@@ -58,14 +58,24 @@ PRICES = {
     "untouched": "1 890 Р",
     "respelled": "US $20",
     "cut": "ab 40 €",
+    "litre": "R$ 5,899",
+    "dinars": "25.000 IQD",
+    "rupees": "₹.499",
+    "feet": "6 ft",
 }
+DATES = {"litre": "18.05.2024 19:30-22:00", "dinars": "15/05/2567", "rupees": "2024-05-15 14:30 EDT -0400"}
 NEWS = {"respelled": "From $20.00", "cut": "ab 30 €"}
 
 
 def rows(day, **prices):
     """A new count of viewers makes a new record of an unchanged item."""
     return [
-        {"sku": sku, "price": price, "listed": f"{n} ноября 2021", "viewers": day * (sku != "untouched")}
+        {
+            "sku": sku,
+            "price": price,
+            "listed": DATES.get(sku, f"{n} ноября 2021"),
+            "viewers": day * (sku != "untouched"),
+        }
         for n, (sku, price) in enumerate((PRICES | prices).items(), 1)
     ]
 
@@ -107,6 +117,9 @@ def test_crawls_after_an_upgrade_tell_only_real_changes(project, site, released)
 
     crawl(project, site, 3)
     assert (events(released), digests) == (before, [])
+    with History.open(released) as history:
+        [report] = history.report(max(run.id for run in history.runs()), dataset="offers")
+    assert report.unreadable == {"price": 3, "listed": 1}  # the untouched item is no longer among them
 
     crawl(project, site, 4, **NEWS)
     assert events(released) == [*before, ("offers", "cut", "changed")]
