@@ -18,6 +18,7 @@ from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_history.extension import Component
 from scrapy_history.project.declarations import item_values
+from scrapy_history.project.held_items import without_ignored
 from scrapy_history.recording.batched_reads import BatchedReads
 from scrapy_history.recording.item_flow import Binding, current_binding
 from scrapy_history.rules.history.absences import is_failure
@@ -83,7 +84,7 @@ class _Pipeline(Component):
             self._check_values(binding, target, values)
         try:
             if binding.state is not State.UNTRACKED:
-                binding.data = target.schema.encode(values)
+                binding.data = target.schema.encode(without_ignored(values, target.schema))
                 return
         except TooLarge as error:
             binding.state = State.OVERSIZE

@@ -41,7 +41,7 @@ def versions_table(store: Store, dataset: int, shape: Shape) -> Table:
 def changes_table(store: Store, dataset: int, shape: Shape) -> Table:
     own = [Column("cursor", "integer"), shape.key]
     own += own_columns("kind at:datetime run:integer quiet:boolean retracted:boolean retracts:integer")
-    fields = shape.tracked(computed=False)
+    fields = [field for field in shape.tracked(computed=False) if not field.told_in_parts]
     namer, facts = Namer(fields), attrgetter(*(column.name for column in own))
     with_columns = {field.name for field in fields}
 

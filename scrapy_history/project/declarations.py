@@ -53,7 +53,7 @@ def _from_setting(name: Any, entry: Any) -> Declaration:
 
 
 def schema_for(item_class: type, overrides: Mapping[str, Declaration], held: Held | None = None) -> Schema:
-    declared = all_declarations(item_class, overrides, held or {})
+    declared = all_declarations(item_class, overrides, held or set())
     names = field_names(item_class)
     if not names or _takes_any_field(item_class):
         return Schema({**declared, **overrides})

@@ -1,6 +1,7 @@
 """Item classes inside an item's fields, whose helpers declare what dotted names would."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import replace
 from functools import lru_cache
 
 from scrapy_history.errors import UsageError
@@ -10,8 +11,8 @@ from scrapy_history.rules.values.declaration import Declaration
 # Classes that all name one another would have more dotted names than can be listed.
 DEEPEST = 4
 
-# By dotted field, the class that items have been seen to hold there.
-Held = Mapping[str, type]
+# Dotted fields, each with a class that items have been seen to hold there. A `dict` only leads on to others.
+Held = Set[tuple[str, type]]
 
 
 def all_declarations(
@@ -25,19 +26,27 @@ def has_helpers(item_class: type) -> bool:
     return bool(_read(item_class)[0])
 
 
+def ignored_on(item_class: type) -> set[str]:
+    return {name for name, declaration in _read(item_class)[0].items() if declaration.role == "ignored"}
+
+
 def _declarations(
     item_class: type, prefix: str, outer: tuple[type, ...], overrides: Mapping[str, Declaration], held: Held
 ) -> Iterator[tuple[str, Declaration]]:
     own, annotated = _read(item_class)
-    seen = {name.removeprefix(prefix): [kind] for name, kind in held.items() if name.startswith(prefix)}
-    names = field_names(item_class)
-    inner = {n: kinds for n, kinds in seen.items() if (n in names if names else "." not in n)} | annotated
-    outer = (*outer, item_class)
-    for name, classes in inner.items() if len(outer) <= DEEPEST else ():
-        if _lets_in(overrides.get(prefix + name, own.get(name))):
-            for each in (each for each in classes if each not in outer):
-                yield from _declarations(each, f"{prefix}{name}.", outer, overrides, held)
-    yield from ((prefix + name, declaration) for name, declaration in own.items())
+    names, outer = field_names(item_class), (*outer, item_class)
+    inner = [(name, kind) for name, kinds in annotated.items() for kind in kinds if kind not in outer]
+    for field, kind in sorted(held, key=str):
+        name = field.removeprefix(prefix)
+        if field.startswith(prefix) and (name in names if names else "." not in name):
+            inner.append((name, kind))
+    for name, kind in dict.fromkeys(inner) if len(outer) <= DEEPEST else ():
+        holder = overrides.get(prefix + name, own.get(name))
+        if holder is None or holder.role not in ("key", "ignored"):
+            has_a_say = _lets_in(holder) and (kind is dict or kind not in outer)
+            found = _declarations(kind, f"{prefix}{name}.", outer, overrides, held)
+            yield from ((field, each) for field, each in found if has_a_say or each.role == "ignored")
+    yield from ((prefix + name, replace(each, owner=prefix[:-1] or None)) for name, each in own.items())
 
 
 @lru_cache(maxsize=512)
@@ -49,5 +58,5 @@ def _read(item_class: type) -> tuple[dict[str, Declaration], dict[str, list[type
 
 
 def _lets_in(holder: Declaration | None) -> bool:
-    """Any other declaration of a field speaks for all of it."""
+    """Any other declaration of a field speaks for all of it, but for what is ignored there."""
     return holder is None or (holder.role == "tracked" and holder.normaliser in (None, "unordered"))

@@ -1,13 +1,15 @@
 """What the spider middlewares and the pipelines share about items: the page of each, and its dataset."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 from scrapy_history.project.declarations import dataset_for, schema_for
-from scrapy_history.project.held_classes import describe, held_in, held_of, own_path, path_of
+from scrapy_history.project.held_classes import describe, held_of, own_path, path_of, updated
+from scrapy_history.project.held_items import held_in
+from scrapy_history.project.nested_classes import Held
 from scrapy_history.recording.session import Session
 from scrapy_history.rules.guessing.guess import Guess
 from scrapy_history.rules.terms import Flag, State
@@ -15,6 +17,8 @@ from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store.recording.recorder import Fetch, Target
 
 _MOST_UNDECIDED = 1000
+# The names in a plain mapping may be data, and each new one makes a schema.
+_MOST_HELD = 100
 
 
 @dataclass(slots=True, eq=False)
@@ -42,7 +46,7 @@ class ItemFlow:
         self.binds_first = False  # RawBodyPipeline is on
         self.encoded = 0
         self.keys_change = False  # the project's pipelines rewrite keys
-        self._held: dict[tuple[type, str], type] = {}
+        self._held: dict[type, set[tuple[str, type]]] = defaultdict(set)
         self._yielded: dict[int, deque[Binding]] = {}
         self._dropped_from: list[Fetch] = []
 
@@ -78,19 +82,21 @@ class ItemFlow:
 
     def note_held(self, kind: type, values: Mapping[str, Any]) -> None:
         """The helpers on the classes in an item's fields count from the first item that has them."""
-        for name, inner in held_in(values, (kind,)):
-            if (kind, name) not in self._held:
-                is_known = self._held_by(kind).get(name) is inner
-                self._held[kind, name] = inner
-                if not is_known:
+        for found in held_in(values):
+            if found not in self._held[kind] and len(self._held[kind]) < _MOST_HELD:
+                known = self._held_by(kind)
+                self._held[kind].add(found)
+                if self._held_by(kind) != known:
                     self.targets.pop(kind, None)
 
-    def _held_by(self, kind: type) -> dict[str, type]:
-        wanted, held = (self._dataset_of(kind), path_of(kind)), {}
+    def _held_by(self, kind: type) -> Held:
+        wanted, seen = (self._dataset_of(kind), path_of(kind)), self._held[kind]
+        held: Held = set()
         for dataset, described in self._session.item_classes:
             if (dataset, own_path(described)) == wanted:
-                held.update(held_of(described))
-        return held | {name: inner for (outer, name), inner in self._held.items() if outer is kind}
+                held = updated(held, held_of(described))
+        news = {name for name, _ in seen - held}
+        return updated(held, {(name, inner) for name, inner in seen if name in news})
 
     def schema_of(self, kind: type) -> Schema:
         guess = self._session.guesses.get(self._dataset_of(kind), Guess())

@@ -23,6 +23,7 @@ class Field:
 
     A nested one lies in the record's field `holder`. One that members have names their list in `member_of`.
     One that dotted names lead into `has_members`, or `is_spread` among its holder's fields.
+    Its changes are `told_in_parts`, unless some run compared it whole.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Field:
     is_key: bool = False
     has_members: bool = False
     is_spread: bool = False
+    told_in_parts: bool = False
 
 
 def dataset_fields(tx: Connection, dataset: int) -> list[Field]:
@@ -99,6 +101,8 @@ def all_fields(tx: Connection, dataset: int) -> list[Field]:
                 is_key=name in keys,
                 has_members=name in lists,
                 is_spread=name in nested - lists,
+                told_in_parts=name in nested
+                and not any(_is_whole(name, s, schemas[s.schema]) for s in snapshots),
             )
         )
     return fields
@@ -113,6 +117,10 @@ def _by_precedence(tx: Connection, dataset: int) -> list[Snapshot]:
     """Those whose values count come first, and the latest first among them."""
     snapshots = [s for s in reversed(load_snapshots(tx, dataset)) if not s.superseded]
     return sorted(snapshots, key=lambda snapshot: not snapshot.applied)
+
+
+def _is_whole(name: str, snapshot: Snapshot, schema: Schema) -> bool:
+    return name in snapshot.counts.filled and name not in snapshot.counts.nested and schema.is_tracked(name)
 
 
 def _normaliser(schema: Schema, name: str) -> object:

@@ -1,7 +1,8 @@
 """Helpers on an item class that lies in another's field."""
 
 import json
-from dataclasses import dataclass, field
+from collections import OrderedDict, deque
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
 import attrs
@@ -12,7 +13,9 @@ import scrapy
 import scrapy_history as history
 from scrapy_history import History
 from scrapy_history.project.declarations import fields_from_setting, item_values, schema_for
-from scrapy_history.project.held_classes import describe, held_in, held_of
+from scrapy_history.project.held_classes import describe, held_of, updated
+from scrapy_history.project.held_items import held_in, without_ignored
+from scrapy_history.rules.values import codec
 
 WANTED = {"sku": "key", "variants.size": "key", "variants.price": "tracked:price"}
 
@@ -64,14 +67,18 @@ class ModelShirt(pydantic.BaseModel):
     variants: tuple[ModelVariant, ...] = ()
 
 
+def as_in_a_setting(schema):
+    return {name: replace(each, owner=None) for name, each in schema.fields.items()}
+
+
 @pytest.mark.parametrize("item_class", [ItemShirt, DataShirt, AttrsShirt, ModelShirt])
 def test_an_annotation_leads_to_the_nested_class(item_class):
-    assert schema_for(item_class, {}).fields == fields_from_setting(WANTED)
+    assert as_in_a_setting(schema_for(item_class, {})) == fields_from_setting(WANTED)
 
 
 def test_the_setting_overrides_a_nested_helper_or_all_of_them():
     price = fields_from_setting({"variants.price": "overwritten", "other.price": "tracked"})
-    assert schema_for(ItemShirt, price).fields == fields_from_setting(
+    assert as_in_a_setting(schema_for(ItemShirt, price)) == fields_from_setting(
         WANTED | {"variants.price": "overwritten"}
     )
     assert list(schema_for(ItemShirt, fields_from_setting({"variants": "ignored"})).fields) == [
@@ -87,9 +94,102 @@ class Colour(scrapy.Item):
 @pytest.mark.parametrize("variant", [ItemVariant(size="M"), DataVariant("M", "$1"), AttrsVariant("M", "$1")])
 def test_an_item_shows_the_classes_that_no_annotation_names(variant):
     item = {"tags": ["a"], "offer": {"price": 1}, "none": [], "colours": [None, Colour(sizes={"M": variant})]}
-    held = dict(held_in(item_values(item), (dict,)))
-    assert held == held_of(describe(dict, held)) == {"colours": Colour, "colours.sizes": type(variant)}
+    held = set(held_in(item_values(item)))
+    assert held == held_of(describe(dict, held)) == {("colours", Colour), ("colours.sizes", type(variant))}
     assert list(schema_for(dict, {}, held).fields) == ["colours.sizes.price", "colours.sizes.size"]
+
+
+def schema_of(item, **roles):
+    return schema_for(type(item), fields_from_setting(roles), set(held_in(item_values(item))))
+
+
+def stored(item, **roles):
+    schema = schema_of(item, **roles)
+    return schema.encode(without_ignored(item_values(item), schema))
+
+
+def compared(item, **roles):
+    schema = schema_of(item, **roles)
+    return [
+        name
+        for name, each in schema.placed(codec.decode(stored(item, **roles)), {}).items()
+        if not each.is_member
+    ]
+
+
+@pytest.mark.parametrize(
+    ("roles", "wanted"),
+    [
+        ({}, ["title", "colours[#1].name", "colours[#1].sizes[M].price"]),
+        ({"sku": "key", "note": "tracked"}, ["colours[#1].sizes[M].price"]),
+        ({"colours.sizes.price": "tracked"}, ["colours[#1].sizes[M].price"]),
+    ],
+)
+def test_a_nested_class_speaks_only_for_its_own_fields(roles, wanted):
+    item = {"title": "Coat", "colours": [{"name": "blue", "sizes": [ItemVariant(size="M", price="$1")]}]}
+    assert compared(item, **roles) == wanted
+
+
+def test_an_optional_field_of_a_nested_class_excuses_no_item_that_lacks_the_class():
+    class Offer(scrapy.Item):
+        price = history.tracked(optional=True)
+        seller = scrapy.Field()
+
+    schema = schema_of({"offer": Offer()}, title="tracked")
+    assert [schema.read({"offer": offer}, None).empty for offer in (None, {"seller": "x"})] == [True, False]
+
+
+@dataclass(frozen=True)
+class Seller:
+    name: Annotated[str, history.tracked()] = "Ann"
+    phone: Annotated[str, history.ignored()] = "hush"
+    partner: object = None
+
+
+SELLER, VARIANT = Seller(), ItemVariant(size="M", price="$1")
+
+
+@pytest.mark.parametrize(
+    ("value", "wanted"),
+    [
+        ([{"name": "Bo"}, None, SELLER], "by[#2].name"),
+        ([VARIANT, SELLER], "by[?].name"),
+        ([[SELLER]], "by[#1].name"),
+        ({SELLER}, "by[#1].name"),
+        (deque([SELLER]), "by[#1].name"),
+        (OrderedDict(north=SELLER, south=False), "by[north].name"),
+        ({"north": [SELLER]}, "by[north].name"),
+        ([{"north": SELLER}], "by[north].name"),
+        ({"note": "x", "seller": SELLER}, "by.seller.name"),
+        ({"name": SELLER, "other": Seller("Bo")}, "by.other.name"),
+        ([{"town": None, "sellers": [SELLER]}], "by[#1].sellers[#1].name"),
+        (Seller(partner=Seller("Bo", partner=SELLER)), "by.name"),
+        ({"a": 1, "b": {"a": 1, "b": {"a": 1, "b": {"a": 1, "b": {"a": 1, 7: SELLER}}}}}, "by"),
+    ],
+)
+def test_a_nested_class_counts_wherever_it_lies(value, wanted):
+    assert "hush" not in stored({"by": value})
+    assert wanted in compared({"by": value})
+
+
+@pytest.mark.parametrize("role", ["overwritten", "tracked:casefold"])
+def test_what_a_nested_class_ignores_is_stored_only_if_the_setting_names_it(role):
+    assert "hush" not in schema_of({"by": SELLER}, by=role).encode({"by": vars(SELLER)})
+    assert "hush" in stored({"by": SELLER}, **{"by.phone": role})
+    assert "hush" in stored({"by": SELLER}, by="key")
+
+
+def test_an_item_that_holds_itself_is_refused_as_too_large():
+    loop = [SELLER]
+    loop += [loop, {"a": 1, "b": loop}, Seller(partner=loop)]
+    with pytest.raises(codec.TooLarge):
+        stored({"by": loop})
+
+
+def test_a_label_is_no_field_once_the_class_is_known_to_stand_under_labels():
+    odd, usual = {"M": VARIANT, "S": "sold out"}, {"M": VARIANT, "S": VARIANT}
+    held = updated(set(), {*held_in({"v": odd}), *held_in({"v": usual})})
+    assert list(schema_for(dict, {}, held).fields) == ["v.price", "v.size"]
 
 
 SPIDER = """

@@ -41,11 +41,53 @@ def changed(old, new, declared=SHIRTS):
         {"XL": {"price": "$25"}, "M": {"price": "$20"}},
         {17: XL, 18: M},
         repr([M, XL]),
+        [[M], [XL]],
+        [{"XL": {"price": "$25"}}, M],
+        {"XL": [{"price": "$25"}], "M": [M]},
+        {"sizes": [M, XL]},
     ],
 )
 def test_the_same_members_in_another_order_or_form_are_no_change(variants):
     assert changed({"variants": [M, XL]}, {"variants": variants}) == {}
     assert (read({"variants": variants}).key, read({"variants": variants}).unmatched) == ("A", ())
+
+
+@pytest.mark.parametrize("key", [{"variants.size": "key"}, {}])
+@pytest.mark.parametrize(
+    ("shape", "name"),
+    [
+        (lambda price: [{"XL": {"price": price}}], "variants[XL].price"),
+        (lambda price: {"XL": {"price": price}, "S": False}, "variants[XL].price"),
+        (lambda price: {"XL": [{"price": price}]}, "variants[XL].price"),
+        (lambda price: {"blue": {"XL": {"price": price}}}, "variants[blue, XL].price"),
+        (lambda price: {"XL": {"price": "$1"}, "S": price}, "variants[S].value"),
+        (lambda price: [price], "variants"),
+        (lambda price: price, "variants"),
+    ],
+)
+def test_a_value_of_another_shape_is_read_or_compared_whole(key, shape, name):
+    declared = schema(sku="key", **key, **{"variants.price": "tracked:price"})
+    assert list(changed({"variants": shape("$20")}, {"variants": shape("$15")}, declared)) == [name]
+
+
+def test_a_member_or_an_inner_list_that_is_only_text_is_compared_whole():
+    declared = schema(sku="key", **{"colours.sizes.price": "tracked"})
+    old, new = ({"colours": [{"sizes": text}, text]} for text in ("few", "none"))
+    assert list(changed(old, new, declared)) == ["colours[#1].sizes", "colours[#2].value"]
+
+
+def test_what_has_none_of_the_declared_fields_is_noted():
+    old, new = {"variants": {"XL": "$20"}}, {"variants": {"XL": "$15"}}
+    assert (changed(old, new), read(new).unmatched) == (
+        {"variants[XL].value": ("$20", "$15")},
+        ("variants.*",),
+    )
+    assert read({"variants": {"blue": {"XL": "$20"}}}).unmatched == ("variants.*",)
+    keyless = schema(sku="key", **{"variants.price": "tracked"})
+    for variants in ({"XL": "$20"}, [M, {"XL": "$20"}]):
+        assert read({"variants": variants}, keyless).unmatched == ("variants.*",)
+    for variants in ({"price": None, "photo": "x"}, {"XL": XL, "S": False, "M": None}):
+        assert read({"variants": variants}, keyless).unmatched == ()
 
 
 def test_a_single_mapping_is_one_member():
@@ -133,7 +175,16 @@ def test_an_ignored_part_is_not_stored_and_the_item_keeps_it():
         token: str
 
     declared, own = schema(**ROLES, **{"variants.token": "ignored"}), {"size": "M", "token": "secret"}
-    for variants in ([own], [Variant(**own)], own, {"M": own}, repr([own])):
+    for variants in (
+        [own],
+        [Variant(**own)],
+        own,
+        {"M": own},
+        repr([own]),
+        [[own]],
+        [{"M": own}],
+        {"M": [own], "S": False},
+    ):
         stored = declared.encode({"sku": "A", "variants": variants})
         assert "secret" not in stored
         assert '"size":"M"' in stored
@@ -142,6 +193,7 @@ def test_an_ignored_part_is_not_stored_and_the_item_keeps_it():
 
 def test_no_tracked_value_anywhere_is_an_extraction_error_unless_optional():
     assert [read({"variants": each}).empty for each in ([], [{"size": "M"}], [M])] == [True, True, False]
+    assert read({"variants": "Please wait"}).empty
     optional = Schema({**SHIRTS.fields, "variants.price": Declaration("tracked", optional=True)})
     assert not read({"variants": []}, optional).empty
 

@@ -84,8 +84,17 @@ def test_the_exports_have_a_typed_row_for_each_member(store, tmp_path):
     assert exported(store, out, "current", "offer.price") == [(8,)]
     assert exported(store, out, "versions", "offer.price") == [(9,), (8,)]
     assert exported(store, out, "changes", "old_offer.price", "offer.price")[-1] == (9, 8)
+    assert not {"colours", "old_colours", "offer"} & json.loads(out.read_text().splitlines()[-1]).keys()
     with History.open(store) as history:
         assert history.to_arrow(what="variants")["in_stock"].to_pylist() == [None, False, True]
+
+
+def test_changes_keep_the_columns_of_a_list_that_was_once_compared_whole(tmp_path):
+    fill(str(tmp_path), *NIGHTS, declared=schema(sku="key"))
+    with closing(Past(str(tmp_path))) as past:
+        past.add(Run(3, [Visit("/", [NIGHTS[0]])], schema=COATS))
+    rows = exported(tmp_path, tmp_path / "out.jsonl", "changes", "old_colours", "colours")
+    assert rows[1] == tuple(night["colours"] for night in NIGHTS)
 
 
 def test_the_viewer_names_and_charts_a_variants_price(store):

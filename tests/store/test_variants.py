@@ -1,13 +1,15 @@
 """Variants in a store: keys, reports, new declarations and views."""
 
 from contextlib import closing
+from hashlib import sha256
 
 import pytest
 
 from scrapy_history import History
+from scrapy_history.rules.times import SECOND, to_datetime
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store.field_types import tracked_names
-from tests.support.recording import Past, Run, Visit, schema
+from tests.support.recording import Past, Run, Visit, day, schema
 
 ROLES = {"variants.size": "key", "variants.price": "tracked:price"}
 SHIRTS = schema(sku="key", title="tracked", **ROLES)
@@ -119,3 +121,47 @@ def test_the_report_counts_unreadable_values_and_members_without_a_key_of_their_
     assert (report.unreadable, report.fill_rates["variants.price"]) == ({"variants.price": 1}, 1)
     assert any("In 1 item, members of 'variants' lack their key or share one" in w for w in report.warnings)
     assert [page.key for page in history.pages_behind(number, "unmatched:variants")] == ["B"]
+
+
+def test_the_report_names_what_has_none_of_the_declared_fields(past, history):
+    number = past.add(run(1, shirt("A", M="$5"), shirt("B") | {"variants": {"XL": "$20"}}))
+    [warning] = history.report(number)[0].warnings
+    assert "In 1 item, 'variants' holds something with none of its declared fields" in warning
+    assert [page.key for page in history.pages_behind(number, "unmatched:variants.*")] == ["B"]
+
+
+def test_a_dotted_key_alone_is_said_to_be_no_key_of_the_item(past, history):
+    items = [{"name": name, "product": {"id": name}} for name in ("cap", "coat")]
+    [advice] = history.report(past.add(run(1, *items, schema=schema(**{"product.id": "key"}))))[0].advice
+    assert advice.startswith("No key of the item's own is declared")
+    assert "'product.id' tells the members of a nested value apart" in advice
+    assert "give them a field that holds it" in advice
+
+
+def test_a_mapping_that_is_declared_to_be_a_member_has_not_changed_its_type(past, history):
+    item = {"sku": "A", "title": "Cap", "variants": {"size": "M", "price": "$5"}}
+    for number, declared in enumerate((schema(sku="key"), SHIRTS, schema(sku="key")), 1):
+        assert history.report(past.add(run(number, item, schema=declared)))[0].warnings == []
+
+
+def test_a_declared_field_is_no_noise_under_a_members_label():
+    assert [SHIRTS.speaks_of(("variants", "XL", name)) for name in ("price", "photo")] == [True, False]
+
+
+@pytest.mark.parametrize("same_page", [False, True])
+@pytest.mark.parametrize("noise", ["token", "clock"])
+def test_noise_is_found_in_members_that_change_places(past, history, noise, same_page):
+    def item(night, n):
+        variants = []
+        for size, price in (("M", 20 + n), ("XL", 50 + 7 * n - (night == 4 and n == 0))):
+            token = sha256(f"{night} {n} {size}".encode()).hexdigest()[:32]
+            clock = to_datetime(day(night) + (n + 2) * SECOND).isoformat()
+            stamp = f"https://shop.example/{size}.jpg?sig={token}" if noise == "token" else clock
+            variants.append({"size": size, "price": price, "stamp": stamp})
+        return {"sku": f"A{n}", "variants": variants[:: (-1) ** night]}
+
+    for night in (1, 2, 3, 4):
+        bodies = [f"page {n} {night == 4 and n == 0}" if same_page else None for n in range(12)]
+        pages = [Visit(f"/p/{n}", [item(night, n)], body=body) for n, body in enumerate(bodies)]
+        past.add(Run(night, pages, schema=schema(sku="key", **{"variants.size": "key"})))
+    assert news(history) == [("A0", "changed", ["variants[XL].price"])]

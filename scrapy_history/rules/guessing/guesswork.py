@@ -104,10 +104,11 @@ class Survey:
         return self.work
 
     def _adopt(self, choice: Choice) -> None:
-        old, new = self.work.key, choice.key
+        old, new, inner = self.work.key, choice.key, self.declared.dotted_keys
+        no_key = "No key of the item's own is declared" if inner else "No key is declared"
         if new.fields == (WHOLE_RECORD,):
             text = (
-                f"No key is declared, {choice.fault}, and no field or pair of fields is filled and unique. "
+                f"{no_key}, {choice.fault}, and no field or pair of fields is filled and unique. "
                 "So the whole record is the key, and a change shows as a removal and a new item. "
                 "Give the items a field that identifies them, and declare it as the key."
             )
@@ -117,11 +118,17 @@ class Survey:
                 "under it, and the events of the old keys are retracted. Declare a key to keep it fixed."
             )
         elif new == Key():
-            text = "No key is declared, so it is the address, which tells the items apart."
+            text = f"{no_key}, so it is the address, which tells the items apart."
         else:
             text = (
-                f"No key is declared and {choice.fault}, so the key is {show_key(new)}: "
+                f"{no_key} and {choice.fault}, so the key is {show_key(new)}: "
                 f"{why_key(new)}. `scrapy history suggest` prints declarations that fix it."
+            )
+        if inner and text.startswith(no_key):
+            text += (
+                f" The dotted key {inner[0]!r} tells the members of a nested value apart, and is no part of "
+                "the item's key. To key the items by such a value, give them a field that holds it, "
+                "and declare that as the key."
             )
         is_warning = new.fields == (WHOLE_RECORD,) or (old is not None and self.before is not None)
         refuted = (*self.work.refuted, old) if old is not None and choice.refuted else self.work.refuted
@@ -166,7 +173,7 @@ class Survey:
             self._say(path, f"{effect}, because {kind.clause}. A declaration overrules that.")
 
     def _say(self, path: Path, text: str) -> None:
-        if not self.declared.declared_tracked:
+        if self.declared.tracks_undeclared:
             remark = Remark(self.now.run, f"The field {show_path(path)!r} {text}")
             self.work = replace(self.work, remarks=(*self.work.remarks, remark))
 

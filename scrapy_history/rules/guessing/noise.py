@@ -134,7 +134,7 @@ class Comparison:
         changed = [step for step in steps if step.differs]
         if not changed:
             return None
-        if any(step.same_input and _is_shuffled(step.pair, path[0]) for step in changed):
+        if any(step.same_input and _is_shuffled(step.pair, path) for step in changed):
             return Noise.ORDER
         if self._keeps_time(steps):
             return Noise.CLOCK
@@ -179,11 +179,16 @@ class Comparison:
         )
 
 
-def _is_shuffled(pair: Pair, name: str) -> bool:
-    old, new = (record.values[name] for record in pair)
-    if not (isinstance(old, list | tuple) and isinstance(new, list | tuple)):
+def _is_shuffled(pair: Pair, path: Path) -> bool:
+    """By this part of the members alone, since another part may be a token."""
+    lists = [record.values[path[0]] for record in pair]
+    if not all(isinstance(members, list | tuple) for members in lists):
         return False
-    return Counter(map(normal_json, old)) == Counter(map(normal_json, new))
+    old, new = (
+        Counter(normal_json(Sampled({path[0]: member}, 0).leaves.get(path)) for member in members)
+        for members in lists
+    )
+    return old == new
 
 
 def _are_tokens(path: Path, changed: list[_Step]) -> bool:
@@ -199,7 +204,7 @@ def _are_tokens(path: Path, changed: list[_Step]) -> bool:
 def _only_in_tokens(step: _Step) -> bool:
     if any(shapes.amount_of(value) is not None or shapes.moment_of(value) for value in step.new):
         return False
-    return list(map(shapes.without_tokens, step.old)) == list(map(shapes.without_tokens, step.new))
+    return Counter(map(shapes.without_tokens, step.old)) == Counter(map(shapes.without_tokens, step.new))
 
 
 def _move_together(changed: list[_Step]) -> bool:

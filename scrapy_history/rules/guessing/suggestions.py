@@ -111,7 +111,7 @@ def _with_noisy_parts(declared: Schema, work: Guesswork) -> dict[str, str]:
     return {
         path[0]: show_path(path)
         for path in paths
-        if not (declared.declared_tracked or path[0] in declared.fields)
+        if declared.tracks_undeclared and path[0] not in declared.fields
     }
 
 

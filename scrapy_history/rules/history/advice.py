@@ -11,7 +11,7 @@ from scrapy_history.rules.history.verdicts import ENOUGH, Counts, RemovalPolicy
 from scrapy_history.rules.terms import Verdict
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.rules.values.lacking import name_lacking
-from scrapy_history.rules.values.nesting import lies_in
+from scrapy_history.rules.values.nesting import STRAYS, lies_in
 
 SLIDE_SHARE = 0.8
 SPIKE_SHARE = 0.3
@@ -125,6 +125,8 @@ def _spike(s: Situation) -> Iterator[str]:
 def _types(s: Situation) -> Iterator[str]:
     for name, kinds in s.counts.types.items():
         before, now = _families(s.earlier_types.get(name, ())), _families(kinds)
+        if name in s.counts.nested:
+            now -= {"list", "mapping"}  # members may come as either
         if s.schema.is_tracked(name) and before and now - before:
             yield (
                 f"The tracked field {name!r} changed its type from {' or '.join(sorted(before))} to "
@@ -192,11 +194,17 @@ def _unreadable(s: Situation) -> Iterator[str]:
 
 def _unmatched(s: Situation) -> Iterator[str]:
     for name, count in s.counts.unmatched.items():
-        yield (
-            f"In {count_of(count, 'item')}, members of {name!r} lack their key or share one. All are kept, "
-            "but a change may be told of the wrong one. Mend the selector, or declare a key of more parts. "
-            f"{s.pages(f'unmatched:{name}')}"
-        )
+        if name.endswith(STRAYS):
+            trouble = (
+                f"{name.removesuffix(STRAYS)!r} holds something with none of its declared fields, so a "
+                "change there may go untold. Have the spider give those fields, if only as None."
+            )
+        else:
+            trouble = (
+                f"members of {name!r} lack their key or share one. All are kept, but a change may be told of "
+                "the wrong one. Mend the selector, or declare a key of more parts."
+            )
+        yield f"In {count_of(count, 'item')}, {trouble} {s.pages(f'unmatched:{name}')}"
 
 
 def _restless(s: Situation) -> Iterator[str]:

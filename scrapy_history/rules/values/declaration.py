@@ -36,6 +36,12 @@ class Declaration:
     decimal_mark: str | None = None
     # "day" or "month", whichever comes first. A stored schema leaves out options that are False.
     date_order: str | None = None
+    # For a helper on a nested class, the dotted field that holds the class.
+    owner: str | None = None
+
+    def speaks_for(self, holder: str) -> bool:
+        """Whether it has a say on the undeclared fields there. A nested class has none outside itself."""
+        return self.owner is None or f"{holder}.".startswith(f"{self.owner}.")
 
     @property
     def day_first(self) -> bool | None:

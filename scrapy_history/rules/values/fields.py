@@ -24,6 +24,7 @@ from scrapy_history.rules.values.exported import Value, alike
 from scrapy_history.rules.values.keys import digest, join_key
 from scrapy_history.rules.values.nesting import (
     MEMBER_NAME,
+    STRAYS,
     Nesting,
     Part,
     holder_of,
@@ -40,7 +41,10 @@ from scrapy_history.rules.values.origins import Origin, load_origin
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """`nested` are the branches that it has, and `unmatched` those with members whose keys won't do."""
+    """`nested` are the branches that it has, and `unmatched` those with members whose keys won't do.
+
+    A branch that holds something with none of its declared fields is `unmatched` too, as `variants.*`.
+    """
 
     key: str | None
     normal: str
@@ -97,7 +101,11 @@ class Schema:
         self.fields: Mapping[str, Declaration] = dict(sorted(fields.items()))
         self.guess = guess or Guess()
         self.dotted_keys = tuple(name for name in self._with_role("key") if any(holders(name)))
-        own_key = tuple(name for name in self._with_role("key") if name not in self.guess.inner_keys)
+        own_key = tuple(
+            name
+            for name in self._with_role("key")
+            if not (name in self.guess.inner_keys or fields[name].owner)
+        )
         declared_key = (WHOLE_RECORD,) if WHOLE_RECORD in fields else own_key
         self.guesses_key = not declared_key
         self.key_parts = declared_key or self.guess.key
@@ -107,9 +115,11 @@ class Schema:
             () if self.whole_record or (self.uses_address and not self.key_parts[1:]) else self.key_parts
         )
         self.declared_tracked = self._with_role("tracked")
-        self.needs_survey = self.guesses_key or not (self.declared_tracked or self.whole_record)
+        # A nested class's helpers speak only for its own fields.
+        self.tracks_undeclared = all(fields[name].owner for name in self.declared_tracked)
+        self.needs_survey = self.guesses_key or (self.tracks_undeclared and not self.whole_record)
         self.leaves_open = self.needs_survey or bool(self.dotted_keys)
-        self.has_undeclared = has_undeclared and not self.declared_tracked
+        self.has_undeclared = has_undeclared and self.tracks_undeclared
         normalisers = {name: d.normaliser for name, d in self.fields.items() if d.normaliser is not None}
         self._named = {name: named for name, d in self.fields.items() if (named := d.named)}
         self._named |= dict.fromkeys(self.guess.unordered, NAMED["unordered"])
@@ -121,7 +131,7 @@ class Schema:
         self._unavailable = {name for name, n in normalisers.items() if isinstance(n, Unavailable)}
         self.available = not self._unavailable
         self._ignored = frozenset(self._with_role("ignored"))
-        self._has_optional = any(fields[name].optional for name in self.declared_tracked)
+        self._optional_in = {fields[name].owner for name in self.declared_tracked if fields[name].optional}
         self._tracked = {name: d.role == "tracked" for name, d in fields.items() if name != WHOLE_RECORD}
         for name in (*self.key_parts, *(path[0] for path in self.guess.noise if not path[1:])):
             self._tracked.setdefault(name, False)
@@ -129,7 +139,7 @@ class Schema:
         self._inner_noise = [path for path in self.guess.noise if path[1:]]
         self.nesting: Nesting | None = None
         if any(any(holders(name)) for name in fields):
-            default: Role = "overwritten" if self.declared_tracked else "tracked"
+            default: Role = "tracked" if self.tracks_undeclared else "overwritten"
             self.nesting = Nesting(self.fields, default, self.guess.unordered)
         # Whether another release may have given the same values another fingerprint.
         self.may_be_reread = bool(self.nesting) or any(d.may_be_reread for d in fields.values())
@@ -181,10 +191,10 @@ class Schema:
             return self._guessing(Guess(inner_keys=inner_keys)).with_guess(guess)
         if not self.guesses_key:
             guess = Guess(noise=guess.noise, unordered=guess.unordered)
-        matters = self.needs_survey and (not self.declared_tracked or guess.key == (WHOLE_RECORD,))
+        matters = self.needs_survey and (self.tracks_undeclared or guess.key == (WHOLE_RECORD,))
         guess = replace(
             guess,
-            bare=guess.bare and not self.declared_tracked,
+            bare=guess.bare and self.tracks_undeclared,
             noise=tuple(path for path in guess.noise if matters and not self.speaks_of(path)),
             unordered=tuple(name for name in guess.unordered if matters and name not in self.fields),
             inner_keys=inner_keys,
@@ -192,8 +202,9 @@ class Schema:
         return self if guess == self.guess else self._guessing(guess)
 
     def speaks_of(self, path: Path) -> bool:
-        """Whether it is declared, or lies in a field that is."""
-        return any(show_path(path[:end]) in self.fields for end in range(1, len(path) + 1))
+        """Whether it is declared, or lies in a field that is. Its second name may be a member's label."""
+        ways = (path, (path[0], *path[2:])) if path[2:] else (path,)
+        return any(show_path(way[:end]) in self.fields for way in ways for end in range(1, len(way) + 1))
 
     def _guessing(self, guess: Guess) -> "Schema":
         return Schema(self.fields, has_undeclared=self.has_undeclared, guess=guess)
@@ -223,7 +234,7 @@ class Schema:
         return self.is_tracked(name) or name in self.guess.inner_keys
 
     def _tracks_flat(self, name: str) -> bool:
-        return self._tracked.get(name, not self.declared_tracked)
+        return self._tracked.get(name, self.tracks_undeclared)
 
     def tracked_values(self, values: Mapping[str, Any]) -> dict[str, Any]:
         if self.nesting and (parts := self.nesting.open(values)):
@@ -295,7 +306,7 @@ class Schema:
     ) -> Reading:
         values = self._without_inner_noise(self._stored(values))
         parts = self.nesting.open(values) if self.nesting else None
-        tracked, by_default, normalisers = self._tracked, not self.declared_tracked, self._normalisers
+        tracked, by_default, normalisers = self._tracked, self.tracks_undeclared, self._normalisers
         expects_tracked = self.has_undeclared or not by_default
         normal: dict[str, str] = {}
         types: dict[str, str] = {}
@@ -322,12 +333,13 @@ class Schema:
             types = dict(sorted((types | inside.types).items()))
             unreadable += sorted(inside.unreadable)
             nested, unmatched = tuple(sorted(inside.nested)), tuple(sorted(inside.unmatched))
+            expects_tracked |= bool(self.declared_tracked)
         text = object_json(normal)
         return Reading(
             key=self.key_of(values, address),
             normal=text,
             fingerprint=hashlib.sha256(text.encode()).digest(),
-            empty=expects_tracked and not filled and not (self._has_optional or self.guess.bare),
+            empty=expects_tracked and not (filled or self.guess.bare or self._optional_in & {None, *nested}),
             tracked_filled=filled,
             filled=tuple(types),
             unreadable=tuple(unreadable),
@@ -350,6 +362,8 @@ class Schema:
         normal = {}
         text: str | None
         for name, part in parts.items():
+            if part.has_strays:
+                inside.unmatched.add(part.field + STRAYS)
             if part.members is not None:
                 text = self._normal_members(part, stored_members(known and known.get(name)), inside)
             elif part.is_spread:
@@ -389,11 +403,15 @@ class Schema:
         kind = TYPE_NAMES.get(type(value), "other")
         if inside.types.setdefault(field, kind) == "integer" and kind == "number":
             inside.types[field] = kind
-        inside.filled += part.role == "tracked"
+        # What is compared only because it doesn't fit is no sign that the extraction worked.
+        branch = self.nesting and self.nesting.branches.get(field)
+        inside.filled += part.role == "tracked" and not (branch and branch.catches_misfits)
         return normal_json(value) if part.is_compared else None
 
     def placed(self, values: Mapping[str, Any], normal: Mapping[str, Any]) -> dict[str, Placed]:
         """The record's tracked values and its members, by names like `variants[XL].price`."""
+        if self.nesting and self.nesting.ignores:
+            values = self.nesting.without_ignored(values)  # it may be from before they were ignored
         values = self._without_inner_noise(values)
         parts = self.nesting.open(values) if self.nesting else {}
         found = {

@@ -8,21 +8,23 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.declaration import Declaration, Role
-from scrapy_history.rules.values.literals import read_literal
+from scrapy_history.rules.values.member_finding import Listed, MemberFinder, content_of
 from scrapy_history.rules.values.normal_form import is_empty, normal_json
 from scrapy_history.rules.values.normalisers import apply, as_text
 
 # In a normal form, members are a list in the order of their names, and each has its name under this key.
 MEMBER_NAME = "$key"
+# After a branch's name, it stands for what the branch holds that has none of the declared fields.
+STRAYS = ".*"
 
-_LISTS = (list, tuple, set, frozenset)
 _TEXT = frozenset({str})
 _NO_KEY = "?"
+# The one field of a member that is no mapping.
+_WHOLE = "value"
 _LIKE_OUR_MARKS = re.compile(r'[\[\]]|^"|^\?$|#\d+$')
 
 
@@ -34,6 +36,7 @@ class Part(NamedTuple):
     role: Role
     members: "dict[str, Member] | None" = None
     is_spread: bool = False
+    has_strays: bool = False
 
     @property
     def is_compared(self) -> bool:
@@ -64,7 +67,7 @@ def lies_in(name: str, fields: Container[str]) -> bool:
 
 def is_inside(name: str, values: Mapping[str, Any]) -> bool:
     """Whether the record has a nested value that the dotted name leads into."""
-    return any(_content(values.get(each)) is not None for each in holders(name))
+    return any(content_of(values.get(each)) is not None for each in holders(name))
 
 
 def with_text_names(values: Mapping[Any, Any]) -> Mapping[str, Any]:
@@ -90,15 +93,21 @@ class _Branch:
         self.own = own = fields.get(name)
         self.inside = inside = {n: d for n, d in fields.items() if n.startswith(f"{name}.")}
         relative = {n[len(name) + 1 :]: d for n, d in inside.items()}
-        self.names = {each for n in relative for each in (n, *holders(n))}
         self.keys = [n for n, d in relative.items() if d.role == "key" and "." not in n]
         roles = {d.role for d in inside.values()}
-        self.names_its_tracked = "tracked" in roles
+        with_a_say = {d.role for d in inside.values() if d.speaks_for(name)}
         # That of the undeclared fields in it.
-        self.default: Role = own.role if own else "tracked" if "key" in roles else inherited
-        if self.names_its_tracked:
+        self.default: Role = own.role if own else "tracked" if "key" in with_a_say else inherited
+        if "tracked" in with_a_say:
             self.default = "overwritten"
-        self.is_tracked = self.names_its_tracked or self.default == "tracked"
+        self.is_tracked = "tracked" in roles or self.default == "tracked" or ("key" in roles and not own)
+        # A value that can't be opened is compared whole, where nothing else would have it compared.
+        self.catches_misfits = self.is_tracked and not own and inherited != "tracked"
+        self.finder = MemberFinder(
+            names={each for n in relative for each in (n, *holders(n))},
+            is_keyed=bool(self.keys),
+            needs_names="tracked" in roles and self.default != "tracked",
+        )
         self.ignores = "ignored" in roles
         # A key, and a value with a normaliser of its own, are compared whole.
         self.opens = not own or (own.role != "key" and own.normaliser in (None, "unordered"))
@@ -133,48 +142,61 @@ class Nesting:
         """Not where the record has the dotted names as flat fields."""
         return name in self.branches and not all(each in values for each in self.branches[name].inside)
 
+    def _role_in(self, holder: str, field: str) -> Role:
+        """Of a value that isn't opened."""
+        if declared := self._fields.get(field):
+            return declared.role
+        is_caught = field in self.branches and self.branches[field].catches_misfits
+        return "tracked" if is_caught else self.branches[holder].default
+
     def open(self, values: Mapping[str, Any]) -> dict[str, Part]:
         """The record's fields that are branches, and the parts of those that are plain mappings."""
         parts: dict[str, Part] = {}
         for name, value in values.items():
-            if self._leads_into(name, values):
-                self._open(name, name, value, parts)
+            if self._leads_into(name, values) and not self._open(name, name, value, parts):
+                branch = self.branches[name]
+                if branch.catches_misfits and not is_empty(value) and values.keys().isdisjoint(branch.inside):
+                    parts[name] = Part(name, value, "tracked")
         return {name: part for name, part in parts.items() if name not in values or name in self.branches}
 
     def _open(self, name: str, field: str, value: Any, parts: dict[str, Part]) -> bool:
         branch = self.branches[field]
-        if not branch.opens or (content := _content(value)) is None:
+        if not branch.opens or (content := content_of(value)) is None:
             return False
         role: Role = "tracked" if branch.is_tracked else "overwritten"
-        if (listed := _listed(branch, content)) is None:
-            parts[name] = Part(field, content, role, is_spread=True)
+        listed = branch.finder.listed(content)
+        strays = branch.finder.has_strays([content] if listed is None else [each for _, each in listed])
+        if listed is None:
+            parts[name] = Part(field, content, role, is_spread=True, has_strays=strays)
             self._add_parts(f"{name}.", field, content, parts)
         else:
-            parts[name] = Part(field, content, role, self._members(field, listed))
+            parts[name] = Part(field, content, role, self._members(field, listed), has_strays=strays)
         return True
 
     def _add_parts(self, prefix: str, holder: str, values: Mapping[Any, Any], parts: dict[str, Part]) -> None:
-        default = self.branches[holder].default
         for name, value in with_text_names(values).items():
             field = f"{holder}.{name}"
-            role = declared.role if (declared := self._fields.get(field)) else default
+            role = self._role_in(holder, field)
             if role == "ignored" or (
                 field in self.branches and self._open(prefix + name, field, value, parts)
             ):
                 continue
             parts[prefix + name] = Part(field, value, role)
 
-    def _members(self, field: str, listed: list[tuple[Any, Any]]) -> dict[str, Member]:
-        keys, found = self.branches[field].keys, []
-        for label, value in listed:
-            values = value if isinstance(value, dict) else {"value": value}
+    def _members(self, field: str, listed: list[Listed]) -> dict[str, Member]:
+        branch, found = self.branches[field], []
+        keys, whole = branch.keys, f"{field}.{_WHOLE}"
+        for labels, value in listed:
+            values = value if isinstance(value, dict) else {_WHOLE: value}
             lacking = [key for key in keys if is_empty(values.get(key))]
-            if label is not None and len(lacking) == 1:
-                values = {**values, lacking.pop(): label}
+            if len(labels) == len(lacking) == 1:
+                values = {**values, lacking.pop(): labels[0]}
             parts: dict[str, Part] = {}
             self._add_parts("", field, values, parts)
-            if label is not None and (lacking or not keys):
-                found.append((_name([as_text(label)]), Member(value, parts, True)))
+            if not isinstance(value, dict) and branch.is_tracked and whole not in self._fields:
+                parts[_WHOLE] = Part(whole, value, "tracked")
+            if labels and (lacking or not keys):
+                found.append((_name(list(map(as_text, labels))), Member(value, parts, True)))
             else:
                 texts = [as_text(self._read(parts[key])) if key in parts else "" for key in keys]
                 found.append((_name(texts), Member(value, parts, not lacking)))
@@ -231,13 +253,11 @@ class Nesting:
         return self._keep_in(field, member.value, lambda role: role in ("key", "tracked"))
 
     def _keep(self, field: str, value: Any, is_wanted: Callable[[Role], bool]) -> Any:
-        if (content := _content(value)) is None:
+        if (content := content_of(value)) is None:
             return value
-        if not isinstance(content, dict):
-            return [self._keep_in(field, member, is_wanted) for member in content]
-        if _is_labelled(self.branches[field], content):
-            return {label: self._keep_in(field, member, is_wanted) for label, member in content.items()}
-        return self._keep_in(field, content, is_wanted)
+        return self.branches[field].finder.changed(
+            content, lambda each: self._keep_in(field, each, is_wanted)
+        )
 
     def _keep_in(self, holder: str, values: Any, is_wanted: Callable[[Role], bool]) -> Any:
         if not isinstance(values, dict):
@@ -245,45 +265,13 @@ class Nesting:
         kept = {}
         for name, value in values.items():
             field = f"{holder}.{name}"
-            role = declared.role if (declared := self._fields.get(field)) else self.branches[holder].default
-            if role != "ignored" and field in self.branches and _content(value) is not None:
+            role = self._role_in(holder, field)
+            if role != "ignored" and field in self.branches and content_of(value) is not None:
                 if is_wanted(self.role_of(field) or role):
                     kept[name] = self._keep(field, value, is_wanted)
             elif is_wanted(role):
                 kept[name] = value
         return kept
-
-
-def _content(value: Any) -> Any:
-    """A mapping, or a list that has one. A table's cell holds them as JSON, or as Python prints them."""
-    if isinstance(value, str) and value.startswith(("[", "{", "(")):
-        text, value = value, read_literal(value)
-        if value is None:
-            with suppress(ValueError, RecursionError):
-                value = json.loads(text)
-    if isinstance(value, set | frozenset):
-        value = sorted(value, key=lambda member: normal_json(member) or "")
-    has_mapping = isinstance(value, _LISTS) and any(isinstance(member, dict) for member in value)
-    return value if (has_mapping or isinstance(value, dict)) and not is_empty(value) else None
-
-
-def _is_labelled(branch: _Branch, mapping: dict[Any, Any]) -> bool:
-    """Whether it is like {"XL": {"price": 5}}, whose names are its members' and no fields."""
-    if not branch.names.isdisjoint(mapping):
-        return False
-    filled = [value for value in mapping.values() if not is_empty(value)]
-    if not all(isinstance(value, dict) for value in filled):
-        return False
-    return bool(branch.keys) or any(not branch.names.isdisjoint(value) for value in filled)
-
-
-def _listed(branch: _Branch, content: Any) -> list[tuple[Any, Any]] | None:
-    """Each member after its label, if it has one. None for a plain mapping."""
-    if not isinstance(content, dict):
-        return [(None, member) for member in content if not is_empty(member)]
-    if _is_labelled(branch, content):
-        return [(label, member if isinstance(member, dict) else {}) for label, member in content.items()]
-    return [(None, content)] if branch.keys else None
 
 
 def _name(parts: list[str]) -> str:

@@ -221,16 +221,18 @@ def _weeks_peak(snapshot: Snapshot, earlier: Sequence[Snapshot]) -> int:
 def _earlier_types(
     context: SettleContext, snapshot: Snapshot, earlier: Sequence[Snapshot]
 ) -> dict[str, list[str]]:
-    """A new normaliser changes a type on purpose, and a file's format by the way, so neither counts."""
+    """Declarations change a type on purpose, and a file's format by the way, so neither counts."""
 
-    def normaliser(s: Snapshot, name: str) -> object:
-        return getattr(context.schemas[s.schema].fields.get(name), "normaliser", None)
+    def reader(s: Snapshot, name: str) -> object:
+        schema = context.schemas[s.schema]
+        is_opened = schema.nesting is not None and name in schema.nesting.branches
+        return getattr(schema.fields.get(name), "normaliser", None), is_opened
 
     types: dict[str, list[str]] = defaultdict(list)
     for s in earlier:
         comparable = "import" not in (s.kind, snapshot.kind) or s.extractor == snapshot.extractor
         for name, kinds in s.counts.types.items():
-            types[name] += kinds if comparable and normaliser(s, name) == normaliser(snapshot, name) else []
+            types[name] += kinds if comparable and reader(s, name) == reader(snapshot, name) else []
     return dict(types)
 
 
