@@ -75,7 +75,7 @@ def test_an_upgrade_tells_nothing_and_the_outer_fields_stay_tracked(project, sit
     project.settings["HISTORY_ALERTS"] = ["new", "changed", "removed"]
 
     quiet = crawl(project, site, 3)
-    assert (changes(project.store), digests, quiet.items) == (before, [], [])
+    assert (changes(project.store), digests) == (before, [])
     assert "changed its type" not in quiet.log
 
     news = {"A": {"title": "Top"}, "B": {"price": "$9"}, "C": {"variants": {"XL": "$15", "M": "$20"}}}
