@@ -30,13 +30,7 @@ class OutputsMiddleware(Component):
         super().__init__(crawler)
         session = self._session
         self._lookups = BatchedReads(lambda pages: load_outputs(session.store, pages), session.fail)
-
-        @cache
-        def ignored(kind: type) -> list[str]:
-            fields = schema_for(kind, session.config.fields).fields
-            return [name for name, declaration in fields.items() if declaration.role == "ignored"]
-
-        self._ignored = ignored
+        self._schema_of = cache(lambda kind: schema_for(kind, session.config.fields))
 
     async def process_response(self, request: Request, response: Response) -> Response:
         session, visit = self._session, self._visit(request)
@@ -47,7 +41,7 @@ class OutputsMiddleware(Component):
             stored = None if request.meta.get("history_force") else await self._lookups.get(page.identity)
             unstored = [session.arguments[n] for n, value in session.stored_arguments().items() if not value]
             packer = Packer(
-                session.spider, self._ignored, [s for s in unstored if len(s) >= _SHORTEST_SECRET]
+                session.spider, self._schema_of, [s for s in unstored if len(s) >= _SHORTEST_SECRET]
             )
             hashed = (body.data, body.sha256) if body else (None, b"")
             call_contexts[seen_as] = CallContext(session, packer, visit, stored or {}, *hashed)

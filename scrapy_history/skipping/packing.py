@@ -18,6 +18,7 @@ from scrapy import Request, Spider
 from scrapy_history.rules.http.secrets import is_secret
 from scrapy_history.rules.http.urls import redact_url
 from scrapy_history.rules.values.codec import MAX_DEPTH
+from scrapy_history.rules.values.fields import Schema
 from scrapy_history.rules.values.objects import attributes_of, fields_of
 
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes, Decimal, date, timedelta, UUID})
@@ -30,13 +31,11 @@ class NotStorable(Exception):
 
 
 class Packer:
-    """`ignored` gives an item class's ignored fields, and `secrets` are texts that must not be stored."""
+    """`schema_of` gives an item class's declarations, and `secrets` are texts that must not be stored."""
 
-    def __init__(
-        self, spider: Spider, ignored: Callable[[type], Collection[str]], secrets: Collection[str]
-    ) -> None:
+    def __init__(self, spider: Spider, schema_of: Callable[[type], Schema], secrets: Collection[str]) -> None:
         self._spider = spider
-        self._ignored = ignored
+        self._schema_of = schema_of
         self._secrets = secrets
 
     def pack(self, output: Any) -> Any:
@@ -67,13 +66,11 @@ class Packer:
         return ("item", _name_of(kind), self._pack(state, depth + 1))
 
     def _check_ignored(self, item: Any) -> None:
-        if names := self._ignored(type(item)):
-            values = fields_of(item)
-            if filled := [name for name in names if values.get(name) is not None]:
-                raise NotStorable(
-                    f"it fills the ignored field {filled[0]!r}, which is never stored. "
-                    "Fill that outside the decorated callback, or declare it overwritten"
-                )
+        if filled := self._schema_of(type(item)).filled_ignored(fields_of(item)):
+            raise NotStorable(
+                f"it fills the ignored field {filled!r}, which is never stored. "
+                "Fill that outside the decorated callback, or declare it overwritten"
+            )
 
     def _request(self, request: Request) -> Any:
         plain = type(request) is Request and request.method == "GET"

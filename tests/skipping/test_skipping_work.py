@@ -178,6 +178,25 @@ def test_what_cannot_be_stored_runs_every_time_and_says_why(costly, site, projec
     assert ask(project.store, "SELECT * FROM callback_outputs") == []
 
 
+@pytest.mark.parametrize(
+    ("variants", "is_stored"),
+    [
+        ([{"size": "XL", "price": 5, "token": None}], True),
+        ([{"size": "S", "price": 5}, {"size": "XL", "price": 5, "token": "hunter2"}], False),
+        ({"XL": {"price": 5, "token": "hunter2"}}, False),
+    ],
+)
+def test_an_ignored_field_of_a_variant_is_not_stored(costly, site, project, variants, is_stored):
+    project.settings["HISTORY_FIELDS"] = {"variants.size": "key", "variants.token": "ignored"}
+    project.edit(
+        "bot/spiders/spider.py", '{"url": response.url,', f'{{"variants": {variants}, "url": response.url,'
+    )
+    serve(site, names={"function"})
+    crawl = costly(errors=True)
+    assert len(ask(project.store, "SELECT * FROM callback_outputs")) == is_stored
+    assert ("ignored field 'variants.*'" in crawl.log) != is_stored
+
+
 def test_it_does_nothing_without_the_addon_and_contracts_pass(costly, project):
     costly(errors=True)
     assert ran(costly(errors=True, addon=False)) == KINDS

@@ -253,6 +253,11 @@ class Schema:
             return {name: value for name, value in values.items() if name not in self._ignored}
         return values
 
+    def filled_ignored(self, values: Mapping[str, Any]) -> str | None:
+        """The name of an ignored field that has a value, however deep it lies."""
+        own = next((name for name in sorted(self._ignored) if values.get(name) is not None), None)
+        return own or (self.nesting.filled_ignored(values) if self.nesting else None)
+
     def without_noise(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
         for path in self.guess.noise:
             values = without(values, path)

@@ -245,6 +245,14 @@ class Nesting:
         }
         return {**values, **kept}
 
+    def filled_ignored(self, values: Mapping[str, Any]) -> str | None:
+        """Like `variants.*`, for the first field that would lose something with what is ignored in it."""
+        kept = self.without_ignored(values)
+        losing = (
+            name for name in self._ignoring if normal_json(kept.get(name)) != normal_json(values.get(name))
+        )
+        return next((f"{name}.*" for name in losing), None)
+
     def compared_in(self, part: Part) -> Any:
         """A branch's value as scraped, with only its keys and its tracked fields."""
         return self._keep(part.field, part.value, lambda role: role in ("key", "tracked"))
