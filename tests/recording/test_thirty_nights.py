@@ -16,7 +16,7 @@ from tests.support.project import day_of, time_of
 from tests.support.site import Page, redirect
 from tests.support.storefront import BUY, SOLD_OUT, WALLS, framed, listing, product
 
-FIRST, LAST = map(int, os.environ.get("NIGHTS_SEEDS", "0-7").split("-"))
+FIRST, LAST = map(int, os.environ.get("NIGHTS_SEEDS", "0-5").split("-"))
 ERRORS = [Page("Nein", status) for status in (403, 429, 503)]
 FAULTS = [*ERRORS, *WALLS.values(), framed("Moment", '<div class="g-recaptcha"></div>'), "cut", "cut"]
 

@@ -115,7 +115,8 @@ def test_a_parser_fix_corrects_values_and_keeps_dates(project, shop):
     assert versions(project, "B1") == [("new", 1, 2), ("uncertain", 2, None)]
     assert current(project)["A1"].values["price"] == "20.00"
     corrected = [row for row in project.history("changes") if row["kind"] == "corrected"]
-    assert [row["fields"] for row in corrected] == [{"price": {"old": "99.00", "new": "20.00"}}] * 11
+    price = {"old": "99.00", "new": "20.00", "difference": -79, "percent": pytest.approx(-7900 / 99)}
+    assert [row["fields"] for row in corrected] == [{"price": price}] * 11
 
 
 def test_with_nothing_declared_the_log_names_the_key_and_suggest_can_be_pasted(project, site):
