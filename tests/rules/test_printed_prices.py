@@ -31,6 +31,7 @@ S/ 129.90 | 129.9 PEN; 11,30 Br | 11.3 Br; 9.500 KD | 9.5 KWD; 12 990 Ft-tól | 
 S/.59 | 59 PEN; B/.25 | 25 PAB; ₹.499 | 499 INR; ৳.500 | 500 BDT; €.120 | 120 EUR; Rs .499 | 499;
 £.50 | 0.5 GBP; 1 299 € each | 1299 EUR; $1 299.00 each | 1299 USD; –49,99 € | -49.99 EUR;
 25.000 IQD | 25000 IQD; 25,000 IQD | 25000 IQD; 1.500 FCFA | 1500 XAF; PLN 6,499 | 6499 PLN;
+R$ 5,899 | 5899 BRL; 1,299 kr | 1299; 6,499 zł | 6499 PLN;
 15,000 руб. | 15000 RUB; 1,299.00 zł | 1299 PLN; Angebotspreis 5 € | 5 EUR; Your price: $7 | 7 USD;
 Rs. 499/- | 499; 99p | 0.99 GBP; 5¢ each | 0.05 USD; Php 1,299 | 1299 PHP; U$S 100 | 100 USD;
 Gs. 150.000 | 150000 PYG; 1 299,00 DH | 1299 DH; 120 000 сум | 120000 UZS
@@ -44,7 +45,7 @@ UNREAD = {
     "other labels": "Kilopreis 12,90 €; Grundpreis: 2 €; Monthly price $9; Shipping price: $4.99; "
     "Literprijs € 2; Price KG: 5 €",
     "dashes": "– 49,99 €; - 5; € - 5; Price-$5",
-    "marks": "R$ 5,899; 6,499 zł; 1,799 lei; 1,299 kr; 2,899 ₾; 2.899 ₾; €.99; $.500; €.099",
+    "marks": "2.899 ₾; €.99; $.500; €.099",
     "units": "6 ft; 12 FT; 500 gs; 720p",
     "two prices": "Was £30 Now £22; $15 (was $20); 12,99 € 19,99 €; $5.00 €5.00; £10.00 (£2.00 inc VAT)",
     "other amounts": "Save $5; $5 off; 5 € Rabatt; Price drop: $5; $4.99 shipping; + $5 shipping; "
@@ -111,7 +112,7 @@ def test_a_decimal_mark_settles_only_what_is_in_doubt(text, with_comma, with_dot
 def test_what_is_listed_of_currencies_is_as_cldr_has_it():
     whole = {code for code in plain_prices.CODES if get_currency_precision(code) == 0}
     assert prices._WHOLE <= whole <= prices._WHOLE | plain_prices._NO_DECIMALS
-    countries = {code: Locale.parse(f"und_{code[:2]}") for code in prices._DECIMAL_COMMA}
+    countries = {code: Locale.parse(f"und_{code[:2]}") for code in prices._DOT_FOR_THOUSANDS}
     assert {code for code, at in countries.items() if at.number_symbols["latn"]["decimal"] != ","} == set()
 
 

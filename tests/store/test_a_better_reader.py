@@ -119,7 +119,7 @@ def test_crawls_after_an_upgrade_tell_only_real_changes(project, site, released)
     assert (events(released), digests) == (before, [])
     with History.open(released) as history:
         [report] = history.report(max(run.id for run in history.runs()), dataset="offers")
-    assert report.unreadable == {"price": 3, "listed": 1}  # the untouched item is no longer among them
+    assert report.unreadable == {"price": 2, "listed": 1}  # the untouched item is no longer among them
 
     crawl(project, site, 4, **NEWS)
     assert events(released) == [*before, ("offers", "cut", "changed")]

@@ -15,7 +15,6 @@ _LONGEST = 200
 _HIGHEST_TAX = Decimal("1.3")
 # Their countries write 1.299,00 and never 1.299 for a little over one.
 _DOT_FOR_THOUSANDS = word_set("ARS BAM BGN BRL CZK DKK HRK MKD NOK PLN RON RSD RUB SEK TRY UAH UYU VES")
-_DECIMAL_COMMA = _DOT_FOR_THOUSANDS | word_set("AMD AOA AZN BOB BYN CRC DZD GEL KGS KZT MDL MZN TJS TMT UZS")
 # By CLDR these have no decimals, and plain_prices doesn't know it.
 _WHOLE = word_set("AFN ALL BIF DJF GNF IQD IRR KMF KPW LAK LBP MGA MMK RWF SOS SYP UGX VUV XAF XOF XPF YER")
 
@@ -52,8 +51,8 @@ def read_price(text: str, decimal_mark: str | None = None) -> Price | None:
 
 
 def _may_mislead(price: Price, text: str) -> bool:
-    has_own_marks = price.currency in _DECIMAL_COMMA or price.currency in _WHOLE or "kr" in text.lower()
-    return bool(_MAY_MISLEAD.search(text) or (has_own_marks and _THREE_AFTER_MARK.fullmatch(text)))
+    is_whole = price.currency in _WHOLE
+    return bool(_MAY_MISLEAD.search(text) or (is_whole and _THREE_AFTER_MARK.fullmatch(text)))
 
 
 def _read_printed(text: str, decimal_mark: str | None) -> Price | None:
@@ -113,7 +112,7 @@ def _read_one(text: str, decimal_mark: str | None) -> Price | None:
     if dash_after in (".", ",") and EITHER_WAY.fullmatch(digits):
         amount = Decimal(re.sub("[.,]", "", digits))  # "1.299,-" has no decimals before its dash
     else:
-        amount = _amount(digits, currency or Currency(None, follows=False), before, decimal_mark)
+        amount = _amount(digits, currency or Currency(None, follows=False), decimal_mark)
     code = currency.code if currency else None
     return None if amount is None else Price(amount.copy_negate() if minus else amount, code)
 
@@ -126,7 +125,7 @@ def _after_sign(sign: str, digits: str) -> str:
     return digits[1:] if digits[1] != "0" and (sign.endswith("/") or not could_be_cents) else ""
 
 
-def _amount(digits: str, currency: Currency, before: str, decimal_mark: str | None) -> Decimal | None:
+def _amount(digits: str, currency: Currency, decimal_mark: str | None) -> Decimal | None:
     code = currency.code
     if not decimal_mark and (either_way := EITHER_WAY.fullmatch(digits)):
         mark = either_way[1]
@@ -134,8 +133,4 @@ def _amount(digits: str, currency: Currency, before: str, decimal_mark: str | No
         is_continental = currency.is_crown or (code == "EUR" and currency.follows)
         if code in _WHOLE or (mark == "." and (is_continental or code in _DOT_FOR_THOUSANDS)):
             return Decimal(digits.replace(mark, ""))
-        # "R$ 5,899" is a litre of petrol, or a television on a page in English. But English puts the code
-        # first, and Russian shops do group roubles with a comma.
-        if (is_continental or code in _DECIMAL_COMMA) and code != "RUB" and not (code and code in before):
-            return None
     return read_digits(digits, code, currency.follows, decimal_mark)
