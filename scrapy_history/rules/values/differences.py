@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from scrapy_history.rules.values.declaration import Declaration
-from scrapy_history.rules.values.fields import Placed, Schema
+from scrapy_history.rules.values.fields import Schema
 from scrapy_history.rules.values.normal_form import is_empty, load_normal
+from scrapy_history.rules.values.placing import Placed
 
 
 class Side(NamedTuple):

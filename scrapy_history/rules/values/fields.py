@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from scrapy_history.rules.guessing.guess import ADDRESS, Guess, Path, show_path, without
 from scrapy_history.rules.guessing.guess import WHOLE_RECORD as WHOLE_RECORD
@@ -22,21 +22,13 @@ from scrapy_history.rules.values.declaration import (
 )
 from scrapy_history.rules.values.exported import Value, alike
 from scrapy_history.rules.values.keys import digest, join_key
-from scrapy_history.rules.values.nesting import (
-    MEMBER_NAME,
-    STRAYS,
-    Nesting,
-    Part,
-    holder_of,
-    holders,
-    is_inside,
-    stored_members,
-    with_text_names,
-)
+from scrapy_history.rules.values.nested_reading import NestedReading
+from scrapy_history.rules.values.nesting import Nesting, holder_of, holders, is_inside, with_text_names
 from scrapy_history.rules.values.normal_form import TYPE_NAMES, is_empty, normal_json, object_json
 from scrapy_history.rules.values.normal_form import load_normal as load_normal
 from scrapy_history.rules.values.normalisers import NAMED, apply, as_text, guarded
 from scrapy_history.rules.values.origins import Origin, load_origin
+from scrapy_history.rules.values.placing import Placed, place
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,33 +48,6 @@ class Reading:
     types: tuple[tuple[str, str], ...]
     nested: tuple[str, ...] = ()
     unmatched: tuple[str, ...] = ()
-
-
-class _Inside:
-    """What a record's branches turn out to hold."""
-
-    def __init__(self) -> None:
-        self.types: dict[str, str] = {}
-        self.unreadable: set[str] = set()
-        self.nested: set[str] = set()
-        self.unmatched: set[str] = set()
-        self.filled = 0
-
-
-class Placed(NamedTuple):
-    """A tracked value or a member, in its record.
-
-    It lies in the record's field `holder`, and `within` a member, if any, whose values are its `siblings`.
-    `normal` is None if the record's normal form lacks it.
-    """
-
-    field: str
-    scraped: Any
-    normal: Any
-    holder: str
-    within: str | None = None
-    is_member: bool = False
-    siblings: Mapping[str, Any] | None = None
 
 
 class Schema:
@@ -332,8 +297,9 @@ class Schema:
         filled = len(normal)
         nested: tuple[str, ...] = ()
         unmatched: tuple[str, ...] = ()
-        if parts:
-            normal |= self._normal_parts(parts, known, inside := _Inside())
+        if self.nesting and parts:
+            inside = NestedReading(self.nesting, self._normalised, parts, known)
+            normal |= inside.normal
             filled += inside.filled
             types = dict(sorted((types | inside.types).items()))
             unreadable += sorted(inside.unreadable)
@@ -359,59 +325,7 @@ class Schema:
         """`known` has, under `name`, what a normaliser that can't be called here once gave."""
         if field in self._unavailable:
             return known.get(name, value) if known else value, True
-        return apply(self._normalisers[field], value)
-
-    def _normal_parts(
-        self, parts: Mapping[str, Part], known: Mapping[str, Any] | None, inside: _Inside
-    ) -> dict[str, str]:
-        normal = {}
-        text: str | None
-        for name, part in parts.items():
-            if part.has_strays:
-                inside.unmatched.add(part.field + STRAYS)
-            if part.members is not None:
-                text = self._normal_members(part, stored_members(known and known.get(name)), inside)
-            elif part.is_spread:
-                inside.types.setdefault(part.field, "mapping")
-                inside.nested.add(part.field)
-                continue
-            else:
-                text = None if is_empty(part.value) else self._normal_part(name, part, known, inside)
-            if text and part.is_compared:
-                normal[name] = text
-        return normal
-
-    def _normal_members(self, part: Part, known: Mapping[str, Mapping[str, Any]], inside: _Inside) -> str:
-        assert self.nesting
-        inside.types[part.field] = "list"
-        inside.nested.add(part.field)
-        texts = []
-        for name, member in sorted((part.members or {}).items()):
-            normal = self._normal_parts(member.parts, known.get(name), inside)
-            texts.append(object_json(normal | {MEMBER_NAME: codec.scalar_json(name)}))
-            if not member.is_matched:
-                inside.unmatched.add(part.field)
-        # Where no field of a member is asked for, that it is there is worth knowing.
-        inside.filled += self.nesting.branches[part.field].default == "tracked"
-        return f"[{','.join(texts)}]"
-
-    def _normal_part(
-        self, name: str, part: Part, known: Mapping[str, Any] | None, inside: _Inside
-    ) -> str | None:
-        field, value, was_read = part.field, part.value, True
-        if field in self._normalisers:
-            value, was_read = self._normalised(field, value, known, name)
-        if part.role == "key":
-            value = as_text(value)
-        if not was_read:
-            inside.unreadable.add(field)
-        kind = TYPE_NAMES.get(type(value), "other")
-        if inside.types.setdefault(field, kind) == "integer" and kind == "number":
-            inside.types[field] = kind
-        # What is compared only because it doesn't fit is no sign that the extraction worked.
-        branch = self.nesting and self.nesting.branches.get(field)
-        inside.filled += part.role == "tracked" and not (branch and branch.catches_misfits)
-        return normal_json(value) if part.is_compared else None
+        return apply(self._normalisers[field], value) if field in self._normalisers else (value, True)
 
     def placed(self, values: Mapping[str, Any], normal: Mapping[str, Any]) -> dict[str, Placed]:
         """The record's tracked values and its members, by names like `variants[XL].price`."""
@@ -425,32 +339,9 @@ class Schema:
             if name not in parts and self._tracks_flat(name)
         }
         for name, part in parts.items():
-            found.update(self._place(name, part, normal.get(name), holder_of(name, values) or name, None))
+            assert self.nesting
+            found.update(place(self.nesting, name, part, normal.get(name), holder_of(name, values) or name))
         return found
-
-    def _place(
-        self,
-        name: str,
-        part: Part,
-        normal: Any,
-        holder: str,
-        within: str | None,
-        siblings: Mapping[str, Any] | None = None,
-    ) -> Iterator[tuple[str, Placed]]:
-        assert self.nesting
-        if part.role != "tracked" or part.is_spread:
-            return
-        if part.members is None:
-            yield name, Placed(part.field, part.value, normal, holder, within, siblings=siblings)
-            return
-        stored = stored_members(normal)
-        for label, member in part.members.items():
-            own, normals = f"{name}[{label}]", stored.get(label, {})
-            shown = self.nesting.compared_of(part.field, member)
-            yield own, Placed(part.field, shown, None, holder, within, is_member=True)
-            values = {inner: each.value for inner, each in member.parts.items()}
-            for inner, each in member.parts.items():
-                yield from self._place(f"{own}.{inner}", each, normals.get(inner), holder, own, values)
 
     def changed_values(
         self,
