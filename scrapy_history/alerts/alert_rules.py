@@ -77,21 +77,17 @@ class Rule:
         if (amount := amount_of(new)) is None:
             return False
         if self.verb in ("lowest", "highest"):
-            return self._is_record(amount, chain([old], earlier))
+            return _record_amount(new) is not None and self._is_record(amount, chain([old], earlier))
         return self._moved(amount_of(last_amount(old, earlier)), amount)
 
     def _is_value(self, leaf: Leaf) -> bool:
         return any(as_text(value).casefold() == self.value for value in (leaf.scraped, leaf.normal))
 
     def _is_record(self, new: Amount, earlier: Iterable[Leaf]) -> bool:
-        """A first amount is none, nor is one that only equals the record.
-
-        A price of 0 stands for no price too often to be a record that nothing can ever beat.
-        """
+        """A first amount is none, nor is one that only equals the record."""
         beaten = False
         for leaf in earlier:
-            old = amount_of(leaf)
-            if old and are_comparable(old, new) and (old.amount or not is_price(leaf, old)):
+            if (old := _record_amount(leaf)) and are_comparable(old, new):
                 if not (new.amount < old.amount if self.verb == "lowest" else new.amount > old.amount):
                     return False
                 beaten = True
@@ -109,6 +105,12 @@ class Rule:
             return step > 0 and step >= (abs(old.amount) * self.limit / 100 if self.percent else self.limit)
         except ArithmeticError:  # a scraped 1e999999999
             return False
+
+
+def _record_amount(leaf: Leaf) -> Amount | None:
+    """A price of 0 stands for no price too often to be a record."""
+    amount = amount_of(leaf)
+    return amount if amount and (amount.amount or not is_price(leaf, amount)) else None
 
 
 def concerns(field: str, name: str, leaf: Leaf) -> bool:

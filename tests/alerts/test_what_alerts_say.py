@@ -69,7 +69,7 @@ def test_a_fall_is_measured_across_values_that_are_no_amounts(watch, store_addre
     ("rule", "prices", "told"),
     [
         ("price lowest", "$50 $70 $60 $50 gone $49 €10 $48", ".....a.a"),
-        ("price lowest", "$50 $0 $50 $40", ".a.a"),
+        ("price lowest", "$50 $0 $50 $40", "...a"),
         ("price highest", "gone $50 $51 $20 $51 $52", "..a..a"),
     ],
 )
