@@ -77,8 +77,9 @@ class _Pipeline(Component):
             if not is_item(item):
                 return
         # A pipeline that turns an item into a dict doesn't make it another kind of item.
-        target = binding.target = self._items.target(type(binding.item if type(item) is dict else item))
-        values = item_values(item)
+        kind, values = type(binding.item if type(item) is dict else item), item_values(item)
+        self._items.note_held(kind, values)  # a pipeline may have built them
+        target = binding.target = self._items.target(kind)
         if binding.state is State.SEEN:
             binding.state = _state(binding.fetch)
             self._check_values(binding, target, values)

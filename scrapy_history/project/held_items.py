@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from scrapy_history.project.markers import field_names
-from scrapy_history.project.nested_classes import DEEPEST, has_helpers, ignored_on
+from scrapy_history.project.nested_classes import DEEPEST, ignored_on
 from scrapy_history.rules.values.codec import MAX_DEPTH
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.rules.values.objects import UNKNOWN, built_in_form
@@ -19,7 +19,7 @@ _CONTAINERS = (Mapping, MappingView, Set, list, tuple, deque)
 
 
 def held_in(values: Mapping[str, Any]) -> Iterable[tuple[str, type]]:
-    """By dotted field, the classes with helpers, and those on the way to one."""
+    """By dotted field, the item classes, and the dicts on the way to one."""
     return () if _PLAIN.issuperset(map(type, values.values())) else _held_in([values], 1)
 
 
@@ -32,7 +32,7 @@ def _held_in(records: list[Mapping[Any, Any]], depth: int) -> Iterator[tuple[str
     for name, column in columns.items():
         for kind, members in _by_class(column).items():
             inner = list(_held_in(members, depth + 1)) if depth < DEEPEST else []
-            if inner or has_helpers(kind):
+            if inner or kind is not dict:
                 yield from [(name, kind), *((f"{name}.{each}", found) for each, found in inner)]
 
 
@@ -66,7 +66,8 @@ def _is_labelled(mapping: dict[Any, Any], is_outermost: bool) -> bool:
     filled = [value for value in mapping.values() if type(value) is not bool and value is not None]
     if classes:
         return len(filled) == 1 or max(classes.values()) > 1
-    return all(_has_items([value]) for value in filled)
+    # What is empty tonight may hold items tomorrow.
+    return all(_has_items([value]) for value in filled if not (type(value) in _BUILT_IN and not value))
 
 
 def _has_items(level: Collection[Any]) -> bool:

@@ -1,12 +1,15 @@
 """Item classes inside an item's fields, whose helpers declare what dotted names would."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 from functools import lru_cache
 
 from scrapy_history.errors import UsageError
 from scrapy_history.project.markers import annotated_classes, declarations_on, field_names
+from scrapy_history.project.mixed_classes import merged
 from scrapy_history.rules.values.declaration import Declaration
+from scrapy_history.rules.values.nesting import holders
 
 # Classes that all name one another would have more dotted names than can be listed.
 DEEPEST = 4
@@ -26,6 +29,12 @@ def has_helpers(item_class: type) -> bool:
     return bool(_read(item_class)[0])
 
 
+def with_helpers(held: Held) -> Held:
+    """The fields that have a class with helpers, in them or below them."""
+    fields = {each for name, kind in held if has_helpers(kind) for each in (name, *holders(name))}
+    return {(name, kind) for name, kind in held if name in fields}
+
+
 def ignored_on(item_class: type) -> set[str]:
     return {name for name, declaration in _read(item_class)[0].items() if declaration.role == "ignored"}
 
@@ -40,12 +49,15 @@ def _declarations(
         name = field.removeprefix(prefix)
         if field.startswith(prefix) and (name in names if names else "." not in name):
             inner.append((name, kind))
+    by_field: dict[str, dict[type, dict[str, Declaration]]] = defaultdict(dict)
     for name, kind in dict.fromkeys(inner) if len(outer) <= DEEPEST else ():
         holder = overrides.get(prefix + name, own.get(name))
         if holder is None or holder.role not in ("key", "ignored"):
             has_a_say = _lets_in(holder) and (kind is dict or kind not in outer)
             found = _declarations(kind, f"{prefix}{name}.", outer, overrides, held)
-            yield from ((field, each) for field, each in found if has_a_say or each.role == "ignored")
+            by_field[prefix + name][kind] = {f: d for f, d in found if has_a_say or d.role == "ignored"}
+    for field, by_class in by_field.items():
+        yield from merged(field, by_class).items()
     yield from ((prefix + name, replace(each, owner=prefix[:-1] or None)) for name, each in own.items())
 
 

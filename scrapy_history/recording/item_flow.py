@@ -9,7 +9,7 @@ from typing import Any
 from scrapy_history.project.declarations import dataset_for, schema_for
 from scrapy_history.project.held_classes import describe, held_of, own_path, path_of, updated
 from scrapy_history.project.held_items import held_in
-from scrapy_history.project.nested_classes import Held
+from scrapy_history.project.nested_classes import Held, with_helpers
 from scrapy_history.recording.session import Session
 from scrapy_history.rules.guessing.guess import Guess
 from scrapy_history.rules.terms import Flag, State
@@ -96,7 +96,7 @@ class ItemFlow:
             if (dataset, own_path(described)) == wanted:
                 held = updated(held, held_of(described))
         news = {name for name, _ in seen - held}
-        return updated(held, {(name, inner) for name, inner in seen if name in news})
+        return with_helpers(updated(held, {(name, inner) for name, inner in seen if name in news}))
 
     def schema_of(self, kind: type) -> Schema:
         guess = self._session.guesses.get(self._dataset_of(kind), Guess())

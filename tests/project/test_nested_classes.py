@@ -139,6 +139,58 @@ def test_an_optional_field_of_a_nested_class_excuses_no_item_that_lacks_the_clas
     assert [schema.read({"offer": offer}, None).empty for offer in (None, {"seller": "x"})] == [True, False]
 
 
+def test_a_field_that_is_tracked_whole_is_filled_by_members_with_no_price():
+    class Offer(scrapy.Item):
+        price = history.tracked()
+        seller = scrapy.Field()
+
+    for item in ({"in": [ItemVariant(size="M")]}, {"in": Offer(seller="Ann")}):
+        stored_values = codec.decode(stored(item))
+        roles = [{}, {"in": "tracked"}, {"title": "tracked"}]
+        assert [schema_of(item, **each).read(stored_values, None).empty for each in roles] == [
+            False,
+            False,
+            True,
+        ]
+
+
+class Keyed(scrapy.Item):
+    size = history.key()
+    price = scrapy.Field()
+    code = scrapy.Field()
+
+
+class Bare(scrapy.Item):
+    price = scrapy.Field()
+    code = scrapy.Field()
+
+
+class Voucher(scrapy.Item):
+    kind = history.key()
+    value = history.tracked()
+    code = history.ignored()
+
+
+class Gift(scrapy.Item):
+    kind = history.key()
+    code = history.ignored()
+
+
+@pytest.mark.parametrize("other", [Voucher, Gift])
+@pytest.mark.parametrize(("member", "name"), [(Keyed(size="M"), "M"), (Bare(), "?")])
+def test_a_class_speaks_for_no_other_class_in_its_field(member, name, other):
+    item = {"in": [type(member)(member, price="$1", code="EAN"), other(kind="card", code="hush")]}
+    assert {f"in[{name}].price", f"in[{name}].code"} <= set(compared(item))
+    assert "hush" not in stored(item)
+    assert bool(schema_of(item).read(codec.decode(stored(item)), None).unmatched) == (name == "?")
+
+
+def test_an_empty_list_under_a_label_changes_no_name():
+    for used in ([], [ItemVariant(size="L", price="$1")]):
+        item = {"offers": {"new": [ItemVariant(size="M", price="$1")], "used": used}}
+        assert compared(item) == ["offers[new, M].price", *["offers[used, L].price"] * len(used)]
+
+
 @dataclass(frozen=True)
 class Seller:
     name: Annotated[str, history.tracked()] = "Ann"
@@ -238,3 +290,20 @@ def test_a_class_that_a_crawl_found_counts_on_later_nights_and_in_commands(proje
         assert "hush" not in str([item.values for item in past.current()])
         assert [check for check in past.verify() if check.result == "failed"] == []
     assert {row["result"] for row in project.history("backfill", "s")} == {"skipped"}
+
+
+def test_a_class_that_a_pipeline_builds_counts(project, site):
+    pipeline = """
+    class Building:
+        def process_item(self, item):
+            return Shirt(item, variants=[Variant(each) for each in item["variants"]])
+    """
+    project.spider(SPIDER.replace('Variant(each, token="hush")', "each") + pipeline)
+    project.settings |= {"SITE": site.url("/"), "ITEM_PIPELINES": {"bot.spiders.spider.Building": 300}}
+    for prices in ({"M": "$20", "XL": "$25"}, {"XL": "$25", "M": "$10"}):
+        variants = [{"size": size, "price": price} for size, price in prices.items()]
+        site["/"] = json.dumps([{"sku": "A", "title": "Shirt", "variants": variants}])
+        project.crawl("s")
+    assert [list(row["fields"]) for row in project.history("changes", "--kind", "changed")] == [
+        ["variants[M].price"]
+    ]

@@ -44,7 +44,6 @@ def changed(old, new, declared=SHIRTS):
         [[M], [XL]],
         [{"XL": {"price": "$25"}}, M],
         {"XL": [{"price": "$25"}], "M": [M]},
-        {"sizes": [M, XL]},
     ],
 )
 def test_the_same_members_in_another_order_or_form_are_no_change(variants):
@@ -88,6 +87,27 @@ def test_what_has_none_of_the_declared_fields_is_noted():
         assert read({"variants": variants}, keyless).unmatched == ("variants.*",)
     for variants in ({"price": None, "photo": "x"}, {"XL": XL, "S": False, "M": None}):
         assert read({"variants": variants}, keyless).unmatched == ()
+
+
+def test_a_label_over_a_list_is_part_of_its_members_names():
+    def shirt(**prices):
+        return {
+            "variants": {colour: [M | {"price": price}] * bool(price) for colour, price in prices.items()}
+        }
+
+    assert list(changed(shirt(blue="$20", red="$20"), shirt(blue="$20", red=None))) == ["variants[red, M]"]
+    assert list(changed(shirt(blue="$20"), shirt(green="$20"))) == ["variants[blue, M]", "variants[green, M]"]
+    assert changed(shirt(blue="$20", red="$10"), shirt(blue="$10", red="$20")) == {
+        "variants[blue, M].price": ("$20", "$10"),
+        "variants[red, M].price": ("$10", "$20"),
+    }
+
+
+def test_labels_tell_apart_members_that_share_a_key():
+    cheap = M | {"price": "$10"}
+    old, new = {"variants": {"blue": M, "red": cheap, 7: XL}}, {"variants": {"blue": cheap, "red": M, 8: XL}}
+    assert list(changed(old, new)) == ["variants[blue, M].price", "variants[red, M].price"]
+    assert list(changed({"variants": {"blue": {"XL": XL}}}, {"variants": {}})) == ["variants[blue, XL]"]
 
 
 def test_a_single_mapping_is_one_member():

@@ -4,15 +4,20 @@ import json
 from collections.abc import Callable, Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from scrapy_history.rules.values.literals import read_literal
 from scrapy_history.rules.values.normal_form import is_empty, normal_json
 
 _LISTS = (list, tuple, set, frozenset)
 
-# A member, after the labels that it stands under.
-Listed = tuple[tuple[Any, ...], Any]
+
+class Listed(NamedTuple):
+    """A member under its `labels`. The last `is_own` if it stands over this member and not over a list."""
+
+    value: Any
+    labels: tuple[Any, ...]
+    is_own: bool
 
 
 def content_of(value: Any) -> Any:
@@ -37,17 +42,22 @@ class MemberFinder:
         """None for a plain mapping."""
         if isinstance(content, dict) and not (self.is_keyed or self._is_labelled(content, True)):
             return None
-        return list(self._walk(content, (), True))
+        return list(self._walk(content, (), is_outermost=True))
 
-    def _walk(self, value: Any, labels: tuple[Any, ...], is_outermost: bool = False) -> Iterator[Listed]:
+    def _walk(
+        self, value: Any, labels: tuple[Any, ...], is_own: bool = False, is_outermost: bool = False
+    ) -> Iterator[Listed]:
         if isinstance(value, dict) and self._is_labelled(value, is_outermost):
             for label, inner in value.items():
-                yield from self._walk({} if is_empty(inner) else inner, (*labels, label))
+                if not is_empty(inner):
+                    yield from self._walk(inner, (*labels, label), is_own=True)
+                elif not isinstance(inner, _LISTS):
+                    yield Listed({}, (*labels, label), is_own=True)
         elif isinstance(value, _LISTS) and _has_mapping(value):
             for inner in _in_order(value):
                 yield from () if is_empty(inner) else self._walk(inner, labels)
         else:
-            yield labels, value
+            yield Listed(value, labels, is_own)
 
     def changed(self, value: Any, change: Callable[[Any], Any], is_outermost: bool = True) -> Any:
         """A copy of the same shape, with what `change` makes of each member, or of a plain mapping."""

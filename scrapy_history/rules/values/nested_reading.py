@@ -38,6 +38,7 @@ class NestedReading:
             elif part.is_spread:
                 self.types.setdefault(part.field, "mapping")
                 self.nested.add(part.field)
+                self.filled += self._branches[part.field].counts_whole
                 continue
             else:
                 text = None if is_empty(part.value) else self._value(name, part, known)
@@ -54,8 +55,7 @@ class NestedReading:
             texts.append(object_json(normal | {MEMBER_NAME: codec.scalar_json(name)}))
             if not member.is_matched:
                 self.unmatched.add(part.field)
-        # Where no field of a member is asked for, that it is there is worth knowing.
-        self.filled += self._branches[part.field].default == "tracked"
+        self.filled += self._branches[part.field].counts_whole
         return f"[{','.join(texts)}]"
 
     def _value(self, name: str, part: Part, known: Known) -> str | None:

@@ -94,6 +94,8 @@ class _Branch:
         self.inside = inside = {n: d for n, d in fields.items() if n.startswith(f"{name}.")}
         relative = {n[len(name) + 1 :]: d for n, d in inside.items()}
         self.keys = [n for n, d in relative.items() if d.role == "key" and "." not in n]
+        # Where members are of several classes, each may have keys of its own.
+        self.optional_keys = {key for key in self.keys if relative[key].optional}
         roles = {d.role for d in inside.values()}
         with_a_say = {d.role for d in inside.values() if d.speaks_for(name)}
         # That of the undeclared fields in it.
@@ -101,6 +103,8 @@ class _Branch:
         if "tracked" in with_a_say:
             self.default = "overwritten"
         self.is_tracked = "tracked" in roles or self.default == "tracked" or ("key" in roles and not own)
+        # Then the value is worth knowing even if none of its declared fields is filled.
+        self.counts_whole = "tracked" in (self.default, own.role if own else inherited)
         # A value that can't be opened is compared whole, where nothing else would have it compared.
         self.catches_misfits = self.is_tracked and not own and inherited != "tracked"
         self.finder = MemberFinder(
@@ -165,7 +169,7 @@ class Nesting:
             return False
         role: Role = "tracked" if branch.is_tracked else "overwritten"
         listed = branch.finder.listed(content)
-        strays = branch.finder.has_strays([content] if listed is None else [each for _, each in listed])
+        strays = branch.finder.has_strays([content] if listed is None else [each.value for each in listed])
         if listed is None:
             parts[name] = Part(field, content, role, is_spread=True, has_strays=strays)
             self._add_parts(f"{name}.", field, content, parts)
@@ -184,28 +188,42 @@ class Nesting:
             parts[prefix + name] = Part(field, value, role)
 
     def _members(self, field: str, listed: list[Listed]) -> dict[str, Member]:
-        branch, found = self.branches[field], []
-        keys, whole = branch.keys, f"{field}.{_WHOLE}"
-        for labels, value in listed:
-            values = value if isinstance(value, dict) else {_WHOLE: value}
-            lacking = [key for key in keys if is_empty(values.get(key))]
-            if len(labels) == len(lacking) == 1:
-                values = {**values, lacking.pop(): labels[0]}
-            parts: dict[str, Part] = {}
-            self._add_parts("", field, values, parts)
-            if not isinstance(value, dict) and branch.is_tracked and whole not in self._fields:
-                parts[_WHOLE] = Part(whole, value, "tracked")
-            if labels and (lacking or not keys):
-                found.append((_name(list(map(as_text, labels))), Member(value, parts, True)))
-            else:
-                texts = [as_text(self._read(parts[key])) if key in parts else "" for key in keys]
-                found.append((_name(texts), Member(value, parts, not lacking)))
+        found = [self._member(field, each, False) for each in listed]
         counts = Counter(name for name, _ in found)
+        if len(counts) < len(found):
+            found = [
+                self._member(field, each, True) if each.is_own and counts[name] > 1 else (name, member)
+                for each, (name, member) in zip(listed, found, strict=True)
+            ]
+            counts = Counter(name for name, _ in found)
         if len(counts) == len(found) and "" not in counts:
             return dict(found)
-        if keys or field in self._unordered:
+        if self.branches[field].keys or field in self._unordered:
             found.sort(key=lambda entry: self._text(entry[1]))
         return self._numbered(found)
+
+    def _member(self, field: str, listed: Listed, shares_key: bool) -> tuple[str, Member]:
+        """Its own label may be a mere position, so its key replaces that, unless it `shares_key`."""
+        branch, whole = self.branches[field], f"{field}.{_WHOLE}"
+        value, labels = listed.value, list(map(as_text, listed.labels))
+        values = value if isinstance(value, dict) else {_WHOLE: value}
+        unused = {key for key in branch.optional_keys if is_empty(values.get(key))}
+        keys = [key for key in branch.keys if key not in unused] or branch.keys[:1]
+        lacking = [key for key in keys if is_empty(values.get(key))]
+        if len(labels) == len(lacking) == 1:
+            values, labels = {**values, lacking.pop(): listed.labels[0]}, []
+        parts: dict[str, Part] = {}
+        self._add_parts("", field, values, parts)
+        if not isinstance(value, dict) and branch.is_tracked and whole not in self._fields:
+            parts[_WHOLE] = Part(whole, value, "tracked")
+        if labels and (lacking or not keys):
+            return _name(labels), Member(value, parts, True)
+        if listed.is_own and not shares_key:
+            labels = labels[:-1]
+        texts = [as_text(self._read(parts[key])) if key in parts else "" for key in keys]
+        spelled = {*texts, *(as_text(values.get(key)) for key in keys)} if labels else ()
+        groups = [label for label in labels if label not in spelled]
+        return _name([*groups, *texts]), Member(value, parts, not lacking)
 
     def _numbered(self, found: list[tuple[str, Member]]) -> dict[str, Member]:
         """Members of one name get numbers, unless they are the same member twice."""
