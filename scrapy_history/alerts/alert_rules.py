@@ -74,11 +74,11 @@ class Rule:
             return True
         if self.verb == "became":
             return self._is_value(new) and not self._is_value(old)
-        if (amount := amount_of(new)) is None:
-            return False
         if self.verb in ("lowest", "highest"):
-            return _record_amount(new) is not None and self._is_record(amount, chain([old], earlier))
-        return self._moved(amount_of(last_amount(old, earlier)), amount)
+            amount = _record_amount(new)
+            return amount is not None and self._is_record(amount, chain([old], earlier))
+        amount = amount_of(new)
+        return amount is not None and self._moved(amount_of(last_amount(old, earlier)), amount)
 
     def _is_value(self, leaf: Leaf) -> bool:
         return any(as_text(value).casefold() == self.value for value in (leaf.scraped, leaf.normal))

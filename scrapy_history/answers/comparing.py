@@ -90,7 +90,8 @@ def compare_over_time(
         raise NotFoundError(
             f"No item of {_names(shops)} has the {on} {value!r}. Without --product, `compare` lists them all."
         )
-    product, jobs = next(iter(found)).product(value) or "", load_jobs(store)
+    wanted = {shop: shop.product(value) for shop in found}
+    product, jobs = next(iter(wanted.values())) or "", load_jobs(store)
     times = {at for shop, items in found.items() for at in shop.times(items) if until is None or at <= until}
     rows: list[Comparison] = []
     latest: dict[tuple[str, ...], Comparison] = {}
@@ -100,7 +101,7 @@ def compare_over_time(
         variants: dict[tuple[str, ...], list[Offer]] = defaultdict(list, {variant: [] for variant in latest})
         for shop, items in found.items():
             for offer in shop.at(at, at, jobs, items):
-                if offer.product == shop.product(value):
+                if offer.product == wanted[shop]:
                     variants[offer.variant].append(offer)
         for variant, offers in sorted(variants.items()):
             row, before = replace(_row(product, offers), at=to_datetime(at)), latest.get(variant)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from scrapy_history.rules.terms import Kind
 from scrapy_history.rules.values.differences import Differences
+from scrapy_history.rules.values.nesting import outer_field
 from scrapy_history.store.queries.events import Event, EventReader
 
 Presence = Literal["new", "removed", "reappeared", "came_and_went"]
@@ -49,8 +50,3 @@ def misread(correction: Event) -> list[str]:
     """The values that can't be compared with their earlier selves. A respelled amount still can."""
     fields = correction.change.fields
     return [name for name in correction.differences if fields[name].difference != 0]
-
-
-def outer_field(name: str) -> str:
-    """`variants` for `variants[XL].price`."""
-    return name.partition("[")[0]

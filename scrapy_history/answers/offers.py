@@ -16,8 +16,7 @@ from scrapy_history.rules.values.labels import label_of, link_of
 from scrapy_history.rules.values.matching import field_matcher
 from scrapy_history.rules.values.money import Amount
 from scrapy_history.rules.values.nesting import holders
-from scrapy_history.rules.values.normal_form import is_empty
-from scrapy_history.rules.values.normalisers import apply
+from scrapy_history.rules.values.normalisers import normalised
 from scrapy_history.store.field_types import all_fields, latest_schema
 from scrapy_history.store.queries.amount_fields import Amounts
 from scrapy_history.store.queries.current_items import (
@@ -96,7 +95,7 @@ class Offers:
         """What an item would be matched on, if it had that value."""
         declared = self._schema.fields.get(self.on.field)
         named = declared.named if declared and declared.role == "tracked" else None
-        return self._match(apply(named, value)[0] if named and not is_empty(value) else value)
+        return self._match(normalised(named, value))
 
     def at(
         self, at: int | None, now: int, jobs: Sequence[Sequence[Crawl]], items: Collection[int] | None = None

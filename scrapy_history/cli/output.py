@@ -25,7 +25,7 @@ Columns = Mapping[str, str | Callable[[T], Any]]
 # Takes how much is done, and how much there is in all if that is known.
 Advance = Callable[[int, int | None], None]
 
-_ROWS_IN_A_TABLE = 500
+ROWS_IN_A_TABLE = 500
 
 
 class Output:
@@ -65,7 +65,7 @@ class Output:
         getters = [attrgetter(column) if isinstance(column, str) else column for column in columns.values()]
         lines = ([printable(cell(get(row))) for get in getters] for row in rows)
         count, show = 0, self._print_table if sys.stdout.isatty() else self._print_padded
-        while not self.json and (piece := list(islice(lines, _ROWS_IN_A_TABLE))):
+        while not self.json and (piece := list(islice(lines, ROWS_IN_A_TABLE))):
             show(list(map(printable, columns)), piece)
             count += len(piece)
         return count

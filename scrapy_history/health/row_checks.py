@@ -158,13 +158,12 @@ def _was_read_otherwise(schema: Schema, data: str, stored: str, today: str) -> b
         return {
             name: normal_json(each.normal)
             for name, each in schema.placed(codec.decode(data), load_normal(normal)).items()
-            if each.normal is None or not getattr(schema.fields.get(each.field), "may_be_reread", False)
+            if each.normal is None or each.field not in schema.reread_fields
         }
 
-    has_such = any(declared.may_be_reread for declared in schema.fields.values())
-    return (
-        has_such and load_normal(stored).keys() == load_normal(today).keys() and rest(stored) == rest(today)
-    )
+    if not schema.reread_fields:
+        return False
+    return load_normal(stored).keys() == load_normal(today).keys() and rest(stored) == rest(today)
 
 
 def _record_fault(

@@ -25,13 +25,13 @@ def all_declarations(
     return dict(_declarations(item_class, "", (), overrides, held))
 
 
-def has_helpers(item_class: type) -> bool:
+def _has_helpers(item_class: type) -> bool:
     return bool(_read(item_class)[0])
 
 
 def with_helpers(held: Held) -> Held:
     """The fields that have a class with helpers, in them or below them."""
-    fields = {each for name, kind in held if has_helpers(kind) for each in (name, *holders(name))}
+    fields = {each for name, kind in held if _has_helpers(kind) for each in (name, *holders(name))}
     return {(name, kind) for name, kind in held if name in fields}
 
 

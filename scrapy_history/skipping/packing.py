@@ -3,18 +3,17 @@
 Every tuple in the data is (kind, ...content). Unpacking imports nothing, and builds only items and requests.
 """
 
-import sys
 from collections.abc import Callable, Collection
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
-from functools import reduce
 from typing import Any
 from uuid import UUID
 
 from itemadapter import ItemAdapter
 from scrapy import Request, Spider
 
+from scrapy_history.project.held_classes import loaded_class, path_of
 from scrapy_history.rules.http.secrets import is_secret
 from scrapy_history.rules.http.urls import redact_url
 from scrapy_history.rules.values.codec import MAX_DEPTH
@@ -66,7 +65,8 @@ class Packer:
         return ("item", _name_of(kind), self._pack(state, depth + 1))
 
     def _check_ignored(self, item: Any) -> None:
-        if filled := self._schema_of(type(item)).filled_ignored(fields_of(item)):
+        schema = self._schema_of(type(item))
+        if schema.ignores and (filled := schema.filled_ignored(fields_of(item))):
             raise NotStorable(
                 f"it fills the ignored field {filled!r}, which is never stored. "
                 "Fill that outside the decorated callback, or declare it overwritten"
@@ -145,15 +145,13 @@ def _has_plain_zone(moment: datetime | time) -> bool:
 
 
 def _name_of(kind: type) -> str:
-    name = f"{kind.__module__}:{kind.__qualname__}"
+    name = path_of(kind)
     if _class_named(name) is not kind:
         raise NotStorable(f"its class {kind.__name__} can't be found by its name")
     return name
 
 
 def _class_named(name: str) -> type:
-    module, _, path = name.partition(":")
-    found: Any = reduce(lambda on, part: getattr(on, part, None), path.split("."), sys.modules.get(module))
-    if not isinstance(found, type):
-        raise NotStorable(f"its class {path} is not defined at the top of a module")
+    if (found := loaded_class(name)) is None:
+        raise NotStorable(f"its class {name.partition(':')[2]} is not defined at the top of a module")
     return found

@@ -32,9 +32,8 @@ _COLUMNS = (
     *("id", "item", "empty", "digest", "schema", "fingerprint"),
     *("filled", "shape", "normal", "data", "origin"),
 )
-_RECORDS = bulk.text(
-    "SELECT id, schema, digest, fingerprint, filled, normal, data, origin FROM records WHERE id IN :keys"
-)
+SELECT_RECORDS = "SELECT id, schema, digest, fingerprint, filled, normal, data, origin FROM records"
+_RECORDS = bulk.text(f"{SELECT_RECORDS} WHERE id IN :keys")
 _BY_DIGEST = bulk.text("SELECT digest, id, item, empty, shape FROM records WHERE digest IN :keys")
 _SHAPES = bulk.text("SELECT id, text FROM texts WHERE id IN :keys")
 ITEMS_BY_KEY = bulk.text("SELECT key, id FROM items WHERE dataset = :dataset AND key IN :keys")
@@ -157,7 +156,7 @@ class RecordWriter:
 
 def _left_unread(tx: Connection, schema: Schema, shapes: dict[bytes, int]) -> dict[bytes, str]:
     """The shapes of the records with a price or a date that was unread, perhaps by an earlier release."""
-    names = {name for name, declared in schema.fields.items() if declared.may_be_reread}
+    names = schema.reread_fields
     if not (names and schema.available):
         return {}
     texts = bulk.among(tx, _SHAPES, set(shapes.values()))

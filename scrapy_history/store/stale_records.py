@@ -2,10 +2,8 @@
 
 from scrapy_history.store.datasets import StoredSchema, load_schemas
 from scrapy_history.store.queries.paging import pages_of
-from scrapy_history.store.records import Record, read_again
+from scrapy_history.store.records import SELECT_RECORDS, Record, read_again
 from scrapy_history.store.store import Store
-
-_RECORDS = "SELECT id, schema, digest, fingerprint, filled, normal, data, origin FROM records"
 
 
 def refresh_records(store: Store, dataset: int) -> None:
@@ -14,9 +12,11 @@ def refresh_records(store: Store, dataset: int) -> None:
         stored = {
             number: StoredSchema(number, dataset, schema)
             for number, schema in load_schemas(tx, dataset).items()
-            if any(declared.may_be_reread for declared in schema.fields.values())
+            if schema.reread_fields
         }
     if not stored:
         return
-    for page in pages_of(store, f"{_RECORDS} WHERE schema IN ({', '.join(map(str, stored))})", {"id": 0}):
+    for page in pages_of(
+        store, f"{SELECT_RECORDS} WHERE schema IN ({', '.join(map(str, stored))})", {"id": 0}
+    ):
         read_again(store.db, stored, list(map(Record._make, page)))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from scrapy_history.rules.values.differences import Leaf, differences
+from scrapy_history.rules.values.nesting import outer_field
 from scrapy_history.rules.values.text_diff import Differ, Piece, shorten
 from scrapy_history.store.queries.amount_fields import Amounts
 from scrapy_history.store.queries.version_list import ComparedVersion
@@ -36,7 +37,7 @@ def fields_of_version(
     """The changed first. Values that were compared as equal are no change, however they were spelled."""
     found = differences(version.declarations, before.side, version.side) if before else {}
     if version.changed is not None:
-        found = {n: pair for n, pair in found.items() if {n, n.partition("[")[0]} & {*version.changed}}
+        found = {n: pair for n, pair in found.items() if {n, outer_field(n)} & {*version.changed}}
     fields = [
         field(differ, name, old.scraped, new.scraped, most, _percent(amounts, old, new))
         for name, (old, new) in found.items()

@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from scrapy_history.cli.commands import Registry
 from scrapy_history.cli.context import Context
-from scrapy_history.cli.output import Output
+from scrapy_history.cli.output import ROWS_IN_A_TABLE, Output
 from scrapy_history.cli.text import brief
 from scrapy_history.rules.times import to_micros
 
 if TYPE_CHECKING:
     from scrapy_history.models import Comparison
-
-_ROWS_AT_ONCE = 500
 
 
 def register(registry: Registry) -> None:
@@ -48,7 +46,7 @@ def _print(output: Output, rows: "Iterable[Comparison]", on: str, named: list[st
     rest, seen, marked = iter(rows), set[str](), False
     # A shop whose crawl has stopped would have the same note in every row.
     oldest: dict[tuple[str, str], int] = {}
-    while piece := list(islice(rest, _ROWS_AT_ONCE)):
+    while piece := list(islice(rest, ROWS_IN_A_TABLE)):
         for row in piece:
             for name, source in row.sources.items():
                 if stale := source["stale"]:

@@ -46,10 +46,8 @@ def find_values(schema: Schema, side: Side, path: FieldPath) -> list[Found]:
             if part.members is not None and field.startswith(f"{part.field}."):
                 normals = stored_members(stored.get(name))
                 for label, member in part.members.items():
-                    inner = {each: own.value for each, own in member.parts.items()}
-                    yield from walk(
-                        member.parts, inner, normals.get(label, {}), (*members, (part.field, label))
-                    )
+                    way = (*members, (part.field, label))
+                    yield from walk(member.parts, member.part_values(), normals.get(label, {}), way)
                 return
         name = next((name for name, part in parts.items() if part.field == field), field)
         scraped = normal = parts[name].value if name in parts else None if members else values.get(name)

@@ -23,10 +23,17 @@ from scrapy_history.rules.values.declaration import (
 from scrapy_history.rules.values.exported import Value, alike
 from scrapy_history.rules.values.keys import digest, join_key
 from scrapy_history.rules.values.nested_reading import NestedReading
-from scrapy_history.rules.values.nesting import Nesting, holder_of, holders, is_inside, with_text_names
+from scrapy_history.rules.values.nesting import (
+    Nesting,
+    holder_of,
+    holders,
+    is_inside,
+    outer_field,
+    with_text_names,
+)
 from scrapy_history.rules.values.normal_form import TYPE_NAMES, is_empty, normal_json, object_json
 from scrapy_history.rules.values.normal_form import load_normal as load_normal
-from scrapy_history.rules.values.normalisers import NAMED, apply, as_text, guarded
+from scrapy_history.rules.values.normalisers import NAMED, apply, as_text, guarded, normalised
 from scrapy_history.rules.values.origins import Origin, load_origin
 from scrapy_history.rules.values.placing import Placed, place
 
@@ -106,9 +113,10 @@ class Schema:
         if any(any(holders(name)) for name in fields):
             default: Role = "tracked" if self.tracks_undeclared else "overwritten"
             self.nesting = Nesting(self.fields, default, self.guess.unordered)
+        self.reread_fields = frozenset(name for name, d in fields.items() if d.may_be_reread)
         # Whether another release may have given the same values another fingerprint.
-        self.may_be_reread = bool(self.nesting) or any(d.may_be_reread for d in fields.values())
-        self._ignores = bool(self._ignored or (self.nesting and self.nesting.ignores))
+        self.may_be_reread = bool(self.nesting or self.reread_fields)
+        self.ignores = bool(self._ignored or (self.nesting and self.nesting.ignores))
         self._json = self._describe()
 
     def _with_role(self, role: Role) -> tuple[str, ...]:
@@ -237,31 +245,27 @@ class Schema:
         return values
 
     def encode(self, values: Mapping[str, Any]) -> str:
-        if type(values) is dict and not self._ignores and (text := codec.plain_text(values)):
+        if type(values) is dict and not self.ignores and (text := codec.plain_text(values)):
             return text
         return codec.encode(self._stored(values))
 
     def _by_name(self, name: str, value: Any) -> Any:
         """The value under its named normaliser, if it has one."""
-        if name in self._named and not is_empty(value):
-            return apply(self._named[name], value)[0]
-        return value
-
-    def _in_key(self, name: str, value: Any) -> Any:
-        if name in self._named_in_key and not is_empty(value):
-            return apply(self._named_in_key[name], value)[0]
-        return value
+        return normalised(self._named.get(name), value)
 
     def key_of(self, values: Mapping[str, Any], address: str | None) -> str | None:
         if self.whole_record:
             stored = self.without_noise(self._stored(values))
-            texts = {name: normal_json(self._in_key(name, value)) for name, value in stored.items()}
+            texts = {
+                name: normal_json(normalised(self._named_in_key.get(name), value))
+                for name, value in stored.items()
+            }
             filled = {name: text for name, text in texts.items() if text}
             return digest(object_json(filled)) if filled else None
         parts = [
             self.address_of(values, address, self.guess.fragment)
             if name == ADDRESS and self.uses_address
-            else as_text(self._in_key(name, values.get(name)))
+            else as_text(normalised(self._named_in_key.get(name), values.get(name)))
             for name in self.key_parts
             if name in values or not (self.nesting and is_inside(name, values))
         ]
@@ -411,7 +415,7 @@ class Schema:
         names = set()
         for name, pair in self.changed_values(old_values, before, new_values, after, origins).items():
             in_list = any(each and (each.within or each.is_member) for each in pair)
-            names.add(name.partition("[")[0] if in_list else name)
+            names.add(outer_field(name) if in_list else name)
         return sorted(names)
 
     def unstable_fields(self, values: Mapping[str, Any]) -> list[str]:

@@ -14,7 +14,7 @@ from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.declaration import Declaration, Role
 from scrapy_history.rules.values.member_finding import Listed, MemberFinder, content_of
 from scrapy_history.rules.values.normal_form import is_empty, normal_json
-from scrapy_history.rules.values.normalisers import apply, as_text
+from scrapy_history.rules.values.normalisers import as_text, normalised
 
 # In a normal form, members are a list in the order of their names, and each has its name under this key.
 MEMBER_NAME = "$key"
@@ -50,6 +50,9 @@ class Member(NamedTuple):
     parts: dict[str, Part]
     is_matched: bool
 
+    def part_values(self) -> dict[str, Any]:
+        return {name: part.value for name, part in self.parts.items()}
+
 
 def holders(name: str) -> Iterator[str]:
     """The fields that a dotted name may lie in, outermost first."""
@@ -59,6 +62,11 @@ def holders(name: str) -> Iterator[str]:
 def holder_of(name: str, names: Container[str]) -> str | None:
     """The one of the names that is this field, or that it lies in."""
     return name if name in names else next((each for each in holders(name) if each in names), None)
+
+
+def outer_field(name: str) -> str:
+    """`variants` for `variants[XL].price`."""
+    return name.partition("[")[0]
 
 
 def lies_in(name: str, fields: Container[str]) -> bool:
@@ -241,8 +249,7 @@ class Nesting:
 
     def _read(self, part: Part) -> Any:
         """Under its named normaliser. The project's own can't be called wherever a store is read."""
-        named = self._named.get(part.field)
-        return apply(named, part.value)[0] if named and not is_empty(part.value) else part.value
+        return normalised(self._named.get(part.field), part.value)
 
     def _text(self, member: Member) -> str:
         """What orders members that have no names of their own, whatever order they came in."""

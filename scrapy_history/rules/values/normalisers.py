@@ -15,6 +15,11 @@ from scrapy_history.rules.values.prices import Price, read_decimal
 Normaliser = Callable[[Any], Any]
 
 
+def normalised(normaliser: Normaliser | None, value: Any) -> Any:
+    """The value itself where it is empty, or there is no normaliser."""
+    return apply(normaliser, value)[0] if normaliser and not is_empty(value) else value
+
+
 def as_text(value: Any) -> str:
     """One spelling for 42, 42.0, " 42 " and ["42"]."""
     if isinstance(value, str):

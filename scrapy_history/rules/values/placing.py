@@ -41,6 +41,6 @@ def place(
         own, normals = f"{name}[{label}]", stored.get(label, {})
         shown = nesting.compared_of(part.field, member)
         yield own, Placed(part.field, shown, None, holder, within, is_member=True)
-        values = {inner: each.value for inner, each in member.parts.items()}
+        values = member.part_values()
         for inner, each in member.parts.items():
             yield from place(nesting, f"{own}.{inner}", each, normals.get(inner), holder, own, values)

@@ -1,6 +1,7 @@
 """The SELECT behind the views that have a row for each variant. They read the members in normal forms."""
 
 from scrapy_history.rules.values.nesting import MEMBER_NAME, holders
+from scrapy_history.store.queries.current_items import IS_CURRENT
 from scrapy_history.store.views.dialects import Dialect, select_of
 from scrapy_history.store.views.layout import Layout
 
@@ -8,9 +9,8 @@ from scrapy_history.store.views.layout import Layout
 def variant_views(sql: Dialect, dataset: int, layout: Layout) -> dict[str, str]:
     item = {"key": "i.key", "version": "i.version"} | sql.times("i", "last_seen missing_since")
     version = {"key": "i.key", "version": "v.number", **sql.times("v", "valid_from valid_to"), "run": "s.run"}
-    current = "AND i.version IS NOT NULL AND i.removed_at IS NULL AND i.archived_at IS NULL"
     sources = {
-        "variants": (item, f"{sql.active_items} {sql.join_record('r', 'i.record')}", current),
+        "variants": (item, f"{sql.active_items} {sql.join_record('r', 'i.record')}", f"AND {IS_CURRENT}"),
         "variant_log": (
             version,
             "items i JOIN versions v ON v.item = i.id LEFT JOIN snapshots s ON s.id = v.snapshot "
