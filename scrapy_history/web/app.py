@@ -16,8 +16,10 @@ from scrapy_history.history import History
 from scrapy_history.rules.times import iso
 from scrapy_history.web import (
     evidence_page,
-    item_pages,
-    overview_pages,
+    hosts_page,
+    item_list_page,
+    item_page,
+    overview_page,
     request_context,
     run_pages,
     words,
@@ -40,9 +42,9 @@ _HEADERS = {
     "X-DNS-Prefetch-Control": "off",
 }
 _PAGES: dict[str, Callable[..., str | Response]] = {
-    "/": overview_pages.overview,
-    "/items": item_pages.items,
-    "/item": item_pages.item,
+    "/": overview_page.overview,
+    "/items": item_list_page.items,
+    "/item": item_page.item,
     "/evidence": evidence_page.evidence,
     "/page": evidence_page.page,
     "/body/<sha256>": evidence_page.body,
@@ -50,7 +52,7 @@ _PAGES: dict[str, Callable[..., str | Response]] = {
     "/run": run_pages.run,
     "/run/figure": run_pages.figure,
     "/run/pages": run_pages.pages,
-    "/hosts": overview_pages.hosts,
+    "/hosts": hosts_page.hosts,
 }
 _EXPLANATIONS = {
     404: "The viewer has no page at this address.",

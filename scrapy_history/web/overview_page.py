@@ -1,9 +1,9 @@
-"""The whole store at a glance: what needs attention, each dataset's latest runs, and the hosts."""
+"""The whole store at a glance: what needs attention, and each dataset's latest runs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from flask import render_template, request, url_for
+from flask import render_template, url_for
 
 from scrapy_history.store.queries.reports import Trend
 from scrapy_history.store.queries.run_list import Run
@@ -13,7 +13,6 @@ from scrapy_history.web.words import counted, moment, percent
 
 _RUNS = 40
 _DATASETS = 8
-_HOSTS = 100
 
 
 @dataclass(frozen=True)
@@ -72,25 +71,3 @@ def _panel(dataset: str, runs: Sequence[Run], trends: Mapping[int, Trend] | None
         shares = [share_bar(run, trends.get(run.id, Trend()).share_changed) for run in runs]
         changed = bar_chart(f"Share of {dataset} changed in each run", shares, "%", 0.01)
     return Panel(dataset, runs, deploys, bar_chart(f"Items of {dataset} in each run", counts), changed)
-
-
-def hosts() -> str:
-    history, text = viewer().history, request.args.get("q", "").strip()
-    answer = viewer().slow_counts.ask(
-        "hosts", lambda: sorted(history.hosts(), key=lambda host: -host.requests)
-    )
-    found = [host for host in answer.value or () if text.lower() in host.host]
-    shown, after = screen_of(found, _HOSTS)
-    totals = {
-        name: sum(getattr(host, name) for host in found)
-        for name in ("requests", "conditional", "not_modified", "bytes_received", "bytes_saved")
-    }
-    return render_template(
-        "hosts.html",
-        answer=answer,
-        text=text,
-        count=len(found),
-        hosts=shown,
-        after=after,
-        totals=totals,
-    )
