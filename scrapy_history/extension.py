@@ -22,6 +22,7 @@ from scrapy_history.alerts.announcing import Announcer
 from scrapy_history.errors import HistoryError, StoreError
 from scrapy_history.project.code_versions import extractor_of, scraper_version
 from scrapy_history.project.declarations import check_item_classes
+from scrapy_history.recording.item_context import clear_for_each_item
 from scrapy_history.recording.item_flow import ItemFlow
 from scrapy_history.recording.pipeline_watch import PipelineWatch
 from scrapy_history.recording.prober import Prober
@@ -114,6 +115,7 @@ class HistoryExtension:
             self._settler.start()
             self._prober.attach()
             self._watch.attach()
+            clear_for_each_item(session.crawler)
             self.receipt.attach()
 
     def _begin_or_note_missed_run(self) -> runs.Process:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ from scrapy_history.project.declarations import dataset_for, schema_for
 from scrapy_history.project.held_classes import describe, held_of, own_path, path_of, updated
 from scrapy_history.project.held_items import held_in
 from scrapy_history.project.nested_classes import Held, with_helpers
+from scrapy_history.recording.item_context import item_variable
 from scrapy_history.recording.session import Session
 from scrapy_history.rules.guessing.guess import Guess
 from scrapy_history.rules.terms import Flag, State
@@ -34,8 +34,7 @@ class Binding:
     recorded: bool = False
 
 
-# Scrapy takes each item through the pipelines in a context of its own.
-current_binding: ContextVar[Binding | None] = ContextVar("history_binding", default=None)
+current_binding = item_variable("history_binding", Binding)
 
 
 class ItemFlow:

@@ -1,7 +1,6 @@
 """Watching which of the project's pipelines alter or drop items, so that a backfill need not guess."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from itemadapter import is_item
@@ -11,6 +10,7 @@ from scrapy.pipelines.media import MediaPipeline
 from scrapy_history import _compat
 from scrapy_history.project.code_versions import pipeline_version
 from scrapy_history.project.declarations import item_values
+from scrapy_history.recording.item_context import item_variable
 from scrapy_history.recording.session import Session
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.normal_form import is_empty
@@ -31,8 +31,7 @@ class _Entry(NamedTuple):
     data: str | None
 
 
-# Scrapy takes each item through the pipelines in a context of its own.
-_last_entry: ContextVar[_Entry | None] = ContextVar("history_last_entry", default=None)
+_last_entry = item_variable("history_last_entry", _Entry)
 
 
 def path_of(kind: type) -> str:

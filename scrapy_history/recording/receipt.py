@@ -6,7 +6,6 @@ be turned on at any time.
 
 import logging
 from contextlib import suppress
-from contextvars import ContextVar
 from typing import Any
 
 from scrapy import signals
@@ -14,11 +13,11 @@ from scrapy.utils.asyncio import run_in_thread
 
 from scrapy_history import _compat
 from scrapy_history.errors import StoreError
+from scrapy_history.recording.item_context import item_variable
 from scrapy_history.recording.session import Session
 from scrapy_history.store import receipts
 
-# Scrapy takes each item through the pipelines in a context of its own.
-_emitted: ContextVar[bool] = ContextVar("history_emitted", default=False)
+_emitted = item_variable("history_emitted", bool)
 # A handler of one of these may take items, or write out what it has gathered.
 _CONSUMING = (
     signals.item_scraped,

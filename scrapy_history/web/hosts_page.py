@@ -1,6 +1,5 @@
 """The traffic with each host, and what is relied on there."""
 
-
 from flask import render_template, request
 
 from scrapy_history.web.request_context import screen_of, viewer
