@@ -1,20 +1,22 @@
 """Alert rules, such as "price fell by 10%", and what they match."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 from itertools import chain
 
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.terms import Kind, Verdict
 from scrapy_history.rules.values.amounts import amount_of, is_price, last_amount
 from scrapy_history.rules.values.differences import Differences, Leaf
+from scrapy_history.rules.values.gists import Gist, Past, checksum, readings, unpacked
 from scrapy_history.rules.values.money import Amount, are_comparable
 from scrapy_history.rules.values.normalisers import as_text
 
 _KINDS = (Kind.NEW, Kind.CHANGED, Kind.REMOVED, Kind.REAPPEARED)
-_WITH_BOTH_SIDES = (Kind.CHANGED, Kind.UNCERTAIN, Kind.REAPPEARED)
+WITH_BOTH_SIDES = (Kind.CHANGED, Kind.UNCERTAIN, Kind.REAPPEARED)
 _NUMBER = r"(?P<limit>-?[0-9]{1,30}(?:\.[0-9]{1,30})?)"
 _FORMS = (
     r"(?P<field>.+?) (?P<verb>became) (?P<value>.+)",
@@ -28,9 +30,6 @@ _HELP = (
     "'title changed', 'stock became in stock', 'price rose', 'price fell by 10%', "
     "'price fell below 20' or 'price lowest'."
 )
-
-# Given a name, the values that it had before the change, the latest first.
-Past = Callable[[str], Iterable[Leaf]]
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class Rule:
     def kinds(self) -> Collection[str]:
         """Of the events that it can match."""
         if self.field is not None:
-            return _WITH_BOTH_SIDES
+            return WITH_BOTH_SIDES
         return (Kind.CHANGED, Kind.UNCERTAIN) if self.verb == Kind.CHANGED else (self.verb,)
 
     def can_match(self, tracked: Collection[str]) -> bool:
@@ -66,8 +65,23 @@ class Rule:
         return [
             name
             for name, (old, new) in differences.items()
-            if self.field is not None and concerns(self.field, name, new) and self._fits(old, new, past(name))
+            if self.field is not None
+            and concerns(self.field, name, new.field)
+            and self._fits(old, new, past(name))
         ]
+
+    def may_fit(self, gist: Gist) -> bool:
+        """Whether it is worth reading the records to see. A value that it matches always is."""
+        if self.field is None or not concerns(self.field, gist.name, gist.field):
+            return False
+        if self.verb in ("changed", "became"):
+            return self.verb == "changed" or checksum(self.value) in gist.texts
+        old, new = unpacked(gist.start), unpacked(gist.end)
+        if old is None or new is None:
+            return False
+        if self.verb in ("lowest", "highest"):
+            return not old.amount or not are_comparable(old, new) or self._beats(new, old)
+        return self._moved(old, new)
 
     def _fits(self, old: Leaf, new: Leaf, earlier: Iterable[Leaf]) -> bool:
         if self.verb == "changed":
@@ -81,17 +95,20 @@ class Rule:
         return amount is not None and self._moved(amount_of(last_amount(old, earlier)), amount)
 
     def _is_value(self, leaf: Leaf) -> bool:
-        return any(as_text(value).casefold() == self.value for value in (leaf.scraped, leaf.normal))
+        return self.value in readings(leaf)
 
     def _is_record(self, new: Amount, earlier: Iterable[Leaf]) -> bool:
         """A first amount is none, nor is one that only equals the record."""
         beaten = False
         for leaf in earlier:
             if (old := _record_amount(leaf)) and are_comparable(old, new):
-                if not (new.amount < old.amount if self.verb == "lowest" else new.amount > old.amount):
+                if not self._beats(new, old):
                     return False
                 beaten = True
         return beaten
+
+    def _beats(self, new: Amount, old: Amount) -> bool:
+        return new.amount < old.amount if self.verb == "lowest" else new.amount > old.amount
 
     def _moved(self, old: Amount | None, new: Amount) -> bool:
         if old is None or not are_comparable(old, new):
@@ -113,9 +130,10 @@ def _record_amount(leaf: Leaf) -> Amount | None:
     return amount if amount and (amount.amount or not is_price(leaf, amount)) else None
 
 
-def concerns(field: str, name: str, leaf: Leaf) -> bool:
+@lru_cache(4096)
+def concerns(field: str, name: str, own_field: str) -> bool:
     """`variants`, `variants.price` and `variants[XL]` all concern `variants[XL].price`."""
-    return any(f"{own}.".startswith((f"{field}.", f"{field}[")) for own in (name, leaf.field))
+    return any(f"{own}.".startswith((f"{field}.", f"{field}[")) for own in (name, own_field))
 
 
 def parse_rule(rule: object, source: str = "HISTORY_ALERTS") -> Rule:

@@ -1,19 +1,23 @@
 """`changes`: the feed of events, sifted and sorted."""
 
 import logging
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from math import inf
 from typing import NamedTuple
 
-from scrapy_history.alerts.alert_rules import Rule, concerns, parse_rule
+from scrapy_history.alerts.alert_rules import WITH_BOTH_SIDES, Rule, concerns, parse_rule
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.terms import Kind
 from scrapy_history.rules.times import EARLIEST, LATEST
+from scrapy_history.rules.values.gists import Gist
 from scrapy_history.store.field_types import tracked_names
-from scrapy_history.store.queries.event_selection import Baseline, Selection, baselines, count_new
+from scrapy_history.store.queries.amount_fields import Amounts
+from scrapy_history.store.queries.event_gists import gists_in, with_gists
+from scrapy_history.store.queries.event_selection import Baseline, Selection, baselines, count_new, cursors
 from scrapy_history.store.queries.events import Change, Event, EventReader
 from scrapy_history.store.queries.lookups import Dataset, GivenKey, chosen_datasets, find_item, one_dataset
+from scrapy_history.store.queries.paging import PAGE
 from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
 
@@ -32,12 +36,13 @@ class Question(NamedTuple):
     kind: str | Iterable[str] | None
     where: str | Iterable[str] | None
     sort: str | None
+    with_retracted: bool = True
 
 
 class Changes(Iterator[Change]):
     """A mistake in the question is raised at once, and the answer is read as it is asked for."""
 
-    def __init__(self, store: Store, asked: Question) -> None:
+    def __init__(self, store: Store, asked: Question, reader: EventReader | None = None) -> None:
         if asked.after is not None and not (isinstance(asked.after, int) and 0 <= asked.after < LATEST):
             raise UsageError(
                 f"--after is {asked.after!r}, which is not a cursor. Give one that `changes` showed."
@@ -50,9 +55,9 @@ class Changes(Iterator[Change]):
         )
         if since > until:
             raise UsageError("--since is later than --until. Swap them; 7d is earlier than 1d.")
-        datasets = chosen_datasets(store, asked.dataset)
+        datasets = self._datasets = chosen_datasets(store, asked.dataset)
         self._asked = asked
-        self._reader = EventReader(store)
+        self._reader = reader or EventReader(store)
         self._rules = [_item_rule(store, datasets, text) for text in _listed(asked.where)]
         if asked.field is not None and (problem := untracked(store, datasets, asked.field)):
             logger.warning("--field is %s", problem)
@@ -63,8 +68,10 @@ class Changes(Iterator[Change]):
         if asked.key is not None and datasets:
             item = find_item(store, one_dataset(store, asked.dataset), asked.key)
         dataset = None if asked.dataset is None else datasets[0].id
-        self._selection = Selection(dataset, asked.after or 0, since, until, kinds, item)
-        self._rows = self._found(baselines(store, self._selection) if asked.sort else [])
+        self._selection = Selection(
+            dataset, asked.after or 0, since, until, kinds, item, asked.with_retracted
+        )
+        self._rows = self._found(None if asked.sort else [])
 
     def __next__(self) -> Change:
         return next(self._rows)
@@ -78,36 +85,82 @@ class Changes(Iterator[Change]):
         folded = [first for first in baselines(store, self._selection) if first.counts.items > 1]
         return count_new(store, self._selection, folded), self._found(folded)
 
-    def _found(self, folded: list[Snapshot]) -> Iterator[Change]:
-        events: Iterator[Event] = filter(self._is_wanted, self._reader.select(self._selection, folded))
-        if sort := self._asked.sort:
-            # Only the order is held in memory.
-            order = sorted((self._rank(event, SORTS[sort]), event.change.cursor) for event in events)
-            events = self._reader.by_cursor(cursor for _, cursor in order)
-        yield from (event.change for event in events)
+    def screen(self, after: int, size: int, latest_first: bool) -> tuple[list[Change], int | None]:
+        """Those that follow the cursor `after`, baselines left out, and the next screen's `after`."""
+        order = self._order(baselines(self._reader.store, self._selection), latest_first)
+        rest = order[order.index(after) + 1 :] if after in order else order
+        found = list(islice(self._wanted(rest, size + 1), size + 1))
+        return found[:size], found[size - 1].cursor if len(found) > size else None
+
+    def every_screen(self, latest_first: bool) -> Iterator[Change]:
+        return self._wanted(self._order(baselines(self._reader.store, self._selection), latest_first), PAGE)
+
+    def _found(self, folded: list[Snapshot] | None) -> Iterator[Change]:
+        """With None, all baselines are left out."""
+        if folded is None:
+            folded = baselines(self._reader.store, self._selection)
+        if self._asked.sort or self._is_sifting:
+            yield from self._wanted(self._order(folded, False), PAGE)
+        else:
+            yield from (event.change for event in self._reader.select(self._selection, folded))
+
+    @property
+    def _is_sifting(self) -> bool:
+        return self._asked.field is not None or bool(self._rules)
+
+    def _order(self, folded: list[Snapshot], latest_first: bool) -> Sequence[int]:
+        """Only the order is held in memory."""
+        store, selection, sort = self._reader.store, self._selection, self._asked.sort
+        found = cursors(store, selection, folded, by_time=latest_first and not sort)
+        if not sort:
+            return found[::-1] if latest_first else found
+        # What no longer holds, or was no change on the site, has no rank and comes last.
+        moves = selection._replace(kinds={*selection.kinds} & {*WITH_BOTH_SIDES}, with_retracted=False)
+        ranks: dict[int, float] = {}
+        for dataset in self._datasets:
+            amounts = self._reader.amounts(dataset.id)
+            own = gists_in(self._reader, moves._replace(dataset=dataset.id))
+            ranks |= {cursor: self._rank(gists, amounts, SORTS[sort]) for cursor, gists in own}
+        return sorted(found, key=lambda cursor: ranks.get(cursor, inf))
+
+    def _wanted(self, order: Iterable[int], at_once: int) -> Iterator[Change]:
+        if self._is_sifting:
+            order = (
+                cursor for cursor, gists in with_gists(self._reader, order) if self._may_be_wanted(gists)
+            )
+        return (event.change for event in self._reader.by_cursor(order, at_once) if self._is_wanted(event))
+
+    def _may_be_wanted(self, gists: list[Gist] | None) -> bool:
+        if gists is None:
+            return True
+        if self._asked.field is not None and not self._asked_about(gists):
+            return False
+        return not self._rules or any(
+            rule.field is None or any(map(rule.may_fit, gists)) for rule in self._rules
+        )
 
     def _is_wanted(self, event: Event) -> bool:
-        if self._asked.field is not None and not self._asked_names(event):
+        kind, found, past, field = event.change.kind, event.differences, event.past.values, self._asked.field
+        if field is not None and not any(
+            concerns(field, name, new.field) for name, (_, new) in found.items()
+        ):
             return False
-        kind, found, past = event.change.kind, event.differences, event.past.values
         return not self._rules or any(rule.matches(kind, found, past) for rule in self._rules)
 
-    def _asked_names(self, event: Event) -> list[str]:
+    def _asked_about(self, gists: list[Gist]) -> list[Gist]:
         field = self._asked.field
-        return [
-            name
-            for name, (_, new) in event.differences.items()
-            if field is None or concerns(field, name, new)
-        ]
+        return gists if field is None else [gist for gist in gists if concerns(field, gist.name, gist.field)]
 
-    def _rank(self, event: Event, sign: int) -> float:
-        """By the fields asked about. What no longer holds, or was no change on the site, comes last."""
-        change, names = event.change, self._asked_names(event)
-        if change.retracted or change.kind in (Kind.RETRACTED, Kind.CORRECTED):
-            return inf
-        matched = set(chain(*(rule.fields(event.differences, event.past.values) for rule in self._rules)))
-        percents = [change.fields[name].percent for name in matched.intersection(names) or names]
-        return min((sign * percent for percent in percents if percent is not None), default=inf)
+    def _rank(self, gists: list[Gist], amounts: Amounts, sign: int) -> float:
+        """By the fields asked about."""
+        asked = self._asked_about(gists)
+        if self._rules and len(asked) > 1:
+            asked = [gist for gist in asked if any(rule.may_fit(gist) for rule in self._rules)] or asked
+        rank = inf
+        for gist in asked:
+            if gist.percent is not None and amounts.has(gist):
+                rank = min(rank, sign * gist.percent)
+        return rank
 
 
 def _listed(given: str | Iterable[str] | None) -> list[str]:

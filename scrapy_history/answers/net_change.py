@@ -11,9 +11,8 @@ from scrapy_history.store.queries.events import Event, EventReader
 Presence = Literal["new", "removed", "reappeared", "came_and_went"]
 
 
-def net_presence(events: Sequence[Event]) -> Presence | None:
-    """None for an item that was there throughout."""
-    kinds = [event.change.kind for event in events]
+def net_presence(kinds: Sequence[str]) -> Presence | None:
+    """From the kinds of its events. None for an item that was there throughout."""
     if kinds[-1] == Kind.REMOVED:
         return "came_and_went" if kinds[0] in (Kind.NEW, Kind.REAPPEARED) else "removed"
     if kinds[0] == Kind.NEW:

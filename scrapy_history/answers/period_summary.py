@@ -14,7 +14,7 @@ from scrapy_history.rules.history.cures import command
 from scrapy_history.rules.times import DAY, SECOND, describe_time, iso, to_datetime
 from scrapy_history.store.queries.events import EventReader
 from scrapy_history.store.queries.lookups import chosen_datasets
-from scrapy_history.store.queries.period_events import events_by_item
+from scrapy_history.store.queries.period_events import by_item, period_rows
 from scrapy_history.store.store import Store
 
 _WEEK = 7 * DAY
@@ -38,14 +38,11 @@ def summarise(
         raise UsageError(f"--limit is {limit!r}. Give the number of rows that a list may have, like 20.")
     reader = EventReader(store)
     chosen = [DatasetRuns(store, each, period) for each in chosen_datasets(store, dataset)]
-    only = [field] if isinstance(field, str) else list(field or ())
-    for name in only:
-        # A misspelt one would give a summary in which nothing happened.
-        if problem := untracked(store, (each.dataset for each in chosen), name):
-            raise UsageError(f"--field is {problem}")
+    only = tracked_only(store, chosen, field)
     lists = Lists(reader, only, limit)
     for each in chosen:
-        for events in events_by_item(reader, each.dataset.id, period.since, period.last, each.arrivals_in):
+        rows = period_rows(store, each.dataset.id, period.since, period.last, each.arrivals_in)
+        for events in by_item(reader, (row.id for row in rows)):
             lists.add(events)
     attention = needing_attention(store, chosen, dataset, period)
     problems = sum(matter.problem for matter in attention)
@@ -77,6 +74,15 @@ def summarise(
         is_cut=longest > limit,
         command=_command(period, dataset, only, max(longest, limit)),
     )
+
+
+def tracked_only(store: Store, chosen: Sequence[DatasetRuns], field: str | Iterable[str] | None) -> list[str]:
+    """A misspelt field would give a summary in which nothing happened."""
+    only = [field] if isinstance(field, str) else list(field or ())
+    for name in only:
+        if problem := untracked(store, (each.dataset for each in chosen), name):
+            raise UsageError(f"--field is {problem}")
+    return only
 
 
 def _about(runs: DatasetRuns, counts: Counter[str]) -> DatasetSummary:

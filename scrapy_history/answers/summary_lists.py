@@ -112,7 +112,7 @@ class Lists:
         """Of one item, oldest first."""
         last = events[-1]
         counts = self.counts[last.dataset]
-        if presence := net_presence(events):
+        if presence := net_presence([event.change.kind for event in events]):
             counts[presence] += 1
             came_or_went = next(event for event in reversed(events) if event.change.kind in _PRESENCE)
             self._items[presence].add((came_or_went, last))
@@ -120,7 +120,7 @@ class Lists:
         told = [
             self._add_value(events, name, old, new)
             for name, (old, new) in net_differences(self._reader, events).items()
-            if not self._only or any(concerns(field, name, new) for field in self._only)
+            if not self._only or any(concerns(field, name, new.field) for field in self._only)
         ]
         counts["changed"] += any(told)
 

@@ -22,6 +22,7 @@ _ADDED_IN_2 = {
     "legs": "pipelines",
     "fetches": "landing",
     "findings": "trail",
+    "events": "gists",
     "deliveries": "pending tries",
     "subscriptions": "rules rules_since",
 }
@@ -50,7 +51,9 @@ def _to_format_2(tx: Connection, bodies_db: Database) -> None:
             tx.exec_driver_sql(f"ALTER TABLE {table} ADD COLUMN {definition}")
     t.doubts.create(tx)
     t.probes.create(tx)
-    next(index for index in t.events.indexes if index.name == "events_time").create(tx)
+    t.index_named(t.events, "events_snapshot").drop(tx)
+    for name in ("events_snapshot", "events_time", "events_without_gists"):
+        t.index_named(t.events, name).create(tx)
     for update in _FILLED_IN_2:
         tx.execute(text(update))
     note_inherited(tx)

@@ -460,16 +460,29 @@ events = Table(
     Column("standing", Number, nullable=False),
     Column("quiet", Number, nullable=False),
     Column("retracts", Number),
+    Column("gists", String),  # JSON: its changed values in brief
     Index("events_item", "item"),
-    Index("events_snapshot", "snapshot"),
+    Index("events_snapshot", "snapshot", "kind", "id"),
     Index("events_time", "kind", "decided_at"),
+    Index("events_without_gists", "dataset", "id"),
 )
+LACKS_GISTS = "gists IS NULL AND old_record IS NOT NULL AND new_record IS NOT NULL"
 
 
-@event.listens_for(next(index for index in items.indexes if index.name == "items_active"), "before_create")
-def _cover_only_active_items(index: Index, tx: Connection, **_: object) -> None:
+def index_named(table: Table, name: str) -> Index:
+    return next(index for index in table.indexes if index.name == name)
+
+
+def _cover_only(index: Index, condition: str) -> None:
     """Declared with the index, `postgresql_where` would make every SQLite user load that dialect."""
-    index.dialect_options[tx.dialect.name]["where"] = text("removed_at IS NULL AND archived_at IS NULL")
+
+    @event.listens_for(index, "before_create")
+    def add_condition(index: Index, tx: Connection, **_: object) -> None:
+        index.dialect_options[tx.dialect.name]["where"] = text(condition)
+
+
+_cover_only(index_named(items, "items_active"), "removed_at IS NULL AND archived_at IS NULL")
+_cover_only(index_named(events, "events_without_gists"), LACKS_GISTS)
 
 
 @event.listens_for(items, "after_create")

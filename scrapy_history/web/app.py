@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from flask import Flask, Response, render_template, request
+from flask.typing import ResponseReturnValue
 from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException
 from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
@@ -15,6 +16,7 @@ from scrapy_history.errors import HistoryError, NotFoundError, UsageError
 from scrapy_history.history import History
 from scrapy_history.rules.times import iso
 from scrapy_history.web import (
+    changes_page,
     evidence_page,
     hosts_page,
     item_list_page,
@@ -41,8 +43,10 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-DNS-Prefetch-Control": "off",
 }
-_PAGES: dict[str, Callable[..., str | Response]] = {
+_PAGES: dict[str, Callable[..., ResponseReturnValue]] = {
     "/": overview_page.overview,
+    "/changes": changes_page.changes,
+    "/changes.csv": changes_page.changes_file,
     "/items": item_list_page.items,
     "/item": item_page.item,
     "/evidence": evidence_page.evidence,
@@ -92,6 +96,9 @@ def _set_up_templates(app: Flask) -> None:
     filters: list[Any] = [words.text_of, words.clip, words.key_words, words.moment, words.duration]
     filters += [words.counted, words.percent, words.notes_on, words.is_web_address, iso, shlex.quote]
     app.jinja_env.filters.update({each.__name__: each for each in filters}, commas="{:,}".format)
+    app.jinja_env.filters.update(
+        local_time="{:%Y-%m-%dT%H:%M}".format, tail=lambda t, n: t if len(t) <= n else "…" + t[-n:]
+    )
     app.jinja_env.globals.update(
         here=request_context.here, item_url=request_context.item_url, viewer=app.extensions["viewer"]
     )

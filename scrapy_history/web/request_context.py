@@ -9,6 +9,7 @@ from flask import current_app, request, url_for
 
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.history import History
+from scrapy_history.rules.values.codec import storable
 from scrapy_history.rules.values.keys import key_text, show_key
 from scrapy_history.store.queries.lookups import Key
 from scrapy_history.web.slow_counts import SlowCounts
@@ -65,6 +66,10 @@ def asked_key() -> Key:
         return text
 
 
+def asked_text(name: str) -> str | None:
+    return storable(request.args.get(name, "").strip()) or None
+
+
 def asked_number(name: str, default: int = 0) -> int:
     text = request.args.get(name) or str(default)
     if not (text.isascii() and text.isdigit() and len(text) < 19):
@@ -90,8 +95,8 @@ def item_url(endpoint: str, dataset: str, key: Key, **more: Any) -> str:
     return url_for(endpoint, dataset=dataset, key=key_text(key), **more)
 
 
-def here(**changes: Any) -> str:
+def here(path: str | None = None, /, **changes: Any) -> str:
     """This page's address with other parameters. None leaves one out, and so does `thorough` unless given."""
     wanted = request.args.to_dict() | {"thorough": None} | changes
     query = urlencode({name: value for name, value in wanted.items() if value not in (None, "")})
-    return f"{request.path}?{query}" if query else request.path
+    return (path or request.path) + (f"?{query}" if query else "")

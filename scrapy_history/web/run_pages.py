@@ -38,7 +38,7 @@ def run() -> str:
     kind, found, differ = asked_choice("kind", _KINDS), None, Differ()
     if shown.dataset is not None:
         only, after = None if kind == "all" else kind, asked_number("after")
-        found = viewer().queries.events(shown.dataset, number, only, after, search_time() / 2)
+        found = viewer().queries.events(shown.dataset, number, only, after)
     events = []
     for event in found.rows if found else ():
         fields = []

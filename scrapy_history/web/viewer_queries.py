@@ -2,16 +2,27 @@
 
 from datetime import datetime
 
+from scrapy_history.answers.change_list import Changes, Question
+from scrapy_history.answers.period_figures import PeriodFigures, about_period
+from scrapy_history.answers.period_runs import Period
+from scrapy_history.answers.period_summary import period_of
 from scrapy_history.errors import NotFoundError
 from scrapy_history.history import History
-from scrapy_history.rules.times import When, parse_time, to_micros
+from scrapy_history.rules.times import LATEST, When, parse_duration, parse_time, to_micros
 from scrapy_history.rules.values.codec import storable
+from scrapy_history.store.field_types import tracked_names
 from scrapy_history.store.queries import captures, item_search
 from scrapy_history.store.queries.amount_fields import Amounts
 from scrapy_history.store.queries.captures import Capture, PageFilter
-from scrapy_history.store.queries.events import Change, events_of_run
+from scrapy_history.store.queries.events import Change, EventReader, cursors_of_run
 from scrapy_history.store.queries.item_search import ItemState, ListedItem
-from scrapy_history.store.queries.lookups import GivenKey, dataset_filter, find_item, one_dataset
+from scrapy_history.store.queries.lookups import (
+    GivenKey,
+    chosen_datasets,
+    dataset_filter,
+    find_item,
+    one_dataset,
+)
 from scrapy_history.store.queries.paging import Screen
 from scrapy_history.store.queries.reports import Trend, trends_of_runs
 from scrapy_history.store.queries.run_list import Run, latest_runs, list_runs
@@ -27,7 +38,7 @@ class ViewerQueries:
     """
 
     def __init__(self, history: History) -> None:
-        self._store = history._store
+        self._history, self._store = history, history._store
 
     def items(
         self, dataset: str, state: ItemState, as_of: When | None, text: str, after: str, seconds: float
@@ -92,8 +103,31 @@ class ViewerQueries:
         """The one answer here that may take long."""
         return trends_of_runs(self._store, self._dataset(dataset), runs)
 
-    def events(self, dataset: str, run: int, kind: str | None, after: int, seconds: float) -> Screen[Change]:
-        return events_of_run(self._store, self._dataset(dataset), run, kind, after, SCREEN, seconds)
+    def events(self, dataset: str, run: int, kind: str | None, after: int) -> Screen[Change]:
+        found = cursors_of_run(self._store, self._dataset(dataset), run, kind, after, SCREEN + 1)
+        rows = [event.change for event in EventReader(self._store).by_cursor(found[:SCREEN])]
+        return Screen(rows, (found[SCREEN - 1],) if len(found) > SCREEN else None)
+
+    def period_of(self, since: str | None, until: str | None, length: str) -> Period:
+        """With no start, it has that length."""
+        history, end = self._history, self._history._time(until, "--until")
+        start = history._time(since, "--since")
+        if start is None:
+            start = min(history._now(), LATEST if end is None else end) - parse_duration(length, "The period")
+        return period_of(max(start, 0), end, history._now())
+
+    def changes(self, question: Question) -> Changes:
+        return Changes(self._store, question)
+
+    def changes_with_figures(self, question: Question, period: Period) -> tuple[Changes, PeriodFigures]:
+        reader = EventReader(self._store)
+        changes = Changes(self._store, question, reader)
+        return changes, about_period(reader, period, question.dataset, question.field)
+
+    def tracked(self, dataset: str | None) -> list[str]:
+        datasets = chosen_datasets(self._store, dataset)
+        with self._store.db.read() as tx:
+            return sorted({name for each in datasets for name in tracked_names(tx, each.id)})
 
     def _dataset(self, name: str) -> int:
         return one_dataset(self._store, name).id

@@ -5,6 +5,8 @@ from parsel import Selector
 from scrapy_history.history import History
 from scrapy_history.web.app import create_app
 
+FILES = ("/body/", "/changes.csv")
+
 
 class Shown:
     def __init__(self, visitor, response):
@@ -32,8 +34,8 @@ class Shown:
 
 
 class Visitor:
-    def __init__(self, store, seconds=30, **options):
-        self.history = History(store)
+    def __init__(self, store, seconds=30, clock=None, **options):
+        self.history = History(store, clock)
         self.client = create_app(self.history, seconds=seconds, **options).test_client()
 
     def get(self, path, expect=200, **query):
@@ -49,5 +51,5 @@ class Visitor:
                 assert len(pages) < most
                 pages[path] = self.get(path)
                 links = pages[path].css("a::attr(href)").getall()
-                queue += [a.partition("#")[0] for a in links if a[0] == "/" and not a.startswith("/body/")]
+                queue += [a.partition("#")[0] for a in links if a[0] == "/" and not a.startswith(FILES)]
         return pages

@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from functools import lru_cache
 
 from scrapy_history.rules.values import plain_prices
 from scrapy_history.rules.values.currency_signs import Currency, take_currency
@@ -38,16 +39,25 @@ _NUMBER = re.compile(
     r"((?:(?<![^\W\d])[.,](?=\d+(?![\d.,])))?\d(?:[\d.,]*\d|[' ]\d{3}(?!\d))*)(?:([.,:/]) ?-{1,2}(?! ?\d))?"
 )
 _MINUS = re.compile(r"(?<![\w ])-(?! )|(?<= )-(?! )")
+_SHORT = 40
 _CENTS = re.compile(r".*[.,]\d\d")
 
 
 def read_price(text: str, decimal_mark: str | None = None) -> Price | None:
     """`decimal_mark` settles only what could be read either way, like "1,799"."""
+    return (_remembered if len(text) <= _SHORT else _read)(text, decimal_mark)
+
+
+def _read(text: str, decimal_mark: str | None) -> Price | None:
     text = with_ascii_digits(text)
     price = plain_prices.read_price(text, decimal_mark)
     return (
         price if price and not _may_mislead(price, tidy_number(text)) else _read_printed(text, decimal_mark)
     )
+
+
+# A shop has few prices, and one change reads each several times.
+_remembered = lru_cache(4096)(_read)
 
 
 def _may_mislead(price: Price, text: str) -> bool:

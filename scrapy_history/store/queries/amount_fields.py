@@ -8,6 +8,7 @@ from sqlalchemy import text
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.amounts import Movement, amount_of, are_amounts, is_surely_amount, movement
 from scrapy_history.rules.values.differences import Leaf, leaves, side_of
+from scrapy_history.rules.values.gists import Gist
 from scrapy_history.rules.values.money import Amount
 from scrapy_history.store.queries.lookups import Schemas
 from scrapy_history.store.store import Store
@@ -30,9 +31,15 @@ class Amounts:
     def of(self, leaf: Leaf) -> Amount | None:
         if (sure := is_surely_amount(leaf)) is False or (amount := amount_of(leaf)) is None:
             return None
-        if sure is None and self._fields is None:
+        return amount if sure or self._has_amounts(leaf.field) else None
+
+    def has(self, gist: Gist) -> bool:
+        return self._has_amounts(gist.field) if gist.sure is None else gist.sure
+
+    def _has_amounts(self, field: str) -> bool:
+        if self._fields is None:
             self._fields = self._sampled()
-        return amount if sure or (self._fields or {}).get(leaf.field, True) else None
+        return self._fields.get(field, True)
 
     def movement(self, old: Leaf, new: Leaf) -> Movement | None:
         return movement(before, self.of(new)) if (before := self.of(old)) else None

@@ -2,6 +2,8 @@
 
 from array import array
 from collections.abc import Collection, Sequence
+from heapq import merge
+from itertools import chain
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
@@ -27,10 +29,11 @@ class Selection(NamedTuple):
     until: int = LATEST
     kinds: Collection[str] = tuple(Kind)
     item: int | None = None
+    with_retracted: bool = True
 
     @property
     def is_whole_feed(self) -> bool:
-        return (self.since, self.until, len(self.kinds), self.item) == (EARLIEST, LATEST, len(Kind), None)
+        return len(self.kinds) == len(Kind) and self == Selection(self.dataset, self.after, kinds=self.kinds)
 
 
 class Baseline(NamedTuple):
@@ -41,17 +44,21 @@ class Baseline(NamedTuple):
     items: int
 
 
-def cursors(store: Store, wanted: Selection, folded: Collection[Snapshot] = ()) -> Sequence[int]:
+def cursors(
+    store: Store, wanted: Selection, folded: Collection[Snapshot] = (), by_time: bool = False
+) -> Sequence[int]:
     """The `new` events of the snapshots in `folded` are left out, unread."""
+    parts = [(wanted, list[int]())]
     with store.db.read() as tx:
-        if not folded or Kind.NEW not in wanted.kinds:
-            return array("q", tx.scalars(*_statement("e.id", wanted, "ORDER BY e.id + 0")))
-        others = wanted._replace(kinds=set(wanted.kinds) - {Kind.NEW})
-        found = list(tx.scalars(*_statement("e.id", others)))
-        rest = {snapshot.id for snapshot in _snapshots(tx, wanted)} - {snapshot.id for snapshot in folded}
-        for batch in bulk.batches(rest):
-            found += tx.scalars(*_statement("e.id", wanted._replace(kinds=[Kind.NEW]), snapshots=batch))
-        return array("q", sorted(found))
+        if Kind.NEW in wanted.kinds and any(snapshot.end >= wanted.since for snapshot in folded):
+            rest = {s.id for s in _snapshots(tx, wanted) if s.end >= wanted.since} - {s.id for s in folded}
+            parts = [(wanted._replace(kinds=set(wanted.kinds) - {Kind.NEW}), [])]
+            parts += ((wanted._replace(kinds=[Kind.NEW]), batch) for batch in bulk.batches(rest))
+        if by_time:
+            rows = (tx.execute(*_statement("e.decided_at, e.id", part, "", some)) for part, some in parts)
+            return array("q", (cursor for _, cursor in sorted(map(tuple, chain.from_iterable(rows)))))
+        found = (tx.scalars(*_statement("e.id", part, "ORDER BY e.id + 0", some)) for part, some in parts)
+        return array("q", merge(*found))
 
 
 def baselines(store: Store, wanted: Selection) -> list[Snapshot]:
@@ -85,7 +92,8 @@ def _statement(
         by,
         "e.snapshot + 0 IN :snapshots" if snapshots and wanted.item is not None else None,
         None if wanted.dataset is None else "e.dataset = :dataset",
-        f"{UNINDEXED_KIND if by else 'e.kind'} IN :kinds",
+        f"{'e.kind' if wanted.item is None else UNINDEXED_KIND} IN :kinds",
+        None if wanted.with_retracted else NOT_RETRACTED,
         f"e.decided_at{' + 0' if by else ''} BETWEEN :since AND :until",
         "e.id + 0 > :after",
     ]

@@ -11,6 +11,7 @@ from scrapy_history.rules.terms import Kind, Standing
 from scrapy_history.rules.times import EARLIEST, LATEST, to_datetime
 from scrapy_history.rules.values.amounts import last_amount
 from scrapy_history.rules.values.differences import Differences, Leaf, differences, leaves
+from scrapy_history.rules.values.gists import Gist, gists_of
 from scrapy_history.rules.values.keys import show_key
 from scrapy_history.rules.values.labels import label_of, link_of
 from scrapy_history.rules.values.normal_form import normal_json
@@ -22,7 +23,7 @@ from scrapy_history.store.queries.event_selection import UNINDEXED_KIND as UNIND
 from scrapy_history.store.queries.event_selection import Selection, cursors
 from scrapy_history.store.queries.item_past import ComparedRecord, ItemPast, compared
 from scrapy_history.store.queries.lookups import Key, Schemas
-from scrapy_history.store.queries.paging import PAGE, Screen, Search, paged
+from scrapy_history.store.queries.paging import PAGE, paged
 from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
 
@@ -40,6 +41,11 @@ EVENT_JOINS = (
 )
 _EVENTS = f"SELECT {EVENT_COLUMNS} FROM events e {EVENT_JOINS}"
 _BY_CURSOR = bulk.text(f"{_EVENTS} WHERE e.id IN :keys")
+_OF_RUN = bulk.text(
+    f"SELECT e.id FROM events e WHERE e.snapshot = :snapshot AND e.kind = :kind AND {NOT_RETRACTED} "
+    "AND e.id > :after ORDER BY e.snapshot, e.kind, e.id LIMIT :limit"
+)
+_RUN_ORDER = (Kind.CHANGED, Kind.UNCERTAIN, Kind.REMOVED, Kind.REAPPEARED, Kind.CORRECTED, Kind.NEW)
 _ONLY_IF_SET = {"only_if_set": True}
 
 
@@ -97,6 +103,7 @@ class EventReader:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.schemas = Schemas(store)
+        self.known_gists: dict[int, list[Gist]] = {}
         self._amounts: dict[int, Amounts] = {}
 
     def amounts(self, dataset: int) -> Amounts:
@@ -140,13 +147,7 @@ class EventReader:
 
     def read(self, row: Any) -> Event:
         """The row has EVENT_COLUMNS."""
-        old = new = None
-        if row.old_schema is not None:
-            old = compared(row.old_schema, row.old_data, row.old_normal, row.old_origin)
-        if row.new_schema is not None:
-            new = compared(row.new_schema, row.new_data, row.new_normal, row.new_origin)
-        past = ItemPast(self.store, self.schemas, row.item, row.at)
-        found = self.differences(old, new, None if row.kind == Kind.CORRECTED else past)
+        old, new, found, past = self._compare(row)
         values = latest.side.values if (latest := new or old) else {}
         change = Change(
             cursor=row.id,
@@ -167,12 +168,32 @@ class EventReader:
         )
         return Event(change, row.item, row.dataset, old, new, found, past)
 
-    def by_cursor(self, wanted: Iterable[int]) -> Iterator[Event]:
+    def _compare(
+        self, row: Any
+    ) -> tuple[ComparedRecord | None, ComparedRecord | None, Differences, ItemPast]:
+        old = new = None
+        if row.old_schema is not None:
+            old = compared(row.old_schema, row.old_data, row.old_normal, row.old_origin)
+        if row.new_schema is not None:
+            new = compared(row.new_schema, row.new_data, row.new_normal, row.new_origin)
+        past = ItemPast(self.store, self.schemas, row.item, row.at)
+        return old, new, self.differences(old, new, None if row.kind == Kind.CORRECTED else past), past
+
+    def by_cursor(self, wanted: Iterable[int], at_once: int = PAGE) -> Iterator[Event]:
         """In the order given."""
-        for batch in bulk.batches(wanted, PAGE):
+        return map(self.read, self._rows(wanted, at_once))
+
+    def gists(self, wanted: Iterable[int]) -> Iterator[tuple[int, list[Gist]]]:
+        """Worked out from the records, each with its cursor."""
+        for row in self._rows(wanted, PAGE):
+            _, _, found, past = self._compare(row)
+            yield row.id, gists_of(found, past.values)
+
+    def _rows(self, wanted: Iterable[int], at_once: int) -> Iterator[Any]:
+        for batch in bulk.batches(wanted, at_once):
             with self.store.db.read() as tx:
                 rows = {row.id: row for row in bulk.among(tx, _BY_CURSOR, batch)}
-            yield from (self.read(rows[cursor]) for cursor in batch if cursor in rows)
+            yield from (rows[cursor] for cursor in batch if cursor in rows)
 
     def feed(
         self,
@@ -198,13 +219,17 @@ def list_changes(store: Store, dataset: int | None, after: int = 0) -> Iterator[
     return (event.change for event in EventReader(store).feed(dataset, after=after))
 
 
-def events_of_run(
-    store: Store, dataset: int, run: int, kind: str | None, after: int, limit: int, seconds: float
-) -> Screen[Change]:
-    reader, s = EventReader(store), t.snapshots.c
+def cursors_of_run(
+    store: Store, dataset: int, run: int, kind: str | None, after: int, limit: int
+) -> list[int]:
+    """Kind by kind, so that a few changes aren't lost among many new items."""
+    s, found = t.snapshots.c, list[int]()
+    kinds = [each.value for each in _RUN_ORDER if kind in (None, each)]
     with store.db.read() as tx:
         snapshot = tx.scalar(select(s.id).where(s.run == run, s.dataset == dataset, s.superseded == 0))
-    where = f"{NOT_RETRACTED} AND {UNINDEXED_KIND} {'=' if kind else '<>'} :kind"
-    params = {"snapshot": snapshot or 0, "kind": kind or Kind.RETRACTED.value}
-    search = Search("events e", "e.snapshot = :snapshot", EVENT_COLUMNS, EVENT_JOINS, where, params)
-    return search.screen(store, {"e.id": after}, lambda row: reader.read(row).change, limit, seconds)
+        last_kind = tx.scalar(select(t.events.c.kind).where(t.events.c.id == after))
+        for each in kinds[kinds.index(last_kind) :] if last_kind in kinds else kinds:
+            start = after if each == last_kind else 0
+            wanted = {"snapshot": snapshot or 0, "kind": each, "after": start, "limit": limit - len(found)}
+            found += tx.scalars(_OF_RUN, wanted)
+    return found

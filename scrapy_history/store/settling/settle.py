@@ -17,7 +17,9 @@ from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.bodies import BodyStore
 from scrapy_history.store.datasets import Cause, lease_lock, queue_settlement, update_dataset
+from scrapy_history.store.queries.event_gists import keep_gists
 from scrapy_history.store.settling.deriving.deriver import Deriver, confirm_steady_items
+from scrapy_history.store.settling.deriving.history_diff import next_cursor
 from scrapy_history.store.settling.doubting.block_pages import examine
 from scrapy_history.store.settling.guess_revision import revise_guess
 from scrapy_history.store.settling.judging.empty_crawls import IDLE, adopt_idle_runs, is_idle
@@ -83,6 +85,8 @@ def settle_pending(store: Store, dataset: int, schemas: Iterable[Schema] = ()) -
     """The caller holds the lease. `schemas` bring the normalisers that only the project has."""
     live = {schema.declared: schema for schema in schemas}
     surveyed = 0
+    with store.db.read() as tx:
+        first_new = next_cursor(tx)
     while True:
         with store.db.write() as tx:
             adopt_idle_runs(tx, dataset)
@@ -103,6 +107,7 @@ def settle_pending(store: Store, dataset: int, schemas: Iterable[Schema] = ()) -
         _Pass(context, store.bodies, settlements).run(low)
         surveyed = 0
     keep_views_fresh(store.db, dataset)
+    keep_gists(store, dataset, first_new)
 
 
 def _load_pending(tx: Connection, dataset: int) -> list[PendingSettlement]:

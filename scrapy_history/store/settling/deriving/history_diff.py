@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete
+from sqlalchemy import Connection, delete, update
 
 from scrapy_history.rules.history.versions import Event, Evidence, Sighting, Timeline, Version
 from scrapy_history.rules.terms import Kind, Standing
@@ -101,6 +101,7 @@ class Changes:
     )  # items, by the last version that they keep
     _events: list[_Values] = field(default_factory=list)
     _restated_events: list[_Values] = field(default_factory=list)
+    _restated_items: set[int] = field(default_factory=set)
     _items: set[int] = field(default_factory=set)
 
     def compare_state(self, item: int, stored: ItemState, derived: ItemState) -> None:
@@ -178,6 +179,7 @@ class Changes:
     def _restate(self, item: int, number: int, event: Event, standing: Standing) -> None:
         details = event.decided_at, event.snapshot, event.old_record, event.new_record, int(standing)
         self._items.add(item)
+        self._restated_items.add(item)
         self._restated_events.append((*details, number))
 
     def items(self) -> set[int]:
@@ -192,6 +194,9 @@ class Changes:
             for items in bulk.batches(shortened):
                 tx.execute(delete(t.versions).where(bulk.is_in(v.item, items), v.number > last))
         bulk.update(tx, t.events, _EVENT_DETAILS, ["id"], self._restated_events)
+        # A gist may be measured from any earlier value.
+        for items in bulk.batches(self._restated_items):
+            tx.execute(update(t.events).where(bulk.is_in(t.events.c.item, items)).values(gists=None))
         if self._events:
             rows = [(number, *row) for number, row in enumerate(self._events, next_cursor(tx))]
             bulk.insert(tx, t.events, _EVENT_COLUMNS, rows)

@@ -1,0 +1,45 @@
+"""Events as the rows of a table, for templates/events.html."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from scrapy_history.alerts.alert_rules import concerns
+from scrapy_history.rules.values.field_paths import parse_path
+from scrapy_history.rules.values.text_diff import Differ
+from scrapy_history.store.queries.events import Change, FieldChange
+from scrapy_history.web.field_diff import Field, field
+
+_FIELDS = 4
+_LONGEST = 300
+
+
+class EventRow(NamedTuple):
+    """`more` fields are left to the evidence page."""
+
+    event: Change
+    fields: list[Field]
+    more: int
+
+
+def event_rows(events: Iterable[Change], wanted: str | None = None, order: str = "") -> list[EventRow]:
+    """The `wanted` field comes first, then the amounts that moved most, then the short values."""
+    differ, rows = Differ(), []
+
+    def rank(entry: tuple[str, FieldChange]) -> tuple[bool, float, bool]:
+        name, change = entry
+        percent = change.percent or 0
+        size = {"drop": percent, "rise": -percent}.get(order, -abs(percent))
+        is_wanted = wanted is not None and concerns(wanted, name, parse_path(name).field)
+        return not is_wanted, size, len(str(change.new or change.old)) > _LONGEST // 10
+
+    for event in events:
+        first = sorted(event.fields.items(), key=rank)[:_FIELDS]
+        fields = [_field(differ, event.kind, name, change) for name, change in first]
+        rows.append(EventRow(event, fields, len(event.fields) - len(fields)))
+    return rows
+
+
+def _field(differ: Differ, kind: str, name: str, change: FieldChange) -> Field:
+    old = change.new if kind == "new" else change.old
+    new = old if kind == "removed" else change.new
+    return field(differ, name, old, new, _LONGEST, change.percent)
