@@ -1,0 +1,1 @@
+"""Where a stored page has a value: the proof that the viewer points at."""
