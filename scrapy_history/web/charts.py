@@ -4,17 +4,23 @@ Positions are percentages of the plot, so a chart fills any width while its labe
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from itertools import pairwise
 from typing import NamedTuple
 
+# As many as viewer.css has colours and dashes for. Further lines pair those in other ways.
+LINE_STYLES = 6
 _MOST_DOTS = 60
 
 
 class Tick(NamedTuple):
+    """A time of day may have its `day` under it."""
+
     at: float
     label: str
+    day: str = ""
 
 
 class Mark(NamedTuple):
@@ -46,16 +52,28 @@ class Step(NamedTuple):
     link: str
 
 
+class Line(NamedTuple):
+    """`style` has its classes in viewer.css."""
+
+    name: str
+    style: str
+    path: str
+    dots: list[Mark]
+
+
 @dataclass
 class Chart:
     label: str
     x_ticks: list[Tick]
     y_ticks: list[Tick]
-    path: str = ""
     bars: list[Mark] = field(default_factory=list)
-    dots: list[Mark] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)
     bands: list[Mark] = field(default_factory=list)
     deploys: list[float] = field(default_factory=list)
+
+    @property
+    def dots(self) -> list[Mark]:
+        return [dot for line in self.lines for dot in line.dots]
 
 
 class Scale:
@@ -89,11 +107,9 @@ def bar_chart(label: str, bars: Sequence[Bar], unit: str = "", least_step: float
     scale = Scale(0, max((bar.value or 0 for bar in bars), default=0), least_step)
     slot = 100 / max(len(bars), 6)
     every = math.ceil(len(bars) / 4) or 1
-    form = _time_form(bars[-1].at - bars[0].at) if len(bars) > 1 else "%d %b"
     dated = list(enumerate(bars))[(len(bars) - 1) % every // 2 :: every]
-    chart = Chart(
-        label, [Tick(round((n + 0.5) * slot, 2), f"{b.at:{form}}") for n, b in dated], scale.ticks(unit)
-    )
+    x_ticks = _time_ticks([(round((n + 0.5) * slot, 2), bar.at) for n, bar in dated])
+    chart = Chart(label, x_ticks, scale.ticks(unit))
     for n, bar in enumerate(bars):
         # A run with nothing to show keeps a stub, for its colour and its link.
         top = min(scale.y(bar.value or 0), 98.5)
@@ -105,10 +121,18 @@ def bar_chart(label: str, bars: Sequence[Bar], unit: str = "", least_step: float
 
 
 def step_chart(label: str, steps: Sequence[Step], removals: Sequence[tuple[datetime, datetime]]) -> Chart:
-    """At least one step must have a value."""
-    start = steps[0].start
-    span = max([steps[-1].end, *(end for _, end in removals)]) - start or timedelta(hours=1)
-    values = [step.value for step in steps if step.value is not None]
+    return lines_chart(label, {label: steps}, removals)
+
+
+def lines_chart(
+    label: str, lines: Mapping[str, Sequence[Step]], removals: Sequence[tuple[datetime, datetime]] = ()
+) -> Chart:
+    """Each line's steps are in time order. With several lines, the chart has a key of their names."""
+    every = [step for steps in lines.values() for step in steps]
+    if not (values := [step.value for step in every if step.value is not None]):
+        return Chart(label, [], [])
+    start = min(step.start for step in every)
+    span = max([*(step.end for step in every), *(end for _, end in removals)]) - start or timedelta(hours=1)
     low, high = min(values), max(values)
     margin = (high - low) / 10
     scale = Scale(low - margin if low < 0 else max(low - margin, 0), high + margin)
@@ -119,30 +143,44 @@ def step_chart(label: str, steps: Sequence[Step], removals: Sequence[tuple[datet
     def band(first: datetime, last: datetime, kind: str, title: str) -> Mark:
         return Mark(x(first), 0, round(x(last) - x(first), 2), kind, title)
 
-    chart = Chart(
-        label, [Tick(x(at), f"{at:{_time_form(span)}}") for at in _times(start, span)], scale.ticks()
-    )
-    before: Step | None = None
-    for step in steps:
-        if step.value is not None:
+    chart = Chart(label, _time_ticks([(x(at), at) for at in _times(start, span)]), scale.ticks())
+    windows: dict[tuple[datetime, datetime], None] = {}
+    for number, (name, steps) in enumerate(lines.items()):
+        path, dots = "", []
+        for before, step in pairwise([None, *steps]):
+            if step is None or step.value is None:
+                continue
             y = scale.y(step.value)
             joined = before is not None and before.value is not None and before.end == step.start
-            chart.path += (f"V{y}" if joined else f"M{x(step.start)} {y}") + f"H{x(step.end)}"
-            if len(steps) <= _MOST_DOTS:
-                chart.dots.append(Mark(x(step.start), y, 0, "dot", step.title, step.link))
-                if step.unsure_from and before and before.value != step.value:
-                    chart.bands.append(band(step.unsure_from, step.start, "unsure", "It changed in here"))
-        before = step
+            path += (f"V{y}" if joined else f"M{x(step.start)} {y}") + f"H{x(step.end)}"
+            moved = before is not None and before.value != step.value
+            # Among several lines, a dot where only another one moved would mislead.
+            if len(steps) <= _MOST_DOTS and (len(lines) == 1 or moved or not joined):
+                title = f"{name}: {step.title}" if len(lines) > 1 else step.title
+                dots.append(Mark(x(step.start), y, 0, "dot", title, step.link))
+                if step.unsure_from and moved:
+                    windows[step.unsure_from, step.start] = None
+        style = f"colour{number % LINE_STYLES} dashes{(number + number // LINE_STYLES) % LINE_STYLES}"
+        chart.lines.append(Line(name, style, path, dots))
+    chart.bands += [band(first, last, "unsure", "It changed in here") for first, last in windows]
     chart.bands += [band(first, last, "removed", "Removed") for first, last in removals]
     return chart
 
 
-def _time_form(span: timedelta) -> str:
-    if span < timedelta(minutes=5):
-        return "%H:%M:%S"
-    if span < timedelta(days=1):
-        return "%H:%M"
-    return "%d %b" if span < timedelta(days=365) else "%b %Y"
+def _time_ticks(times: Sequence[tuple[float, datetime]]) -> list[Tick]:
+    """In the coarsest form that tells them apart."""
+    moments = [moment for _, moment in times]
+    forms = ["%b %Y"] if moments and (max(moments) - min(moments)).days >= 270 else []
+    for form in (*forms, "%d %b"):
+        if len({f"{moment:{form}}" for moment in moments}) == len(moments):
+            return [Tick(at, f"{moment:{form}}") for at, moment in times]
+    form = "%H:%M" if len({f"{moment:%F %H:%M}" for moment in moments}) == len(moments) else "%H:%M:%S"
+    day = "%d %b %Y" if forms else "%d %b"
+    several_days = len({moment.date() for moment in moments}) > 1
+    return [
+        Tick(at, f"{moment:{form}}", f"{moment:{day}}" if several_days or not index else "")
+        for index, (at, moment) in enumerate(times)
+    ]
 
 
 def _times(start: datetime, span: timedelta) -> list[datetime]:

@@ -1,24 +1,31 @@
 """Evidence: the page behind a value, beside the one before it."""
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
-from flask import Response, render_template, request
+from flask import Response, render_template
 
 from scrapy_history.errors import NotFoundError
+from scrapy_history.rules.values.differences import Differences, Leaf
 from scrapy_history.rules.values.labels import label_of
+from scrapy_history.rules.values.normal_form import is_empty
 from scrapy_history.rules.values.text_diff import Differ, Row, shared_length, side_by_side
 from scrapy_history.store.queries.captures import Capture
-from scrapy_history.web.field_diff import compare, fields_of_version
+from scrapy_history.store.queries.item_search import ListedItem
+from scrapy_history.web.field_diff import fields_of, pairs_of_version
+from scrapy_history.web.item_page import unversioned_item
+from scrapy_history.web.proofs import proofs
 from scrapy_history.web.request_context import (
     asked_choice,
     asked_dataset,
     asked_key,
     asked_number,
+    item_url,
     viewer,
 )
-from scrapy_history.web.sources import MAX_LINES, Lines, find_value, lines_of, read_source
-from scrapy_history.web.words import text_of
+from scrapy_history.web.sources import MAX_LINES, Lines, lines_of, read_source
+from scrapy_history.web.version_choice import asked_version, corrections, version_and_neighbours, version_url
 
 _CHANGES = 80
 _WHOLE_LINES = 500
@@ -41,46 +48,69 @@ class Comparison:
 
 
 def evidence() -> str:
-    """That of a version, of the version that held `at` a time, or else of the latest values."""
-    queries, dataset = viewer().queries, asked_dataset()
-    item, number = queries.item(dataset, asked_key()), asked_number("version")
-    if at := request.args.get("at"):
-        number = queries.version_at(dataset, item.key, at) or 1
-    version = None
-    if number:
-        versions = {each.version: each for each in queries.versions(dataset, item.key, number - 1, number)}
-        if (version := versions.get(number)) is None:
-            raise NotFoundError(f"This item has no version {number}. Its latest is version {item.version}.")
-        fields = fields_of_version(
-            Differ(), queries.amounts(dataset), versions.get(number - 1), version, _VALUE_TEXT
-        )
-        values = {name: leaf.scraped for name, leaf in version.leaves.items()}
-        capture = queries.first_sighting(dataset, item.key, number)
+    """That of the version that held `at` a time, or else of the latest values."""
+    queries, dataset, differ = viewer().queries, asked_dataset(), Differ()
+    try:
+        item = queries.item(dataset, asked_key())
+    except NotFoundError:
+        return unversioned_item(dataset, asked_key())
+    choice = asked_version(dataset, item, "at", "version")
+    before = version = after = None
+    if number := choice.number:
+        before, version, after = version_and_neighbours(dataset, item, number)
+        pairs, capture = pairs_of_version(before, version), queries.first_sighting(dataset, item.key, number)
     else:
-        fields, values = compare(Differ(), None, item.values), item.values
-        capture = queries.last_sighting(dataset, item.key, item.version)
+        pairs, capture = _latest(item), queries.last_sighting(dataset, item.key, item.version)
     if capture is None:
         raise NotFoundError("This item's history changed while it was being read. Reload the page.")
-    if number > 1:
-        previous = queries.last_sighting(dataset, item.key, number - 1)
+    if before:
+        previous = queries.last_sighting(dataset, item.key, before.version)
     else:
         previous = queries.previous_body(capture, version.valid_from if version else None)
-    wanted = {field.name: text_of(values.get(field.name)) for field in fields[:_LOCATED]}
+    pages, name = _stored_pages(capture, previous), label_of(item.values)
+    # The key is what the other values are found by, so it comes last.
+    by_worth = sorted(pairs.items(), key=lambda each: each[0] in item.schema.key_fields)
+    filled = {name: new for name, (_, new) in by_worth if not is_empty(new.scraped)}
+    found = []
+    if text := pages["source"].text:
+        # After another extractor, the new value may well have stood on the previous page too.
+        comparable = pages["comparable"] and version and version.kind == "changed" and not version.corrections
+        replaced = {name: old for name, (old, new) in pairs.items() if comparable and old is not new}
+        label = label_of(version.side.values) if version else name
+        earlier = pages["earlier"].text if comparable else None
+        found = proofs(text, earlier, item.key, label, dict(islice(filled.items(), _LOCATED)), replaced)
+    period = version.valid_from if before and version else None, after.valid_from if after else None
+    corrected, more_corrections = corrections(differ, dataset, item, *period) if version else ([], False)
     return render_template(
         "evidence.html",
         dataset=dataset,
         item=item,
-        name=label_of(item.values),
+        name=name,
+        choice=choice,
         version=version,
-        fields=fields,
-        **_stored_pages(capture, previous, wanted),
+        neighbours=[each and version_url("evidence", dataset, item, each) for each in (before, after)],
+        fields=fields_of(differ, queries.amounts(dataset), pairs, _VALUE_TEXT),
+        whole=version_url("values", dataset, item, version)
+        if version
+        else item_url("values", dataset, item.key),
+        corrections=corrected,
+        more_corrections=more_corrections,
+        proofs=found,
+        unsought=len(filled) - len(found),
+        **pages,
     )
+
+
+def _latest(item: ListedItem) -> Differences:
+    values, declared = item.values, item.schema.fields
+    leaves = [Leaf(name, value, value, declared.get(name), (values,)) for name, value in values.items()]
+    return {leaf.field: (leaf, leaf) for leaf in leaves}
 
 
 def page() -> str:
     queries = viewer().queries
     capture = queries.capture(*map(asked_number, ("run", "page", "visit")))
-    return render_template("page.html", **_stored_pages(capture, queries.previous_body(capture), {}))
+    return render_template("page.html", **_stored_pages(capture, queries.previous_body(capture)))
 
 
 def body(sha256: str) -> Response:
@@ -90,7 +120,7 @@ def body(sha256: str) -> Response:
     return Response(data, mimetype="application/octet-stream", headers=headers)
 
 
-def _stored_pages(capture: Capture, previous: Capture | None, values: dict[str, str]) -> dict[str, Any]:
+def _stored_pages(capture: Capture, previous: Capture | None) -> dict[str, Any]:
     source = read_source(viewer().history, capture)
     same = previous is not None and previous.sha256 == capture.sha256
     earlier = None if previous is None else source if same else read_source(viewer().history, previous)
@@ -110,7 +140,6 @@ def _stored_pages(capture: Capture, previous: Capture | None, values: dict[str, 
         "same": same,
         "comparable": comparable,
         "view": view,
-        "located": {name: found for name, value in values.items() if (found := find_value(new, value))},
         "comparison": _compare(old, new, after) if view == "changes" else None,
         "lines": None if view == "changes" else _screenful(old if view == "previous" else new, after),
     }

@@ -2,17 +2,23 @@
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
-from scrapy_history.rules.values.differences import Leaf, differences
+from scrapy_history.rules.values.amounts import read_amount, signed_percent
+from scrapy_history.rules.values.codec import storable
+from scrapy_history.rules.values.differences import Differences, differences
 from scrapy_history.rules.values.nesting import outer_field
-from scrapy_history.rules.values.text_diff import Differ, Piece, shorten
+from scrapy_history.rules.values.text_diff import Differ, Piece, left_out, shorten
 from scrapy_history.store.queries.amount_fields import Amounts
 from scrapy_history.store.queries.version_list import ComparedVersion
-from scrapy_history.web.words import percent, text_of
+from scrapy_history.web.words import text_of
 
 # Shorter values read best whole: the old one struck out, then the new.
 _SHORT = 24
 _MOST = 1500
+_UNCHANGED = 300
+_UNCHANGED_LINES = 8
+_MOST_DECIMALS = 10
 
 
 class Field(NamedTuple):
@@ -21,50 +27,83 @@ class Field(NamedTuple):
     pieces: list[Piece]
     movement: str = ""
 
+    @property
+    def is_cut(self) -> bool:
+        return any(piece.kind == "gap" for piece in self.pieces)
 
-def compare(differ: Differ, old: Mapping[str, Any] | None, new: Mapping[str, Any]) -> list[Field]:
-    before = new if old is None else old
-    return [field(differ, name, before.get(name), new.get(name)) for name in {**new, **before}]
+    @property
+    def query(self) -> str:
+        """What names it in an address of the values page."""
+        return urlencode({"field": storable(self.name)})
 
 
-def fields_of_version(
-    differ: Differ,
-    amounts: Amounts,
-    before: ComparedVersion | None,
-    version: ComparedVersion,
-    most: int = _MOST,
-) -> list[Field]:
-    """The changed first. Values that were compared as equal are no change, however they were spelled."""
+def unchanged(differ: Differ, values: Mapping[str, Any]) -> list[Field]:
+    return [field(differ, name, value, value) for name, value in values.items()]
+
+
+def pairs_of_version(before: ComparedVersion | None, version: ComparedVersion) -> Differences:
+    """The changed first. A value that was compared as equal, however it was spelled, is its own old one."""
     found = differences(version.declarations, before.side, version.side) if before else {}
     if version.changed is not None:
         found = {n: pair for n, pair in found.items() if {n, outer_field(n)} & {*version.changed}}
-    fields = [
-        field(differ, name, old.scraped, new.scraped, most, _percent(amounts, old, new))
-        for name, (old, new) in found.items()
-    ]
     new_members = tuple(f"{name}." for name in found if name.endswith("]"))
-    return fields + [
-        field(differ, name, leaf.scraped, leaf.scraped, most)
+    return found | {
+        name: (leaf, leaf)
         for name, leaf in version.leaves.items()
         if name not in found and not name.startswith(new_members)
-    ]
+    }
+
+
+def fields_of(differ: Differ, amounts: Amounts, pairs: Differences, most: int = _MOST) -> list[Field]:
+    fields = []
+    for name, (old, new) in pairs.items():
+        difference, percent = (old is not new and amounts.movement(old, new)) or (None, None)
+        fields.append(field(differ, name, old.scraped, new.scraped, most, percent, difference))
+    return fields
 
 
 def field(
-    differ: Differ, name: str, old: Any, new: Any, most: int = _MOST, moved: float | None = None
+    differ: Differ,
+    name: str,
+    old: Any,
+    new: Any,
+    most: int = _MOST,
+    moved: float | None = None,
+    difference: float | None = None,
 ) -> Field:
-    """An amount has `moved` by so many percent."""
-    before, after = text_of(old), text_of(new)
+    """An amount has `moved` by so many percent, and by that `difference`."""
+    after = text_of(new)
+    before = after if old is new else text_of(old)
     if before == after:
-        return Field(name, False, shorten([Piece("same", after)] if after else [], min(most // 4, 150)))
+        return Field(name, False, _beginning(after, min(most // 2, _UNCHANGED)))
+    pieces = shorten(whole_pieces(differ, before, after), min(120, max(most // 25, 30)), most)
+    return Field(name, True, pieces, _movement(old, new, moved, difference))
+
+
+def _beginning(text: str, most: int) -> list[Piece]:
+    """Cut at the end of a line, or else of a word."""
+    head = "\n".join(text[:most].split("\n")[:_UNCHANGED_LINES])
+    if len(head) == most:
+        head = head[: head.rfind("\n", most // 2) + 1] or head[: head.rfind(" ", most // 2) + 1] or head
+    if len(text) - len(head) <= _SHORT:
+        return [Piece("same", text)] if text else []
+    return [Piece("same", head), left_out(len(text) - len(head))]
+
+
+def whole_pieces(differ: Differ, before: str, after: str) -> list[Piece]:
     if max(len(before), len(after)) <= _SHORT or not (before and after):
-        pieces = [Piece("old", before or "(empty)"), Piece("new", after or "(empty)")]
-    else:
-        pieces = differ.words(before, after)
-    movement = f"{'up' if moved > 0 else 'down'} {percent(abs(moved) / 100)}" if moved else ""
-    return Field(name, True, shorten(pieces, min(120, max(most // 25, 30)), most), movement)
+        return [Piece("old", before or "(empty)"), Piece("new", after or "(empty)")]
+    return differ.words(before, after)
 
 
-def _percent(amounts: Amounts, old: Leaf, new: Leaf) -> float | None:
-    moved = amounts.movement(old, new)
-    return moved.percent if moved else None
+def _movement(old: Any, new: Any, percent: float | None, difference: float | None) -> str:
+    """Like "down 2.00 (10%)", with as many decimals as the values have."""
+    if not (signed := difference or percent):
+        return ""
+    direction, share = "up" if signed > 0 else "down", signed_percent(percent)[1:] if percent else ""
+    if not difference:
+        return f"{direction} {share}"
+    printed = [f"{abs(difference):.{_MOST_DECIMALS}f}".rstrip("0")] if abs(difference) < 1000 else []
+    printed += [str(price.amount) for price in map(read_amount, (old, new)) if price]
+    decimals = min(max((len(each.partition(".")[2]) for each in printed), default=2), _MOST_DECIMALS)
+    return f"{direction} {abs(difference):,.{decimals}f}" + (f" ({share})" if share else "")

@@ -1,7 +1,6 @@
 """Stored bodies as text to read: decoded, broken into short lines, and of bounded size."""
 
 import codecs
-import html
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,7 +10,6 @@ from w3lib.encoding import html_body_declared_encoding, http_content_type_encodi
 
 from scrapy_history.errors import HistoryError
 from scrapy_history.history import History
-from scrapy_history.rules.values.text_diff import Piece
 from scrapy_history.store.bodies import BodyUnavailable
 from scrapy_history.store.queries.captures import Capture
 from scrapy_history.web.viewer_queries import ViewerQueries
@@ -90,29 +88,6 @@ def lines_of(text: str, start: int, most: int) -> Lines:
         number, start = number + line.endswith("\n"), end
     lines.end = start if start < len(text) else None
     return lines
-
-
-def find_value(text: str, value: str) -> tuple[int, list[Piece]] | None:
-    """The number of the first line that has the value, and the value among its neighbours."""
-    wanted = value.strip()[:200]
-    for spelling in dict.fromkeys((wanted, html.escape(wanted, quote=False))) if wanted else ():
-        # The 18 in 2018 proves nothing, and an element's whole text is the likeliest source.
-        for before, after in ((">", "<"), ("", "")):
-            found = text.find(before + spelling + after)
-            for _ in range(50):
-                if found < 0:
-                    break
-                start = found + len(before)
-                end = start + len(spelling)
-                if not (
-                    text[start - 1 : start].isalnum() or (text[end : end + 1].isalnum() and len(wanted) < 200)
-                ):
-                    left = text[max(start - 70, 0) : start].rpartition("\n")[2].lstrip()
-                    right = text[end : end + 50].partition("\n")[0]
-                    pieces = [Piece("same", left), Piece("found", spelling), Piece("same", right)]
-                    return text.count("\n", 0, start) + 1, pieces
-                found = text.find(before + spelling + after, end)
-    return None
 
 
 def _breaks(text: str, start: int) -> Iterator[int]:

@@ -2,12 +2,14 @@
 
 import json
 import re
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import urlsplit
 
 from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.rules.values.codec import plain
+from scrapy_history.rules.values.wrapping import unwrapped
 from scrapy_history.store.queries.captures import Capture
 
 # Control codes but for white space, the marks that reorder text, and lone surrogates.
@@ -38,10 +40,30 @@ def visible(value: Any) -> Any:
 
 
 def text_of(value: Any) -> str:
-    shown = plain(value)
+    """A nested value is an indented outline, with a line for each of its parts."""
+    shown = unwrapped(plain(value))
     if shown is None or shown == []:
         return ""
-    return shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
+    return shown if isinstance(shown, str) else "\n".join(_outline(shown))
+
+
+def _outline(value: Any) -> Iterator[str]:
+    if not _is_nested(value):
+        yield from (value if isinstance(value, str) else json.dumps(value)).split("\n")
+    elif isinstance(value, dict):
+        for name, member in value.items():
+            lines = _outline(member := unwrapped(member))
+            yield f"{name}:" if _is_nested(member) else f"{name}: {next(lines)}"
+            yield from (f"  {line}" for line in lines)
+    else:
+        for member in value:
+            lines = _outline(unwrapped(member))
+            yield f"• {next(lines)}"
+            yield from (f"  {line}" for line in lines)
+
+
+def _is_nested(value: Any) -> bool:
+    return isinstance(value, dict | list) and bool(value)
 
 
 def clip(text: str, most: int) -> str:
@@ -82,7 +104,7 @@ def percent(share: float) -> str:
     """Never rounds to none or all."""
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "<0.1%" if share < 0.5 else ">99.9%"
-    return f"{round(100 * share, 1):g}%"
+    return f"{100 * share:,.1f}".removesuffix(".0") + "%"
 
 
 def notes_on(capture: Capture) -> list[str]:

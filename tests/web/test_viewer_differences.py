@@ -1,14 +1,19 @@
 """Differences and charts: true to their input, whatever it is."""
 
 from datetime import UTC, datetime, timedelta
+from itertools import accumulate, pairwise
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scrapy_history.rules.values.text_diff import Differ, side_by_side
-from scrapy_history.web.charts import Step, step_chart
-from scrapy_history.web.sources import decode, find_value
+from scrapy_history.web.charts import Bar, Step, bar_chart, lines_chart, step_chart
+from scrapy_history.web.field_diff import field
+from scrapy_history.web.sources import decode
+from scrapy_history.web.words import text_of
 
+START = datetime(2025, 3, 1, 3, 0, 5, tzinfo=UTC)
 QUICK = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 TEXTS = st.lists(st.sampled_from(["a", "b ", "18.00", ". ", "\n", "word " * 150, "é"]), max_size=40).map(
     "".join
@@ -63,6 +68,51 @@ def test_encodings():
     assert decode("café".encode(), "text/html; charset=base64")[0] == "café"
 
 
-def test_a_value_is_not_found_inside_another():
-    assert find_value("in 2018\nonly 18 left", "18")[0] == 2
-    assert find_value("in 2018", "18") is None
+def labels(chart):
+    return [f"{tick.label} {tick.day}".strip() for tick in chart.x_ticks]
+
+
+@QUICK
+@given(st.lists(st.sampled_from([1, 60, 3600, 43200, 86395, 86400, 86400 * 365]), min_size=1, max_size=12))
+def test_no_two_times_on_an_axis_read_alike(gaps):
+    times = [START + timedelta(seconds=seconds) for seconds in accumulate(gaps, initial=0)]
+    bars = bar_chart("", [Bar(at, 1, "complete", "", "") for at in times])
+    steps = step_chart("", [Step(*span, 1, None, "", "") for span in pairwise(times)], [])
+    for chart in (bars, steps):
+        assert len(set(labels(chart))) == len(chart.x_ticks)
+
+
+def test_nightly_runs_are_labelled_by_day():
+    def axis(*hours):
+        return labels(bar_chart("", [Bar(START + timedelta(hours=h), 1, "complete", "", "") for h in hours]))
+
+    assert axis(0, 23.999) == ["01 Mar", "02 Mar"]
+    assert axis(0, 12, 24) == ["03:00 01 Mar", "15:00 01 Mar", "03:00 02 Mar"]
+
+
+def test_lines_share_their_axes_and_each_looks_different():
+    days = [START + timedelta(days=n) for n in range(14)]
+    chart = lines_chart("", {f"shop {n}": [Step(days[n], days[13], n, None, "", "")] for n in range(13)})
+    assert len({line.style for line in chart.lines}) == 13
+    assert [line.path[-6:] for line in chart.lines] == ["H100.0"] * 13 and chart.dots[0].x == 0
+    assert lines_chart("", {"shop": []}).lines == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "percent", "difference", "words"),
+    [
+        ("€20.00", "€18.00", -10, -2, "down 2.00 (10%)"),
+        (0.01, 100_000, 999_999_900, 99_999.99, "up 99,999.99 (999,999,900%)"),
+        (0, 5, None, 5, "up 5"),
+        (0.3, 0.1, -66.667, 0.1 - 0.3, "down 0.2 (66.7%)"),
+        (20, 18, -10, None, "down 10%"),
+    ],
+)
+def test_a_movement_has_its_amount(old, new, percent, difference, words):
+    assert field(Differ(), "price", old, new, 300, percent, difference).movement == words
+
+
+def test_values_are_not_shown_as_json():
+    assert text_of(["$4.00"]) == "$4.00"
+    nested = [{"size": ["M"], "tags": ["a", "b"]}, {"size": "XL", "stock": 0}]
+    assert text_of(nested) == "• size: M\n  tags:\n    • a\n    • b\n• size: XL\n  stock: 0"

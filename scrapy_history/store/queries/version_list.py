@@ -12,7 +12,7 @@ from sqlalchemy import func, select, text
 from scrapy_history.rules.history.versions import Evidence
 from scrapy_history.rules.times import EARLIEST, maybe_datetime, to_datetime
 from scrapy_history.rules.values import codec
-from scrapy_history.rules.values.differences import Leaf, Side, leaves, side_of
+from scrapy_history.rules.values.differences import Leaf, Side, leaves
 from scrapy_history.rules.values.fields import Schema, load_normal
 from scrapy_history.rules.values.keys import show_key
 from scrapy_history.store import tables as t
@@ -92,15 +92,18 @@ def versions_between(store: Store, item: int, first: int, last: int) -> list[Com
     with store.db.read() as tx:
         rows = tx.execute(sql, {"item": item, "first": first, "last": last}).all()
     schemas = Schemas(store)
-    return [
-        ComparedVersion(
-            **vars(_version(store, schemas, row)),
-            changed=row.changed and list(json.loads(row.changed)),
-            declarations=schemas[row.schema],
-            side=side_of(codec.decode(row.data), row.normal, row.origin),
-        )
-        for row in rows
-    ]
+    return [_compared(store, schemas, row) for row in rows]
+
+
+def _compared(store: Store, schemas: Schemas, row: Any) -> ComparedVersion:
+    values = codec.decode(row.data)
+    version = _version(store, schemas, row, values)
+    return ComparedVersion(
+        **vars(version),
+        changed=row.changed and list(json.loads(row.changed)),
+        declarations=schemas[row.schema],
+        side=Side(values, version.normalised, row.origin),
+    )
 
 
 def versions_of_dataset(store: Store, dataset: int) -> Iterator[Version]:
@@ -128,14 +131,14 @@ def version_at(store: Store, item: int, at: int) -> int | None:
     return found
 
 
-def _version(store: Store, schemas: Schemas, row: Any) -> Version:
+def _version(store: Store, schemas: Schemas, row: Any, values: dict[str, Any] | None = None) -> Version:
     number, _, key, kind, valid_from, valid_to, window_from, removal_at, run, *evidence = row
     url, status, fetched_at, sha256, extractor, scraper, schema, data, normal, corrections, *_ = evidence
     return Version(
         key=show_key(key),
         version=number,
         kind=kind,
-        values=schemas[schema].tracked_values(codec.decode(data)),
+        values=schemas[schema].tracked_values(codec.decode(data) if values is None else values),
         normalised=load_normal(normal),
         valid_from=to_datetime(valid_from),
         valid_to=maybe_datetime(valid_to),

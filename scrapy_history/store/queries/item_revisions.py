@@ -1,0 +1,63 @@
+"""How an item's history was itself revised: values that were corrected, and versions that were renumbered."""
+
+from bisect import insort
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import text
+
+from scrapy_history.rules.terms import Kind, Standing
+from scrapy_history.rules.times import maybe_datetime, to_datetime
+from scrapy_history.store.queries.events import Change, EventReader
+from scrapy_history.store.store import Store
+
+_OPENING = (Kind.NEW, Kind.CHANGED, Kind.UNCERTAIN, Kind.REAPPEARED)
+# Kinds are compared here and not in SQL, where they would draw the planner away from the item's index.
+_EVENTS = text(
+    "SELECT e.id, e.kind, e.at, e.standing, e.retracts, r.started_at AS backfilled_at FROM events e "
+    "LEFT JOIN snapshots s ON s.id = e.snapshot LEFT JOIN runs r ON r.id = s.manifest AND r.id <> s.run "
+    "WHERE e.item = :item ORDER BY e.id"
+)
+
+
+@dataclass(frozen=True)
+class Corrected:
+    """A backfill's correction is dated by its page, and was made later, `backfilled_at`."""
+
+    change: Change
+    backfilled_at: datetime | None
+
+
+def corrections_between(store: Store, item: int, first: int, before: int, most: int) -> list[Corrected]:
+    """The last made first. From events, since a backfill writes the versions afresh."""
+    with store.db.read() as tx:
+        made = {
+            row.id: maybe_datetime(row.backfilled_at)
+            for row in tx.execute(_EVENTS, {"item": item})
+            if row.kind == Kind.CORRECTED and row.standing != Standing.RETRACTED and first <= row.at < before
+        }
+    events = EventReader(store).by_cursor(list(made)[::-1][:most])
+    return [Corrected(event.change, made[event.change.cursor]) for event in events]
+
+
+def change_of_item(store: Store, item: int, cursor: int) -> Change | None:
+    return next(
+        (event.change for event in EventReader(store).by_cursor([cursor]) if event.item == item), None
+    )
+
+
+def starts_of_number(store: Store, item: int, number: int) -> list[datetime]:
+    """When each version began that may ever have had this number, by going through the events again."""
+    opened: dict[int, int] = {}
+    order: list[int] = []
+    starts: dict[int, None] = {}
+    with store.db.read() as tx:
+        for row in tx.execute(_EVENTS, {"item": item}):
+            if row.kind in _OPENING:
+                opened[row.id] = row.at
+                insort(order, row.at)
+            elif row.retracts in opened:
+                order.remove(opened.pop(row.retracts))
+            if len(order) >= number:
+                starts[order[number - 1]] = None
+    return [to_datetime(start) for start in starts]
