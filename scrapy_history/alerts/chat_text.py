@@ -5,6 +5,8 @@ import re
 from typing import Any
 from urllib.parse import quote
 
+from scrapy_history.rules.values.wrapping import unwrapped
+
 LONGEST_WORDS = 80
 _LONGEST_LINK = 300
 # What would become a tag, a mention, a labelled link or a code block.
@@ -21,8 +23,7 @@ def spelled(value: Any) -> str:
 
 
 def one_line(value: Any) -> str:
-    if isinstance(value, list) and len(value) == 1:  # as an ItemLoader leaves it
-        value = value[0]
+    value = unwrapped(value)
     return " ".join(("(empty)" if value is None else spelled(value)).split())
 
 

@@ -24,6 +24,7 @@ from scrapy_history.web import (
     overview_page,
     request_context,
     run_pages,
+    values_page,
     words,
 )
 from scrapy_history.web.slow_counts import SlowCounts
@@ -50,6 +51,7 @@ _PAGES: dict[str, Callable[..., ResponseReturnValue]] = {
     "/items": item_list_page.items,
     "/item": item_page.item,
     "/evidence": evidence_page.evidence,
+    "/values": values_page.values,
     "/page": evidence_page.page,
     "/body/<sha256>": evidence_page.body,
     "/runs": run_pages.runs,

@@ -14,11 +14,8 @@ _LONGEST = 300
 
 
 class EventRow(NamedTuple):
-    """`more` fields are left to the evidence page."""
-
     event: Change
     fields: list[Field]
-    more: int
 
 
 def event_rows(events: Iterable[Change], wanted: str | None = None, order: str = "") -> list[EventRow]:
@@ -35,11 +32,11 @@ def event_rows(events: Iterable[Change], wanted: str | None = None, order: str =
     for event in events:
         first = sorted(event.fields.items(), key=rank)[:_FIELDS]
         fields = [_field(differ, event.kind, name, change) for name, change in first]
-        rows.append(EventRow(event, fields, len(event.fields) - len(fields)))
+        rows.append(EventRow(event, fields))
     return rows
 
 
 def _field(differ: Differ, kind: str, name: str, change: FieldChange) -> Field:
     old = change.new if kind == "new" else change.old
     new = old if kind == "removed" else change.new
-    return field(differ, name, old, new, _LONGEST, change.percent)
+    return field(differ, name, old, new, _LONGEST, change.percent, change.difference)

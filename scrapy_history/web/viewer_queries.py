@@ -8,10 +8,10 @@ from scrapy_history.answers.period_runs import Period
 from scrapy_history.answers.period_summary import period_of
 from scrapy_history.errors import NotFoundError
 from scrapy_history.history import History
-from scrapy_history.rules.times import LATEST, When, parse_duration, parse_time, to_micros
+from scrapy_history.rules.times import EARLIEST, LATEST, When, parse_duration, parse_time, to_micros
 from scrapy_history.rules.values.codec import storable
 from scrapy_history.store.field_types import tracked_names
-from scrapy_history.store.queries import captures, item_search
+from scrapy_history.store.queries import captures, item_revisions, item_search
 from scrapy_history.store.queries.amount_fields import Amounts
 from scrapy_history.store.queries.captures import Capture, PageFilter
 from scrapy_history.store.queries.events import Change, EventReader, cursors_of_run
@@ -65,6 +65,20 @@ class ViewerQueries:
 
     def version_at(self, dataset: str, key: GivenKey, at: When) -> int | None:
         return version_at(self._store, self._item(dataset, key), parse_time(at, "The time"))
+
+    def starts_of_number(self, dataset: str, key: GivenKey, number: int) -> list[datetime]:
+        return item_revisions.starts_of_number(self._store, self._item(dataset, key), number)
+
+    def corrections(
+        self, dataset: str, key: GivenKey, first: datetime | None, before: datetime | None, most: int
+    ) -> list[item_revisions.Corrected]:
+        period = to_micros(first) if first else EARLIEST, to_micros(before) if before else LATEST
+        return item_revisions.corrections_between(self._store, self._item(dataset, key), *period, most)
+
+    def change(self, dataset: str, key: GivenKey, cursor: int) -> Change:
+        if found := item_revisions.change_of_item(self._store, self._item(dataset, key), cursor):
+            return found
+        raise NotFoundError(f"This item has no event {cursor}. The item's page shows its history.")
 
     def first_sighting(self, dataset: str, key: GivenKey, version: int) -> Capture | None:
         return captures.capture_of_version(self._store, self._item(dataset, key), version)

@@ -55,7 +55,7 @@ def test_a_price_drop_is_found_from_the_overview_and_proved(past, store_address,
     past.add(kettle(1, "€20.00"), kettle(2, "€20.00", note="!"), kettle(3, "€18.00", note="!"))
     item = visitor.get("/").follow("Browse items").follow("kettle")
     assert (item.texts("del"), item.texts("ins")) == (["€20.00"], ["€18.00"])
-    assert "down 10%" in item.text and "It changed within 24 hours, after 6 Oct 2024" in item.text
+    assert "down 2.00 (10%)" in item.text and "It changed within 24 hours, after 6 Oct 2024" in item.text
     assert item.css("path.line::attr(d)").get() == "M0.0 25.0H100.0V75.0H100.0"
     proof = item.follow("Evidence for version 2")
     body = "<h1>Kettle</h1>\n<b>€18.00</b>\n<p>A fine copper kettle for every kitchen!".encode()
@@ -91,7 +91,7 @@ def test_the_timeline_has_words_corrections_and_removals(past, visitor):
     past.add(fixed)
     item = visitor.get("/item", key="kettle")
     assert item.texts(".timeline h3") == ["Version 3", "Removed", "Version 2", "Version 1"]
-    assert (item.texts("#v2 del"), item.texts("#v2 ins")) == (["copper"], ["steel"])
+    assert (item.texts("li:nth-child(3) del"), item.texts("li:nth-child(3) ins")) == (["copper"], ["steel"])
     assert (item.texts(".correction del"), item.texts(".correction ins")) == (["€21"], ["€12"])
     assert len(item.css("rect.removed")) == 1
     assert len(visitor.get("/").css("g.deploy")) == 2

@@ -162,19 +162,19 @@ def shorten(pieces: Sequence[Piece], keep: int = 120, most: int = 3000) -> list[
     short: list[Piece] = []
     for index, (kind, text) in enumerate(pieces):
         if most <= 0:
-            return [*short, _left_out(sum(len(piece.text) for piece in pieces[index:]))]
+            return [*short, left_out(sum(len(piece.text) for piece in pieces[index:]))]
         room = keep if kind == "same" else max(keep, most // 4)
         if len(text) > 2 * room + 40:
             head, tail = text[:room], text[-room:]
             head, tail = head[: head.rfind(" ", -20) + 1] or head, tail[max(tail.find(" ", 0, 20), 0) :]
-            short += [Piece(kind, head), _left_out(len(text) - len(head) - len(tail)), Piece(kind, tail)]
+            short += [Piece(kind, head), left_out(len(text) - len(head) - len(tail)), Piece(kind, tail)]
         else:
             short.append(Piece(kind, text))
         most -= min(len(text), 2 * room)
     return short
 
 
-def _left_out(size: int) -> Piece:
+def left_out(size: int) -> Piece:
     return Piece("gap", f"⋯ {size:,} characters")
 
 

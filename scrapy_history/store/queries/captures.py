@@ -1,7 +1,7 @@
 """Pages as they were fetched: those of a run, the one behind a version, and the one before it."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal
 
@@ -37,6 +37,12 @@ _FILTERS = {
     "sent": f"f.status IS NOT NULL AND (f.flags & {_REPLAYED}) = 0",
     "replayed": f"(f.flags & {_REPLAYED}) > 0",
 }
+# A backfill's run fetched nothing: its pages are those of the crawl that it read again.
+_FETCHER = text(
+    "SELECT CASE WHEN r.kind = 'backfill' THEN "
+    "(SELECT MIN(s.run) FROM snapshots s WHERE s.manifest = r.id AND s.run <> r.id) ELSE r.id END "
+    "FROM runs r WHERE r.id = :run"
+)
 # How many runs back an item's last sighting is looked for.
 _LOOK_BACK = 30
 
@@ -194,4 +200,4 @@ def _sighting(tx: Connection, dataset: int, item: int, first: int, before: int) 
 
 def _first(tx: Connection, sql: str, **params: int) -> Capture | None:
     row = tx.execute(text(sql), params).first()
-    return None if row is None else Capture.from_row(row)
+    return None if row is None else replace(Capture.from_row(row), run=tx.scalar(_FETCHER, {"run": row.run}))
