@@ -60,18 +60,22 @@ def compare(
     now: int,
 ) -> Iterator[Comparison]:
     shops = _choose(store, datasets, on, field, match, past=at is not None)
-    jobs, present = load_jobs(store), _present(shops, now)
+    jobs, present = load_jobs(store), present_time(shops, now)
 
     def rows() -> Iterator[Comparison]:
-        entries = ((_place(offer), offer) for shop in shops for offer in shop.at(at, present, jobs))
-        offers = (offer for _, offer in sorted_on_disk(entries))
-        for _, alike in groupby(offers, lambda offer: _family(offer.product)):
-            groups = groupby(alike, attrgetter("product", "variant"))
-            yield from _with_other_spellings([_row(product, group) for (product, _), group in groups])
+        entries = ((place_of(offer), offer) for shop in shops for offer in shop.at(at, present, jobs))
+        yield from rows_of(offer for _, offer in sorted_on_disk(entries))
         for shop in shops:
             _tell_left_out(shop, on, field)
 
     return rows()
+
+
+def rows_of(offers: Iterable[Offer]) -> Iterator[Comparison]:
+    """They come in the order of `place_of`."""
+    for _, alike in groupby(offers, lambda offer: _family(offer.product)):
+        groups = groupby(alike, attrgetter("product", "variant"))
+        yield from _with_other_spellings([_row(product, group) for (product, _), group in groups])
 
 
 def compare_over_time(
@@ -96,7 +100,7 @@ def compare_over_time(
     rows: list[Comparison] = []
     latest: dict[tuple[str, ...], Comparison] = {}
     # The last row says how things stand now, so that a value that has gone stale since shows as such.
-    end = max([_present(shops, now), *times]) if until is None else until
+    end = max([present_time(shops, now), *times]) if until is None else until
     for at in sorted({*times, end}):
         variants: dict[tuple[str, ...], list[Offer]] = defaultdict(list, {variant: [] for variant in latest})
         for shop, items in found.items():
@@ -150,7 +154,7 @@ def _names(shops: Iterable[Offers]) -> str:
     return ", ".join(shop.name for shop in shops)
 
 
-def _present(shops: Iterable[Offers], now: int) -> int:
+def present_time(shops: Iterable[Offers], now: int) -> int:
     return max([now, *(shop.latest_run_at for shop in shops)])
 
 
@@ -183,7 +187,7 @@ def _family(product: str) -> str:
     return read_gtin(product) or product
 
 
-def _place(offer: Offer) -> str:
+def place_of(offer: Offer) -> str:
     return f"{_family(offer.product)}\0{json.dumps([offer.product, offer.variant])}"
 
 
@@ -254,7 +258,7 @@ def _one_for_each_dataset(offers: Iterable[Offer]) -> tuple[dict[str, Offer], li
         name, best = offer.dataset, chosen.setdefault(offer.dataset, offer)
         counts[name] += 1
         if counts[name] <= _NAMED_TWINS:
-            keys[name].append(_item_name(offer))
+            keys[name].append(item_name(offer))
         if _rank(offer) < _rank(best):
             chosen[name] = offer
         elif offer is not best and _rank(offer) == _rank(best) and offer.amount and best.amount:
@@ -264,7 +268,7 @@ def _one_for_each_dataset(offers: Iterable[Offer]) -> tuple[dict[str, Offer], li
                 chosen[name] = offer
     notes = [
         f"{name} has it {count:,} times ({'; '.join(keys[name])}{'; …' * (count > _NAMED_TWINS)})"
-        f"{' in different currencies' * (name in mixed)}, and {_item_name(chosen[name])} is shown"
+        f"{' in different currencies' * (name in mixed)}, and {item_name(chosen[name])} is shown"
         for name, count in counts.items()
         if count > 1
     ]
@@ -275,7 +279,7 @@ def _rank(offer: Offer) -> tuple[bool, bool, bool, bool]:
     return offer.stale == "missing", offer.amount is None, is_empty(offer.scraped), offer.stale is not None
 
 
-def _item_name(offer: Offer) -> str:
+def item_name(offer: Offer) -> str:
     key = offer.key if isinstance(offer.key, str) else ", ".join(offer.key)
     return key + "".join(f"[{member}]" for member in offer.members)
 

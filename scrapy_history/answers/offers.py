@@ -27,6 +27,7 @@ from scrapy_history.store.queries.current_items import (
     turning_points,
 )
 from scrapy_history.store.queries.freshness import Freshness, Staleness
+from scrapy_history.store.queries.item_spans import Span, latest_spans
 from scrapy_history.store.queries.lookups import Dataset, Key
 from scrapy_history.store.queries.observations import observations_of
 from scrapy_history.store.records import load_records
@@ -100,11 +101,11 @@ class Offers:
     def at(
         self, at: int | None, now: int, jobs: Sequence[Sequence[Crawl]], items: Collection[int] | None = None
     ) -> Iterator[Offer]:
-        """Those of today, or of a past time. Then they may be of some `items` only."""
+        """Those of today, or of a past time, and of all items or some."""
         store, dataset = self._store, self._dataset
         freshness = Freshness(store, self._snapshots, jobs, now if at is None else at)
         pages = (
-            states_now(store, dataset)
+            states_now(store, dataset, items)
             if at is None
             else states_as_of(store, dataset, at, items, self._snapshots)
         )
@@ -114,6 +115,14 @@ class Offers:
             staleness = freshness.of(states, past=at is not None)
             for state, side, own, stale in zip(states, sides, products, staleness, strict=True):
                 yield from self._offers(state, side, own, stale)
+
+    def over_time(self, item: int, most: int) -> Iterator[tuple[Span, Offer]]:
+        """From the item's latest versions."""
+        spans = latest_spans(self._store, item, most)
+        sides = [side_of(codec.decode(span.state.data), span.state.normal) for span in spans]
+        products = self._products_of([span.state for span in spans], sides)
+        for span, side, own in zip(spans, sides, products, strict=True):
+            yield from ((span, offer) for offer in self._offers(span.state, side, own, None))
 
     def products(self) -> Iterator[tuple[int, str]]:
         """Each item that there has ever been, with what it was last matched on."""

@@ -17,6 +17,7 @@ from scrapy_history.history import History
 from scrapy_history.rules.times import iso
 from scrapy_history.web import (
     changes_page,
+    compare_page,
     evidence_page,
     hosts_page,
     item_list_page,
@@ -48,6 +49,7 @@ _PAGES: dict[str, Callable[..., ResponseReturnValue]] = {
     "/": overview_page.overview,
     "/changes": changes_page.changes,
     "/changes.csv": changes_page.changes_file,
+    "/compare": compare_page.compare,
     "/items": item_list_page.items,
     "/item": item_page.item,
     "/evidence": evidence_page.evidence,

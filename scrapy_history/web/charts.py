@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 # As many as viewer.css has colours and dashes for. Further lines pair those in other ways.
 LINE_STYLES = 6
+# Beyond this an amount has no place on an axis.
+LARGEST = 1e100
 _MOST_DOTS = 60
 
 
@@ -118,10 +120,6 @@ def bar_chart(label: str, bars: Sequence[Bar], unit: str = "", least_step: float
         if bar.deploy:
             chart.deploys.append(round(n * slot, 2))
     return chart
-
-
-def step_chart(label: str, steps: Sequence[Step], removals: Sequence[tuple[datetime, datetime]]) -> Chart:
-    return lines_chart(label, {label: steps}, removals)
 
 
 def lines_chart(

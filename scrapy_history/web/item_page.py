@@ -17,7 +17,7 @@ from scrapy_history.store.queries.amount_fields import Amounts
 from scrapy_history.store.queries.item_search import ListedItem
 from scrapy_history.store.queries.lookups import Key
 from scrapy_history.store.queries.version_list import ComparedVersion, Version
-from scrapy_history.web.charts import LINE_STYLES, Chart, Step, lines_chart
+from scrapy_history.web.charts import LARGEST, LINE_STYLES, Chart, Step, lines_chart
 from scrapy_history.web.field_diff import Field, fields_of, pairs_of_version, unchanged
 from scrapy_history.web.request_context import asked_dataset, asked_key, item_url, screen_of, viewer
 from scrapy_history.web.version_choice import Correction, asked_version, corrections
@@ -28,7 +28,6 @@ _CHARTED = 400
 _CHARTED_TEXT = 1_000_000
 _CHARTED_VALUES = 2000
 _CHARTS = 6
-_LARGEST = 1e100
 
 # A field or one variant's value, and its currency, since two currencies share no axis.
 _Subject = tuple[str, str | None]
@@ -116,7 +115,7 @@ def _subjects(amounts: Amounts, versions: Sequence[ComparedVersion]) -> dict[_Su
     sure: set[_Subject] = set()
     for version in reversed(versions):
         for name, leaf in version.leaves.items():
-            if (found := amounts.of(leaf)) and abs(float(found.amount)) < _LARGEST:
+            if (found := amounts.of(leaf)) and abs(float(found.amount)) < LARGEST:
                 fields[leaf.field, found.currency][name][version.version] = float(found.amount)
                 if found.currency or is_surely_amount(leaf):
                     sure.update((each, found.currency) for each in (name, leaf.field))

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from scrapy_history.answers.change_list import Changes, Question
+from scrapy_history.answers.compare_screens import Choices, Comparer, choices
 from scrapy_history.answers.period_figures import PeriodFigures, about_period
 from scrapy_history.answers.period_runs import Period
 from scrapy_history.answers.period_summary import period_of
@@ -18,6 +19,7 @@ from scrapy_history.store.queries.events import Change, EventReader, cursors_of_
 from scrapy_history.store.queries.item_search import ItemState, ListedItem
 from scrapy_history.store.queries.lookups import (
     GivenKey,
+    all_datasets,
     chosen_datasets,
     dataset_filter,
     find_item,
@@ -137,6 +139,12 @@ class ViewerQueries:
         reader = EventReader(self._store)
         changes = Changes(self._store, question, reader)
         return changes, about_period(reader, period, question.dataset, question.field)
+
+    def comparison_choices(self) -> Choices:
+        return choices(self._store, all_datasets(self._store))
+
+    def comparer(self, on: str, field: str, match: str | None) -> Comparer:
+        return Comparer(self._store, all_datasets(self._store), on, field, match, self._history._now())
 
     def tracked(self, dataset: str | None) -> list[str]:
         datasets = chosen_datasets(self._store, dataset)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scrapy_history.rules.values.text_diff import Differ, side_by_side
-from scrapy_history.web.charts import Bar, Step, bar_chart, lines_chart, step_chart
+from scrapy_history.web.charts import Bar, Step, bar_chart, lines_chart
 from scrapy_history.web.field_diff import field
 from scrapy_history.web.sources import decode
 from scrapy_history.web.words import text_of
@@ -56,7 +56,7 @@ def test_paging_shows_every_changed_line_once(old, new):
 @given(st.lists(st.floats(-1e99, 1e99), min_size=1, max_size=5), st.sampled_from([0, 1e-6, 1, 4000, 1e8]))
 def test_a_chart_stays_inside_its_plot(values, seconds):
     times = [datetime(2025, 3, 1, 6, tzinfo=UTC) + timedelta(seconds=n * seconds) for n in range(6)]
-    chart = step_chart("", [Step(*times[n : n + 2], v, None, "", "") for n, v in enumerate(values)], [])
+    chart = lines_chart("", {"": [Step(*times[n : n + 2], v, None, "", "") for n, v in enumerate(values)]})
     assert all(0 <= dot.x <= 100 and 0 <= dot.y <= 100 for dot in chart.dots)
     assert 2 <= len(chart.y_ticks) <= 7
 
@@ -77,7 +77,7 @@ def labels(chart):
 def test_no_two_times_on_an_axis_read_alike(gaps):
     times = [START + timedelta(seconds=seconds) for seconds in accumulate(gaps, initial=0)]
     bars = bar_chart("", [Bar(at, 1, "complete", "", "") for at in times])
-    steps = step_chart("", [Step(*span, 1, None, "", "") for span in pairwise(times)], [])
+    steps = lines_chart("", {"": [Step(*span, 1, None, "", "") for span in pairwise(times)]})
     for chart in (bars, steps):
         assert len(set(labels(chart))) == len(chart.x_ticks)
 

@@ -1,12 +1,12 @@
 """Which of a dataset's values count as amounts."""
 
 from collections import defaultdict
-from typing import Any
+from functools import cached_property
 
 from sqlalchemy import text
 
 from scrapy_history.rules.values import codec
-from scrapy_history.rules.values.amounts import Movement, amount_of, are_amounts, is_surely_amount, movement
+from scrapy_history.rules.values.amounts import Movement, amount_of, are_amounts, is_price, is_surely_amount, movement
 from scrapy_history.rules.values.differences import Leaf, leaves, side_of
 from scrapy_history.rules.values.gists import Gist
 from scrapy_history.rules.values.money import Amount
@@ -26,7 +26,7 @@ class Amounts:
         self._store = store
         self._dataset = dataset
         self._schemas = schemas or Schemas(store)
-        self._fields: dict[str, bool] | None = None
+        self._fields: dict[str, bool] = {}
 
     def of(self, leaf: Leaf) -> Amount | None:
         if (sure := is_surely_amount(leaf)) is False or (amount := amount_of(leaf)) is None:
@@ -36,21 +36,28 @@ class Amounts:
     def has(self, gist: Gist) -> bool:
         return self._has_amounts(gist.field) if gist.sure is None else gist.sure
 
+    def has_prices(self, field: str) -> bool:
+        """As opposed to counts or ratings."""
+        amounts = ((leaf, self.of(leaf)) for leaf in self._sample.get(field, ()))
+        return any(amount and is_price(leaf, amount) for leaf, amount in amounts)
+
     def _has_amounts(self, field: str) -> bool:
-        if self._fields is None:
-            self._fields = self._sampled()
-        return self._fields.get(field, True)
+        if field not in self._fields:
+            sample = self._sample.get(field)
+            self._fields[field] = not sample or are_amounts(leaf.normal for leaf in sample)
+        return self._fields[field]
 
     def movement(self, old: Leaf, new: Leaf) -> Movement | None:
         return movement(before, self.of(new)) if (before := self.of(old)) else None
 
-    def _sampled(self) -> dict[str, bool]:
+    @cached_property
+    def _sample(self) -> dict[str, list[Leaf]]:
         with self._store.db.read() as tx:
             rows = tx.execute(_SAMPLE, {"dataset": self._dataset}).all()
-        values: dict[str, list[Any]] = defaultdict(list)
+        values: dict[str, list[Leaf]] = defaultdict(list)
         for row in rows:
             for leaf in leaves(
                 self._schemas[row.schema], side_of(codec.decode(row.data), row.normal)
             ).values():
-                values[leaf.field].append(leaf.normal)
-        return {field: are_amounts(found) for field, found in values.items()}
+                values[leaf.field].append(leaf)
+        return values
