@@ -9,7 +9,7 @@ test: $(VENV)/.dev
 
 install: $(VENV)/.dev
 
-demo: $(VENV)/.base
+demo: $(VENV)/.viewer
 	@$(BIN)/python -m example_project.demo
 
 lint: $(VENV)/.dev
@@ -29,13 +29,13 @@ $(BIN)/pip:
 
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-$(VENV)/.base: setup.cfg | $(BIN)/pip
-	$(INSTALL) --editable .
+$(VENV)/.viewer: setup.cfg | $(BIN)/pip
+	$(INSTALL) --editable ".[viewer]"
 	@touch $@
 
 $(VENV)/.dev: setup.cfg | $(BIN)/pip
 	$(INSTALL) --editable ".[dev]"
-	@touch $@ $(VENV)/.base
+	@touch $@ $(VENV)/.viewer
 
 $(VENV)/.bench: benchmarks/requirements.txt | $(VENV)/.dev
 	$(INSTALL) --requirement $<

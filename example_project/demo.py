@@ -2,19 +2,21 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
 from collections import Counter
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from rich.console import Console
 
-from example_project.shop import CATEGORIES, OUTFITTERS, Shop, time_of
+from example_project.shop import CATEGORIES, OUTFITTERS, Shop
 
 SOURCE = Path(__file__).resolve().parent
 BAD_NIGHT = 3
+TODAY = 7  # crawled by the real clock, so that no date is in the future and no crawl is overdue
 RIGHT_SELECTOR = '".price .now::text"'
 WRONG_SELECTOR = '".price ::text"'  # takes the struck-out list price, where a page shows one
 
@@ -26,24 +28,22 @@ class Demo:
 
     def __init__(self, directory, shop):
         self.directory, self.shop = directory, shop
-        self.now = time_of(1)
         shutil.copytree(SOURCE / "pricewatch", directory / "pricewatch", ignore=lambda *_: ["__pycache__"])
         for name in ("scrapy.cfg", "demo_clock.py"):
             shutil.copy(SOURCE / name, directory)
 
-    def scrapy(self, *words, exit_codes=(0,), **options):
+    def scrapy(self, *words, day=TODAY, exit_codes=(0,), **options):
         command = [sys.executable, "-m", "scrapy", *words, "-s", "HISTORY_CLOCK=demo_clock.now"]
-        env = os.environ | {"DEMO_TIME": self.now.isoformat(), "no_proxy": "127.0.0.1"}
+        env = os.environ | {"DEMO_DAYS_AGO": str(TODAY - day), "no_proxy": "127.0.0.1"}
         done = subprocess.run(command, cwd=self.directory, env=env, check=False, **options)
         if done.returncode not in exit_codes:
             sys.exit(f"`scrapy {' '.join(words)}` failed. The crawls' log is {self.directory / 'crawl.log'}.")
         return done.stdout
 
-    def crawl(self, day, hours=3, failing=(), spider="products"):
+    def crawl(self, day, failing=(), spider="products"):
         self.shop.show(day, failing)
-        self.now = time_of(day) + timedelta(hours=hours)
-        self.scrapy("crawl", spider, "-a", f"url={self.shop.url}", "--logfile", "crawl.log")
-        self.now, started = self.now + timedelta(hours=1), self.now
+        started = time_of(day)
+        self.scrapy("crawl", spider, "-a", f"url={self.shop.url}", "--logfile", "crawl.log", day=day)
         if spider != "products":
             console.print(f"  {started:%a %d %b %H:%M}  {spider}")
             return
@@ -68,6 +68,10 @@ class Demo:
         parser.write_text(source.replace(old, new))
 
 
+def time_of(day):
+    return datetime.now(UTC) - timedelta(days=TODAY - day)
+
+
 def chapter(title, text):
     console.print()
     console.rule(title, align="left")
@@ -76,9 +80,10 @@ def chapter(title, text):
 
 def crawl_a_week(demo):
     chapter(
-        "A week of crawls", "One crawl a day, as the shop's server saw it. Three listings fail on Monday."
+        "A week of crawls",
+        f"One crawl a day, as the shop's server saw it. Three listings fail on {time_of(BAD_NIGHT):%A}.",
     )
-    for day in range(1, 8):
+    for day in range(1, TODAY + 1):
         demo.crawl(day, failing=CATEGORIES[-3:] if day == BAD_NIGHT else ())
 
 
@@ -91,13 +96,13 @@ def show_the_week(demo):
     )
     demo.show("log", "P000002")
 
-    chapter("A failed run removes nothing", "Monday's crawl could not reach half of the catalogue.")
+    chapter(
+        "A failed run removes nothing",
+        f"{time_of(BAD_NIGHT):%A}'s crawl could not reach half of the catalogue.",
+    )
     demo.show("runs")
-    night = f"{time_of(BAD_NIGHT):%Y-%m-%d}"
-    removed = [
-        event for event in demo.events() if event["kind"] == "removed" and event["at"].startswith(night)
-    ]
-    console.print(f"Removals dated {night}: {len(removed)}")
+    removed = [event for event in demo.events() if (event["kind"], event["run"]) == ("removed", BAD_NIGHT)]
+    console.print(f"Removals in run {BAD_NIGHT}: {len(removed)}")
 
 
 def fix_the_parser(demo):
@@ -108,7 +113,7 @@ def fix_the_parser(demo):
     console.print(f"  + price=response.css({RIGHT_SELECTOR}).get()\n", style="green")
     cursor = str(demo.events()[-1]["cursor"])
     demo.edit_parser(WRONG_SELECTOR, RIGHT_SELECTOR)
-    demo.crawl(7, hours=15)
+    demo.crawl(TODAY)
     demo.show("changes", "--after", cursor)
     kinds = Counter(event["kind"] for event in demo.events("--after", cursor))
     console.print(
@@ -126,9 +131,9 @@ def show_the_savings(demo):
 
 def watch_two_more_shops(demo):
     chapter("Two shops with variants", "Both sell the same clothes in several sizes, and are crawled twice.")
-    for day, hours in ((1, 4), (7, 16)):
+    for day in (1, TODAY):
         for spider in OUTFITTERS:
-            demo.crawl(day, hours, spider=spider)
+            demo.crawl(day, spider=spider)
 
     chapter("The week in all three shops", "With --send, this is the weekly mail.")
     demo.show("summary", "--since", "6d")
@@ -138,7 +143,7 @@ def watch_two_more_shops(demo):
 
 
 def run(directory):
-    with Shop() as shop:
+    with Shop(opening=time_of(1)) as shop:
         demo = Demo(directory, shop)
         demo.edit_parser(RIGHT_SELECTOR, WRONG_SELECTOR)
         crawl_a_week(demo)
@@ -146,9 +151,9 @@ def run(directory):
         fix_the_parser(demo)
         show_the_savings(demo)
         watch_two_more_shops(demo)
-    console.print(
-        f"\nTo look around: cd {directory} && {sys.executable} -m scrapy history changes", soft_wrap=True
-    )
+    chapter("See it in a browser", "This starts the viewer on that week, and prints its address:")
+    serve = shlex.join([sys.executable, "-m", "scrapy", "history", "serve"])
+    console.print(f"\n  cd {shlex.quote(str(directory))} && {serve}", style="bold cyan", soft_wrap=True)
 
 
 if __name__ == "__main__":

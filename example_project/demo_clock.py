@@ -1,11 +1,8 @@
-"""A HISTORY_CLOCK that starts at the time in DEMO_TIME, so that a week can pass in a few seconds."""
+"""A HISTORY_CLOCK that is DEMO_DAYS_AGO days slow, so that the past week can be crawled in a few seconds."""
 
 import os
-import time
-from datetime import datetime, timedelta
-
-_STARTED = time.monotonic()
+from datetime import UTC, datetime, timedelta
 
 
 def now():
-    return datetime.fromisoformat(os.environ["DEMO_TIME"]) + timedelta(seconds=time.monotonic() - _STARTED)
+    return datetime.now(UTC) - timedelta(days=int(os.environ["DEMO_DAYS_AGO"]))

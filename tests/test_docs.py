@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 
 import scrapy_history
-from example_project.shop import Shop
+from example_project.shop.server import PORT, Shop
 from scrapy_history import History, signals
+from scrapy_history.cli.commands import build_registry
 from scrapy_history.recording.summary import FIGURES
 from scrapy_history.settings import DEFAULTS
+from tests.support.viewer_process import served
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -23,13 +25,20 @@ def test_the_tutorial_on_a_project_fresh_from_startproject(project):
     assert project.scrapy("startproject", "watch", ".").exit_code == 0
     quiet = "\nTELNETCONSOLE_ENABLED = REMOTE_CONTROL_ENABLED = False\n"
     with Shop() as shop:
-        text = text.replace("http://127.0.0.1:8765", shop.url)
+        # The shop is still up at the last step. If the viewer asks for its port, it does so here too.
+        [words] = re.findall(r"^\$ scrapy history (serve.*)", text, re.MULTILINE)
+        port = build_registry("scrapy history").parser.parse_args(shlex.split(words)).port
+        assert f"The viewer is at http://127.0.0.1:{port}/" in text
+        text = text.replace(f"http://127.0.0.1:{PORT}", shop.url)
         for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", text, re.DOTALL):
             before = (project.path / name).read_text() + quiet if name.endswith("settings.py") else ""
             project.write(name, before + code)
         for day in (1, 2):
             shop.show(day)
             project.crawl("shop")
+        with served(project, port=shop.server_port if port == PORT else 0) as read:
+            assert "€18.00" in read("item?key=P000001").get()
+    assert 'pip install ".[viewer]"' in text
 
     outputs = {}
     for command in re.findall(r"^scrapy history (.*)", text, re.MULTILINE):

@@ -1,4 +1,6 @@
 import re
+import subprocess
+from datetime import UTC, datetime, timedelta
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -6,7 +8,8 @@ import pytest
 
 from example_project import demo
 from example_project.shop import Catalogue, Shop
-from tests.support.project import day_of
+from scrapy_history import History
+from tests.support.project import day_of, environment
 
 
 def fetch(url, headers=None):
@@ -63,12 +66,24 @@ def test_the_spiders_find_what_the_shop_sells(project, example_shop, spider):
 
 
 def test_the_demo_shows_what_it_says(tmp_path, capfd):
-    demo.run(tmp_path / "demo")
+    began, folder = datetime.now(UTC), tmp_path / "the demo"
+    demo.run(folder)
     shown = capfd.readouterr().out
     assert "reappeared" in shown
     assert "partial" in shown
-    assert "Removals dated 2025-03-03: 0" in shown
+    assert "Removals in run 3: 0" in shown
     assert re.search(r" [1-9]\d* corrections, 0 price changes", shown)
     summary, comparison = shown.split("$ scrapy history summary")[1].split("$ scrapy history compare")
     assert re.search(r"Linen shirt.*XL.*€39.90.*€27.90", summary, re.DOTALL)
     assert re.search(r"Linen shirt +XL +€27.90 \* +37,50 €\n", comparison)
+
+    with History.open(folder / ".scrapy" / "history" / "pricewatch") as history:
+        assert began < max(run.ended_at for run in history.runs()) < datetime.now(UTC)
+        assert history.status().attention == []
+        lately = [change for change in history.changes() if change.at > began - timedelta(hours=1)]
+    assert {c.dataset for c in lately if c.kind == "changed"} == {"products.Product", "north", "south"}
+    pasted = shown.splitlines()[-1].replace(" && ", " && exec ") + " --port 0"
+    with subprocess.Popen(pasted, shell=True, cwd="/", env=environment(), stdout=subprocess.PIPE) as viewer:
+        said = viewer.stdout.readline()
+        viewer.terminate()
+    assert said.startswith(b"The viewer is at http://127.0.0.1:")

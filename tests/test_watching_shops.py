@@ -4,7 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
-from example_project.shop import Shop
+from example_project.shop.server import PORT, Shop
 from tests.answers.test_summary_delivery import smtp  # noqa: F401
 
 RECIPE = Path(__file__).resolve().parents[1] / "docs" / "watching-shops.md"
@@ -12,7 +12,7 @@ RECIPE = Path(__file__).resolve().parents[1] / "docs" / "watching-shops.md"
 
 def test_the_recipe_mails_the_week_and_compares_the_shops(project, smtp):  # noqa: F811
     with Shop() as shop:
-        text = RECIPE.read_text().replace("http://127.0.0.1:8765", shop.url)
+        text = RECIPE.read_text().replace(f"http://127.0.0.1:{PORT}", shop.url)
         code = dict(re.findall(r"```python\n# watch/(\S+)\n(.*?)```", text, re.DOTALL))
         project.add_settings(code.pop("settings.py"))
         for name, source in code.items():

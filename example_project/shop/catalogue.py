@@ -39,11 +39,12 @@ STORIES = {
     1: {1: Offer(2000), 2: Offer(1800), 4: None, 6: Offer(1800), 7: Offer(2150)},
     2: {1: Offer(3490), 4: None},
 }
+OPENING = datetime(2025, 3, 1, 3, tzinfo=UTC)
 
 
-def time_of(day):
+def time_of(day, opening=OPENING):
     """The shop changes once a day, at this time."""
-    return datetime(2025, 3, 1, 3, tzinfo=UTC) + timedelta(days=day - 1)
+    return opening + timedelta(days=day - 1)
 
 
 @dataclass(slots=True)

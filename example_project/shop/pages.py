@@ -4,7 +4,7 @@ import hashlib
 from datetime import datetime
 from typing import NamedTuple
 
-from .catalogue import CATEGORIES, time_of
+from .catalogue import CATEGORIES, OPENING, time_of
 from .outfitters import OUTFITTERS, listing
 
 PAGE_SIZE = 8
@@ -53,8 +53,8 @@ UNAVAILABLE = Page(_html("Unavailable", "<h1>Back soon</h1>"), 503)
 
 
 class Pages:
-    def __init__(self, catalogue, day, base_url, failing=()):
-        self.day, self.base_url, self.failing = day, base_url, failing
+    def __init__(self, catalogue, day, base_url, failing=(), opening=OPENING):
+        self.day, self.base_url, self.failing, self.opening = day, base_url, failing, opening
         self.products = {sku: p for sku, p in catalogue.products(day).items() if p.offer(day)}
         everything = list(self.products.values())
         self.shelves = {name: [p for p in everything if p.category == name] for name in CATEGORIES}
@@ -83,7 +83,7 @@ class Pages:
         return NOT_FOUND
 
     def _changed_at(self, product):
-        return time_of(product.change_days(self.day)[-1])
+        return time_of(product.change_days(self.day)[-1], self.opening)
 
     def _home(self):
         cards = "\n".join(f'<a class="category" href="/category/{c}/1">{c.title()}</a>' for c in CATEGORIES)
@@ -113,7 +113,7 @@ class Pages:
 <p class="stock">{offer.stock}</p>
 <p>A well-made {product.title.lower()} from our {product.category} range, guaranteed for five years.</p>
 {self._noise(product) if product.noisy else ""}</article>"""
-        modified = time_of(self.day) if product.noisy else self._changed_at(product)
+        modified = time_of(self.day, self.opening) if product.noisy else self._changed_at(product)
         return Page(_html(product.title, content), modified=modified)
 
     def _noise(self, product):

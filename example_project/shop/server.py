@@ -6,8 +6,10 @@ from email.utils import format_datetime, parsedate_to_datetime
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from .catalogue import Catalogue
+from .catalogue import OPENING, Catalogue
 from .pages import Pages
+
+PORT = 8700  # of `python -m shop`; the viewer has 8765
 
 
 class Shop(ThreadingHTTPServer):
@@ -18,16 +20,17 @@ class Shop(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self, size=60, *, port=0, **options):
+    def __init__(self, size=60, *, port=0, opening=OPENING, **options):
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.opening = opening
         self.catalogue = Catalogue(size, **options)
         self._counting = threading.Lock()
         self.show(1)
 
     def show(self, day, failing=()):
         """Turn to a day. On a bad night, the listings of the categories in `failing` answer 503."""
-        self.pages = Pages(self.catalogue, day, self.url, failing)
+        self.pages = Pages(self.catalogue, day, self.url, failing, self.opening)
         self.statuses = Counter()
         self.bytes_sent = 0
 
