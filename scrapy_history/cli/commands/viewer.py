@@ -1,7 +1,10 @@
 """`serve`."""
 
-import shlex
+import os
+import shutil
+import sysconfig
 from argparse import Namespace
+from dataclasses import replace
 from importlib.util import find_spec
 
 from scrapy_history.cli.commands import Registry
@@ -26,15 +29,17 @@ def serve(context: Context, args: Namespace) -> None:
     history = context.history
     if context.dataset is not None:
         history.runs(dataset=context.dataset)  # refuses a name that the store lacks
-    app = create_app(history, prog=context.prog, options=_store_option(args.store), dataset=context.dataset)
+    commands = context.commands(anywhere=True)
+    program, *rest = commands.program
+    commands = replace(commands, program=(_runnable(program), *rest), scrapy=_runnable("scrapy"))
+    app = create_app(history, commands=commands, dataset=context.dataset)
     server = open_server(app, args.port)
     url = f"http://{HOST}:{server.port}/"
     print(f'[{{"url": "{url}"}}]' if args.json else f"The viewer is at {url} (Ctrl-C stops it)", flush=True)
     server.serve_forever()
 
 
-def _store_option(store: str | None) -> str:
-    """For the commands that pages suggest. A URL may hold a password, so it is never shown."""
-    if store is None:
-        return ""
-    return f" --store {'URL' if '://' in store else shlex.quote(store)}"
+def _runnable(program: str) -> str:
+    """Its whole path if its name leads nowhere or elsewhere, as when the environment isn't activated."""
+    own, found = shutil.which(program, path=sysconfig.get_path("scripts")), shutil.which(program)
+    return program if own is None or (found and os.path.samefile(own, found)) else own
