@@ -2,28 +2,14 @@
 
 from flask import render_template, request
 
-from scrapy_history.web.request_context import screen_of, viewer
+from scrapy_history.web.request_context import asked_number, viewer
 
 _HOSTS = 100
+_LONGEST_NAME = 300
 
 
 def hosts() -> str:
-    history, text = viewer().history, request.args.get("q", "").strip()
-    answer = viewer().slow_counts.ask(
-        "hosts", lambda: sorted(history.hosts(), key=lambda host: -host.requests)
-    )
-    found = [host for host in answer.value or () if text.lower() in host.host]
-    shown, after = screen_of(found, _HOSTS)
-    totals = {
-        name: sum(getattr(host, name) for host in found)
-        for name in ("requests", "conditional", "not_modified", "bytes_received", "bytes_saved")
-    }
-    return render_template(
-        "hosts.html",
-        answer=answer,
-        text=text,
-        count=len(found),
-        hosts=shown,
-        after=after,
-        totals=totals,
-    )
+    text, skip = request.args.get("q", "").strip()[:_LONGEST_NAME], asked_number("after")
+    shown, totals = viewer().queries.hosts(text, skip, _HOSTS)
+    after = skip + _HOSTS if totals.hosts > skip + _HOSTS else None
+    return render_template("hosts.html", text=text, hosts=shown, totals=totals, after=after)

@@ -36,12 +36,12 @@ def hosts(context: Context, args: Namespace) -> None:
         "No requests yet.",
     )
     if not context.output.json:
-        for host in filter(_is_distrusted, context.history.hosts()):
+        for host in filter(_needs_a_reason, context.history.hosts()):
             context.output.say(f"{host.host}: {host.reason}")
 
 
-def _is_distrusted(host: "Host") -> bool:
-    return host.validators in ("useless", "lying")
+def _needs_a_reason(host: "Host") -> bool:
+    return host.validators in ("useless", "lying") or (host.validators == "unknown" and host.not_modified > 0)
 
 
 def why(context: Context, args: Namespace) -> None:

@@ -85,20 +85,31 @@ class ValidatorTrust:
             return "useless"
         return "working" if self.not_modified else "unknown"
 
-    @property
-    def reason(self) -> str:
+    def reason(self, conditional: int, not_modified: int) -> str:
+        """Why it has its label, in terms of all the host's traffic.
+
+        Its own counters are of fewer requests, since only whole pages of applied runs are evidence.
+        """
         if self.lying:
+            stale = " Its 304s aren't counted as savings." if not_modified else ""
             return (
                 "A page changed while its validator didn't, so none are sent and pages are fetched in full, "
-                "until the validators have followed real changes for two weeks."
+                f"until the validators have followed real changes for two weeks.{stale}"
             )
-        answered = f"{self.not_modified} of {self.conditional} conditional requests got a 304"
+        if not conditional:
+            return "No conditional request has been answered yet."
+        answered = f"{not_modified:,} of {conditional:,} conditional requests got a 304"
         if self.label == "useless":
+            why = "unchanged pages mostly come in full" if self._mostly_wasted else "none counts as evidence"
             return (
-                f"{answered}, and {self.wasted} brought the same record in full. "
+                f"{answered}{f', but {why}' if not_modified else ''}. "
                 "Validators are still sent, but fingerprints do the work."
             )
-        return f"{answered}." if self.conditional else "No conditional request has been answered yet."
+        if self.label == "unknown" and not_modified:
+            return (
+                f"{answered}, but none counts as evidence yet. That takes a run that is settled and not held."
+            )
+        return f"{answered}."
 
     def doubts(self, *, fetched_in_full_at: int, checked_at: int) -> bool:
         """Whether a page must be fetched again, due or not, because only a liar's 304 vouches for it."""
