@@ -13,7 +13,7 @@ from scrapy_history.web.request_context import asked_key, viewer
 # On a terminal a command's name is enough, as the user has just typed the rest. On a page it isn't.
 _WHOLE_BY_NAME = ("status", "runs", "current", "current --as-of", "verify", "rebuild", "log", "snapshots")
 _OF_AN_ITEM = ("log", "snapshots")
-_OF_THE_PAGES_DATASET = ("status", "current", "current --as-of", "archive", *_OF_AN_ITEM)
+_OF_THE_PAGES_DATASET = ("status", "changes", "current", "current --as-of", "archive", *_OF_AN_ITEM)
 
 
 def full_command(words: str) -> str:

@@ -12,7 +12,7 @@ from scrapy_history.rules.http.validator_trust import ValidatorTrust
 from scrapy_history.rules.schedule.known_page import HostTrust
 from scrapy_history.store.connections import SCHEMA
 from scrapy_history.store.host_rows import add_traffic, add_trust
-from scrapy_history.store.queries.traffic import lying_hosts, savings
+from scrapy_history.store.queries.traffic import savings
 from scrapy_history.store.store import ROWS_FILE, Store
 from tests.support.recording import Past
 from tests.support.released import unpack_store
@@ -89,7 +89,6 @@ def test_hosts_are_ordered_filtered_summed_and_paged(store_address):
             assert "No host matches" in visitor.get("/hosts", q=part).text
         assert "no more hosts" in visitor.get("/hosts", after=10**17).text
         assert savings(past.store).bytes_saved == 1490
-        assert [host.host for host in lying_hosts(past.store)] == ["h7.shop.example"]
 
 
 def test_an_upgrade_finds_the_lying_hosts_and_the_pages_that_were_not_due(store_address, tmp_path):

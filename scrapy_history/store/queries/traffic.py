@@ -76,10 +76,6 @@ def list_hosts(store: Store) -> Iterator[Host]:
     return map(_host, paged(store, f"{_HOSTS} WHERE 1 = 1", {"name": ""}))
 
 
-def lying_hosts(store: Store) -> Iterator[Host]:
-    return map(_host, paged(store, f"{_HOSTS} WHERE lying = 1", {"name": ""}))
-
-
 def find_hosts(store: Store, part: str, skip: int, limit: int) -> tuple[list[Host], Totals]:
     """Those with `part` in their name: the one that it names, then lying ones, then by requests."""
     params = _matching(part)
