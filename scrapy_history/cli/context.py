@@ -2,12 +2,14 @@
 
 import argparse
 import os
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from scrapy_history.cli.output import Output
 from scrapy_history.errors import UsageError
+from scrapy_history.rules.commands import Commands
 
 if TYPE_CHECKING:
     from scrapy.settings import Settings
@@ -19,7 +21,7 @@ class Context:
     def __init__(self, args: argparse.Namespace, prog: str, settings: "Settings | None") -> None:
         self.prog = prog
         self.dataset: str | None = args.dataset
-        self.output = Output(args.json)
+        self.output = Output(args.json, self.commands)
         self._store: str | None = args.store
         self.overrides = pairs([*args.early_settings, *args.late_settings], "-s", "NAME=VALUE")
         self._given_settings = settings
@@ -44,8 +46,22 @@ class Context:
         if self._store is not None:
             if not self._store.strip():
                 raise UsageError("--store is empty. Give a directory or a PostgreSQL URL.")
-            settings.set("HISTORY_STORE", self._store, priority="cmdline")
+            from scrapy_history.full_commands import with_own_password
+
+            settings.set("HISTORY_STORE", with_own_password(self._store, settings), priority="cmdline")
         return settings
+
+    def commands(self, anywhere: bool = False) -> Commands:
+        """How to write the commands that are suggested, for this directory or for `anywhere`."""
+        if self._store and not self.has_settings:
+            from scrapy_history.store.full_address import full_address
+
+            found = Commands(full_address(self._store))
+        else:
+            from scrapy_history.full_commands import commands_for
+
+            found = commands_for(self.settings, anywhere)
+        return replace(found, program=self.prog.split())
 
     @cached_property
     def project_settings(self) -> "Settings | None":

@@ -59,7 +59,11 @@ def _run(argv: Sequence[str], prog: str, settings: "Settings | None") -> int:
         parser.print_help(sys.stderr)
         return WRONG_USE
     with closing(Context(args, prog, settings)) as context:
-        return int(args.handler(context, args) or 0)
+        try:
+            return int(args.handler(context, args) or 0)
+        except HistoryError as error:
+            status = WRONG_USE if isinstance(error, UsageError) else PROBLEM
+            return _fail(prog, context.output.completed(str(error)), status)
 
 
 def _fail(prog: str, message: object, status: int) -> int:

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import islice
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from scrapy_history.cli.text import cell, printable
 from scrapy_history.errors import UsageError
+from scrapy_history.rules.commands import Commands
 from scrapy_history.rules.times import iso
 from scrapy_history.rules.values.codec import plain
 
@@ -26,11 +27,28 @@ Columns = Mapping[str, str | Callable[[T], Any]]
 Advance = Callable[[int, int | None], None]
 
 ROWS_IN_A_TABLE = 500
+# The members of results that may suggest a command. Others may hold scraped text, which stays as it is.
+_ADVISING = ("attention", "message", "fix", "warnings", "advice")
 
 
 class Output:
-    def __init__(self, as_json: bool) -> None:
+    def __init__(self, as_json: bool, commands: Callable[[], Commands]) -> None:
         self.json = as_json
+        self._commands = commands
+
+    def completed(self, advice: Any) -> Any:
+        """A message or a result, with the commands that it suggests made to name the store."""
+        if isinstance(advice, str):
+            return self._commands().within(advice) if "`scrapy history " in advice else advice
+        if isinstance(advice, list | tuple):
+            return [self.completed(each) for each in advice]
+        if is_dataclass(advice) and not isinstance(advice, type):
+            names = [name for name in _ADVISING if name in advice.__dataclass_fields__]
+            changes = {name: self.completed(getattr(advice, name)) for name in names}
+            if "command" in advice.__dataclass_fields__:
+                changes["command"] = self.completed(f"`{vars(advice)['command']}`")[1:-1]
+            return replace(advice, **changes) if changes else advice
+        return advice
 
     def rows(self, rows: Iterable[T], columns: Columns[T], empty: str | None = None) -> None:
         """Dataclasses or dicts: whole with --json, else as a table, or the words `empty` for none."""
@@ -42,16 +60,16 @@ class Output:
     def result(self, rows: Iterable[Any], *lines: str) -> None:
         """What a command did: `rows` with --json, else `lines`."""
         if self.json:
-            self.array(rows)
+            self.array(map(self.completed, rows))
         self.say(*lines)
 
     def say(self, *lines: str) -> None:
         """For people only: --json leaves it out."""
         if not self.json:
-            self._write("".join(f"{printable(line)}\n" for line in lines))
+            self._write("".join(f"{printable(self.completed(line))}\n" for line in lines))
 
     def warn(self, line: str) -> None:
-        print(printable(line), file=sys.stderr)
+        print(printable(self.completed(line)), file=sys.stderr)
 
     def array(self, rows: Iterable[Any]) -> None:
         opening = "[\n"

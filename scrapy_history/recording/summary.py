@@ -6,7 +6,9 @@ from typing import Any
 
 from scrapy.utils.asyncio import run_in_thread
 
+from scrapy_history.full_commands import commands_for
 from scrapy_history.recording.session import Session
+from scrapy_history.rules.history.cures import command
 from scrapy_history.rules.terms import Verdict
 from scrapy_history.store.queries.reports import RunReport, run_reports
 
@@ -29,8 +31,8 @@ async def summarise(session: Session) -> None:
     for report in reports:
         _log_report(session, report)
     if session.process.plan.shared:
-        message = "History: once all its workers have ended, settle the run with `scrapy history finish %s`."
-        session.log(logging.INFO, message, session.process.plan.name)
+        finish = command("finish", session.process.plan.name)
+        _advise(session, logging.INFO, f"once all its workers have ended, settle the run with `{finish}`.")
     session.log(
         logging.INFO,
         "History: %s of %s requests were answered with 304, which saved %s bytes.",
@@ -60,6 +62,10 @@ def _log_report(session: Session, report: RunReport) -> None:
     message = "History: run %s of %s is %s%s: %s."
     session.log(level, message, report.id, report.dataset or report.spider, report.verdict, reasons, figures)
     for warning in report.warnings:
-        session.log(logging.WARNING, "History: %s", warning)
+        _advise(session, logging.WARNING, warning)
     for advice in report.advice:
-        session.log(logging.INFO, "History: %s", advice)
+        _advise(session, logging.INFO, advice)
+
+
+def _advise(session: Session, level: int, message: str) -> None:
+    session.log(level, "History: %s", commands_for(session.crawler.settings).within(message))

@@ -227,4 +227,6 @@ class Database:
                 f"another program has held its lock for over {self.timeout:g} s. "
                 "End that program's transaction, or raise HISTORY_LOCK_TIMEOUT"
             )
+        elif "no password supplied" in cause:
+            cause = "the server wants a password. Set PGPASSWORD, or put it in ~/.pgpass or in the URL"
         return StoreError(f"The store {self.shown} failed: {preface}{cause.rstrip('.')}.")

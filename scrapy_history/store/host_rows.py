@@ -44,8 +44,9 @@ def load_trust(tx: Connection, hosts: Collection[str]) -> dict[str, HostTrust]:
 
 
 def add_trust(tx: Connection, increments: Mapping[str, HostTrust]) -> None:
+    totals = {host: trust + increments[host] for host, trust in load_trust(tx, increments).items()}
     rows = [
-        (host, json.dumps(asdict(trust + increments[host]), separators=(",", ":")))
-        for host, trust in load_trust(tx, increments).items()
+        (host, json.dumps(asdict(trust), separators=(",", ":")), int(trust.validators.lying))
+        for host, trust in totals.items()
     ]
-    bulk.insert(tx, t.hosts, ("name", "trust"), rows, "update")
+    bulk.insert(tx, t.hosts, ("name", "trust", "lying"), rows, "update")

@@ -9,6 +9,7 @@ from scrapy_history.errors import StoreError
 from scrapy_history.store import tables as t
 from scrapy_history.store.bodies import body_tables
 from scrapy_history.store.database import Database, create_schema, has_table
+from scrapy_history.store.traffic_columns import fill_traffic_columns
 
 FORMAT = 2
 _IS_FORMAT = t.meta.c.name == "format"
@@ -19,7 +20,8 @@ _ADDED_IN_2 = {
     "records": "origin",
     "versions": "changed",
     "datasets": "guesswork inherited",
-    "legs": "pipelines",
+    "legs": "pipelines not_due not_due_bytes",
+    "hosts": "lying",
     "fetches": "landing",
     "findings": "trail",
     "events": "gists",
@@ -49,6 +51,7 @@ def _to_format_2(tx: Connection, bodies_db: Database) -> None:
         for column in columns.split():
             definition = CreateColumn(t.metadata.tables[table].c[column]).compile(tx)
             tx.exec_driver_sql(f"ALTER TABLE {table} ADD COLUMN {definition}")
+    fill_traffic_columns(tx)
     t.doubts.create(tx)
     t.probes.create(tx)
     t.index_named(t.events, "events_snapshot").drop(tx)

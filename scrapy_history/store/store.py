@@ -13,6 +13,7 @@ from scrapy_history.store import migrations, remains
 from scrapy_history.store.addresses import FORMS, is_url, postgresql_url
 from scrapy_history.store.bodies import BodyStore, ColdStore
 from scrapy_history.store.database import DEFAULT_TIMEOUT, SCHEMA, Database
+from scrapy_history.store.full_address import full_address
 from scrapy_history.store.locks import ROWS_REWRITE, Locks
 from scrapy_history.store.misplaced import misplaced_schema, move_into_schema
 from scrapy_history.store.read_only import READ_ONLY, is_read_only, read_only_engine
@@ -46,6 +47,7 @@ class Store:
             self.db, self.bodies_db = (Database.sqlite(file, timeout, read_only) for file in files)
         self.cold = cold
         self.shown = str(self.folder or self.db.shown)
+        self.full_address = full_address(text)
         self.locks = Locks(self.db)
         self.db.wait_for_long_work = partial(self.locks.wait_for_release, ROWS_REWRITE)
         self.bodies_fault: str | None = None

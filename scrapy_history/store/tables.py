@@ -137,6 +137,8 @@ processes = Table(
     Column("stats", String),
     Column("undelivered", Number, nullable=False, server_default="0"),
     Column("pipelines", String),
+    Column("not_due", Number, nullable=False, server_default="0"),  # these two repeat `stats`, to be summed
+    Column("not_due_bytes", Number, nullable=False, server_default="0"),
     Index("legs_run", "run"),
 )
 
@@ -291,6 +293,7 @@ hosts = Table(
     Column("bytes_received", Number, nullable=False, server_default="0"),
     Column("bytes_saved", Number, nullable=False, server_default="0"),
     Column("trust", String),  # JSON: its change rate, and how its feeds and validators have done
+    Column("lying", Number, nullable=False, server_default="0"),  # what `trust` says of its validators
 )
 
 subscriptions = Table(

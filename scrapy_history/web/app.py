@@ -14,10 +14,12 @@ from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
 
 from scrapy_history.errors import HistoryError, NotFoundError, UsageError
 from scrapy_history.history import History
+from scrapy_history.rules.commands import Commands
 from scrapy_history.rules.times import iso
 from scrapy_history.web import (
     changes_page,
     compare_page,
+    advice,
     evidence_page,
     hosts_page,
     item_list_page,
@@ -72,15 +74,15 @@ _EXPLANATIONS = {
 def create_app(
     history: History,
     *,
-    prog: str = "scrapy history",
-    options: str = "",
+    commands: Commands | None = None,
     dataset: str | None = None,
     seconds: float = 0.08,
 ) -> Flask:
-    """`prog` and `options` go before and after the commands that pages suggest."""
+    """`commands` writes those that pages suggest."""
+    commands = commands or Commands(history._store.full_address)
     app = Flask(__name__)
     app.extensions["viewer"] = request_context.Viewer(
-        history, ViewerQueries(history), SlowCounts(seconds), seconds, prog, options, dataset
+        history, ViewerQueries(history), SlowCounts(seconds), seconds, commands, dataset
     )
     _set_up_templates(app)
     for path, view in _PAGES.items():
@@ -106,6 +108,7 @@ def _set_up_templates(app: Flask) -> None:
     app.jinja_env.globals.update(
         here=request_context.here, item_url=request_context.item_url, viewer=app.extensions["viewer"]
     )
+    app.jinja_env.globals.update(full_command=advice.full_command, marked_up=advice.marked_up)
     # Compiled now, so that no page's first visitor waits for it.
     for name in app.jinja_env.list_templates():
         app.jinja_env.get_template(name)

@@ -10,6 +10,7 @@ from flask import current_app, request, url_for
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.history import History
 from scrapy_history.rules.values.codec import storable
+from scrapy_history.rules.commands import Commands
 from scrapy_history.rules.values.keys import key_text, show_key
 from scrapy_history.store.queries.lookups import Key
 from scrapy_history.web.slow_counts import SlowCounts
@@ -30,8 +31,7 @@ class Viewer:
     queries: ViewerQueries
     slow_counts: SlowCounts
     seconds: float
-    prog: str
-    options: str
+    commands: Commands
     only_dataset: str | None
 
     def datasets(self) -> list[str]:

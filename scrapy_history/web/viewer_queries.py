@@ -28,6 +28,7 @@ from scrapy_history.store.queries.lookups import (
 from scrapy_history.store.queries.paging import Screen
 from scrapy_history.store.queries.reports import Trend, trends_of_runs
 from scrapy_history.store.queries.run_list import Run, latest_runs, list_runs
+from scrapy_history.store.queries.traffic import Host, Totals, find_hosts
 from scrapy_history.store.queries.version_list import ComparedVersion, version_at, versions_between
 
 SCREEN = 50
@@ -110,6 +111,9 @@ class ViewerQueries:
     def latest_runs(self, dataset: str | None, skip: int, limit: int) -> list[Run]:
         """Newest first."""
         return latest_runs(self._store, dataset_filter(self._store, dataset), skip, limit)
+
+    def hosts(self, part: str, skip: int, limit: int) -> tuple[list[Host], Totals]:
+        return find_hosts(self._store, part, skip, limit)
 
     def body_state(self, sha256: str) -> str:
         """As far as is known without reading it."""

@@ -6,6 +6,7 @@ import json
 import socketserver
 import threading
 from contextlib import closing
+from dataclasses import replace
 
 import lxml.html
 import pytest
@@ -129,9 +130,10 @@ def test_mail_gets_the_page_and_chat_gets_text_that_fits(run, site, smtp, summar
     assert run("--send", ALERT_APPRISE=json.dumps([mail, chat]), ALERT_TIMEOUT="60s")[0] == 0
     [sent] = smtp.mails
     assert sent["Subject"] == "Summary of shop: 30 drops, 1 other change"
-    assert sent.get_body(("html",)).get_content().split() == summary.to_html().split()
+    named = replace(summary, command=json.loads(run("--json")[1])[0]["command"])
+    assert sent.get_body(("html",)).get_content().split() == named.to_html().split()
     [status] = [json.loads(request.body)["status"] for request in site.requests if request.body]
-    assert len(status) <= 500 and "Drops in price (30)" in status and status.endswith("--limit 30")
+    assert len(status) <= 500 and "Drops in price (30)" in status and "--limit 30 --store " in status
 
 
 class North(Spider):

@@ -156,10 +156,10 @@ def test_odd_keys_lead_to_their_evidence(past, visitor, key):
 
 
 def test_a_low_run_needs_attention_until_it_is_accepted(past):
-    visitor = Visitor(past.store, prog="scrapy-history", options=" --store here")
+    visitor = Visitor(past.store)
     past.add(Run(1, listing(dict.fromkeys("abcdefghij", 1))), Run(2, listing({"a": 1, "b": 2})))
     overview = visitor.get("/")
-    assert "scrapy-history accept 2 --store here" in overview.texts("code.command")
+    assert f"scrapy history accept 2 --store {past.store.folder}" in overview.texts("code.command")
     assert overview.css("rect.bar::attr(class)").getall()[:2] == ["bar complete", "bar partial"]
     assert "partial, 50% changed" in " ".join(overview.texts("svg title"))
     assert overview.follow("See the run").follow("8").keys == list("cdefghij")
@@ -329,8 +329,8 @@ def test_a_slow_count_never_holds_a_page_and_is_dated():
 def test_pages_stand_while_their_figures_are_counted(past, monkeypatch):
     past.add(kettle(1, "€20"))
     visitor, release = Visitor(past.store, 0), threading.Event()
-    for name in ("status", "report", "hosts", "pages_behind"):
+    for name in ("status", "report", "pages_behind"):
         monkeypatch.setattr(visitor.history, name, lambda *_, **__: release.wait(30) and [])
-    for path in ("/", "/run?id=1", "/hosts", "/run/figure?id=1&name=seen"):
+    for path in ("/", "/run?id=1", "/run/figure?id=1&name=seen"):
         assert "Still counting" in visitor.get(path).text
     release.set()

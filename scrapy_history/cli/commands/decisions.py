@@ -145,7 +145,7 @@ def _send_pending(context: Context) -> None:
     except HistoryError as error:
         problems = [str(error)]
     for problem in problems:
-        context.output.warn(f"A digest is pending ({problem}). `{context.prog} alerts` sends it.")
+        context.output.warn(f"A digest is pending ({problem}). `scrapy history alerts` sends it.")
 
 
 def _sentence(run: "Run") -> str:

@@ -65,6 +65,7 @@ def status(context: Context, args: Namespace) -> int:
         "",
         f"Saved: {size(saved.bytes_saved)} (received: {size(saved.bytes_received)}). Of {saved.requests} "
         f"requests, {saved.not_modified} were answered with 304; {saved.requests_saved} more were not due.",
+        *[f"Not counted: {saved.not_believed} answers of 304 from lying hosts."] * bool(saved.not_believed),
         *(line for spider in found.scheduling for line in describe_savings(spider)),
         "",
         "Needs attention:" if found.attention else "Nothing needs attention.",

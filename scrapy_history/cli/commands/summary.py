@@ -49,6 +49,7 @@ def summary(context: Context, args: Namespace) -> int:
     found = context.history.summary(
         since=args.since, until=args.until, field=args.field, limit=args.limit, dataset=context.dataset
     )
+    found = output.completed(found)
     for path in args.output:
         _write(path, found.to_html() if _IS_HTML[path.suffix.lower()] else found.to_markdown())
         output.say(f"Wrote {path}.")

@@ -115,7 +115,8 @@ def _spike(s: Situation) -> Iterator[str]:
         return
     usual = f", against {median(shares):.0%} usually" if shares else ""
     cause = (
-        "A deploy came with it, so the spider may be the cause; `backfill` tells it from the site."
+        "A deploy came with it, so the spider may be the cause; "
+        f"`{command('backfill', s.spider or 'SPIDER')}` tells it from the site."
         if s.deploy
         else "No deploy came with it, so the site changed its data or its layout."
     )

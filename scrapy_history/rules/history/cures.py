@@ -50,8 +50,9 @@ class Trouble:
             cure = f"If the new key is right, run {rebuild}. If not, declare the old one again, and run that."
         elif self.counts.badly_keyed:
             suggest = f"`{command('suggest', dataset=self.dataset)}`"
+            redo = "import again" if self.spider is None else f"run `{command('backfill', self.spider)}`"
             cure = (
-                f"If the key's selector broke, mend it and `backfill`. If not, declare a key that tells the "
+                f"If the key's selector broke, mend it and {redo}. If not, declare a key that tells the "
                 f"items apart ({suggest} looks for one), and run {rebuild}."
             )
         elif self.spider is None:

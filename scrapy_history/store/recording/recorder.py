@@ -24,6 +24,7 @@ from scrapy_history.store.runs import Process, add_snapshot
 from scrapy_history.store.snapshots import update_snapshot
 from scrapy_history.store.store import Store
 from scrapy_history.store.stored_pages import StoredResponse, keep_stored_responses, note_bodies
+from scrapy_history.store.traffic_columns import note_not_due
 
 _FETCH_COLUMNS = (
     *("run", "page", "visit", "process", "at", "parent", "source", "final", "redirects", "status"),
@@ -130,6 +131,7 @@ class Recorder:
             self._write_observations(tx, snapshot, observations, ids, pages, target.origin)
         keep_outputs(tx, self.process.plan.spider, batch.outputs)
         add_traffic(tx, batch.traffic)
+        note_not_due(tx, self.process.id, batch.stats or {})
         stats = json.dumps(batch.stats) if batch.stats else None
         tx.execute(_NOTE_ALIVE, {"now": now, "stats": stats, "process": self.process.id})
         return snapshots
