@@ -1,8 +1,9 @@
 """What `status` lists as needing attention, each with its cure."""
 
-from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+
+from sqlalchemy import func, select
 
 from scrapy_history.alerts.outbox import stuck_digests
 from scrapy_history.health.job_health import Jobs
@@ -12,6 +13,9 @@ from scrapy_history.rules.history.cures import Trouble, command
 from scrapy_history.rules.history.overdue import Crawl, missed_gap
 from scrapy_history.rules.terms import Verdict
 from scrapy_history.rules.times import describe_duration, describe_time
+from scrapy_history.rules.values.keys import show_key
+from scrapy_history.store import tables as t
+from scrapy_history.store.counts.neglect_lists import EXAMPLES
 from scrapy_history.store.jobs import is_made_up_for, missed_runs
 from scrapy_history.store.queries.lookups import Dataset, Key
 from scrapy_history.store.queries.run_list import (
@@ -25,7 +29,6 @@ from scrapy_history.store.queries.run_list import (
 from scrapy_history.store.settling.settle import unsettled_datasets
 from scrapy_history.store.store import Store
 
-_EXAMPLES = 5
 _NEGLECTS = {
     "unknown": (
         "Unknown for two runs or more",
@@ -66,7 +69,8 @@ def about_unsettled(store: Store, chosen: Sequence[Dataset], until: int) -> Iter
     for run in list_runs(store, ids=[*unsettled_runs(store), *runs_without_items(store, until)]):
         if run.state == "running" or (run.dataset is not None and run.dataset not in ids):
             continue
-        if run.state != "unsettled" or not is_being_settled(store, ids[run.dataset or ""]):
+        is_next = run.ended_at is not None and run.state != "settled"
+        if not (is_next and is_being_settled(store, ids[run.dataset or ""])):
             told.add(run.dataset)
             yield _about_open_run(run)
     for each in chosen:
@@ -91,9 +95,8 @@ def _about_open_run(run: Run) -> Attention:
     if run.state == "waiting":
         message, fix = f"{name} has no worker running.", f"If they are all done, run `{finish}`."
         return Attention("waiting", False, run.dataset, run.id, message, fix)
-    message = (
-        f"{name} died before its end." if run.state == "dead" else f"{name} has ended but isn't settled."
-    )
+    ending = "died before its end" if run.state == "dead" else "has ended but isn't settled"
+    message = f"{name} {ending}."
     return Attention(run.state, True, run.dataset, run.id, message, f"Run `{finish}` to settle it.")
 
 
@@ -124,6 +127,22 @@ def about_spiders(
             message = f"The digest of run {run} of {spider} is pending for the receiver {receiver!r}."
             fix = f"`{command('alerts')}` sends it, or says why it can't. With --skip it is given up."
             yield Attention("digest", True, None, run, message, fix)
+
+
+def about_hosts(store: Store) -> Iterator[Attention]:
+    """No problem, since crawls make up for it by themselves, and nothing that the user does would end it."""
+    h = t.hosts.c
+    with store.db.read() as tx:
+        if not (count := tx.scalar(select(func.count()).where(h.lying == 1))):
+            return
+        names = tx.scalars(select(h.name).where(h.lying == 1).order_by(h.name).limit(EXAMPLES)).all()
+    more = f" and others that `{command('hosts')}` lists" * (count > len(names))
+    message = (
+        f"The validators of {count_of(count, 'host')} lie ({', '.join(names)}{more}): a page changed while "
+        "its ETag or Last-Modified didn't. So a 304 may have confirmed an old value, and dated a change late."
+    )
+    fix = "Crawls now fetch those pages in full, until the validators are honest. The next one catches up."
+    yield Attention("lying", False, None, None, message, fix)
 
 
 class Checkup:
@@ -192,15 +211,10 @@ class Checkup:
 
     def _neglects(self, with_uncovered: bool) -> Iterator[Attention]:
         name = self._dataset.name
-        counts: Counter[tuple[str, int | None]] = Counter()
-        examples = defaultdict(list)
-        for item in self._jobs.neglected_items(with_uncovered):
-            counts[item.why, item.run] += 1
-            if counts[item.why, item.run] <= _EXAMPLES:
-                examples[item.why, item.run].append(item.key)
-        for (why, run), keys in examples.items():
+        for why, number, count, first in self._jobs.neglects(with_uncovered):
+            run, keys = number or None, [show_key(key) for key in first]
             what, fix = _NEGLECTS[why]
-            count, named = counts[why, run], self._named(run or 0)
+            named = self._named(number)
             more = f" and others that `{command('status', '--items')}` lists" * (count > len(keys))
             message = f"{what}: {count_of(count, 'item')} of {name} ({', '.join(map(str, keys))}{more})."
             commands = {

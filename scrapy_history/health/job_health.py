@@ -5,25 +5,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import takewhile
-from typing import Literal
 
 from sqlalchemy import Connection, text
 
 from scrapy_history.rules.history.absences import RETIRED_AFTER
-from scrapy_history.rules.terms import Finding, State, Verdict, Whereabouts
-from scrapy_history.rules.times import DAY, to_datetime
+from scrapy_history.rules.terms import Kind, Verdict
+from scrapy_history.rules.times import to_datetime
 from scrapy_history.rules.values.keys import show_key
-from scrapy_history.store.queries.current_items import IS_CURRENT
+from scrapy_history.store.counts.event_counts import kept_events
+from scrapy_history.store.counts.neglect_lists import Neglected, neglected
+from scrapy_history.store.counts.watches import Neglect, Watch, live_jobs, watches
 from scrapy_history.store.queries.lookups import Dataset, Key
 from scrapy_history.store.queries.paging import BY_KEY, paged
 from scrapy_history.store.snapshots import Snapshot, load_snapshots
 from scrapy_history.store.store import Store
 
-# A job has stopped when it lags its dataset's latest crawl by this, and by two of its own intervals.
-_RECENT = 7 * DAY
 _COMPARED = 8
-
-Neglect = Literal["unknown", "unlinked", "uncovered", "imported"]
 
 
 @dataclass(frozen=True)
@@ -52,6 +49,7 @@ class Jobs:
         self._jobs: dict[tuple[str, str | None], list[Snapshot]] = defaultdict(list)
         for snapshot in self._settled:
             self._jobs[snapshot.kind, snapshot.job].append(snapshot)
+        self._live = live_jobs(self._settled)
 
     def troubled(self) -> list[Snapshot]:
         """The held and partial snapshots that no later run has made up for."""
@@ -76,7 +74,7 @@ class Jobs:
         )
 
     def live_heads(self) -> list[Snapshot]:
-        return [job[-1] for job in self._live_jobs() if job[-1].verdict != Verdict.REJECTED]
+        return [job[-1] for job in self._live if job[-1].verdict != Verdict.REJECTED]
 
     def latest(self) -> Snapshot | None:
         """The last that has items, and whose observations are all kept."""
@@ -94,78 +92,27 @@ class Jobs:
         with self._store.db.read() as tx:
             return [own[-1] for own in crawls.values() if len(own) > 2 and _repeat_one_another(tx, own)]
 
-    def neglected_items(self, with_uncovered: bool = True) -> Iterator[NeglectedItem]:
-        live = self._live_jobs()
-        for job in live:
-            applied = [s for s in job if s.applied]
-            if len(applied) > 1 and applied[-1].counts.unknown and applied[-2].counts.unknown:
-                yield from self._unknown(applied[-1], applied[-2].started_at)
-            if applied and applied[-1].complete and applied[-1].counts.unlinked:
-                yield from self._unlinked(applied[-1])
-        if with_uncovered and live and not any(job[-1].covers_everything for job in live):
-            yield from self._uncovered([job[-1] for job in live])
+    def neglects(self, with_uncovered: bool) -> list[Neglected]:
+        with self._store.db.read() as tx:
+            return neglected(tx, self._dataset.id, self._watches(with_uncovered))
 
-    def _live_jobs(self) -> list[list[Snapshot]]:
-        crawls = [job for (kind, _), job in self._jobs.items() if kind == "crawl"]
-        latest = max((job[-1].started_at for job in crawls), default=0)
-        return [
-            job
-            for job in crawls
-            if latest - job[-1].started_at <= max(_RECENT, 2 * (job[-1].started_at - job[-2:][0].started_at))
-        ]
-
-    def _unknown(self, snapshot: Snapshot, since: int) -> Iterator[NeglectedItem]:
-        """Items whose pages are just not due yet are left out."""
-        sql = (
-            "SELECT i.key, i.last_seen FROM items i "
-            f"WHERE i.dataset = :dataset AND {IS_CURRENT} AND i.last_seen < :since AND (EXISTS "
-            "(SELECT 1 FROM findings g WHERE g.snapshot = :snapshot AND g.item = i.id AND g.kind IN :kinds) "
-            "OR (SELECT MIN(o.state) FROM observations o WHERE o.snapshot = :snapshot AND o.item = i.id) "
-            f"> {State.CARRIED.value})"
-        )
-        kinds = [Finding.UNKNOWN.value, Finding.DOUBTED.value]
-        params = {"dataset": self._dataset.id, "since": since, "snapshot": snapshot.id}
-        for key, last_seen in paged(self._store, sql, BY_KEY, kinds=kinds, **params):
-            yield NeglectedItem(
-                self._dataset.name, show_key(key), "unknown", to_datetime(last_seen), snapshot.run
+    def neglected_items(self) -> Iterator[NeglectedItem]:
+        for watch in self._watches(with_uncovered=True):
+            sql = (
+                f"SELECT i.key, i.last_seen, {watch.why_sql} FROM items i "
+                f"WHERE i.dataset = :dataset AND {watch.why_sql} IN :answers"
             )
+            rows = paged(self._store, sql, BY_KEY, dataset=self._dataset.id, answers=list(watch.answers))
+            for key, seen, why in rows:
+                yield NeglectedItem(
+                    self._dataset.name, show_key(key), why, to_datetime(seen), watch.run or None
+                )
 
-    def _unlinked(self, snapshot: Snapshot) -> Iterator[NeglectedItem]:
-        sql = (
-            f"SELECT i.key, i.last_seen FROM items i WHERE i.dataset = :dataset AND {IS_CURRENT} AND (EXISTS "
-            "(SELECT 1 FROM findings g WHERE g.snapshot = :snapshot AND g.item = i.id AND g.kind = :kind) "
-            "OR EXISTS (SELECT 1 FROM probes p WHERE p.run = :run AND p.item = i.id AND p.answer = :answer))"
-        )
-        params = {
-            "dataset": self._dataset.id,
-            "snapshot": snapshot.id,
-            "kind": Finding.UNLINKED.value,
-            "run": snapshot.run,
-            "answer": Whereabouts.UNANSWERED.value,
-        }
-        for key, seen in paged(self._store, sql, BY_KEY, **params):
-            yield NeglectedItem(
-                self._dataset.name, show_key(key), "unlinked", to_datetime(seen), snapshot.run
-            )
-
-    def _uncovered(self, heads: Sequence[Snapshot]) -> Iterator[NeglectedItem]:
-        scopes = ", ".join(map(str, {0, *(s.scope for s in heads if s.scope is not None)}))
-        manifests = ", ".join(map(str, {0, *(s.manifest for s in heads if s.scope is None)}))
-        sql = (
-            "SELECT i.key, i.last_seen, i.snapshot FROM items i "
-            f"WHERE i.dataset = :dataset AND {IS_CURRENT} AND i.last_seen < :since AND NOT EXISTS "
-            "(SELECT 1 FROM claims c WHERE c.dataset = i.dataset AND c.item = i.id AND c.until IS NULL "
-            f"AND (c.source IN ({scopes}) OR EXISTS (SELECT 1 FROM fetches m WHERE m.run IN ({manifests}) "
-            "AND m.page = c.source AND m.parent IS NULL)))"
-        )
-        latest = max(heads, key=lambda s: s.rank)
-        if latest.policy.remove_after is None:
-            return
-        imports = {s.id for s in self._settled if s.kind == "import"}
-        rows = paged(self._store, sql, BY_KEY, dataset=self._dataset.id, since=latest.started_at)
-        for key, last_seen, snapshot in rows:
-            why: Neglect = "imported" if snapshot in imports else "uncovered"
-            yield NeglectedItem(self._dataset.name, show_key(key), why, to_datetime(last_seen), None)
+    def _watches(self, with_uncovered: bool) -> list[Watch]:
+        """Where the latest run removes nothing anyway, no item is uncovered."""
+        latest = max((job[-1] for job in self._live), key=lambda s: s.rank, default=None)
+        removes = latest is not None and latest.policy.remove_after is not None
+        return [w for w in watches(self._live) if w.kind != "uncovered" or (with_uncovered and removes)]
 
 
 def _repeat_one_another(tx: Connection, crawls: Sequence[Snapshot]) -> bool:
@@ -176,11 +123,17 @@ def _repeat_one_another(tx: Connection, crawls: Sequence[Snapshot]) -> bool:
 
     def repeats(one: Snapshot, other: Snapshot) -> bool:
         smaller, larger = sorted((one.counts.items, other.counts.items))
-        return 2 * smaller > larger and 2 * _count_shared(tx, one, other) > larger
+        # What was new in the later run, the earlier can't have seen.
+        new = events[one.id][Kind.NEW] if other.end < one.started_at else 0
+        at_most = min(smaller, one.counts.items - new + other.counts.items - other.counts.seen)
+        return 2 * at_most > larger and 2 * _count_shared(tx, one, other) > larger
 
     latest = list(takewhile(is_alone, reversed(crawls[-_COMPARED:])))
-    found = [any(repeats(s, earlier) for earlier in latest[n + 1 :]) for n, s in enumerate(latest)]
-    return any(found[:1]) or sum(found) > 1
+    if len(latest) < 2:
+        return False
+    events = kept_events(tx, latest[0].dataset)
+    found = (any(repeats(s, earlier) for earlier in latest[n + 1 :]) for n, s in enumerate(latest))
+    return next(found) or sum(found) > 1
 
 
 def _count_shared(tx: Connection, one: Snapshot, other: Snapshot) -> int:

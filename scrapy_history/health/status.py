@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from scrapy_history.health.attention import Attention, Checkup, about_spiders, about_unsettled
+from scrapy_history.health.attention import Attention, Checkup, about_hosts, about_spiders, about_unsettled
 from scrapy_history.health.job_health import Jobs, NeglectedItem
 from scrapy_history.rules.times import HOUR
 from scrapy_history.scheduling.explaining import ScheduleSavings, schedule_savings
@@ -55,7 +55,7 @@ class Health:
         self.retired = {crawl.run for job in self._crawls if job[-1].retired for crawl in job}
 
     def attention(self, with_uncovered: bool = True) -> list[Attention]:
-        """Problems first. To find the uncovered items, all must be read even when all is well."""
+        """Problems first. The uncovered items are kept for now, and slow to count for an earlier time."""
         store, dataset, jobs, crawls = self._store, self._dataset, self.jobs, self._crawls
         filled = {name: each.filled_fields() for name, each in jobs.items()}
         unsettled = about_unsettled(store, self.chosen, self._now + SKEW)
@@ -69,6 +69,7 @@ class Health:
             found.append(Attention("bodies", True, None, None, store.bodies_fault, BODIES_CURE))
         for each in self.chosen:
             found += Checkup(store, each, jobs[each.name]).findings(filled, with_uncovered)
+        found += about_hosts(store)
         found = [m for m in found if m.run not in self.retired or m.kind in _BEYOND_RETIREMENT]
         return sorted(found, key=lambda matter: not matter.problem)
 

@@ -6,11 +6,10 @@ from difflib import get_close_matches
 
 from sqlalchemy import text
 
-from scrapy_history.rules.terms import Flag
 from scrapy_history.rules.values.declaration import Declaration
 from scrapy_history.rules.values.fields import WHOLE_RECORD
+from scrapy_history.store.counts.page_counts import pages_of_run
 from scrapy_history.store.datasets import load_schemas
-from scrapy_history.store.runs import count_pages
 from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
 
@@ -21,12 +20,8 @@ _NEAR, _VERY_NEAR = 0.6, 0.8
 
 def count_cached_pages(store: Store, snapshot: Snapshot) -> int:
     """Those that gave items or links, and that only Scrapy's HTTP cache answered."""
-    cached = f"(f.flags & {Flag.CACHED}) > 0 AND f.status <> 304 AND f.items + f.leads > 0"
-    live = (
-        f"SELECT 1 FROM fetches e WHERE e.run = f.run AND e.page = f.page AND (e.flags & {Flag.CACHED}) = 0"
-    )
     with store.db.read() as tx:
-        return count_pages(tx, snapshot.manifest, f"{cached} AND NOT EXISTS ({live})")
+        return pages_of_run(tx, snapshot.manifest).cached
 
 
 def unmet_fields(

@@ -8,6 +8,7 @@ from typing import Literal
 from scrapy_history.errors import StoreError
 from scrapy_history.health import row_checks
 from scrapy_history.store.bulk import batches
+from scrapy_history.store.counts.recounting import miscounts
 from scrapy_history.store.settling.settle import BusyError, lease
 from scrapy_history.store.store import Store
 
@@ -40,6 +41,7 @@ def verify(store: Store) -> Iterator[Check]:
         "versions join up": lambda: row_checks.item_faults(db, row_checks.VERSIONS_JOIN_UP),
         "versions last": lambda: row_checks.item_faults(db, row_checks.VERSIONS_LAST),
         "settling again changes nothing": lambda: _settled(store),
+        "kept counts": lambda: miscounts(db),
         "cited bodies are kept": lambda: _cited_bodies(store),
         SOUND_BODIES: lambda: _sound_bodies(store),
     }

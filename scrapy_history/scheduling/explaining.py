@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 
 from sqlalchemy import Connection, func, select, text
@@ -11,7 +11,7 @@ from sqlalchemy import Connection, func, select, text
 from scrapy_history.rules.schedule.change_rate import HostRate
 from scrapy_history.rules.schedule.decision import Decision
 from scrapy_history.rules.schedule.fetch_reasons import Why
-from scrapy_history.rules.schedule.forecast import forecast
+from scrapy_history.rules.schedule.forecast import Forecast, forecast
 from scrapy_history.rules.schedule.known_page import HostTrust, KnownPage
 from scrapy_history.rules.schedule.policies import POLICIES, Freshness
 from scrapy_history.rules.schedule.scheduler import PageSchedule, Scheduler
@@ -21,6 +21,7 @@ from scrapy_history.store import tables as t
 from scrapy_history.store.host_rows import load_trust
 from scrapy_history.store.interning import url_hash_of
 from scrapy_history.store.recording import earlier_crawls
+from scrapy_history.store.runs import update_run
 from scrapy_history.store.store import Store
 
 # A forecast for more pages than this is scaled up from an even sample.
@@ -155,7 +156,7 @@ def schedule_savings(store: Store) -> list[ScheduleSavings]:
 def _saving(store: Store, spider: str, run: int) -> ScheduleSavings:
     counts: Counter[str] = Counter()
     with store.db.read() as tx:
-        policy, scheduler = _scheduler(tx, run)
+        policy, _ = _scheduler(tx, run)
         crawls = select(t.runs.c.id).filter_by(spider=spider, kind="crawl")
         for stats in tx.scalars(select(t.processes.c.stats).where(t.processes.c.run.in_(crawls))):
             counts.update(json.loads(stats or "{}"))
@@ -164,18 +165,39 @@ def _saving(store: Store, spider: str, run: int) -> ScheduleSavings:
         )
         if policy != "off":
             return saved
-        step = tx.scalars(select(func.count()).where(t.fetches.c.run == run)).one() // _SAMPLE + 1
-        found = forecast(replace(scheduler, policy=Freshness()), _schedulable(tx, run, step))
-    if found is None:
+        # A run that is open, or wasn't learned from, has taught nothing that would change it.
+        r = t.runs.c
+        kept = select(r.forecast).where(r.spider == spider, r.forecast.is_not(None)).order_by(r.id.desc())
+        stored = json.loads(tx.scalar(kept.limit(1)) or "null")
+        found = Forecast(**stored) if stored else _forecast(tx, run)
+    if not found.pages:
         return saved
     return replace(
         saved,
-        pages=found.pages * step,
-        would_save_requests=found.requests_saved * step,
-        would_save_bytes=found.bytes_saved * step,
+        pages=found.pages,
+        would_save_requests=found.requests_saved,
+        would_save_bytes=found.bytes_saved,
         freshness_now=found.freshness_now,
         freshness_scheduled=found.freshness_scheduled,
     )
+
+
+def keep_forecast(store: Store, run: int) -> None:
+    """Once rates have been learned from it, since `status` shouldn't wait for thousands of decisions."""
+    with store.db.read() as tx:
+        kept = json.dumps(asdict(_forecast(tx, run))) if _scheduler(tx, run)[0] == "off" else "null"
+    with store.db.write() as tx:
+        update_run(tx, run, forecast=kept)
+
+
+def _forecast(tx: Connection, run: int) -> Forecast:
+    """It has no pages while there is nothing to go by."""
+    step = tx.scalars(select(func.count()).where(t.fetches.c.run == run)).one() // _SAMPLE + 1
+    found = forecast(replace(_scheduler(tx, run)[1], policy=Freshness()), _schedulable(tx, run, step))
+    if found is None:
+        return Forecast(0, 0, 0, 0, 0)
+    requests, size = found.requests_saved * step, found.bytes_saved * step
+    return replace(found, pages=found.pages * step, requests_saved=requests, bytes_saved=size)
 
 
 def _schedulable(tx: Connection, run: int, step: int) -> Iterator[tuple[str, PageSchedule, HostRate, int]]:
@@ -183,7 +205,7 @@ def _schedulable(tx: Connection, run: int, step: int) -> Iterator[tuple[str, Pag
     sql = text(
         "SELECT p.identity, CASE WHEN c.checked_at > c.fetched_at THEN 0 ELSE c.wire_size END AS size "
         "FROM fetches f JOIN pages p ON p.id = f.page JOIN pages c ON c.id = COALESCE(f.final, f.page) "
-        "WHERE f.run = :run AND f.page % :step = 0"
+        "WHERE f.run = :run AND f.page % :step = 0 AND p.learned IS NOT NULL"
     )
     sizes = {row.identity: row.size for row in tx.execute(sql, {"run": run, "step": step})}
     pages = known_pages.by_identity(tx, sizes)

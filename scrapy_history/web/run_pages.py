@@ -7,6 +7,7 @@ from flask import render_template, request
 
 from scrapy_history.rules.values.text_diff import Differ
 from scrapy_history.store.queries.captures import PageFilter
+from scrapy_history.store.queries.figures import check_figure
 from scrapy_history.web.field_diff import field
 from scrapy_history.web.request_context import (
     asked_choice,
@@ -15,6 +16,7 @@ from scrapy_history.web.request_context import (
     search_time,
     viewer,
 )
+from scrapy_history.web.run_queries import RunQueries
 from scrapy_history.web.viewer_queries import SCREEN
 
 _KINDS = ("all", "changed", "new", "removed", "reappeared", "uncertain", "corrected")
@@ -24,17 +26,16 @@ _BEHIND = 200
 
 def runs() -> str:
     start, dataset = asked_number("after"), request.args.get("dataset")
-    found = viewer().queries.latest_runs(dataset or viewer().only_dataset, start, SCREEN + 1)
+    found = RunQueries(viewer().history).latest_runs(dataset or viewer().only_dataset, start, SCREEN + 1)
     after = start + SCREEN if len(found) > SCREEN else None
     return render_template("runs.html", runs=found[:SCREEN], dataset=dataset, after=after)
 
 
 def run() -> str:
     history, number = viewer().history, asked_number("id")
-    parts = viewer().queries.run(number)
+    parts = RunQueries(history).run(number)
     shown = next((part for part in parts if part.dataset == request.args.get("dataset")), parts[0])
-    answer = viewer().slow_counts.ask(repr(parts), lambda: history.report(number))
-    report = next((each for each in answer.value or () if each.dataset == shown.dataset), None)
+    report = history.report(number, dataset=shown.dataset)[0] if shown.state == "settled" else None
     kind, found, differ = asked_choice("kind", _KINDS), None, Differ()
     if shown.dataset is not None:
         only, after = None if kind == "all" else kind, asked_number("after")
@@ -51,7 +52,6 @@ def run() -> str:
         "run.html",
         run=shown,
         parts=parts,
-        answer=answer,
         report=report,
         kinds=_KINDS,
         kind=kind,
@@ -63,18 +63,19 @@ def run() -> str:
 def figure() -> str:
     """The pages behind one figure of the report."""
     history, number = viewer().history, asked_number("id")
-    dataset, name = asked_dataset(), request.args.get("name", "")
-    question = (repr(viewer().queries.run(number)), dataset, name)
-    answer = viewer().slow_counts.ask(
-        question, lambda: list(islice(history.pages_behind(number, name, dataset=dataset), _BEHIND + 1))
+    dataset, name = asked_dataset(), check_figure(request.args.get("name", ""))
+    parts = RunQueries(history).run(number)
+    shown = next((part for part in parts if part.dataset == dataset), parts[0])
+    rows = (
+        [] if shown.pruned else list(islice(history.pages_behind(number, name, dataset=dataset), _BEHIND + 1))
     )
-    return render_template("figure.html", run=number, dataset=dataset, name=name, answer=answer, most=_BEHIND)
+    return render_template("figure.html", run=shown, dataset=dataset, name=name, rows=rows, most=_BEHIND)
 
 
 def pages() -> str:
-    queries, number = viewer().queries, asked_number("id")
-    shown, text = queries.run(number)[0], request.args.get("q", "").strip()
+    number, text = asked_number("id"), request.args.get("q", "").strip()
+    parts = RunQueries(viewer().history).run(number)
     only: PageFilter = asked_choice("only", get_args(PageFilter))
-    after = asked_number("after"), asked_number("visit")
-    found = queries.captures(number, only, text, after, search_time())
-    return render_template("pages.html", run=shown, only=only, text=text, found=found)
+    found = viewer().queries.captures(number, only, text, (asked_number("after"), asked_number("visit")))
+    pruned = all(part.pruned for part in parts)
+    return render_template("pages.html", run=parts[0], pruned=pruned, only=only, text=text, found=found)

@@ -11,8 +11,8 @@ from scrapy_history.rules.terms import Flag, Outcome, State
 from scrapy_history.rules.times import LATEST, to_datetime
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
-from scrapy_history.store.queries.paging import Screen, Search
-from scrapy_history.store.runs import GAVE_AN_ERROR
+from scrapy_history.store.counts.page_counts import GAVE_AN_ERROR
+from scrapy_history.store.queries.paging import Screen, screen
 from scrapy_history.store.store import Store
 
 PageFilter = Literal["all", "failed", "sent", "replayed"]
@@ -93,7 +93,7 @@ class Capture:
 
 
 def captures_of_run(
-    store: Store, run: int, only: PageFilter, query: str, after: tuple[int, int], limit: int, seconds: float
+    store: Store, run: int, only: PageFilter, query: str, after: tuple[int, int], limit: int
 ) -> Screen[Capture]:
     """Those whose URL has `query` in it. The run's snapshot, if it has one, says which failed."""
     page, visit = after
@@ -103,22 +103,27 @@ def captures_of_run(
         where += f" AND p.url {'ILIKE' if store.db.postgres else 'LIKE'} :pattern ESCAPE '!'"
         params["pattern"] = "%" + query[:1000].replace("!", "!!").replace("%", "!%").replace("_", "!_") + "%"
     if only == "failed" and (snapshot := _own_snapshot(store, run)):
-        # From the failures' own index: among a million pages, three that failed would never be reached.
-        joins = (
-            "LEFT JOIN fetches f ON f.run = :run AND f.page = y.page "
-            f"AND f.visit = (SELECT MAX(visit) FROM fetches WHERE run = :run AND page = y.page) {joins}"
+        # From the failures' own index, so that a million pages aren't read for three that failed.
+        sql = (
+            f"SELECT {_COLUMNS} FROM failures y LEFT JOIN fetches f ON f.run = :run AND f.page = y.page "
+            f"AND f.visit = (SELECT MAX(visit) FROM fetches WHERE run = :run AND page = y.page) {joins} "
+            f"WHERE y.snapshot = :snapshot AND {where}"
         )
-        params["snapshot"] = snapshot
-        search = Search("failures y", "y.snapshot = :snapshot", _COLUMNS, joins, where, params)
-        return search.screen(store, {"y.page": page}, Capture.from_row, limit, seconds)
-    search = Search("fetches f", "f.run = :run", _COLUMNS, joins, f"{where} AND {_FILTERS[only]}", params)
-    return search.screen(store, {"f.page": page, "f.visit": visit}, Capture.from_row, limit, seconds)
+        return screen(store, sql, {"y.page": page}, Capture.from_row, limit, snapshot=snapshot, **params)
+    # As a subquery, the address leaves the fetches as the outer loop: the pages of all runs may be many more.
+    sql = (
+        f"{_FETCHES} WHERE f.run = :run AND {_FILTERS[only]} "
+        f"AND EXISTS (SELECT 1 FROM pages p WHERE p.id = f.page AND {where})"
+    )
+    return screen(store, sql, {"f.page": page, "f.visit": visit}, Capture.from_row, limit, **params)
 
 
 def _own_snapshot(store: Store, run: int) -> int | None:
+    """Until it is settled, it knows of no failures, and once pruned it may have lost them."""
     s = t.snapshots.c
+    judged = (s.run == run) & (s.manifest == s.run) & (s.settled == 1) & (s.pruned == 0)
     with store.db.read() as tx:
-        found: int | None = tx.scalar(select(func.min(s.id)).where(s.run == run, s.manifest == s.run))
+        found: int | None = tx.scalar(select(func.min(s.id)).where(judged))
     return found
 
 

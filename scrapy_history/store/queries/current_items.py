@@ -5,22 +5,20 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import text
-
 from scrapy_history.rules.history.versions import Fact, Miss, Sighting
 from scrapy_history.rules.times import maybe_datetime, to_datetime
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.keys import show_key
 from scrapy_history.store import bulk
 from scrapy_history.store.archive import ARCHIVED_THEN
+from scrapy_history.store.counts.item_counts import IS_CURRENT as IS_CURRENT
+from scrapy_history.store.counts.item_counts import ItemCounts, kept_items
 from scrapy_history.store.queries.lookups import Key
 from scrapy_history.store.queries.paging import BY_KEY, paged, pages_of
 from scrapy_history.store.records import load_records
 from scrapy_history.store.settling.deriving.facts import facts_before
 from scrapy_history.store.snapshots import Snapshot, load_snapshots
 from scrapy_history.store.store import Store
-
-IS_CURRENT = "i.version IS NOT NULL AND i.removed_at IS NULL AND i.archived_at IS NULL"
 
 
 @dataclass(frozen=True)
@@ -51,22 +49,9 @@ class ItemState(NamedTuple):
     later_record: int | None = None
 
 
-class ItemCounts(NamedTuple):
-    items: int
-    removed: int
-    missing: int
-    versions: int
-
-
 def count_items(store: Store, dataset: int) -> ItemCounts:
-    sql = text(
-        f"SELECT COUNT(CASE WHEN {IS_CURRENT} THEN 1 END), COUNT(i.removed_at), "
-        f"COUNT(CASE WHEN {IS_CURRENT} THEN i.missing_since END), SUM(i.version) "
-        "FROM items i WHERE i.dataset = :dataset"
-    )
     with store.db.read() as tx:
-        items, removed, missing, versions = tx.execute(sql, {"dataset": dataset}).one()
-    return ItemCounts(items, removed, missing, int(versions or 0))
+        return kept_items(tx, dataset)
 
 
 def current_items(store: Store, dataset: int) -> Iterator[CurrentItem]:

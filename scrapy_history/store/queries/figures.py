@@ -1,18 +1,22 @@
 """The pages behind each figure of a run's report."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+from sqlalchemy import text
+
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.terms import KEYLESS, Finding, Kind, Outcome, State, Whereabouts
 from scrapy_history.rules.values.keys import show_key
+from scrapy_history.store.counts.event_counts import kept_events
+from scrapy_history.store.counts.page_counts import GAVE_AN_ERROR
+from scrapy_history.store.counts.watches import listed
 from scrapy_history.store.queries.events import NOT_RETRACTED, UNINDEXED_KIND
 from scrapy_history.store.queries.lookups import Key
 from scrapy_history.store.queries.paging import BY_OBSERVATION, paged
-from scrapy_history.store.runs import GAVE_AN_ERROR
 from scrapy_history.store.snapshots import OBSERVATIONS_WITH_FETCH, Snapshot
 from scrapy_history.store.store import Store
 
@@ -20,12 +24,30 @@ _SIGHTED = (Kind.NEW, Kind.CHANGED, Kind.UNCERTAIN, Kind.CORRECTED, Kind.REAPPEA
 _BY_FIELD = ("unfilled", "unreadable", "unmatched")
 # `+ 0` keeps SQLite from searching all of a snapshot's events for each item.
 _EVENT = f"SELECT 1 FROM events e WHERE e.item = o.item AND e.snapshot + 0 = o.snapshot AND {NOT_RETRACTED}"
-_FINDING = "SELECT 1 FROM findings g WHERE g.snapshot = o.snapshot AND g.item = o.item AND g.kind = {}".format
+_CONFLICTS = f"SELECT item FROM findings WHERE snapshot = :snapshot AND kind = {Finding.CONFLICT.value}"
+# With no more than this many, it is quicker to go from them to their observations than the other way.
+_FEW = 20_000
+# The distinct shapes of a dataset's records, by one look into the index for each.
+_SHAPES = text("""
+    WITH RECURSIVE found (schema, shape) AS (
+        SELECT id, CAST(0 AS BIGINT) FROM schemas WHERE dataset = :dataset
+        UNION ALL
+        SELECT schema, (
+            SELECT MIN(r.shape) FROM records r WHERE r.schema = found.schema AND r.shape > found.shape
+        )
+        FROM found WHERE shape IS NOT NULL
+    )
+    SELECT found.schema, t.id, t.text FROM found JOIN texts t ON t.id = found.shape
+""")
 _BEST = (
     f"o.item > {KEYLESS} AND NOT EXISTS (SELECT 1 FROM observations better "
     "WHERE better.snapshot = o.snapshot AND better.item = o.item AND better.state < o.state)"
 )
-_DOUBTED = f"EXISTS ({_FINDING(Finding.DOUBTED.value)})"
+_DOUBTED = (
+    "EXISTS (SELECT 1 FROM findings g WHERE g.snapshot = o.snapshot AND g.item = o.item "
+    f"AND g.kind = {Finding.DOUBTED.value})"
+)
+_UNTOLD = f"o.state > {State.EMPTY.value} AND {_BEST}"
 _SEEN = f"o.item > {KEYLESS} AND o.state = {State.SEEN.value} AND NOT {_DOUBTED}"
 
 # Conditions on an observation `o`.
@@ -34,8 +56,8 @@ _OBSERVED = {
     "seen": _SEEN,
     "empty": f"o.state = {State.EMPTY.value} AND {_BEST}",
     "keyless": f"o.item = {KEYLESS} AND o.state <= {State.EMPTY.value}",
-    "conflicts": f"o.state = {State.SEEN.value} AND EXISTS ({_FINDING(Finding.CONFLICT.value)})",
-    "unknown": f"(o.state > {State.EMPTY.value} AND {_BEST} OR {_DOUBTED})",
+    "conflicts": f"o.state = {State.SEEN.value} AND o.item IN ({_CONFLICTS})",
+    "unknown": f"({_UNTOLD} OR {_DOUBTED})",
     "unchanged": f"{_SEEN} AND NOT EXISTS ({_EVENT})",
     **{
         kind.value: f"{_SEEN} AND EXISTS ({_EVENT} AND {UNINDEXED_KIND} = '{kind.value}')"
@@ -92,11 +114,29 @@ def pages_behind(store: Store, snapshot: Snapshot, dataset: str, figure: str) ->
     if figure == "probes":
         return _probes(store, snapshot, dataset)
     pages = []
-    if figure in _OBSERVED and (snapshot.applied or figure != "unchanged"):
-        pages.append(_observations(store, snapshot, dataset, _OBSERVED[figure]))
+    if figure in _OBSERVED and (where := _narrowed(store, snapshot, figure)):
+        pages.append(_observations(store, snapshot, dataset, where))
     if figure in _FOUND:
         pages.append(_findings(store, snapshot, dataset, _FOUND[figure]))
     return chain.from_iterable(pages)
+
+
+def _narrowed(store: Store, snapshot: Snapshot, figure: str) -> str | None:
+    """The figure's condition, in the form that reads least. None if the counts say that nothing meets it."""
+    where, counts, own = _OBSERVED[figure], snapshot.counts, f"WHERE snapshot = {snapshot.id}"
+    with store.db.read() as tx:
+        kinds = kept_events(tx, snapshot.dataset)[snapshot.id]
+        doubted = f"SELECT 1 FROM findings {own} AND kind = {Finding.DOUBTED.value} LIMIT 1"
+        if figure == "unknown" and not tx.scalar(text(doubted)):
+            return _UNTOLD
+    if figure == "unchanged":
+        return (
+            where if snapshot.applied and not (snapshot.settled and kinds[Kind.NEW] >= counts.items) else None
+        )
+    if figure in _SIGHTED and kinds[figure] <= _FEW:
+        events = f"SELECT e.item FROM events e {own} AND {UNINDEXED_KIND} = '{figure}'"
+        return f"{where} AND o.item IN ({events})" if kinds[figure] else None
+    return where
 
 
 def pages_without_snapshot(store: Store, run: int, figure: str) -> Iterator[PageBehind]:
@@ -160,29 +200,33 @@ def _probes(store: Store, snapshot: Snapshot, dataset: str) -> Iterator[PageBehi
         yield _page(dataset, url, key, status, sha256, _PROBED[answer])
 
 
-def _observations(
-    store: Store, snapshot: Snapshot, dataset: str, where: str, by_shape: Callable[[Any], bool] | None = None
-) -> Iterator[PageBehind]:
-    """`by_shape` chooses among them by their record's shape."""
+def _observations(store: Store, snapshot: Snapshot, dataset: str, where: str) -> Iterator[PageBehind]:
     sql = (
-        f"SELECT {', '.join(BY_OBSERVATION)}, p.url, i.key, f.status, b.sha256, t.text "
+        f"SELECT {', '.join(BY_OBSERVATION)}, p.url, i.key, f.status, b.sha256 "
         f"FROM {OBSERVATIONS_WITH_FETCH} LEFT JOIN pages p ON p.id = o.page "
         "LEFT JOIN bodies b ON b.id = f.body LEFT JOIN items i ON i.id = o.item "
-        "LEFT JOIN records r ON r.id = o.record "
-        f"LEFT JOIN texts t ON t.id = r.shape WHERE o.snapshot = :snapshot AND {where}"
+        f"WHERE o.snapshot = :snapshot AND {where}"
     )
     rows = paged(store, sql, BY_OBSERVATION, manifest=snapshot.manifest, snapshot=snapshot.id)
-    for _, _, _, _, state, _, url, key, status, sha256, shape in rows:
-        if by_shape is None or by_shape(json.loads(shape)):
-            yield _page(dataset, url, key, status, sha256, State(state).name.lower())
+    for _, _, _, _, state, _, url, key, status, sha256 in rows:
+        yield _page(dataset, url, key, status, sha256, State(state).name.lower())
 
 
 def _by_field(store: Store, snapshot: Snapshot, dataset: str, kind: str, name: str) -> Iterator[PageBehind]:
     def is_wanted(shape: dict[str, Any]) -> bool:
         return name not in shape["types"] if kind == "unfilled" else name in shape.get(kind, ())
 
-    extracted = f"o.item > {KEYLESS} AND o.state <= {State.EMPTY.value}"
-    return _observations(store, snapshot, dataset, extracted, is_wanted)
+    with store.db.read() as tx:
+        shapes = tx.execute(_SHAPES, {"dataset": snapshot.dataset}).all()
+        wanted = listed(row.id for row in shapes if is_wanted(json.loads(row.text)))
+        schemas = listed(row.schema for row in shapes)
+        having = f"SELECT item FROM records WHERE schema IN ({schemas}) AND shape IN ({wanted})"
+        few = tx.scalar(text(f"{having} LIMIT 1 OFFSET {_FEW}")) is None
+    where = (
+        f"o.item > {KEYLESS} AND o.state <= {State.EMPTY.value} "
+        f"AND (SELECT shape FROM records WHERE id = o.record) IN ({wanted})"
+    )
+    return _observations(store, snapshot, dataset, f"{where} AND o.item IN ({having})" if few else where)
 
 
 def _findings(store: Store, snapshot: Snapshot, dataset: str, where: str) -> Iterator[PageBehind]:

@@ -59,6 +59,15 @@ class Screen(Generic[T]):
     cut: bool = False
 
 
+def screen(
+    store: Store, sql: str, after: Position, make: Callable[[Row[Any]], T], limit: int, /, **params: Any
+) -> Screen[T]:
+    with store.db.read() as tx:
+        rows = _read(tx, sql, params, after, limit + 1)
+    last = tuple(_position_of(rows[limit - 1], after).values()) if len(rows) > limit else None
+    return Screen([make(row) for row in rows[:limit]], last)
+
+
 @dataclass(frozen=True)
 class Search:
     """A filtered list, of which one screen takes bounded time however rare the matches are.

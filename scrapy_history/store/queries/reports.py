@@ -9,20 +9,21 @@ from sqlalchemy import Connection, text
 
 from scrapy_history.rules.history import advice
 from scrapy_history.rules.history.advice import Churn, Situation
-from scrapy_history.rules.terms import Kind, Verdict
+from scrapy_history.rules.terms import Kind
 from scrapy_history.rules.times import DAY
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.differences import differences, side_of
+from scrapy_history.store.counts.page_counts import pages_of_run
 from scrapy_history.store.datasets import load_guesswork
 from scrapy_history.store.queries.events import NOT_RETRACTED, UNINDEXED_KIND
 from scrapy_history.store.queries.run_list import Run, datasets_of, list_runs
 from scrapy_history.store.records import load_records
-from scrapy_history.store.runs import GAVE_AN_ERROR, count_pages
 from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
 
 _RUNS_COMPARED = 5
+_LOOK_BACK = 50
 _SAMPLE = 100
 _UNSTABLE = "unstable/"
 _COUNTED = ("seen", "empty", "unknown", "missing", "keyless", "conflicts", "pages", "failed_pages", "low")
@@ -58,14 +59,6 @@ class RunReport(Run):
     advice: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Trend:
-    """The figures of a run's report that the viewer charts. The share is None where nothing was compared."""
-
-    share_changed: float | None = None
-    deploy: bool = False
-
-
 def run_reports(store: Store, run: int) -> list[RunReport]:
     """One for each dataset, or one for a run with no snapshot. Until it is settled, its figures are 0."""
     datasets = [dataset for _, dataset in sorted(datasets_of(store, [run]))]
@@ -85,34 +78,17 @@ def warnings_of_runs(store: Store, dataset: int, runs: Collection[int]) -> dict[
         return {row.id: _report(tx, context, row, False).warnings for row in rows}
 
 
-def trends_of_runs(store: Store, dataset: int, runs: Collection[Run]) -> dict[int, Trend]:
-    """Of those that are settled. It reads all of their events."""
-    verdicts = {run.id: Verdict(run.verdict) for run in runs if run.verdict}
-    with store.db.read() as tx:
-        context = SettleContext(store.db, tx, dataset)
-    trends = {}
-    for snapshot in context.snapshots:
-        if snapshot.run in verdicts and not snapshot.superseded:
-            with store.db.read() as tx:
-                compared = verdicts[snapshot.run].applies and not snapshot.counts.first
-                share = _share_changed(snapshot, _count_events(tx, snapshot)) if compared else None
-                deploy = _came_with_deploy(tx, context, snapshot, context.related(tx, snapshot))
-            trends[snapshot.run] = Trend(share, deploy)
-    return trends
-
-
 def _report_without_snapshot(store: Store, run: Run) -> RunReport:
     with store.db.read() as tx:
-        pages, failed = count_pages(tx, run.id), count_pages(tx, run.id, GAVE_AN_ERROR)
-        return replace(_basic_report(tx, run, run.id), pages=pages, failed_pages=failed)
+        counts = pages_of_run(tx, run.id)
+        return replace(_basic_report(tx, run, run.id), pages=counts.pages, failed_pages=counts.errors)
 
 
 def _basic_report(tx: Connection, run: Run, manifest: int) -> RunReport:
     stats: Counter[str] = Counter()
     for stored in tx.scalars(text("SELECT stats FROM legs WHERE run = :run"), {"run": run.id}):
         stats.update(json.loads(stored or "{}"))
-    bodies = tx.scalar(text("SELECT COUNT(DISTINCT body) FROM fetches WHERE run = :run"), {"run": manifest})
-    return RunReport(**vars(run), distinct_bodies=bodies, stats=dict(stats))
+    return RunReport(**vars(run), distinct_bodies=pages_of_run(tx, manifest).bodies, stats=dict(stats))
 
 
 def _report(tx: Connection, context: SettleContext, run: Run, several: bool) -> RunReport:
@@ -121,8 +97,8 @@ def _report(tx: Connection, context: SettleContext, run: Run, several: bool) -> 
     if run.verdict is None:
         return report
     counts, earlier = snapshot.counts, context.related(tx, snapshot)
-    kinds = _count_events(tx, snapshot)
-    churns = [_churn(snapshot, kinds), *(_churn(s, _count_events(tx, s)) for s in earlier[:_RUNS_COMPARED])]
+    kinds = context.event_counts[snapshot.id]
+    churns = [_churn(s, context.event_counts[s.id]) for s in (snapshot, *earlier[:_RUNS_COMPARED])]
     situation = Situation(
         run=run.id,
         verdict=run.verdict,
@@ -134,7 +110,7 @@ def _report(tx: Connection, context: SettleContext, run: Run, several: bool) -> 
         policy=snapshot.policy,
         churn=churns[0],
         earlier=churns[1:],
-        deploy=_came_with_deploy(tx, context, snapshot, earlier),
+        deploy=came_with_deploy(tx, context, snapshot),
         weeks_peak=_weeks_peak(snapshot, earlier),
         earlier_types=_earlier_types(context, snapshot, earlier[:_RUNS_COMPARED]),
         remarks=[each for each in load_guesswork(tx, context.dataset).remarks if each.run == run.id],
@@ -153,7 +129,7 @@ def _report(tx: Connection, context: SettleContext, run: Run, several: bool) -> 
         **{kind.value: kinds[kind] for kind in Kind if kind is not Kind.RETRACTED},  # type: ignore[arg-type]
         deploy=situation.deploy,
         unchanged=churns[0].compared - churns[0].differed,
-        share_changed=_share_changed(snapshot, kinds) or 0.0,
+        share_changed=share_changed(snapshot, kinds) or 0.0,
         fill_rates=_fill_rates(situation),
         unreadable=dict(counts.unreadable),
         warnings=advice.warnings_for(situation),
@@ -167,15 +143,7 @@ def _fill_rates(s: Situation) -> dict[str, float]:
     return dict(sorted((dict.fromkeys(expected, 0.0) | s.counts.fill_rates()).items()))
 
 
-def _count_events(tx: Connection, snapshot: Snapshot) -> Counter[str]:
-    sql = text(
-        "SELECT kind, COUNT(DISTINCT item) AS items FROM events e "
-        f"WHERE snapshot = :snapshot AND {NOT_RETRACTED} GROUP BY kind"
-    )
-    return Counter({row.kind: row.items for row in tx.execute(sql, {"snapshot": snapshot.id})})
-
-
-def _share_changed(snapshot: Snapshot, kinds: Counter[str]) -> float | None:
+def share_changed(snapshot: Snapshot, kinds: Counter[str]) -> float | None:
     compared = _churn(snapshot, kinds).compared
     return min(1.0, (kinds[Kind.CHANGED] + kinds[Kind.UNCERTAIN]) / compared) if compared else None
 
@@ -188,15 +156,26 @@ def _churn(snapshot: Snapshot, kinds: Counter[str]) -> Churn:
     return Churn(compared, min(compared, differed), kinds[Kind.REMOVED], kinds[Kind.REAPPEARED])
 
 
-def _came_with_deploy(
-    tx: Connection, context: SettleContext, snapshot: Snapshot, earlier: Sequence[Snapshot]
-) -> bool:
-    """Whether its code differs from that of its job's previous run or, with none, of a related run."""
-    same_job = (s for s in reversed(context.snapshots[: snapshot.rank]) if s.job == snapshot.job)
-    previous = next((s for s in (*same_job, *earlier) if not s.superseded), None)
-    if previous is None or "import" in (previous.kind, snapshot.kind):
+def came_with_deploy(tx: Connection, context: SettleContext, snapshot: Snapshot) -> bool:
+    """Whether its code differs from that of its job's previous run or, with none, of a related run.
+
+    Only its own spider's runs count: another spider has other code, though it may share the scope.
+    """
+    if snapshot.kind == "import":
         return False
-    return _code_versions(tx, previous.manifest) != _code_versions(tx, snapshot.manifest)
+
+    def is_own(s: Snapshot) -> bool:
+        return (s.kind, s.spider) == (snapshot.kind, snapshot.spider) and not s.superseded
+
+    earlier = reversed(context.snapshots[: snapshot.rank])
+    previous = next((s for s in earlier if s.job == snapshot.job and is_own(s)), None)
+    if previous is None and (snapshot.run in context.selective or not snapshot.counts.first):
+        own = list(filter(is_own, context.unselective_before(snapshot)))[:_LOOK_BACK]
+        selective = snapshot.run in context.selective
+        previous = next((s for s in own if selective or context.overlap(tx, snapshot, s)), None)
+    return previous is not None and _code_versions(tx, previous.manifest) != _code_versions(
+        tx, snapshot.manifest
+    )
 
 
 def _code_versions(tx: Connection, run: int) -> tuple[str | None, str | None]:

@@ -14,17 +14,22 @@ from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.datasets import lease_lock
 from scrapy_history.store.queries.paging import paged
-from scrapy_history.store.runs import VERDICT, process_lock
+from scrapy_history.store.runs import KILLED, VERDICT, process_lock
 from scrapy_history.store.snapshots import Snapshot, load_snapshots
 from scrapy_history.store.store import Store
 
 RunState = Literal["running", "waiting", "dead", "unsettled", "settled"]
 
+# Of the run `r`, once that has been noticed. A shared run outlives a worker, and a JOBDIR may be resumed.
+WAS_KILLED = (
+    f"(r.shared = 0 AND (SELECT reason FROM legs WHERE run = r.id ORDER BY id DESC LIMIT 1) = '{KILLED}')"
+)
 _SELECT = (
     "SELECT r.started_at, r.id, COALESCE(s.id, 0) AS snapshot, r.kind, r.spider, r.name, r.shared, "
     "r.ended_at, COALESCE(r.fruitless, r.problems) AS problems, d.name AS dataset, s.settled, "
     f"{VERDICT} AS verdict, s.reasons, s.tally AS counts, s.overrule, l.extractor, l.scraper, "
-    "(SELECT job_id FROM legs WHERE run = r.id ORDER BY id DESC LIMIT 1) AS job_id FROM runs r "
+    f"(SELECT job_id FROM legs WHERE run = r.id ORDER BY id DESC LIMIT 1) AS job_id, {WAS_KILLED} AS killed "
+    "FROM runs r "
     "LEFT JOIN snapshots s ON s.run = r.id AND s.superseded = 0 LEFT JOIN datasets d ON d.id = s.dataset "
     "LEFT JOIN legs l ON l.id = (SELECT MAX(id) FROM legs WHERE run = COALESCE(s.manifest, r.id)) "
     "WHERE (r.kind = 'crawl' OR r.kind = 'import' AND s.id IS NOT NULL)"
@@ -36,7 +41,8 @@ _BY_START = {"r.started_at": EARLIEST, "r.id": 0, "COALESCE(s.id, 0)": 0}
 class Run:
     """One dataset of one run. `verdict` and `items` are None until it is settled.
 
-    A shared run is "waiting" when no worker runs and it hasn't been finished.
+    A shared run is "waiting" when no worker runs and it hasn't been finished. One that was killed is "dead"
+    until it is settled, and then its `reasons` say so.
     """
 
     id: int
@@ -134,7 +140,7 @@ def _run(store: Store, row: Row[Any]) -> Run:
             Counts.from_json(row.counts).items,
         )
     else:
-        state = "unsettled"
+        state = "dead" if row.killed else "unsettled"
     return Run(
         id=row.id,
         name=row.name if row.shared else None,
