@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 
 from scrapy_history.alerts.outbox import stuck_digests
 from scrapy_history.health.job_health import Jobs
-from scrapy_history.health.symptoms import count_cached_pages, unmet_fields
+from scrapy_history.health.symptoms import count_cached_pages, lacking_fields, unmet_fields
 from scrapy_history.rules.history.advice import count_of
 from scrapy_history.rules.history.cures import Trouble, command
 from scrapy_history.rules.history.overdue import Crawl, missed_gap
@@ -141,7 +141,7 @@ def about_hosts(store: Store) -> Iterator[Attention]:
         f"The validators of {count_of(count, 'host')} lie ({', '.join(names)}{more}): a page changed while "
         "its ETag or Last-Modified didn't. So a 304 may have confirmed an old value, and dated a change late."
     )
-    fix = "Crawls now fetch those pages in full, until the validators are honest. The next one catches up."
+    fix = "Later crawls make up for it: they fetch those pages in full until the validators are honest."
     yield Attention("lying", False, None, None, message, fix)
 
 
@@ -151,11 +151,11 @@ class Checkup:
     def __init__(self, store: Store, dataset: Dataset, jobs: Jobs) -> None:
         self._store, self._dataset, self._jobs = store, dataset, jobs
 
-    def findings(self, filled: Mapping[str, Collection[str]], with_uncovered: bool) -> Iterator[Attention]:
-        """`filled` has the fields that each dataset's items have ever had."""
+    def findings(self, every: Mapping[str, Jobs], with_uncovered: bool) -> Iterator[Attention]:
+        """`every` has the jobs of each dataset."""
         yield from self._troubled()
         yield from self._set_up()
-        yield from self._fields(filled)
+        yield from self._fields(every)
         yield from self._neglects(with_uncovered)
 
     def _problem(self, kind: str, run: int, what: str, fix: str) -> Attention:
@@ -190,13 +190,13 @@ class Checkup:
             fix = "Set HISTORY_SCOPE to a name for what the spider covers, and crawl again."
             yield self._problem("unscoped", s.run, what, fix)
 
-    def _fields(self, filled: Mapping[str, Collection[str]]) -> Iterator[Attention]:
+    def _fields(self, every: Mapping[str, Jobs]) -> Iterator[Attention]:
         name, latest = self._dataset.name, self._jobs.latest()
-        if latest is None:
+        if latest is None or not (lacking := lacking_fields(self._store, latest)):
             return
-        elsewhere = {each for other, fields in filled.items() if other != name for each in fields}
+        elsewhere = {each for other, jobs in every.items() if other != name for each in jobs.filled_fields}
         rebuild = command("rebuild", dataset=self._named(latest.run))
-        for unmet, near in unmet_fields(self._store, latest, filled[name], elsewhere):
+        for unmet, near in unmet_fields(self._store, latest, lacking, self._jobs.filled_fields, elsewhere):
             message = f"The field {unmet!r} is declared, but no item of {name} has it."
             if near:
                 message += f" Did you mean {near!r}?"

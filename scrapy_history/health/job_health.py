@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from itertools import takewhile
 
 from sqlalchemy import Connection, text
@@ -81,7 +82,9 @@ class Jobs:
         kept = (s for s in reversed(self._settled) if s.verdict != Verdict.REJECTED and not s.pruned)
         return next((s for s in kept if s.counts.extracted or s.counts.keyless), None)
 
+    @cached_property
     def filled_fields(self) -> set[str]:
+        """Those that its items have ever had. It decodes every run's counts."""
         return {name for snapshot in self._settled for name in snapshot.counts.filled}
 
     def restless(self) -> list[Snapshot]:

@@ -57,7 +57,6 @@ class Health:
     def attention(self, with_uncovered: bool = True) -> list[Attention]:
         """Problems first. The uncovered items are kept for now, and slow to count for an earlier time."""
         store, dataset, jobs, crawls = self._store, self._dataset, self.jobs, self._crawls
-        filled = {name: each.filled_fields() for name, each in jobs.items()}
         unsettled = about_unsettled(store, self.chosen, self._now + SKEW)
         found = [matter for matter in unsettled if matter.dataset or dataset is None]
         spiders = None
@@ -68,7 +67,7 @@ class Health:
         if store.bodies_fault:
             found.append(Attention("bodies", True, None, None, store.bodies_fault, BODIES_CURE))
         for each in self.chosen:
-            found += Checkup(store, each, jobs[each.name]).findings(filled, with_uncovered)
+            found += Checkup(store, each, jobs[each.name]).findings(jobs, with_uncovered)
         found += about_hosts(store)
         found = [m for m in found if m.run not in self.retired or m.kind in _BEYOND_RETIREMENT]
         return sorted(found, key=lambda matter: not matter.problem)

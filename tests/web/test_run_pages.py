@@ -102,10 +102,10 @@ def test_a_spider_that_never_gave_an_item_is_noted_on_the_empty_overview(past):
 
 def test_the_table_names_the_source_and_leads_to_what_it_counts(past, store_address):
     prices = dict.fromkeys("abcdefghijkl", 1)
-    past.add(imported(0, products(prices)), Run(1, details(prices)))
+    extra, failed = (Visit("/x", parent="/", status=status) for status in (200, 503))
+    past.add(imported(0, products(prices)), Run(1, [*details(prices), extra]))
     del prices["l"]
-    failed = Visit("/x", parent="/", status=503)
-    past.add(Run(2, details(prices)), Run(3, [*details(prices | {"a": 2, "m": 1}), failed]))
+    past.add(Run(2, [*details(prices), extra]), Run(3, [*details(prices | {"a": 2, "m": 1}), failed]))
     past.add(Run(4, details(dict.fromkeys(prices))))
     visitor = Visitor(past.store)
     runs = visitor.get("/runs", dataset="shop")

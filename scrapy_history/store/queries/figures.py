@@ -129,10 +129,11 @@ def _narrowed(store: Store, snapshot: Snapshot, figure: str) -> str | None:
         doubted = f"SELECT 1 FROM findings {own} AND kind = {Finding.DOUBTED.value} LIMIT 1"
         if figure == "unknown" and not tx.scalar(text(doubted)):
             return _UNTOLD
+    all_new = snapshot.settled and kinds[Kind.NEW] >= counts.items > 0
     if figure == "unchanged":
-        return (
-            where if snapshot.applied and not (snapshot.settled and kinds[Kind.NEW] >= counts.items) else None
-        )
+        return where if snapshot.applied and not all_new else None
+    if figure == Kind.NEW and all_new:
+        return _SEEN
     if figure in _SIGHTED and kinds[figure] <= _FEW:
         events = f"SELECT e.item FROM events e {own} AND {UNINDEXED_KIND} = '{figure}'"
         return f"{where} AND o.item IN ({events})" if kinds[figure] else None

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection, text
@@ -13,6 +13,7 @@ from scrapy_history.rules.terms import Kind
 from scrapy_history.rules.times import DAY
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.differences import differences, side_of
+from scrapy_history.store import bulk
 from scrapy_history.store.counts.page_counts import pages_of_run
 from scrapy_history.store.datasets import load_guesswork
 from scrapy_history.store.queries.events import NOT_RETRACTED, UNINDEXED_KIND
@@ -26,6 +27,8 @@ _RUNS_COMPARED = 5
 _LOOK_BACK = 50
 _SAMPLE = 100
 _UNSTABLE = "unstable/"
+# In order, so that each run's last process has the last word.
+_CODE_VERSIONS = bulk.text("SELECT run, extractor, scraper FROM legs WHERE run IN :keys ORDER BY id")
 _COUNTED = ("seen", "empty", "unknown", "missing", "keyless", "conflicts", "pages", "failed_pages", "low")
 
 
@@ -110,7 +113,7 @@ def _report(tx: Connection, context: SettleContext, run: Run, several: bool) -> 
         policy=snapshot.policy,
         churn=churns[0],
         earlier=churns[1:],
-        deploy=came_with_deploy(tx, context, snapshot),
+        deploy=bool(deploys(tx, context, [snapshot])),
         weeks_peak=_weeks_peak(snapshot, earlier),
         earlier_types=_earlier_types(context, snapshot, earlier[:_RUNS_COMPARED]),
         remarks=[each for each in load_guesswork(tx, context.dataset).remarks if each.run == run.id],
@@ -156,13 +159,21 @@ def _churn(snapshot: Snapshot, kinds: Counter[str]) -> Churn:
     return Churn(compared, min(compared, differed), kinds[Kind.REMOVED], kinds[Kind.REAPPEARED])
 
 
-def came_with_deploy(tx: Connection, context: SettleContext, snapshot: Snapshot) -> bool:
-    """Whether its code differs from that of its job's previous run or, with none, of a related run.
+def deploys(tx: Connection, context: SettleContext, snapshots: Iterable[Snapshot]) -> set[Snapshot]:
+    """Those whose code differs from that of the run before."""
+    pairs = [(s, previous) for s in snapshots if (previous := _run_before(tx, context, s))]
+    rows = bulk.among(tx, _CODE_VERSIONS, {s.manifest for pair in pairs for s in pair})
+    code = {row.run: (row.extractor, row.scraper) for row in rows}
+    return {s for s, previous in pairs if code.get(s.manifest) != code.get(previous.manifest)}
 
-    Only its own spider's runs count: another spider has other code, though it may share the scope.
+
+def _run_before(tx: Connection, context: SettleContext, snapshot: Snapshot) -> Snapshot | None:
+    """Its job's previous crawl or, with none, a related one.
+
+    Only its own spider's count: another spider has other code, though it may share the scope.
     """
     if snapshot.kind == "import":
-        return False
+        return None
 
     def is_own(s: Snapshot) -> bool:
         return (s.kind, s.spider) == (snapshot.kind, snapshot.spider) and not s.superseded
@@ -173,15 +184,7 @@ def came_with_deploy(tx: Connection, context: SettleContext, snapshot: Snapshot)
         own = list(filter(is_own, context.unselective_before(snapshot)))[:_LOOK_BACK]
         selective = snapshot.run in context.selective
         previous = next((s for s in own if selective or context.overlap(tx, snapshot, s)), None)
-    return previous is not None and _code_versions(tx, previous.manifest) != _code_versions(
-        tx, snapshot.manifest
-    )
-
-
-def _code_versions(tx: Connection, run: int) -> tuple[str | None, str | None]:
-    sql = text("SELECT extractor, scraper FROM legs WHERE run = :run ORDER BY id DESC LIMIT 1")
-    row = tx.execute(sql, {"run": run}).first()
-    return (row.extractor, row.scraper) if row else (None, None)
+    return previous
 
 
 def _weeks_peak(snapshot: Snapshot, earlier: Sequence[Snapshot]) -> int:

@@ -1,8 +1,9 @@
 """Runs as the viewer lists them: each with where it came from, and what it did."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -10,10 +11,9 @@ from scrapy_history.rules.terms import Verdict
 from scrapy_history.store import bulk
 from scrapy_history.store.counts.page_counts import kept_pages
 from scrapy_history.store.queries.lookups import one_dataset
-from scrapy_history.store.queries.reports import came_with_deploy, share_changed
+from scrapy_history.store.queries.reports import deploys, share_changed
 from scrapy_history.store.queries.run_list import WAS_KILLED, Run
 from scrapy_history.store.settling.settle_context import SettleContext
-from scrapy_history.store.snapshots import Snapshot
 from scrapy_history.store.store import Store
 
 # An import's one fetch is of its file.
@@ -43,29 +43,40 @@ class RunRow(Run):
 def run_rows(store: Store, runs: Sequence[Run]) -> list[RunRow]:
     """It reads only kept counts."""
     datasets = {name: one_dataset(store, name).id for name in {run.dataset for run in runs} if name}
-    rows = []
+    figures: dict[tuple[int, str | None], dict[str, Any]] = {}
     with store.db.read() as tx:
         origins = {row.id: row for row in bulk.among(tx, _ORIGINS, {run.id for run in runs})}
-        contexts = {name: SettleContext(store.db, tx, number) for name, number in datasets.items()}
-        own = {(name, s.run): s for name, c in contexts.items() for s in c.snapshots if not s.superseded}
-        for run in (run for run in runs if run.id in origins):
-            origin = origins[run.id]
-            row = RunRow(**vars(run), file=origin.file, killed=run.state == "dead" or bool(origin.killed))
-            if run.dataset and run.verdict and (snapshot := own.get((run.dataset, run.id))):
-                row = _with_figures(tx, contexts[run.dataset], snapshot, row)
-            elif run.dataset is None and (pages := kept_pages(tx, run.id)):
-                row = replace(row, failed_pages=pages.errors, pruned=pages.pruned)
-            rows.append(row)
-    return rows
+        for name, dataset in datasets.items():
+            judged = {run.id: run.verdict for run in runs if run.dataset == name and run.verdict}
+            figures |= {(run, name): each for run, each in _figures(store, tx, dataset, judged)}
+        for run in runs:
+            if run.dataset is None and (pages := kept_pages(tx, run.id)):
+                figures[run.id, None] = {"failed_pages": pages.errors, "pruned": pages.pruned}
+    return [
+        RunRow(
+            **vars(run),
+            **figures.get((run.id, run.dataset), {}),
+            file=origin.file,
+            killed=run.state == "dead" or bool(origin.killed),
+        )
+        for run in runs
+        if (origin := origins.get(run.id))
+    ]
 
 
-def _with_figures(tx: Connection, context: SettleContext, snapshot: Snapshot, row: RunRow) -> RunRow:
-    kinds, applies = context.event_counts[snapshot.id], Verdict(row.verdict or "").applies
-    return replace(
-        row,
-        pruned=bool(snapshot.pruned),
-        deploy=came_with_deploy(tx, context, snapshot),
-        failed_pages=None if row.kind == "import" else snapshot.counts.failed_pages,
-        share_changed=share_changed(snapshot, kinds) if applies and not snapshot.counts.first else None,
-        events=kinds if applies else None,
-    )
+def _figures(
+    store: Store, tx: Connection, dataset: int, verdicts: Mapping[int, str]
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    context = SettleContext(store.db, tx, dataset)
+    snapshots = [s for s in context.snapshots if s.run in verdicts and not s.superseded]
+    deployed = deploys(tx, context, snapshots)
+    for s in snapshots:
+        kinds, applies = context.event_counts[s.id], Verdict(verdicts[s.run]).applies
+        found = {
+            "pruned": bool(s.pruned),
+            "deploy": s in deployed,
+            "failed_pages": None if s.kind == "import" else s.counts.failed_pages,
+            "share_changed": share_changed(s, kinds) if applies and not s.counts.first else None,
+            "events": kinds if applies else None,
+        }
+        yield s.run, found
