@@ -107,8 +107,7 @@ def tell(past, seed, steps):
 def test_a_long_story(past, store_address):
     met = set()
     for today in tell(past, 3, 26):
-        if not past.store.db.postgres or today % 4 == 0:
-            met |= check(history_on(past, today + 0.5), reports=False)
+        met |= check(history_on(past, today + 0.5), reports=False)
     met |= check(history_on(past, today + 0.5))
     assert met >= {"unknown", "uncovered", "imported"}
 
