@@ -136,7 +136,7 @@ def timed(work: Callable[[], object], clock: Callable[[], float] = time.perf_cou
 def time_pages(history: History, items: int) -> dict[str, dict[str, float]]:
     """Each page's first visit, its median after that, and how long until its slowest figures were there."""
     client, late = create_app(history).test_client(), sku(items - 100)
-    listed = ViewerQueries(history).captures(2, "all", "", (0, 0), 1).rows[0]
+    listed = ViewerQueries(history).captures(2, "all", "", (0, 0)).rows[0]
     addresses = {
         "overview": "/",
         "items": "/items",

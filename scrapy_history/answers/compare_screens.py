@@ -71,7 +71,9 @@ def _likeness_to_price(store: Store, dataset: Dataset, field: Field) -> int:
 
 
 def _in_common(store: Store, datasets: Iterable[int], field: str) -> int:
-    firsts = ({family for family, _ in next_in_families(store, each, field, "", _SAMPLE)} for each in datasets)
+    firsts = (
+        {family for family, _ in next_in_families(store, each, field, "", _SAMPLE)} for each in datasets
+    )
     return sum(count > 1 for count in Counter(family for own in firsts for family in own).values())
 
 

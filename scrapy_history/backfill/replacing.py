@@ -17,6 +17,7 @@ from scrapy_history.errors import StoreError
 from scrapy_history.rules.terms import KEYLESS, Outcome
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
+from scrapy_history.store.counts.page_counts import keep_pages
 from scrapy_history.store.datasets import Cause, queue_settlement
 from scrapy_history.store.runs import add_snapshot, process_lock
 from scrapy_history.store.settling.judging.empty_crawls import IDLE
@@ -212,6 +213,7 @@ def swap(store: Store, past: PastRun, run: int) -> None:
             ended_at = tx.scalar(select(t.runs.c.ended_at).where(t.runs.c.id == past.id))
             if ended_at != past.ended_at or is_pruned(tx, past.id):
                 raise StoreError(f"Run {past.id} was resumed or pruned during its backfill. Backfill again.")
+            keep_pages(tx, run)
             for dataset, snapshot in new:
                 own = (s.run == past.id) & (s.dataset == dataset) & s.superseded.in_([0, IDLE])
                 overrule = tx.scalar(select(func.max(s.overrule)).where(own))

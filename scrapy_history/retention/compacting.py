@@ -11,7 +11,7 @@ from scrapy_history.store.database import Database
 from scrapy_history.store.locks import ROWS_REWRITE, hold_for_retention
 
 _PRUNED = "observations, findings, failures, fetches, doubts, probes, records, texts"
-_HOLDING_VALUES = ("records", "items", "pages", "texts", "runs")
+_HOLDING_VALUES = ("records", "items", "pages", "texts", "runs", "neglected")
 _STEP = 2000
 _POSTGRESQL_REMAINS = (
     "PostgreSQL's write-ahead log (until it is recycled), its archives and replicas may still hold "

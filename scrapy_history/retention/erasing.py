@@ -13,6 +13,8 @@ from scrapy_history.rules.terms import KEYLESS, Flag
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store import bulk, meta
 from scrapy_history.store import tables as t
+from scrapy_history.store.counts.neglect_lists import look_again
+from scrapy_history.store.counts.recounting import erasing_items
 from scrapy_history.store.database import Database
 from scrapy_history.store.settling.deriving.deriver import Deriver
 from scrapy_history.store.settling.deriving.history_diff import ItemState, next_cursor
@@ -70,13 +72,14 @@ def erase(db: Database, tx: Connection, traces: Traces) -> None:
     _delete(tx, t.probes.c.item, traces.items)
     _delete(tx, t.expected_items.c.item, traces.items, t.expected_items.c.dataset == traces.dataset)
     _delete(tx, t.versions.c.item, traces.items | traces.mixed)
-    _delete(tx, t.events.c.item, traces.items | traces.mixed)
-    _delete(tx, t.items.c.id, traces.items)
+    with erasing_items(tx, traces.dataset, traces.items | traces.mixed, keys(tx, traces.items)):
+        _delete(tx, t.events.c.item, traces.items | traces.mixed)
+        _delete(tx, t.items.c.id, traces.items)
+        _update(tx, t.items.c.id, traces.mixed, dict.fromkeys(ItemState._fields))
     _delete(tx, t.records.c.id, traces.records)
     if traces.mixed:
-        state = ItemState._fields
-        _update(tx, t.items.c.id, traces.mixed, dict.fromkeys(state))
         Deriver(SettleContext(db, tx, traces.dataset), EARLIEST).derive(tx, traces.mixed).write(tx)
+        look_again(tx, traces.dataset, traces.mixed)
 
 
 def _erase_pages(tx: Connection, pages: set[int], keeping_url: set[int]) -> None:

@@ -10,6 +10,7 @@ from scrapy_history.rules.terms import Finding
 from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
+from scrapy_history.store.counts.page_counts import note_pruning
 from scrapy_history.store.database import Database
 from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import Snapshot
@@ -33,6 +34,7 @@ def delete_old_fetches(db: Database, before: int) -> None:
             with db.write_step() as tx:
                 # A JOBDIR whose run had no items can be resumed even now.
                 if tx.scalar(sa.select(t.runs.c.ended_at).where(t.runs.c.id == run)) == runs[run]:
+                    note_pruning(tx, run)
                     for table in (t.fetches, t.doubts):
                         tx.execute(
                             sa.delete(table).where(table.c.run == run, bulk.is_in(table.c.page, pages))

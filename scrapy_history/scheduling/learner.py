@@ -24,6 +24,7 @@ from scrapy_history.rules.schedule.learning import (
 )
 from scrapy_history.rules.schedule.scheduler import Scheduler
 from scrapy_history.rules.terms import KEYLESS, Flag, State
+from scrapy_history.scheduling.explaining import keep_forecast
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.connections import temporary_database
@@ -107,6 +108,8 @@ def learn(store: Store, spider: str, scheduler: Scheduler, now: int) -> None:
             _RunLearner(store, run, scheduler, now).learn()
             with store.db.write() as tx:
                 update_run(tx, run, learned_to=ended_at)
+        if runs:
+            keep_forecast(store, runs[-1].id)
 
 
 class _RunLearner:

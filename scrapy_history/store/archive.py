@@ -16,6 +16,7 @@ from scrapy_history.rules.values.keys import show_key
 from scrapy_history.rules.values.normal_form import is_empty
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
+from scrapy_history.store.counts.recounting import changing_items
 from scrapy_history.store.database import Database
 from scrapy_history.store.queries.lookups import Dataset, Key
 from scrapy_history.store.queries.paging import BY_KEY, paged, pages_of
@@ -64,7 +65,7 @@ def archive(
         old = {
             row.id: (row.first_seen, row.last_seen) for row in rows if sifter.is_old(row, row.id in not_due)
         }
-        archived += len(old) if dry_run or not old else _move(store.db, old, now)
+        archived += len(old) if dry_run or not old else _move(store.db, dataset.id, old, now)
     return ArchiveResult(dataset.name, archived, sifter.unreadable, sifter.warning(dataset.name))
 
 
@@ -127,12 +128,13 @@ class _Sifter:
         )
 
 
-def _move(db: Database, old: dict[int, tuple[int, int]], now: int) -> int:
+def _move(db: Database, dataset: int, old: dict[int, tuple[int, int]], now: int) -> int:
     seen = bulk.text(f"SELECT id, first_seen, last_seen FROM items WHERE {_ARCHIVABLE} AND id IN :keys")
     with db.write_step() as tx:
         # One that a crawl has seen since it was read may be old no longer.
         still = [id for id, first, last in bulk.among(tx, seen, old) if (first, last) == old[id]]
-        tx.execute(update(t.items).where(bulk.is_in(t.items.c.id, still)).values(archived_at=now))
+        with changing_items(tx, dataset, still):
+            tx.execute(update(t.items).where(bulk.is_in(t.items.c.id, still)).values(archived_at=now))
     return len(still)
 
 
@@ -140,7 +142,7 @@ def restore(db: Database, item: int, now: int) -> bool:
     """Whether it was archived. No rule takes it again, so an item has one archived span at most."""
     i = t.items.c
     restored = update(t.items).values(was_archived_at=i.archived_at, archived_at=None, restored_at=now)
-    with db.write() as tx:
+    with db.write() as tx, changing_items(tx, tx.scalar(select(i.dataset).filter_by(id=item)) or 0, [item]):
         return bool(tx.execute(restored.where(i.id == item, i.archived_at.is_not(None))).rowcount)
 
 

@@ -15,11 +15,12 @@ FORMAT = 2
 _IS_FORMAT = t.meta.c.name == "format"
 
 _ADDED_IN_2 = {
-    "runs": "confirm_removals expected_gap retired fruitless plain_arguments column_names",
+    "runs": "confirm_removals expected_gap retired fruitless plain_arguments column_names "
+    "page_counts forecast",
     "snapshots": "overruled_at overruled_from",
     "records": "origin",
     "versions": "changed",
-    "datasets": "guesswork inherited",
+    "datasets": "guesswork inherited current_items removed_items missing_items item_versions neglects",
     "legs": "pipelines not_due not_due_bytes",
     "hosts": "lying",
     "fetches": "landing",
@@ -45,6 +46,7 @@ _FILLED_IN_2 = (
 
 def _to_format_2(tx: Connection, bodies_db: Database) -> None:
     """It only adds, so verdicts and versions stay as they are until something derives them again."""
+    from scrapy_history.store.counts.recounting import count_for_the_first_time
     from scrapy_history.store.inherited_addresses import note_inherited
 
     for table, columns in _ADDED_IN_2.items():
@@ -60,6 +62,10 @@ def _to_format_2(tx: Connection, bodies_db: Database) -> None:
     for update in _FILLED_IN_2:
         tx.execute(text(update))
     note_inherited(tx)
+    t.event_counts.create(tx)
+    t.neglected.create(tx)
+    next(index for index in t.records.indexes if index.name == "records_shape").create(tx)
+    count_for_the_first_time(tx)
 
 
 # STEPS[n] turns format n into n + 1, in the transaction that also stores the new number. A step that

@@ -11,9 +11,10 @@ from sqlalchemy import Connection, Row, bindparam, func, select, text, update
 
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.rules.history.verdicts import RemovalPolicy, why_pages_failed
-from scrapy_history.rules.terms import WHOLE_DATASET, Flag, Outcome
+from scrapy_history.rules.terms import WHOLE_DATASET, Flag
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
+from scrapy_history.store.counts.page_counts import keep_pages, pages_of_run
 from scrapy_history.store.datasets import Cause, queue_settlement
 from scrapy_history.store.interning import Page, digest, page_ids
 from scrapy_history.store.recording.token_renewals import renew_start_requests
@@ -25,11 +26,6 @@ KILLED = "killed"
 HAS_ALL_FETCHES = "COALESCE((SELECT MIN(pruned) FROM snapshots WHERE run = r.id), 0) = 0"
 # Of the run `r`, and its snapshot `s` if it has one.
 VERDICT = "CASE WHEN s.id IS NOT NULL THEN s.verdict WHEN r.fruitless <> '[]' THEN 'partial' END"
-# Of the fetch `f`, in a run that has no snapshot to judge it by.
-GAVE_AN_ERROR = (
-    f"(f.outcome NOT IN ({Outcome.ANSWERED.value}, {Outcome.IGNORED.value}) OR f.status >= 400 "
-    f"OR (f.flags & {Flag.WALLED | Flag.COMPLAINS}) > 0 AND f.items + f.leads = 0)"
-)
 
 _PAGE_ID = text("SELECT id FROM pages WHERE identity = :identity")
 _COUNT_PROCESSES = text("SELECT COUNT(*) FROM legs WHERE run = :run")
@@ -221,6 +217,7 @@ def _end_run(tx: Connection, run: int) -> None:
     update_run(tx, run, started_at=started_at, ended_at=ended_at, job=job, problems=json.dumps(problems))
     if kind == "backfill":
         return
+    keep_pages(tx, run)
     if kind == "crawl":
         _note_if_no_items(tx, run, problems)
         _add_empty_snapshots(tx, run, spider, scope, job)
@@ -254,21 +251,14 @@ def _problems(processes: Sequence[Row[Any]], shared: bool) -> list[str]:
     return list(dict.fromkeys(problems))
 
 
-def count_pages(tx: Connection, run: int, only: str = "1 = 1") -> int:
-    """`only` is a condition on the fetch `f`."""
-    sql = (
-        "SELECT COUNT(DISTINCT page) FROM fetches f WHERE run = :run AND (status IS NOT NULL OR outcome > 0)"
-    )
-    return int(tx.scalar(text(f"{sql} AND {only}"), {"run": run}))
-
-
 def _note_if_no_items(tx: Connection, run: int, problems: list[str]) -> None:
     """A run with no items may get no snapshot, and then these reasons are all its verdict."""
     reasons = None
     if not tx.scalar(
         text("SELECT 1 FROM snapshots WHERE run = :run AND superseded = 0 LIMIT 1"), {"run": run}
     ):
-        failed = why_pages_failed(count_pages(tx, run, GAVE_AN_ERROR), count_pages(tx, run))
+        counts = pages_of_run(tx, run)
+        failed = why_pages_failed(counts.errors, counts.pages)
         reasons = json.dumps([*problems, *failed])
     update_run(tx, run, fruitless=reasons)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Connection, Row, select, text, update
+from sqlalchemy import Connection, select, text, update
 
 from scrapy_history.rules.history.verdicts import Counts, RemovalPolicy
 from scrapy_history.rules.terms import Verdict
@@ -62,8 +62,7 @@ class Snapshot:
     rank: int
 
     @classmethod
-    def from_row(cls, row: Row[Any], rank: int, whole_dataset: int | None) -> "Snapshot":
-        values = row._asdict()
+    def from_row(cls, values: dict[str, Any], rank: int, whole_dataset: int | None) -> "Snapshot":
         confirm = values.pop("confirm_removals")
         policy = RemovalPolicy(
             values.pop("remove_after"),
@@ -109,7 +108,10 @@ def datasets_of(store: Store, run: int) -> list[int]:
 def load_snapshots(tx: Connection, dataset: int) -> list[Snapshot]:
     """Superseded ones too. Imports of one instant are ordered by their content, not by their arrival."""
     whole_dataset = whole_dataset_page(tx)
-    rows = tx.execute(_SNAPSHOTS, {"dataset": dataset, "latest": LATEST}).all()
+    result = tx.execute(_SNAPSHOTS, {"dataset": dataset, "latest": LATEST})
+    # `Row._asdict` would take longer than all the rest, and the overview loads years of these.
+    names = list(result.keys())
+    rows = (dict(zip(names, row, strict=True)) for row in result.all())
     return [Snapshot.from_row(row, rank, whole_dataset) for rank, row in enumerate(rows)]
 
 

@@ -76,6 +76,11 @@ datasets = Table(
     Column("cursor_item", Number),
     Column("guesswork", String),  # JSON: the guessed key and noise
     Column("inherited", Number),  # the last snapshot of format 1
+    Column("current_items", Number, nullable=False, server_default="0"),
+    Column("removed_items", Number, nullable=False, server_default="0"),
+    Column("missing_items", Number, nullable=False, server_default="0"),
+    Column("item_versions", Number, nullable=False, server_default="0"),
+    Column("neglects", String),  # JSON: what its rows of `neglected` answer, and how many they are
     Index("datasets_name", "name", unique=True),
 )
 
@@ -117,6 +122,8 @@ runs = Table(
     Column("fruitless", String),
     Column("plain_arguments", Number),
     Column("column_names", String),
+    Column("page_counts", String),
+    Column("forecast", String),
     Index("runs_name", "name"),
 )
 
@@ -268,6 +275,7 @@ records = Table(
     Column("data", String, nullable=False),
     Column("origin", String),
     Index("records_digest", "digest", unique=True),
+    Index("records_shape", "schema", "shape"),
 )
 
 observations = Table(
@@ -387,6 +395,28 @@ findings = Table(
     Column("page", Number),
     Column("removal", Number),
     Column("trail", Number),  # the snapshot that last had the item
+    sqlite_with_rowid=False,
+)
+
+# How many items have an event of a kind in a snapshot.
+event_counts = Table(
+    "event_counts",
+    metadata,
+    Column("dataset", Number, primary_key=True),
+    Column("snapshot", Number, primary_key=True),
+    Column("kind", String, primary_key=True),
+    Column("item_count", Number, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# The current items that nobody confirms.
+neglected = Table(
+    "neglected",
+    metadata,
+    Column("dataset", Number, primary_key=True),
+    Column("run", Number, primary_key=True),  # that left it unknown or unlinked, or 0
+    Column("why", String, primary_key=True),
+    Column("key", String, primary_key=True),
     sqlite_with_rowid=False,
 )
 

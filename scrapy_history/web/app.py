@@ -17,9 +17,9 @@ from scrapy_history.history import History
 from scrapy_history.rules.commands import Commands
 from scrapy_history.rules.times import iso
 from scrapy_history.web import (
+    advice,
     changes_page,
     compare_page,
-    advice,
     evidence_page,
     hosts_page,
     item_list_page,
@@ -109,6 +109,7 @@ def _set_up_templates(app: Flask) -> None:
         here=request_context.here, item_url=request_context.item_url, viewer=app.extensions["viewer"]
     )
     app.jinja_env.globals.update(full_command=advice.full_command, marked_up=advice.marked_up)
+    app.add_template_global(overview_page.store_attention)
     # Compiled now, so that no page's first visitor waits for it.
     for name in app.jinja_env.list_templates():
         app.jinja_env.get_template(name)

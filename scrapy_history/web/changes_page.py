@@ -17,6 +17,7 @@ from scrapy_history.rules.terms import Kind
 from scrapy_history.rules.times import to_datetime
 from scrapy_history.rules.values.keys import key_text
 from scrapy_history.store.queries.events import Change, FieldChange
+from scrapy_history.web.answer_queries import AnswerQueries
 from scrapy_history.web.event_rows import event_rows
 from scrapy_history.web.request_context import asked_choice, asked_number, asked_text, viewer
 from scrapy_history.web.viewer_queries import SCREEN
@@ -36,7 +37,7 @@ _IN_MEMORY = 8_000_000
 def changes() -> str | tuple[str, int]:
     if not (datasets := viewer().datasets()):
         return render_template("nothing.html", title="Changes")
-    queries, dataset = viewer().queries, _asked_dataset()
+    queries, dataset = AnswerQueries(viewer().history), _asked_dataset()
     form = {"datasets": datasets, "periods": PERIODS, "orders": ORDERS, "kinds": [*Kind]}
     try:
         period = _asked_period()
@@ -61,7 +62,7 @@ def changes() -> str | tuple[str, int]:
 def changes_file() -> Response:
     """Every screen of what the page lists, with a row for each value."""
     period = _asked_period()
-    found = viewer().queries.changes(_question(period)).every_screen(_is_latest())
+    found = AnswerQueries(viewer().history).changes(_question(period)).every_screen(_is_latest())
     file: Any = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115 - the response closes it
     write_csv(file, _COLUMNS, (row for change in found for row in _cells(change)))
     file.seek(0)
@@ -81,7 +82,7 @@ def _asked_dataset() -> str | None:
 
 
 def _asked_period() -> Period:
-    return viewer().queries.period_of(
+    return AnswerQueries(viewer().history).period_of(
         asked_text("since"), asked_text("until"), asked_choice("period", [*PERIODS])
     )
 

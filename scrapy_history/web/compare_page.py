@@ -14,6 +14,7 @@ from scrapy_history.errors import UsageError
 from scrapy_history.rules.times import iso, maybe_datetime, to_datetime, to_micros
 from scrapy_history.rules.values.matching import read_gtin
 from scrapy_history.store.queries.item_spans import Span
+from scrapy_history.web.answer_queries import AnswerQueries
 from scrapy_history.web.charts import LARGEST, LINE_STYLES, Chart, Step, lines_chart
 from scrapy_history.web.request_context import asked_choice, asked_text, item_url, viewer
 from scrapy_history.web.viewer_queries import SCREEN
@@ -34,7 +35,7 @@ class Move(NamedTuple):
 
 
 def compare() -> str | tuple[str, int]:
-    queries = viewer().queries
+    queries = AnswerQueries(viewer().history)
     if not viewer().datasets():
         return render_template("nothing.html", title="Compare")
     offered = queries.comparison_choices()
@@ -58,7 +59,7 @@ def _match(form: dict[str, Any]) -> str | None:
 
 def _table(on: str, field: str, form: dict[str, Any]) -> str:
     def screen() -> tuple[Comparer, list[Comparison], str | None]:
-        comparer = viewer().queries.comparer(on, field, _match(form))
+        comparer = AnswerQueries(viewer().history).comparer(on, field, _match(form))
         return comparer, *comparer.screen(request.args.get("after", ""), SCREEN)
 
     comparer, rows, after = screen()
@@ -139,7 +140,9 @@ def _step(span: Span, offer: Offer, unit: str, only_unit: str) -> Step:
     is_drawn = amount and (amount.unit or only_unit) == unit and abs(amount.amount) < LARGEST
     value = float(amount.amount) if amount and is_drawn else None
     title = f"{clip(text_of(offer.scraped), 40)} from {moment(start)}"
-    return Step(start, to_datetime(span.end), value, maybe_datetime(span.unsure_from), title, _link(span, offer))
+    return Step(
+        start, to_datetime(span.end), value, maybe_datetime(span.unsure_from), title, _link(span, offer)
+    )
 
 
 def _link(span: Span, offer: Offer) -> str:

@@ -9,8 +9,8 @@ from flask import current_app, request, url_for
 
 from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.history import History
-from scrapy_history.rules.values.codec import storable
 from scrapy_history.rules.commands import Commands
+from scrapy_history.rules.values.codec import storable
 from scrapy_history.rules.values.keys import key_text, show_key
 from scrapy_history.store.queries.lookups import Key
 from scrapy_history.web.slow_counts import SlowCounts

@@ -5,22 +5,19 @@ from typing import get_args
 
 from flask import render_template, request
 
-from scrapy_history.rules.values.text_diff import Differ
 from scrapy_history.store.queries.captures import PageFilter
 from scrapy_history.store.queries.figures import check_figure
-from scrapy_history.web.field_diff import field
+from scrapy_history.web.event_rows import event_rows
 from scrapy_history.web.request_context import (
     asked_choice,
     asked_dataset,
     asked_number,
-    search_time,
     viewer,
 )
 from scrapy_history.web.run_queries import RunQueries
 from scrapy_history.web.viewer_queries import SCREEN
 
 _KINDS = ("all", "changed", "new", "removed", "reappeared", "uncertain", "corrected")
-_FIELDS = 4
 _BEHIND = 200
 
 
@@ -36,18 +33,10 @@ def run() -> str:
     parts = RunQueries(history).run(number)
     shown = next((part for part in parts if part.dataset == request.args.get("dataset")), parts[0])
     report = history.report(number, dataset=shown.dataset)[0] if shown.state == "settled" else None
-    kind, found, differ = asked_choice("kind", _KINDS), None, Differ()
+    kind, found = asked_choice("kind", _KINDS), None
     if shown.dataset is not None:
         only, after = None if kind == "all" else kind, asked_number("after")
         found = viewer().queries.events(shown.dataset, number, only, after)
-    events = []
-    for event in found.rows if found else ():
-        fields = []
-        for name, change in list(event.fields.items())[:_FIELDS]:
-            old = change.new if event.kind == "new" else change.old
-            new = old if event.kind == "removed" else change.new
-            fields.append(field(differ, name, old, new, 300, change.percent))
-        events.append((event, fields))
     return render_template(
         "run.html",
         run=shown,
@@ -56,7 +45,7 @@ def run() -> str:
         kinds=_KINDS,
         kind=kind,
         found=found,
-        events=events,
+        events=event_rows(found.rows if found else ()),
     )
 
 

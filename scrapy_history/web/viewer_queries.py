@@ -2,16 +2,10 @@
 
 from datetime import datetime
 
-from scrapy_history.answers.change_list import Changes, Question
-from scrapy_history.answers.compare_screens import Choices, Comparer, choices
-from scrapy_history.answers.period_figures import PeriodFigures, about_period
-from scrapy_history.answers.period_runs import Period
-from scrapy_history.answers.period_summary import period_of
 from scrapy_history.errors import NotFoundError
 from scrapy_history.history import History
-from scrapy_history.rules.times import EARLIEST, LATEST, When, parse_duration, parse_time, to_micros
+from scrapy_history.rules.times import EARLIEST, LATEST, When, parse_time, to_micros
 from scrapy_history.rules.values.codec import storable
-from scrapy_history.store.field_types import tracked_names
 from scrapy_history.store.queries import captures, item_revisions, item_search
 from scrapy_history.store.queries.amount_fields import Amounts
 from scrapy_history.store.queries.captures import Capture, PageFilter
@@ -19,15 +13,10 @@ from scrapy_history.store.queries.events import Change, EventReader, cursors_of_
 from scrapy_history.store.queries.item_search import ItemState, ListedItem
 from scrapy_history.store.queries.lookups import (
     GivenKey,
-    all_datasets,
-    chosen_datasets,
-    dataset_filter,
     find_item,
     one_dataset,
 )
 from scrapy_history.store.queries.paging import Screen
-from scrapy_history.store.queries.reports import Trend, trends_of_runs
-from scrapy_history.store.queries.run_list import Run, latest_runs, list_runs
 from scrapy_history.store.queries.traffic import Host, Totals, find_hosts
 from scrapy_history.store.queries.version_list import ComparedVersion, version_at, versions_between
 
@@ -41,7 +30,7 @@ class ViewerQueries:
     """
 
     def __init__(self, history: History) -> None:
-        self._history, self._store = history, history._store
+        self._store = history._store
 
     def items(
         self, dataset: str, state: ItemState, as_of: When | None, text: str, after: str, seconds: float
@@ -97,20 +86,8 @@ class ViewerQueries:
     def previous_body(self, capture: Capture, before: datetime | None = None) -> Capture | None:
         return captures.previous_body(self._store, capture, to_micros(before or capture.at))
 
-    def captures(
-        self, run: int, only: PageFilter, text: str, after: tuple[int, int], seconds: float
-    ) -> Screen[Capture]:
-        return captures.captures_of_run(self._store, run, only, storable(text), after, SCREEN, seconds)
-
-    def run(self, run: int) -> list[Run]:
-        """One for each of its datasets."""
-        if found := list(list_runs(self._store, ids=[run])):
-            return found
-        raise NotFoundError(f"There is no run {run}.")
-
-    def latest_runs(self, dataset: str | None, skip: int, limit: int) -> list[Run]:
-        """Newest first."""
-        return latest_runs(self._store, dataset_filter(self._store, dataset), skip, limit)
+    def captures(self, run: int, only: PageFilter, text: str, after: tuple[int, int]) -> Screen[Capture]:
+        return captures.captures_of_run(self._store, run, only, storable(text), after, SCREEN)
 
     def hosts(self, part: str, skip: int, limit: int) -> tuple[list[Host], Totals]:
         return find_hosts(self._store, part, skip, limit)
@@ -119,41 +96,10 @@ class ViewerQueries:
         """As far as is known without reading it."""
         return self._store.bodies.states([bytes.fromhex(sha256)])[bytes.fromhex(sha256)]
 
-    def trends(self, dataset: str, runs: list[Run]) -> dict[int, Trend]:
-        """The one answer here that may take long."""
-        return trends_of_runs(self._store, self._dataset(dataset), runs)
-
     def events(self, dataset: str, run: int, kind: str | None, after: int) -> Screen[Change]:
         found = cursors_of_run(self._store, self._dataset(dataset), run, kind, after, SCREEN + 1)
         rows = [event.change for event in EventReader(self._store).by_cursor(found[:SCREEN])]
         return Screen(rows, (found[SCREEN - 1],) if len(found) > SCREEN else None)
-
-    def period_of(self, since: str | None, until: str | None, length: str) -> Period:
-        """With no start, it has that length."""
-        history, end = self._history, self._history._time(until, "--until")
-        start = history._time(since, "--since")
-        if start is None:
-            start = min(history._now(), LATEST if end is None else end) - parse_duration(length, "The period")
-        return period_of(max(start, 0), end, history._now())
-
-    def changes(self, question: Question) -> Changes:
-        return Changes(self._store, question)
-
-    def changes_with_figures(self, question: Question, period: Period) -> tuple[Changes, PeriodFigures]:
-        reader = EventReader(self._store)
-        changes = Changes(self._store, question, reader)
-        return changes, about_period(reader, period, question.dataset, question.field)
-
-    def comparison_choices(self) -> Choices:
-        return choices(self._store, all_datasets(self._store))
-
-    def comparer(self, on: str, field: str, match: str | None) -> Comparer:
-        return Comparer(self._store, all_datasets(self._store), on, field, match, self._history._now())
-
-    def tracked(self, dataset: str | None) -> list[str]:
-        datasets = chosen_datasets(self._store, dataset)
-        with self._store.db.read() as tx:
-            return sorted({name for each in datasets for name in tracked_names(tx, each.id)})
 
     def _dataset(self, name: str) -> int:
         return one_dataset(self._store, name).id

@@ -155,6 +155,8 @@ def test_confirm_removals_keeps_an_item_until_its_page_is_gone(project, tea):
         project.crawl("tea")
     assert (set(verdicts(project)), removed(project)) == ({"complete"}, {"T10", "T11"})
     assert [(row["key"], row["why"]) for row in project.history("status", "--items")] == [("T12", "unlinked")]
+    [status] = project.history("status")
+    assert [matter["keys"] for matter in status["attention"] if matter["kind"] == "unlinked"] == [["T12"]]
 
     del tea["/tee/T12"]
     for _ in range(2):

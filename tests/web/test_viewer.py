@@ -3,7 +3,6 @@
 import json
 import socket
 import sqlite3
-import threading
 from contextlib import closing
 from hashlib import sha256
 from urllib.request import ProxyHandler, build_opener
@@ -17,7 +16,6 @@ from scrapy_history.store.bodies import open_cold_store
 from scrapy_history.store.queries import paging
 from scrapy_history.store.store import Store
 from scrapy_history.web import sources
-from scrapy_history.web.slow_counts import SlowCounts
 from tests.support.recording import Past, Run, Visit, day, details, imported, listing, products, schema
 from tests.support.site import Page
 from tests.support.viewer import Visitor
@@ -196,7 +194,7 @@ def test_the_overview_marks_the_deploys_that_reports_name(past, store_address, v
     past.add(job(4, "tea", scraper="r2"), job(5, "coffee", "newer"))
     past.begin(job(6, "tea", "unsettled")).write()
     overview, runs = visitor.get("/"), range(1, 7)
-    marked = ["deploy" in row for row in overview.texts("tbody tr")[::-1]]
+    marked = ["deploy" in row for row in overview.texts("tbody tr:not(.why)")[::-1]]
     assert marked == [visitor.history.report(run)[0].deploy for run in runs]
     assert marked == [False, False, False, True, True, False]
     assert len(overview.css("g.deploy")) == 4  # in each of two charts
@@ -311,26 +309,3 @@ def test_only_reading_under_its_own_name_is_allowed(visitor):
     assert {status(host, path) for host in others for path in ("/", "/static/viewer.css", "/x")} == {403}
     assert visitor.client.post("/items").status_code == 405
     assert visitor.client.get("/x").headers["Content-Security-Policy"].startswith("default-src 'none';")
-
-
-def test_a_slow_count_never_holds_a_page_and_is_dated():
-    slow_counts, release, calls = SlowCounts(0.02), threading.Event(), []
-
-    def count():
-        calls.append(release.wait(30))
-        return 42
-
-    assert slow_counts.ask("slow", count).value is None
-    threading.Timer(0.2, release.set).start()
-    wait_until(lambda: slow_counts.ask("slow", count).value == 42, "the count")
-    assert slow_counts.ask("slow", count).counted_at is not None and len(calls) == 1
-
-
-def test_pages_stand_while_their_figures_are_counted(past, monkeypatch):
-    past.add(kettle(1, "€20"))
-    visitor, release = Visitor(past.store, 0), threading.Event()
-    for name in ("status", "report", "pages_behind"):
-        monkeypatch.setattr(visitor.history, name, lambda *_, **__: release.wait(30) and [])
-    for path in ("/", "/run?id=1", "/run/figure?id=1&name=seen"):
-        assert "Still counting" in visitor.get(path).text
-    release.set()

@@ -6,7 +6,14 @@ from functools import cached_property
 from sqlalchemy import text
 
 from scrapy_history.rules.values import codec
-from scrapy_history.rules.values.amounts import Movement, amount_of, are_amounts, is_price, is_surely_amount, movement
+from scrapy_history.rules.values.amounts import (
+    Movement,
+    amount_of,
+    are_amounts,
+    is_price,
+    is_surely_amount,
+    movement,
+)
 from scrapy_history.rules.values.differences import Leaf, leaves, side_of
 from scrapy_history.rules.values.gists import Gist
 from scrapy_history.rules.values.money import Amount

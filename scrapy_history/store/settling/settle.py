@@ -16,6 +16,8 @@ from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.bodies import BodyStore
+from scrapy_history.store.counts.neglect_lists import Revision
+from scrapy_history.store.counts.recounting import recount
 from scrapy_history.store.datasets import Cause, lease_lock, queue_settlement, update_dataset
 from scrapy_history.store.queries.event_gists import keep_gists
 from scrapy_history.store.settling.deriving.deriver import Deriver, confirm_steady_items
@@ -167,6 +169,8 @@ class _Pass:
         self.since = min([*(settlement.since for settlement in settlements), *starts])
 
     def run(self, low: int | None) -> None:
+        db, afresh = self.context.db, Cause.REBUILD in self.causes
+        neglects = Revision(db.read, db.write, self.context.dataset, afresh)
         self.context.db.analyse("observations", "fetches", "records", "items", "claims")
         if low is None:
             self._judge()
@@ -179,10 +183,13 @@ class _Pass:
             is_quiet=self._quiet_events(),
         )
         low = low or KEYLESS
-        while (high := self._derive_chunk(deriver, low)) is not None:
+        while (high := self._derive_chunk(deriver, low, neglects)) is not None:
             low = high
+        if afresh:
+            recount(db.read, db.write, self.context.dataset)
         with self.context.db.write() as tx:
             self._finish(tx)
+        neglects.finish()
 
     def _finish(self, tx: Connection) -> None:
         for snapshot in self.ended:
@@ -224,12 +231,13 @@ class _Pass:
 
         return is_quiet
 
-    def _derive_chunk(self, deriver: Deriver, low: int) -> int | None:
+    def _derive_chunk(self, deriver: Deriver, low: int, neglects: Revision) -> int | None:
         db = self.context.db
         with db.read() as tx:
             items, high = self._affected(tx, deriver, low)
         if high is None:
             return None
+        neglects.touched.extend(sorted(items))
         if len(deriver.window) == 1 and deriver.window[0].started_at == self.since:
             with db.write() as tx:
                 items -= confirm_steady_items(tx, deriver.window[0], low, high)

@@ -12,6 +12,7 @@ from scrapy_history.rules.terms import KEYLESS
 from scrapy_history.rules.values.fields import WHOLE_RECORD
 from scrapy_history.rules.values.nesting import lies_in
 from scrapy_history.store import tables as t
+from scrapy_history.store.counts.event_counts import kept_events
 from scrapy_history.store.database import Database
 from scrapy_history.store.datasets import dataset_value, load_schemas
 from scrapy_history.store.records import load_records
@@ -67,6 +68,7 @@ class SettleContext:
         self.dataset = dataset
         self.snapshots = load_snapshots(tx, dataset)
         self.schemas = load_schemas(tx, dataset)
+        self.event_counts = kept_events(tx, dataset)
         self.whole_dataset = whole_dataset_page(tx)
         self.pruned_before: int | None = dataset_value(tx, dataset, "pruned_before")
         self._checkpoint = max((s.rank for s in self.snapshots if s.pruned and not s.superseded), default=-1)
@@ -131,14 +133,14 @@ class SettleContext:
         same_job = [s for s in earlier if s.job == snapshot.job]
         if snapshot.run in self.selective:
             return same_job or [s for s in earlier if s.spider == snapshot.spider][:3]
-        return same_job or [s for s in earlier[:50] if self._overlap(tx, snapshot, s)][:3]
+        return same_job or [s for s in earlier[:50] if self.overlap(tx, snapshot, s)][:3]
 
     def recent(self, tx: Connection, snapshot: Snapshot) -> list[Snapshot]:
         """Those that say what its pages used to be: the latest related ones, and the last complete one."""
         related = self.related(tx, snapshot)
         return list(dict.fromkeys([*related[:RECENT], *[s for s in related if s.complete][:1]]))
 
-    def _overlap(self, tx: Connection, one: Snapshot, other: Snapshot) -> bool:
+    def overlap(self, tx: Connection, one: Snapshot, other: Snapshot) -> bool:
         if one.scope is not None or other.scope is not None:
             return one.covers_everything or one.scope == other.scope
         sql = (

@@ -48,7 +48,7 @@ _EVENTS = bulk.text(
 _NEXT_ITEMS = text("SELECT id FROM items WHERE id > :low AND dataset + 0 = :dataset ORDER BY id LIMIT :size")
 _CONFIRM_STEADY = text(f"""
     UPDATE items SET as_of = s.at, last_seen = s.at, snapshot = :snapshot, leg = s.leg, body = s.body,
-        input = s.input, missing_since = NULL
+        input = s.input
     FROM (
         SELECT o.item, MIN(o.record) AS seen, MIN(f.at) AS at, MIN(f.leg) AS leg, MIN(f.body) AS body,
             MIN(f.input) AS input
@@ -56,7 +56,7 @@ _CONFIRM_STEADY = text(f"""
         GROUP BY o.item HAVING COUNT(*) = 1 AND MIN(o.state) = 0
     ) s
     WHERE items.id = s.item AND items.record = s.seen AND items.removed_at IS NULL
-        AND items.as_of < :started_at AND s.at >= :started_at
+        AND items.missing_since IS NULL AND items.as_of < :started_at AND s.at >= :started_at
         AND NOT EXISTS (SELECT 1 FROM findings n WHERE n.snapshot = :snapshot AND n.item = s.item)
     RETURNING id
 """)
@@ -104,7 +104,7 @@ class Deriver:
         stored = self._load_versions(tx, [i for i in facts if states[i].version or i in ahead], ahead)
         events = self._load_events(tx, ahead)
         reader = StoreReader(self.context, tx, self._confirmed, _records(facts, states, events))
-        changes = Changes(self.context.dataset, self.amend, self.is_quiet)
+        changes = Changes(self.context.dataset, self.amend, self.is_quiet, self.context.event_counts.keys())
         for item, found in facts.items():
             cut = cuts.get(item, self.since)
             self._derive_item(item, states[item], stored[item], events.get(item), found, cut, reader, changes)

@@ -1,7 +1,8 @@
 """The difference between an item's stored history and the one just derived, and writing it."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from scrapy_history.rules.history.versions import Event, Evidence, Sighting, Tim
 from scrapy_history.rules.terms import Kind, Standing
 from scrapy_history.store import bulk, meta
 from scrapy_history.store import tables as t
+from scrapy_history.store.counts.event_counts import add_events, counting_events
+from scrapy_history.store.counts.item_counts import counting_items
 from scrapy_history.store.settling.deriving.facts import StoreReader
 
 VERSION_COLUMNS = (
@@ -94,6 +97,7 @@ class Changes:
     dataset: int
     amend: bool
     is_quiet: Callable[[Event], bool]
+    eventful: Container[int]  # the snapshots that had events before any item was derived
     _states: list[_Values] = field(default_factory=list)
     _versions: list[_Values] = field(default_factory=list)
     _shortened: dict[int, list[int]] = field(
@@ -103,6 +107,7 @@ class Changes:
     _restated_events: list[_Values] = field(default_factory=list)
     _restated_items: set[int] = field(default_factory=set)
     _items: set[int] = field(default_factory=set)
+    _restated_items: set[int] = field(default_factory=set)
 
     def compare_state(self, item: int, stored: ItemState, derived: ItemState) -> None:
         if derived != stored:
@@ -187,6 +192,16 @@ class Changes:
         return self._items
 
     def write(self, tx: Connection) -> None:
+        # Only an item that may be counted in a snapshot already is worth reading all its events for.
+        added = {(row[1], row[5], row[2]) for row in self._events}
+        again = self._restated_items | {item for item, snapshot, _ in added if snapshot in self.eventful}
+        first = Counter((snapshot, kind) for item, snapshot, kind in added if item not in again)
+        add_events(tx, self.dataset, first)
+        changed = [state[-1] for state in self._states]
+        with counting_items(tx, self.dataset, changed), counting_events(tx, self.dataset, again):
+            self._write_rows(tx)
+
+    def _write_rows(self, tx: Connection) -> None:
         bulk.update(tx, t.items, ItemState._fields, ["id"], self._states)
         bulk.insert(tx, t.versions, VERSION_COLUMNS, self._versions, "update")
         v = t.versions.c

@@ -13,9 +13,9 @@ from scrapy_history.rules.history.doubts import ScrapedPage
 from scrapy_history.rules.terms import Doubt
 from scrapy_history.store.bodies import BodyUnavailable
 from scrapy_history.store.bulk import batches
+from scrapy_history.store.counts.page_counts import count_pages
 from scrapy_history.store.database import Database
 from scrapy_history.store.known_pages import page_chunks
-from scrapy_history.store.runs import count_pages
 from scrapy_history.store.settling.doubting.responses import (
     Case,
     PageReader,

@@ -10,8 +10,8 @@ from scrapy_history.rules.history.absences import SEVERAL, Answer, is_listing, w
 from scrapy_history.rules.terms import Doubt, Flag, Outcome
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
+from scrapy_history.store.counts.page_counts import count_pages
 from scrapy_history.store.doubt_rows import is_doubted
-from scrapy_history.store.runs import count_pages
 from scrapy_history.store.settling.by_ids import ByIds
 from scrapy_history.store.settling.judging.answers import load_answers
 from scrapy_history.store.settling.renamed_pages import Place, RenamedPages
