@@ -1,49 +1,50 @@
-"""Items in any state, for browsing: a screen of them, or one."""
+"""Items found by their words or their key, in all datasets and states, and one item by its id."""
 
-import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import chain, islice
 from typing import Any, Literal
 
-from sqlalchemy import Row, text
+from sqlalchemy import Connection, Row, text
 
+from scrapy_history.errors import NotFoundError, UsageError
 from scrapy_history.rules.times import maybe_datetime, to_datetime
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.rules.values.keys import show_key
-from scrapy_history.store.archive import ARCHIVED_THEN
-from scrapy_history.store.queries.lookups import Key, Schemas
-from scrapy_history.store.queries.paging import Screen, Search
+from scrapy_history.rules.values.search_words import Term, terms_of
+from scrapy_history.store import bulk
+from scrapy_history.store.queries.lookups import Dataset, Key, Schemas, chosen_datasets, find_item
+from scrapy_history.store.search import upkeep, word_index
 from scrapy_history.store.store import Store
 
 ItemState = Literal["active", "removed", "archived"]
 
-_COLUMNS = (
-    "i.key, r.data, r.schema, v.number, i.first_seen, i.last_seen, v.valid_from, v.valid_to, i.missing_since"
+_MOST_TERMS = 200
+# As the viewer shows a key of several parts.
+_BETWEEN_PARTS = " · "
+
+_ONE = text(
+    "SELECT i.key, r.data, r.schema, v.number, i.first_seen, i.last_seen, v.valid_from, v.valid_to, "
+    "i.missing_since, i.archived_at FROM items i JOIN versions v ON v.item = i.id AND v.number = i.version "
+    "JOIN records r ON r.id = i.record WHERE i.id = :item"
 )
-# Outer joins, so that no planner starts from another table than the one whose index gives the order.
-_NOW = "LEFT JOIN versions v ON v.item = i.id AND v.number = i.version LEFT JOIN records r ON r.id = i.record"
-_THEN = (
-    "LEFT JOIN versions v ON v.item = i.id AND v.number = "
-    "(SELECT MAX(number) FROM versions WHERE item = i.id AND valid_from <= :at) "
-    "LEFT JOIN records r ON r.id = v.record"
+# The record `r` of the item `i`. The index knows that of one that never had a value.
+RECORD_NOW = (
+    "LEFT JOIN records r ON r.id = COALESCE(i.record, (SELECT record FROM search_entries WHERE item = i.id))"
 )
-_ARCHIVED_AT_THEN = f"CASE WHEN {ARCHIVED_THEN} THEN COALESCE(i.archived_at, i.was_archived_at) END"
-_STATES_NOW = {
-    "active": "i.removed_at IS NULL AND i.archived_at IS NULL",
-    "removed": "i.removed_at IS NOT NULL AND i.archived_at IS NULL",
-    "archived": "i.archived_at IS NOT NULL",
-}
-_STATES_THEN = {
-    "active": f"(v.valid_to IS NULL OR v.valid_to > :at) AND NOT {ARCHIVED_THEN}",
-    "removed": f"v.valid_to <= :at AND NOT {ARCHIVED_THEN}",
-    "archived": ARCHIVED_THEN,
-}
+_ROWS = bulk.text(
+    "SELECT i.id, d.name, i.key, r.data, r.normal, r.schema, v.number, v.valid_from, v.valid_to, "
+    "i.missing_since, i.archived_at FROM items i LEFT JOIN datasets d ON d.id = i.dataset "
+    f"LEFT JOIN versions v ON v.item = i.id AND v.number = i.version {RECORD_NOW} WHERE i.id IN :keys"
+)
 
 
 @dataclass(frozen=True)
 class ListedItem:
-    """An item and one of its versions, which held from `since` `until` then."""
+    """An item and its latest version, which held from `since` `until` then."""
 
     key: Key
     values: dict[str, Any]
@@ -61,68 +62,109 @@ class ListedItem:
         return "archived" if self.archived_at else "removed" if self.until else "active"
 
 
-def search_items(
-    store: Store,
-    dataset: int,
-    state: ItemState,
-    at: int | None,
-    query: str,
-    after: str,
-    limit: int,
-    seconds: float,
-) -> Screen[ListedItem]:
-    """Those with every word of `query` in their key or values, whatever its case."""
-    words, schemas = query.lower().split(), Schemas(store)
-    if at is None:
-        archived_at, joins, in_state = "i.archived_at", _NOW, _STATES_NOW[state]
-    else:
-        archived_at, joins, in_state = _ARCHIVED_AT_THEN, _THEN, _STATES_THEN[state]
-    # The database filters by the letters that JSON and its own case rules leave alone; `matching` decides.
-    ascii_parts = [max(re.findall("[a-z0-9]+", word), key=len, default="") for word in words[:8]]
-    patterns = {f"word_{number}": f"%{part[:100]}%" for number, part in enumerate(ascii_parts) if part}
-    like = "ILIKE" if store.db.postgres else "LIKE"
-    has_words = [f"(i.key {like} :{name} OR r.data {like} :{name})" for name in patterns]
-    # Other letters are left alone by JSON too, and looking for them saves decoding the record.
-    non_ascii = max(re.findall(r"[^\W\x00-\x7f]+", query.lower()), key=len, default="")
+@dataclass(frozen=True)
+class ItemRow:
+    """A line of a list. It has no `version` if the item never had a value."""
 
-    def matching(row: Row[Any]) -> ListedItem | None:
-        data = row.data
-        if data is None or (non_ascii and non_ascii not in f"{row.key} {data}".lower()):
-            return None
-        item = _listed(schemas, row)
-        searched = _texts([item.key, codec.plain(item.values)]).lower() if words else ""
-        return item if all(word in searched for word in words) else None
+    id: int
+    dataset: str
+    key: Key
+    values: dict[str, Any]
+    normal: dict[str, Any]
+    schema: Schema
+    version: int | None
+    since: datetime | None
+    until: datetime | None
+    missing_since: datetime | None
+    archived_at: datetime | None
 
-    within = "i.dataset = :dataset"
-    if state == "active" and at is None:
-        # Active items have an index of their own, so archived ones cost a search nothing.
-        within += f" AND {in_state}"
-    search = Search(
-        table="items i",
-        within=within,
-        columns=f"{_COLUMNS}, {archived_at} AS archived_at",
-        joins=joins,
-        where=" AND ".join(["i.version IS NOT NULL", in_state, *has_words]),
-        params={"dataset": dataset, "at": at, **patterns},
+    @property
+    def state(self) -> ItemState:
+        return "archived" if self.archived_at else "removed" if self.until else "active"
+
+
+@dataclass(frozen=True)
+class Hits:
+    """`exact` have the very key. `after` is where the next screen starts, if there is one.
+
+    The index may be `behind` the items, or `unusable`, for the reason given.
+    """
+
+    exact: list[ItemRow]
+    rows: list[ItemRow]
+    after: int | None
+    behind: bool
+    unusable: str | None
+
+
+def search_items(store: Store, name: str | None, query: str, after: int, limit: int) -> Hits:
+    """Those of one dataset or all that have every word of `query`, the first recorded first."""
+    datasets = chosen_datasets(store, name)
+    terms, exact = query_terms(query), items_with_key(store, datasets, query)
+    schemas, ids = Schemas(store), [dataset.id for dataset in datasets]
+    if terms and name is not None:
+        terms.append(word_index.tag(ids[0], None))
+    with store.db.read() as tx:
+        unusable = word_index.why_unusable(tx)
+        found = chain.from_iterable(word_index.matches(tx, terms, after)) if terms and not unusable else ()
+        others = list(islice((item for item in found if item not in exact), limit + 1))
+        return Hits(
+            exact=[] if after else item_rows(tx, schemas, exact),
+            rows=item_rows(tx, schemas, others[:limit]),
+            after=others[limit - 1] if others[limit:] else None,
+            behind=upkeep.is_behind(tx, ids),
+            unusable=unusable,
+        )
+
+
+def query_terms(query: str) -> list[Term]:
+    if len(terms := terms_of(query)) > _MOST_TERMS:
+        raise UsageError(f"A search takes up to {_MOST_TERMS} words. A few telling ones are enough.")
+    return terms
+
+
+def items_with_key(store: Store, datasets: Sequence[Dataset], query: str) -> list[int]:
+    spellings: list[Key] = [query, query.split(_BETWEEN_PARTS)] if _BETWEEN_PARTS in query else [query]
+    found = []
+    for dataset in datasets if query else ():
+        for spelling in spellings:
+            with suppress(NotFoundError):
+                found.append(find_item(store, dataset, spelling))
+    return found
+
+
+def item_rows(tx: Connection, schemas: Schemas, ids: Sequence[int]) -> list[ItemRow]:
+    """As they are now, in the order given."""
+    rows = {row.id: row for row in bulk.among(tx, _ROWS, ids) if row.data is not None}
+    return [item_row(schemas, rows[item]) for item in ids if item in rows]
+
+
+def item_row(schemas: Schemas, row: Row[Any]) -> ItemRow:
+    return ItemRow(
+        id=row.id,
+        dataset=row.name,
+        key=show_key(row.key),
+        values=codec.decode(row.data),
+        normal=codec.decode(row.normal),
+        schema=schemas[row.schema],
+        version=row.number,
+        since=maybe_datetime(row.valid_from),
+        until=maybe_datetime(row.valid_to),
+        missing_since=maybe_datetime(row.missing_since),
+        archived_at=maybe_datetime(row.archived_at),
     )
-    return search.screen(store, {"i.key": after}, matching, limit, seconds)
 
 
 def one_item(store: Store, item: int) -> ListedItem | None:
     """None while it has no version."""
-    sql = text(
-        f"SELECT {_COLUMNS}, i.archived_at FROM items i {_NOW} WHERE i.id = :item AND v.number IS NOT NULL"
-    )
     with store.db.read() as tx:
-        row = tx.execute(sql, {"item": item}).first()
-    return None if row is None else _listed(Schemas(store), row)
-
-
-def _listed(schemas: Schemas, row: Row[Any]) -> ListedItem:
+        row = tx.execute(_ONE, {"item": item}).first()
+    if row is None:
+        return None
     return ListedItem(
         key=show_key(row.key),
         values=codec.decode(row.data),
-        schema=schemas[row.schema],
+        schema=Schemas(store)[row.schema],
         version=row.number,
         first_seen=to_datetime(row.first_seen),
         last_seen=to_datetime(row.last_seen),
@@ -131,10 +173,3 @@ def _listed(schemas: Schemas, row: Row[Any]) -> ListedItem:
         missing_since=maybe_datetime(row.missing_since),
         archived_at=maybe_datetime(row.archived_at),
     )
-
-
-def _texts(value: Any) -> str:
-    """The values alone: a search for "price" shouldn't find every item that has the field."""
-    if isinstance(value, dict | list):
-        return "\n".join(map(_texts, value.values() if isinstance(value, dict) else value))
-    return "" if value is None else str(value)
