@@ -7,7 +7,7 @@ import pytest
 
 from scrapy_history.rules.times import iso, to_datetime
 from scrapy_history.store.queries import item_list, item_orders, item_selection
-from scrapy_history.store.search import word_index
+from scrapy_history.store.search import finding, word_index
 from scrapy_history.web import viewer_queries
 from tests.support.recording import Past, Run, Visit, day, schema
 from tests.support.retention import history_on
@@ -95,6 +95,7 @@ def test_one_search_covers_all_datasets_and_states(past, store_address):
 def test_every_list_is_what_reading_all_items_would_give(past, monkeypatch):
     """The sizes are so low that each of the ways that a large store takes is taken."""
     monkeypatch.setattr(word_index, "BLOCK", 8)
+    monkeypatch.setattr(finding, "_READ", 3)
     monkeypatch.setattr(viewer_queries, "SCREEN", 9)
     monkeypatch.setattr(item_orders, "_FIRST_STEP", 3)
     monkeypatch.setattr(item_list, "_TRIED", 6)

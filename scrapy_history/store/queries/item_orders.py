@@ -39,15 +39,16 @@ class ByKey:
         self._selection, self._descending, self._after = selection, descending, after
 
     def walk(self, among: Collection[int] | None) -> Iterator[tuple[str, int]]:
-        which = "i.dataset = :dataset"
-        if among is not None:
-            few = len(among) <= _LOOKED_UP
-            which = "i.dataset + 0 = :dataset AND i.id {ids}" if few else f"{which} AND i.id + 0 {{ids}}"
+        table, which = self._selection.in_key_order(), "i.dataset = :dataset"
+        if among is not None and len(among) <= _LOOKED_UP:
+            table, which = "items i", "i.dataset + 0 = :dataset AND i.id {ids}"
+        elif among is not None:
+            which += " AND i.id + 0 {ids}"
         beyond, direction = ("<", "DESC") if self._descending else (">", "ASC")
         after = self._after
         for step in _steps():
             rows = self._selection.run(
-                f"SELECT i.key, i.id FROM items i {self._selection.joins} WHERE {which} "
+                f"SELECT i.key, i.id FROM {table} {self._selection.joins} WHERE {which} "
                 f"AND {self._selection.where} {f'AND i.key {beyond} :after' if after else ''} "
                 f"ORDER BY i.key {direction} LIMIT {step}",
                 among,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, Literal
 
 from sqlalchemy import Connection, Row, text
@@ -17,7 +17,7 @@ from scrapy_history.rules.values.keys import show_key
 from scrapy_history.rules.values.search_words import Term, terms_of
 from scrapy_history.store import bulk
 from scrapy_history.store.queries.lookups import Dataset, Key, Schemas, chosen_datasets, find_item
-from scrapy_history.store.search import upkeep, word_index
+from scrapy_history.store.search import finding, upkeep, word_index
 from scrapy_history.store.store import Store
 
 ItemState = Literal["active", "removed", "archived"]
@@ -106,7 +106,7 @@ def search_items(store: Store, name: str | None, query: str, after: int, limit: 
         terms.append(word_index.tag(ids[0], None))
     with store.db.read() as tx:
         unusable = word_index.why_unusable(tx)
-        found = chain.from_iterable(word_index.matches(tx, terms, after)) if terms and not unusable else ()
+        found = finding.matches(tx, terms, after) if terms and not unusable else ()
         others = list(islice((item for item in found if item not in exact), limit + 1))
         return Hits(
             exact=[] if after else item_rows(tx, schemas, exact),

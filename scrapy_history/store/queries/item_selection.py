@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from sqlalchemy import Connection, text
@@ -17,7 +17,7 @@ from scrapy_history.store.archive import ARCHIVED_THEN
 from scrapy_history.store.database import is_postgres
 from scrapy_history.store.queries.item_search import RECORD_NOW, ItemRow, ItemState, item_row, item_rows
 from scrapy_history.store.queries.lookups import Schemas
-from scrapy_history.store.search import word_index
+from scrapy_history.store.search import finding, word_index
 from scrapy_history.store.search.tables import STATES
 from scrapy_history.store.tables import PARTIAL
 
@@ -46,7 +46,7 @@ _CANDIDATES_THEN = {
     "JOIN runs r ON r.id = s.run WHERE s.dataset = :dataset AND r.started_at <= :at)",
     "removed": f"SELECT item FROM versions WHERE {PARTIAL['versions_removed']} AND valid_to <= :at "
     "AND (SELECT dataset FROM items WHERE id = item) = :dataset",
-    "archived": f"SELECT id FROM items i WHERE dataset = :dataset AND {PARTIAL['items_archived']} "
+    "archived": f"SELECT id FROM {{items}} WHERE dataset = :dataset AND {PARTIAL['items_archived']} "
     f"AND {ARCHIVED_THEN}",
 }
 _CHANGED_SINCE = (
@@ -90,17 +90,25 @@ class Selection:
             params["ids"] = f"{{{listed[1:-1]}}}" if postgres else listed
         return self.tx.execute(text(sql), {"dataset": self.dataset, "at": self.at, **params}).all()
 
+    def in_key_order(self) -> str:
+        """The table, for a walk. Without statistics, SQLite may as well take the index of all keys."""
+        has_index = self.at is None or self._state == "archived"
+        return (
+            f"items i INDEXED BY items_{self._state}" if has_index and not is_postgres(self.tx) else "items i"
+        )
+
     def candidates(self) -> set[int] | None:
         """Ids among which are all of its items, if an index shows that few were in its state at that time."""
         if self.at is None:
             return None
-        rows = self.run(f"{_CANDIDATES_THEN[self._state]} LIMIT {FEW + 1}")
+        sql = _CANDIDATES_THEN[self._state].replace("{items}", self.in_key_order())
+        rows = self.run(f"{sql} LIMIT {FEW + 1}")
         return {row[0] for row in rows} if len(rows) <= FEW else None
 
     def with_words(self, most: int | None = None) -> set[int] | None:
         """None if over `most` items have them today."""
         tag = word_index.tag(self.dataset, self.states[0] if self.at is None else None)
-        today = chain.from_iterable(word_index.matches(self.tx, [*self.terms, tag]))
+        today = finding.matches(self.tx, [*self.terms, tag])
         found = set(today if most is None else islice(today, most + 1))
         if most is not None and len(found) > most:
             return None

@@ -6,7 +6,7 @@ under its item's *block* of ids, and a search goes block by block: a common word
 
 import json
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import cache
 
@@ -24,9 +24,10 @@ _ABANDONED = "search_words_abandoned"
 
 _ROWS = Table(TABLE, MetaData(), Column("item", t.Number, primary_key=True), Column("words", t.String))
 # Without content, as `contentless_delete` needs SQLite 3.43: to delete a row, its words are given again.
+# It keeps its sizes, without which no tool could read through the table to dump the file.
 _CREATE_FTS5 = (
     f"CREATE VIRTUAL TABLE IF NOT EXISTS {TABLE} USING fts5"
-    "(words, content='', detail=none, columnsize=0, tokenize=\"ascii tokenchars '._'\")"
+    "(words, content='', detail=none, tokenize=\"ascii tokenchars '._'\")"
 )
 # Each search reads all that is pending, so that is kept short.
 _CREATE_GIN = (
@@ -118,25 +119,15 @@ def purge(tx: Connection) -> None:
         tx.exec_driver_sql(f"INSERT INTO {TABLE} ({TABLE}) VALUES ('optimize')")
 
 
-def matches(tx: Connection, terms: Sequence[Term], after: int = 0) -> Iterator[list[int]]:
-    """The ids above `after` of the items that have all the terms, in order, a block at a time."""
+def prepare(tx: Connection) -> None:
+    """For `ask`, in the same transaction."""
     if is_postgres(tx):
         tx.exec_driver_sql("SET LOCAL enable_bitmapscan = on")  # the only way into GIN
-    # A block that lacks one term is left before the others, which may be costly, are looked up.
-    rarest, untried = terms[0], list(terms[1:])
-    for block in range(after // BLOCK, (bulk.next_id(tx, t.items) - 1) // BLOCK + 1):
-        if len(terms) > 1 and not _ask(tx, block, [rarest], any_one=True):
-            continue
-        if found := _ask(tx, block, terms):
-            yield [item for item in found if item > after]
-        while untried and not found:
-            if not _ask(tx, block, [term := untried.pop(0)], any_one=True):
-                rarest = term
-                break
 
 
-def _ask(tx: Connection, block: int, terms: Sequence[Term], any_one: bool = False) -> list[int]:
-    limit = " LIMIT 1" * any_one
+def ask(tx: Connection, block: int, terms: Sequence[Term], most: int | None = None) -> list[int]:
+    """The block's items that have all the terms, in order."""
+    limit = "" if most is None else f" LIMIT {most}"
     if is_postgres(tx):
         query = " & ".join(f"'{block}_{word}'{'' if is_whole else ':*'}" for word, is_whole in terms)
         sql = (
