@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import bodies, crawls, imports, large_store, low_runs, questions
+from benchmarks import bodies, crawls, imports, large_store, low_runs, questions, viewer_pages
 from benchmarks.measure import MB, ROOT, Bench, Figure
 
 
@@ -38,6 +38,7 @@ COMPARISONS = {
     "ageing": imports.ageing,
     "bodies": real_bodies,
     "large-store": large_store.compare,
+    "viewer": viewer_pages.compare,
     "questions": questions.compare,
     "start-up": crawls.start_up,
 }

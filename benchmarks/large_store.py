@@ -1,4 +1,4 @@
-"""A store of a million items: the viewer's pages, one key's history, archived items, and an export's memory.
+"""A store of a million items: one key's history, archived items, and an export's memory.
 
 Usage: python -m benchmarks.large_store FOLDER [--items N]. The stores stay in FOLDER for the next time.
 """
@@ -29,8 +29,6 @@ from scrapy_history.store.recording.recorder import Batch, Fetch, Recorder, Targ
 from scrapy_history.store.settling.settle import settle, unsettled_datasets
 from scrapy_history.store.store import Store
 from scrapy_history.store.tables import metadata
-from scrapy_history.web.app import create_app
-from scrapy_history.web.viewer_queries import ViewerQueries
 
 MILLION = 1_000_000
 EPOCH = 20_000 * DAY
@@ -100,16 +98,20 @@ def cached(folder: Path, name: str, build: Callable[[Store], None]) -> Path:
     return path
 
 
+def fill_shop(store: Store, items: int) -> None:
+    """Two whole crawls, of which the second removes one item in 2,000, then a month of crawls of one page.
+
+    A rival has every tenth item too.
+    """
+    record(store, 0, "all", range(items))
+    record(store, 1, "all", (n for n in range(items) if n % 2000 != 1999))
+    for day in range(2, 2 + SHORT_RUNS):
+        record(store, day, "front", range(ON_A_PAGE))
+    record(store, 3, "all", range(0, items, 10), target=Target("rival", TARGET.schema))
+
+
 def shop(folder: Path, items: int) -> Path:
-    """Two whole crawls, of which the second removes one item in 2,000, then a month of crawls of one page."""
-
-    def build(store: Store) -> None:
-        record(store, 0, "all", range(items))
-        record(store, 1, "all", (n for n in range(items) if n % 2000 != 1999))
-        for day in range(2, 2 + SHORT_RUNS):
-            record(store, day, "front", range(ON_A_PAGE))
-
-    return cached(folder, f"shop-{items}", build)
+    return cached(folder, f"shop-{items}", lambda store: fill_shop(store, items))
 
 
 def classifieds(folder: Path, active: int, archived: int) -> Path:
@@ -133,60 +135,13 @@ def timed(work: Callable[[], object], clock: Callable[[], float] = time.perf_cou
     return 1000 * (clock() - began)
 
 
-def time_pages(history: History, items: int) -> dict[str, dict[str, float]]:
-    """Each page's first visit, its median after that, and how long until its slowest figures were there."""
-    client, late = create_app(history).test_client(), sku(items - 100)
-    listed = ViewerQueries(history).captures(2, "all", "", (0, 0)).rows[0]
-    addresses = {
-        "overview": "/",
-        "items": "/items",
-        "items, last page": f"/items?after={late}",
-        "items, as of a date": f"/items?as_of={to_datetime(EPOCH + DAY):%Y-%m-%d}",
-        "items, removed": "/items?state=removed",
-        "items, archived (none)": "/items?state=archived",
-        "search, a key": f"/items?q={late}",
-        "search, common word": "/items?q=kettle",
-        "search, no match": "/items?q=teapot",
-        "search, no match, not Latin": "/items?q=чайник",
-        "item": f"/item?key={sku(0)}",
-        "evidence": f"/evidence?key={late}&version=2",
-        "evidence, latest values": f"/evidence?key={late}",
-        "runs": "/runs",
-        "run, baseline": "/run?id=1",
-        "run": "/run?id=2",
-        "run, no such events": "/run?id=1&kind=removed",
-        "run, missing items": "/run/figure?id=2&name=missing",
-        "run's pages": "/run/pages?id=2",
-        "run's pages, failed": "/run/pages?id=2&only=failed",
-        "run's pages, no match": "/run/pages?id=2&q=teapot",
-        "page": f"/page?run=2&page={listed.page}&visit={listed.visit}",
-        "hosts": "/hosts",
-    }
-
-    def get(address: str) -> str:
-        response = client.get(address)
-        assert response.status_code == 200, (address, response.status)
-        return response.text
-
-    times = {}
-    for name, address in addresses.items():
-        began, shown = time.perf_counter(), get(address)
-        first = 1000 * (time.perf_counter() - began)
-        while "Still counting" in shown:
-            time.sleep(0.1)
-            shown = get(address)
-        whole = 1000 * (time.perf_counter() - began)
-        later = [timed(lambda address=address: get(address)) for _ in range(ROUNDS)]
-        times[name] = {"first_ms": first, "median_ms": median(later), "whole_ms": whole}
-        times[name]["cpu_ms"] = timed(lambda address=address: get(address), time.process_time)
-    return times
-
-
 def time_one_key(history: History, items: int) -> dict[str, float]:
     keys = [sku(n) for n in random.Random(2).sample(range(items), 200)]
     return {
-        "median_ms": median(timed(lambda key=key: list(history.log(key))) for key in keys),
-        "longest_history_ms": median(timed(lambda: list(history.log(sku(0)))) for _ in range(ROUNDS)),
+        "median_ms": median(timed(lambda key=key: list(history.log(key, dataset="shop"))) for key in keys),
+        "longest_history_ms": median(
+            timed(lambda: list(history.log(sku(0), dataset="shop"))) for _ in range(ROUNDS)
+        ),
     }
 
 
@@ -204,7 +159,7 @@ def time_active(folder: Path, active: int, archived: int) -> dict[str, float]:
 
 
 def export_memory(store: Path, out: Path) -> float:
-    code = "import sys, scrapy_history.history as h; h.History.open(sys.argv[1]).export(sys.argv[2])"
+    code = "import sys, scrapy_history as h; h.History.open(sys.argv[1]).export(sys.argv[2], dataset='shop')"
     peak = python("-c", code, store, out)["memory"]
     out.unlink()
     return peak
@@ -216,7 +171,7 @@ def run(folder: Path, items: int = MILLION) -> dict:
     for size in (items // 10, items):
         store = shop(folder, size)
         with History.open(store) as history:
-            sizes[size] = {"pages": time_pages(history, size), "one_key": time_one_key(history, size)}
+            sizes[size] = {"one_key": time_one_key(history, size)}
         sizes[size]["export_peak_bytes"] = {
             kind: export_memory(store, folder / f"export.{kind}") for kind in ("csv", "parquet")
         }
@@ -226,11 +181,6 @@ def run(folder: Path, items: int = MILLION) -> dict:
 
 def figures(got: dict) -> Iterator[Figure]:
     large, small, archive = got["large"], got["small"], got["archive"]
-    for name, page in large["pages"].items():
-        details = "CPU {cpu_ms:.0f}, first visit {first_ms:.0f}, all figures after {whole_ms:.0f}"
-        sides = [f"{page['median_ms']:.0f} ms ({details.format(**page)})"]
-        sides.append(f"{small['pages'][name]['median_ms']:.0f} ms at a tenth")
-        yield Figure(f"viewer: {name}", page["median_ms"], 200, "ms", sides)
     for name, label in (("median_ms", "a random key"), ("longest_history_ms", "a key with 32 versions")):
         sides = [f"{side['one_key'][name]:.2f} ms" for side in (large, small)]
         yield Figure(f"history of {label}", large["one_key"][name], 10, "ms", sides)

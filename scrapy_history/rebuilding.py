@@ -17,6 +17,7 @@ from scrapy_history.store.queries.current_items import count_items
 from scrapy_history.store.queries.declared_fields import Declared, declared
 from scrapy_history.store.queries.lookups import Dataset, chosen_datasets, one_dataset
 from scrapy_history.store.runs import close_crashed_runs
+from scrapy_history.store.search import upkeep
 from scrapy_history.store.settling.guess_revision import with_inner_keys
 from scrapy_history.store.settling.settle_context import SettleContext
 from scrapy_history.store.snapshots import load_snapshots
@@ -61,7 +62,8 @@ def rebuild_datasets(
         for each in chosen
     ]
     close_crashed_runs(store)
-    return [_rebuild(store, *plan) for plan in plans]
+    with upkeep.refilling(store.db):
+        return [_rebuild(store, *plan) for plan in plans]
 
 
 def _waits(

@@ -106,7 +106,7 @@ class Comparer:
         families = [family for family in every if end is None or family <= end][:size]
         wanted = set(families)
         items = {n: {item for family, item in own if family in wanted} for n, own in found.items()}
-        if end in wanted:
+        if end is not None and end in wanted:
             items = {number: {*items[number], *own} for number, own in self._items_of(end).items()}
         offers = [(family_of(offer.product), place_of(offer), offer) for offer in self._offers(items)]
         rows = rows_of(offer for family, _, offer in sorted(offers, key=lambda o: o[:2]) if family in wanted)

@@ -9,6 +9,7 @@ from scrapy_history.errors import StoreError
 from scrapy_history.health import row_checks
 from scrapy_history.store.bulk import batches
 from scrapy_history.store.counts.recounting import miscounts
+from scrapy_history.store.search.upkeep import IS_INDEXED
 from scrapy_history.store.settling.settle import BusyError, lease
 from scrapy_history.store.store import Store
 
@@ -42,6 +43,7 @@ def verify(store: Store) -> Iterator[Check]:
         "versions last": lambda: row_checks.item_faults(db, row_checks.VERSIONS_LAST),
         "settling again changes nothing": lambda: _settled(store),
         "kept counts": lambda: miscounts(db),
+        "search index": lambda: row_checks.item_faults(db, IS_INDEXED),
         "cited bodies are kept": lambda: _cited_bodies(store),
         SOUND_BODIES: lambda: _sound_bodies(store),
     }

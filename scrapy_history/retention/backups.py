@@ -22,6 +22,8 @@ from scrapy_history.store.database import Database, create_schema, has_table
 from scrapy_history.store.locks import Locks
 from scrapy_history.store.misplaced import misplaced_schema
 from scrapy_history.store.runs import close_crashed_runs
+from scrapy_history.store.search import tables as search_tables
+from scrapy_history.store.search import upkeep
 from scrapy_history.store.settling.settle import settle, unsettled_datasets
 from scrapy_history.store.store import BODIES_FILE, ROWS_FILE, Store
 from scrapy_history.store.views import refresh_views
@@ -69,6 +71,7 @@ def _finish_copy(source: Store, address: str, rows: int) -> CopyResult:
         close_crashed_runs(store)
         for dataset in unsettled_datasets(store):
             settle(store, dataset)
+        upkeep.catch_up(store.db)
         return CopyResult(store.shown, rows, cut_short, store.bodies.usage().cold_bytes, list(verify(store)))
 
 
@@ -136,12 +139,14 @@ def _prepare(tx: Connection, shown: str) -> None:
     body_tables.create_tables(tx)
     for table in t.metadata.tables.values():
         table.create(tx)
+    search_tables.create_tables(tx)
 
 
 def _copy(source: Store, rows: Connection, frames: Connection) -> int:
     """Rows first: a body is stored before any row refers to it, so the later read has all that they need."""
     rows.execute(sa.delete(t.meta))
     count = _copy_tables(source.db, rows, t.metadata.tables.values())
+    upkeep.start_afresh(rows)
     return count + _copy_tables(source.bodies_db, frames, body_tables.TABLES)
 
 

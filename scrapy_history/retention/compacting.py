@@ -9,9 +9,10 @@ from sqlalchemy import Connection, func, select
 from scrapy_history.errors import StoreError
 from scrapy_history.store.database import Database
 from scrapy_history.store.locks import ROWS_REWRITE, hold_for_retention
+from scrapy_history.store.search import tables as search_tables
 
 _PRUNED = "observations, findings, failures, fetches, doubts, probes, records, texts"
-_HOLDING_VALUES = ("records", "items", "pages", "texts", "runs", "neglected")
+_HOLDING_VALUES = ("records", "items", "pages", "texts", "runs", "neglected", "events", *search_tables.NAMES)
 _STEP = 2000
 _POSTGRESQL_REMAINS = (
     "PostgreSQL's write-ahead log (until it is recycled), its archives and replicas may still hold "

@@ -16,6 +16,7 @@ from scrapy_history.store import tables as t
 from scrapy_history.store.counts.neglect_lists import look_again
 from scrapy_history.store.counts.recounting import erasing_items
 from scrapy_history.store.database import Database
+from scrapy_history.store.search import upkeep
 from scrapy_history.store.settling.deriving.deriver import Deriver
 from scrapy_history.store.settling.deriving.history_diff import ItemState, next_cursor
 from scrapy_history.store.settling.settle_context import SettleContext
@@ -58,6 +59,7 @@ def erase(db: Database, tx: Connection, traces: Traces) -> None:
     pending = {*(unfinished_forget(tx) or ()), *body_hashes(tx, traces.bodies)}
     meta.write(tx, _INTENT, json.dumps(sorted(sha256.hex() for sha256 in pending)))
     meta.write(tx, "next_cursor", str(next_cursor(tx)))
+    upkeep.take_out(tx, traces.dataset, traces.items | traces.mixed)
     _erase_arguments(tx, keys(tx, traces.items) + urls(tx, traces.own_pages))
     _erase_pages(tx, traces.own_pages, traces.named_pages)
     # Only a cache, so those of listings go too: they hold its values, or the request for its page.

@@ -11,6 +11,7 @@ from scrapy_history.retention.traces import Traces, find_traces
 from scrapy_history.retention.unused_rows import delete_unused_texts
 from scrapy_history.rules.values.keys import show_key
 from scrapy_history.store.queries.lookups import Dataset, GivenKey, Key, find_item
+from scrapy_history.store.search import upkeep
 from scrapy_history.store.store import Store
 
 _SHOWN = 5
@@ -63,6 +64,9 @@ def _finish(store: Store) -> list[str]:
     with store.db.read() as tx:
         bodies = erasing.unfinished_forget(tx) or []
     delete_unused_texts(store.db)
+    upkeep.catch_up(store.db)
+    with compacting.long_write(store.db) as tx:
+        upkeep.purge(tx)
     # The rows first, so that a cold store that can't be reached holds up nothing else.
     remains = compacting.rewrite_files(store.db)
     remains += store.bodies.forget(bodies).remains

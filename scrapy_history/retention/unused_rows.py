@@ -11,6 +11,7 @@ from scrapy_history.rules.history.versions import Evidence
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.database import Database
+from scrapy_history.store.search.tables import entries
 
 CHUNK = 2000
 _TEXT_REFERENCES = (
@@ -59,6 +60,7 @@ def _used_records(tx: Connection, dataset: int) -> bytearray:
     for snapshot in tx.scalars(sa.select(t.snapshots.c.id).where(t.snapshots.c.dataset == dataset)).all():
         _mark(used, tx, sa.select(t.observations.c.record).where(t.observations.c.snapshot == snapshot))
     _mark(used, tx, sa.select(items.record).where(items.dataset == dataset))
+    _mark(used, tx, sa.select(entries.c.record).where(entries.c.item == items.id, items.dataset == dataset))
     _mark(used, tx, sa.select(events.old_record, events.new_record).where(events.dataset == dataset))
     of_versions = sa.select(versions.record, versions.corrections).join(t.items, items.id == versions.item)
     for record, corrections in _stream(tx, of_versions.where(items.dataset == dataset)):

@@ -1,4 +1,4 @@
-"""Moving items out of the current state, and back. Only the item's own row changes."""
+"""Moving items out of the current state, and back. Only the item's own row and the search index change."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +20,7 @@ from scrapy_history.store.counts.recounting import changing_items
 from scrapy_history.store.database import Database
 from scrapy_history.store.queries.lookups import Dataset, Key
 from scrapy_history.store.queries.paging import BY_KEY, paged, pages_of
+from scrapy_history.store.search import upkeep
 from scrapy_history.store.store import Store
 
 BATCH = 2000
@@ -66,6 +67,8 @@ def archive(
             row.id: (row.first_seen, row.last_seen) for row in rows if sifter.is_old(row, row.id in not_due)
         }
         archived += len(old) if dry_run or not old else _move(store.db, dataset.id, old, now)
+    if not dry_run:
+        upkeep.catch_up(store.db, dataset.id)
     return ArchiveResult(dataset.name, archived, sifter.unreadable, sifter.warning(dataset.name))
 
 
@@ -135,6 +138,7 @@ def _move(db: Database, dataset: int, old: dict[int, tuple[int, int]], now: int)
         still = [id for id, first, last in bulk.among(tx, seen, old) if (first, last) == old[id]]
         with changing_items(tx, dataset, still):
             tx.execute(update(t.items).where(bulk.is_in(t.items.c.id, still)).values(archived_at=now))
+        upkeep.note_items(tx, still)
     return len(still)
 
 
@@ -143,7 +147,10 @@ def restore(db: Database, item: int, now: int) -> bool:
     i = t.items.c
     restored = update(t.items).values(was_archived_at=i.archived_at, archived_at=None, restored_at=now)
     with db.write() as tx, changing_items(tx, tx.scalar(select(i.dataset).filter_by(id=item)) or 0, [item]):
-        return bool(tx.execute(restored.where(i.id == item, i.archived_at.is_not(None))).rowcount)
+        was_archived = bool(tx.execute(restored.where(i.id == item, i.archived_at.is_not(None))).rowcount)
+        upkeep.note_items(tx, [item])
+    upkeep.catch_up(db)
+    return was_archived
 
 
 def archived_items(store: Store, dataset: int) -> Iterator[ArchivedItem]:

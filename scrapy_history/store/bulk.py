@@ -152,6 +152,18 @@ def update(tx: Connection, table: Table, columns: Columns, keys: Columns, rows: 
         _with_values(tx, _update_sql(tx.dialect, table, changed, matched, None), rows)
 
 
+def delete(tx: Connection, table: Table, keys: Rows) -> None:
+    """Each row holds the values of a primary key."""
+    if not keys:
+        return
+    names = _stored_names(table, table.primary_key)
+    head = f"DELETE FROM {table.name} WHERE ({', '.join(names)})"
+    if is_postgres(tx):
+        tx.exec_driver_sql(f"{head} IN (SELECT * FROM {_stage(tx, table, names, keys)})")
+    else:  # given a list of rows, SQLite may search by their first columns only
+        tx.exec_driver_sql(f"{head} = {_marks('?', len(names))}", list(map(tuple, keys)))
+
+
 def _stored_names(table: Table, columns: Columns) -> tuple[str, ...]:
     return tuple((table.c[each] if isinstance(each, str) else each).name for each in columns)
 

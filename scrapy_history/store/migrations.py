@@ -9,6 +9,8 @@ from scrapy_history.errors import StoreError
 from scrapy_history.store import tables as t
 from scrapy_history.store.bodies import body_tables
 from scrapy_history.store.database import Database, create_schema, has_table
+from scrapy_history.store.search import tables as search_tables
+from scrapy_history.store.search import upkeep
 from scrapy_history.store.traffic_columns import fill_traffic_columns
 
 FORMAT = 2
@@ -29,6 +31,10 @@ _ADDED_IN_2 = {
     "deliveries": "pending tries",
     "subscriptions": "rules rules_since",
 }
+_INDEXED_IN_2 = (
+    "events_snapshot events_time events_without_gists records_shape items_removed items_archived "
+    "versions_removed"
+)
 _FILLED_IN_2 = (
     # These runs took a lasting low count for real without asking the site, and a rebuild must do so too.
     "UPDATE runs SET confirm_removals = 0 WHERE accept_low_after IS NOT NULL",
@@ -54,18 +60,17 @@ def _to_format_2(tx: Connection, bodies_db: Database) -> None:
             definition = CreateColumn(t.metadata.tables[table].c[column]).compile(tx)
             tx.exec_driver_sql(f"ALTER TABLE {table} ADD COLUMN {definition}")
     fill_traffic_columns(tx)
-    t.doubts.create(tx)
-    t.probes.create(tx)
-    t.index_named(t.events, "events_snapshot").drop(tx)
-    for name in ("events_snapshot", "events_time", "events_without_gists"):
-        t.index_named(t.events, name).create(tx)
+    for new in (t.doubts, t.probes, t.event_counts, t.neglected):
+        new.create(tx)
+    t.indexes["events_snapshot"].drop(tx)
+    for index in _INDEXED_IN_2.split():
+        t.indexes[index].create(tx)
     for update in _FILLED_IN_2:
         tx.execute(text(update))
     note_inherited(tx)
-    t.event_counts.create(tx)
-    t.neglected.create(tx)
-    next(index for index in t.records.indexes if index.name == "records_shape").create(tx)
     count_for_the_first_time(tx)
+    search_tables.create_tables(tx)
+    upkeep.start_afresh(tx)
 
 
 # STEPS[n] turns format n into n + 1, in the transaction that also stores the new number. A step that
@@ -95,6 +100,7 @@ def upgrade(db: Database, bodies_db: Database) -> None:
         with db.write() as tx:
             STEPS[number](tx, bodies_db)
             tx.execute(t.meta.update().where(_IS_FORMAT).values(value=str(number + 1)))
+    upkeep.catch_up(db)
 
 
 def _create(db: Database, bodies_db: Database) -> None:
@@ -106,6 +112,7 @@ def _create(db: Database, bodies_db: Database) -> None:
     create_bodies(bodies_db)
     with db.write() as tx:
         t.metadata.create_all(tx, checkfirst=False)
+        search_tables.create_tables(tx)
         tx.execute(t.meta.insert().values(name="format", value=str(FORMAT)))
 
 

@@ -5,6 +5,7 @@ from sqlalchemy import text
 from scrapy_history.store import bulk
 from scrapy_history.store.bodies.body_tables import TABLES
 from scrapy_history.store.database import SCHEMA, Database
+from scrapy_history.store.search.tables import NAMES
 from scrapy_history.store.tables import metadata
 
 _ROLE = text(
@@ -21,7 +22,7 @@ _UNWRITABLE = bulk.text(
 
 def why_unwritable(db: Database) -> str | None:
     """Asked before a crawl, rather than found out at its end."""
-    tables = [*metadata.tables, *(each.name for each in TABLES)]
+    tables = [*metadata.tables, *NAMES, *(each.name for each in TABLES)]
     with db.read() as tx:
         role, database, read_only, temporary = tx.execute(_ROLE).one()
         table = tx.scalar(_UNWRITABLE, {"schema": SCHEMA, "tables": tables})

@@ -453,6 +453,8 @@ items = Table(
     Column("was_archived_at", Number),
     Column("restored_at", Number),
     Index("items_active", "dataset", "key"),
+    Index("items_removed", "dataset", "key"),
+    Index("items_archived", "dataset", "key"),
     Index("items_key", "dataset", "key", unique=True),
 )
 
@@ -475,6 +477,7 @@ versions = Table(
     Column("fetched_at", Number, nullable=False),
     Column("corrections", String),
     Column("changed", String),
+    Index("versions_removed", "valid_to"),
     sqlite_with_rowid=False,
 )
 
@@ -499,23 +502,25 @@ events = Table(
     Index("events_time", "kind", "decided_at"),
     Index("events_without_gists", "dataset", "id"),
 )
-LACKS_GISTS = "gists IS NULL AND old_record IS NOT NULL AND new_record IS NOT NULL"
+
+# The rows that a partial index covers. A query that is to use one repeats its condition.
+PARTIAL = {
+    "items_active": "removed_at IS NULL AND archived_at IS NULL",
+    "items_removed": "removed_at IS NOT NULL AND archived_at IS NULL",
+    "items_archived": "COALESCE(archived_at, was_archived_at) IS NOT NULL",
+    "versions_removed": "removal_at IS NOT NULL",
+    "events_without_gists": "gists IS NULL AND old_record IS NOT NULL AND new_record IS NOT NULL",
+}
+indexes = {str(index.name): index for table in metadata.tables.values() for index in table.indexes}
 
 
-def index_named(table: Table, name: str) -> Index:
-    return next(index for index in table.indexes if index.name == name)
-
-
-def _cover_only(index: Index, condition: str) -> None:
+def _cover_only_some_rows(index: Index, tx: Connection, **_: object) -> None:
     """Declared with the index, `postgresql_where` would make every SQLite user load that dialect."""
-
-    @event.listens_for(index, "before_create")
-    def add_condition(index: Index, tx: Connection, **_: object) -> None:
-        index.dialect_options[tx.dialect.name]["where"] = text(condition)
+    index.dialect_options[tx.dialect.name]["where"] = text(PARTIAL[str(index.name)])
 
 
-_cover_only(index_named(items, "items_active"), "removed_at IS NULL AND archived_at IS NULL")
-_cover_only(index_named(events, "events_without_gists"), LACKS_GISTS)
+for _name in PARTIAL:
+    event.listen(indexes[_name], "before_create", _cover_only_some_rows)
 
 
 @event.listens_for(items, "after_create")

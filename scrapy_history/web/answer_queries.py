@@ -1,6 +1,5 @@
 """What the Changes and Compare pages ask. It follows those pages, and is no stable API."""
 
-
 from scrapy_history.answers.change_list import Changes, Question
 from scrapy_history.answers.compare_screens import Choices, Comparer, choices
 from scrapy_history.answers.period_figures import PeriodFigures, about_period

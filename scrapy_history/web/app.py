@@ -27,10 +27,10 @@ from scrapy_history.web import (
     overview_page,
     request_context,
     run_pages,
+    search_page,
     values_page,
     words,
 )
-from scrapy_history.web.slow_counts import SlowCounts
 from scrapy_history.web.viewer_queries import ViewerQueries
 
 HOST = "127.0.0.1"
@@ -53,6 +53,7 @@ _PAGES: dict[str, Callable[..., ResponseReturnValue]] = {
     "/changes.csv": changes_page.changes_file,
     "/compare": compare_page.compare,
     "/items": item_list_page.items,
+    "/search": search_page.search,
     "/item": item_page.item,
     "/evidence": evidence_page.evidence,
     "/values": values_page.values,
@@ -76,14 +77,11 @@ def create_app(
     *,
     commands: Commands | None = None,
     dataset: str | None = None,
-    seconds: float = 0.08,
 ) -> Flask:
     """`commands` writes those that pages suggest."""
     commands = commands or Commands(history._store.full_address)
     app = Flask(__name__)
-    app.extensions["viewer"] = request_context.Viewer(
-        history, ViewerQueries(history), SlowCounts(seconds), seconds, commands, dataset
-    )
+    app.extensions["viewer"] = request_context.Viewer(history, ViewerQueries(history), commands, dataset)
     _set_up_templates(app)
     for path, view in _PAGES.items():
         app.add_url_rule(path, view_func=view)
@@ -100,16 +98,19 @@ def _set_up_templates(app: Flask) -> None:
         "undefined": StrictUndefined,
     }
     filters: list[Any] = [words.text_of, words.clip, words.key_words, words.moment, words.duration]
-    filters += [words.counted, words.percent, words.notes_on, words.is_web_address, iso, shlex.quote]
+    filters += [
+        words.counted,
+        words.percent,
+        words.notes_on,
+        words.is_web_address,
+        words.form_time,
+        iso,
+        shlex.quote,
+    ]
     app.jinja_env.filters.update({each.__name__: each for each in filters}, commas="{:,}".format)
-    app.jinja_env.filters.update(
-        local_time="{:%Y-%m-%dT%H:%M}".format, tail=lambda t, n: t if len(t) <= n else "…" + t[-n:]
-    )
-    app.jinja_env.globals.update(
-        here=request_context.here, item_url=request_context.item_url, viewer=app.extensions["viewer"]
-    )
-    app.jinja_env.globals.update(full_command=advice.full_command, marked_up=advice.marked_up)
-    app.add_template_global(overview_page.store_attention)
+    functions: list[Any] = [request_context.here, request_context.item_url, overview_page.store_attention]
+    functions += [advice.full_command, advice.marked_up]
+    app.jinja_env.globals.update({each.__name__: each for each in functions}, viewer=app.extensions["viewer"])
     # Compiled now, so that no page's first visitor waits for it.
     for name in app.jinja_env.list_templates():
         app.jinja_env.get_template(name)

@@ -1,6 +1,6 @@
 """Events as the rows of a table, for templates/events.html."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from scrapy_history.alerts.alert_rules import concerns
@@ -8,6 +8,8 @@ from scrapy_history.rules.values.field_paths import parse_path
 from scrapy_history.rules.values.text_diff import Differ
 from scrapy_history.store.queries.events import Change, FieldChange
 from scrapy_history.web.field_diff import Field, field
+from scrapy_history.web.item_rows import short_keys
+from scrapy_history.web.words import key_words
 
 _FIELDS = 4
 _LONGEST = 300
@@ -15,12 +17,14 @@ _LONGEST = 300
 
 class EventRow(NamedTuple):
     event: Change
+    short_key: str
     fields: list[Field]
 
 
-def event_rows(events: Iterable[Change], wanted: str | None = None, order: str = "") -> list[EventRow]:
+def event_rows(events: Sequence[Change], wanted: str | None = None, order: str = "") -> list[EventRow]:
     """The `wanted` field comes first, then the amounts that moved most, then the short values."""
     differ, rows = Differ(), []
+    short = short_keys([key_words(event.key) for event in events])
 
     def rank(entry: tuple[str, FieldChange]) -> tuple[bool, float, bool]:
         name, change = entry
@@ -32,7 +36,7 @@ def event_rows(events: Iterable[Change], wanted: str | None = None, order: str =
     for event in events:
         first = sorted(event.fields.items(), key=rank)[:_FIELDS]
         fields = [_field(differ, event.kind, name, change) for name, change in first]
-        rows.append(EventRow(event, fields))
+        rows.append(EventRow(event, short[key_words(event.key)], fields))
     return rows
 
 

@@ -13,24 +13,16 @@ from scrapy_history.rules.commands import Commands
 from scrapy_history.rules.values.codec import storable
 from scrapy_history.rules.values.keys import key_text, show_key
 from scrapy_history.store.queries.lookups import Key
-from scrapy_history.web.slow_counts import SlowCounts
 from scrapy_history.web.viewer_queries import ViewerQueries
 
 T = TypeVar("T", bound=str)
 Row = TypeVar("Row")
 
-# How long a search may take when the user asks for all of it.
-THOROUGH = 60.0
-
 
 @dataclass(frozen=True)
 class Viewer:
-    """`seconds` is how long a page may spend on searching, or on waiting for figures."""
-
     history: History
     queries: ViewerQueries
-    slow_counts: SlowCounts
-    seconds: float
     commands: Commands
     only_dataset: str | None
 
@@ -41,10 +33,6 @@ class Viewer:
 def viewer() -> Viewer:
     found: Viewer = current_app.extensions["viewer"]
     return found
-
-
-def search_time() -> float:
-    return THOROUGH if request.args.get("thorough") else viewer().seconds
 
 
 def asked_dataset() -> str:
@@ -96,7 +84,7 @@ def item_url(endpoint: str, dataset: str, key: Key, **more: Any) -> str:
 
 
 def here(path: str | None = None, /, **changes: Any) -> str:
-    """This page's address with other parameters. None leaves one out, and so does `thorough` unless given."""
-    wanted = request.args.to_dict() | {"thorough": None} | changes
+    """This page's address with other parameters. None leaves one out."""
+    wanted = request.args.to_dict() | changes
     query = urlencode({name: value for name, value in wanted.items() if value not in (None, "")})
     return (path or request.path) + (f"?{query}" if query else "")

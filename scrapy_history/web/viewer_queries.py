@@ -6,11 +6,11 @@ from scrapy_history.errors import NotFoundError
 from scrapy_history.history import History
 from scrapy_history.rules.times import EARLIEST, LATEST, When, parse_time, to_micros
 from scrapy_history.rules.values.codec import storable
-from scrapy_history.store.queries import captures, item_revisions, item_search
+from scrapy_history.store.queries import captures, item_list, item_revisions, item_search
 from scrapy_history.store.queries.amount_fields import Amounts
 from scrapy_history.store.queries.captures import Capture, PageFilter
 from scrapy_history.store.queries.events import Change, EventReader, cursors_of_run
-from scrapy_history.store.queries.item_search import ItemState, ListedItem
+from scrapy_history.store.queries.item_search import ListedItem
 from scrapy_history.store.queries.lookups import (
     GivenKey,
     find_item,
@@ -32,14 +32,15 @@ class ViewerQueries:
     def __init__(self, history: History) -> None:
         self._store = history._store
 
-    def items(
-        self, dataset: str, state: ItemState, as_of: When | None, text: str, after: str, seconds: float
-    ) -> Screen[ListedItem]:
-        at = None if as_of is None else parse_time(as_of, "The date")
-        chosen = self._dataset(dataset)
-        return item_search.search_items(
-            self._store, chosen, state, at, storable(text), storable(after), SCREEN, seconds
-        )
+    def items(self, dataset: str, asked: item_list.ListRequest) -> item_list.ItemList:
+        return item_list.list_items(self._store, one_dataset(self._store, dataset), asked, SCREEN)
+
+    def tracked_columns(self, dataset: str) -> list[str]:
+        return item_list.tracked_columns(self._store, self._dataset(dataset))
+
+    def search(self, dataset: str | None, text: str, after: int) -> item_search.Hits:
+        """None is for all datasets."""
+        return item_search.search_items(self._store, dataset, text, after, SCREEN)
 
     def item(self, dataset: str, key: GivenKey) -> ListedItem:
         if found := item_search.one_item(self._store, self._item(dataset, key)):

@@ -88,6 +88,11 @@ def moment(at: datetime, seconds: bool = False) -> str:
     return f"{at.day} {at:%b %Y, %H:%M}" + (f":{at:%S} UTC" if seconds else "")
 
 
+def form_time(at: datetime) -> str:
+    """As a datetime-local input takes it."""
+    return at.replace(tzinfo=None).isoformat(timespec="minutes")
+
+
 def duration(span: timedelta) -> str:
     seconds = span.total_seconds()
     for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):

@@ -91,7 +91,7 @@ def test_a_killed_archive_is_finished_by_the_next(past, store_address):
             break
         assert faults(history) == []
         left.append(keys(history.current()))
-    assert left == ["cde", "e", ""]
+    assert left == ["cde", "e", "", ""], "the last write is the search index's"
 
 
 def test_current_reads_no_archived_row(past):

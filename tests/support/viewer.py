@@ -34,9 +34,9 @@ class Shown:
 
 
 class Visitor:
-    def __init__(self, store, seconds=30, clock=None, **options):
+    def __init__(self, store, clock=None, **options):
         self.history = History(store, clock)
-        self.client = create_app(self.history, seconds=seconds, **options).test_client()
+        self.client = create_app(self.history, **options).test_client()
 
     def get(self, path, expect=200, **query):
         response = self.client.get(path, query_string=query or None)

@@ -13,7 +13,6 @@ from scrapy_history.rules.terms import Flag, Outcome
 from scrapy_history.rules.times import LATEST, iso, to_datetime
 from scrapy_history.rules.values.keys import key_text
 from scrapy_history.store.bodies import open_cold_store
-from scrapy_history.store.queries import paging
 from scrapy_history.store.store import Store
 from scrapy_history.web import sources
 from tests.support.recording import Past, Run, Visit, day, details, imported, listing, products, schema
@@ -76,7 +75,7 @@ def test_no_link_is_broken(past, store_address, visitor):
     past.begin(kettle(6, "€1")).write()
     paths = {path.partition("?")[0] for path in visitor.walk()}
     assert paths == {
-        *("/", "/items", "/item", "/evidence", "/hosts"),
+        *("/", "/items", "/item", "/evidence", "/hosts", "/changes", "/compare"),
         *("/runs", "/run", "/run/figure", "/run/pages", "/page"),
     }
 
@@ -112,7 +111,7 @@ def test_items_by_state_date_and_search(past, store_address, visitor):
 
     assert (keys(), keys(state="removed"), keys(state="archived")) == (["pan"], ["kettle"], [])
     then = visitor.get("/items", as_of="2024-10-05", time="12:00")
-    assert then.keys == ["kettle", "pan"] and "€20" in then.text and "Pfanne" not in then.text
+    assert then.keys == ["kettle", "pan"] and "€20" in then.text and "title isn't tracked" in then.text
     assert keys(as_of="2024-10-06", state="removed") == keys(as_of="2020-01-01") == []
     assert keys(q="GROßE pfa") == keys(q="€5") == keys(q="PAN") == ["pan"]
     assert keys(q="price") == keys(q="%") == keys(q="p_n") == keys(q="\0") == []
@@ -121,24 +120,21 @@ def test_items_by_state_date_and_search(past, store_address, visitor):
     assert (keys(), keys(state="archived"), keys(as_of="2024-10-09")) == ([], ["pan"], ["pan"])
 
 
-@pytest.mark.parametrize("seconds", [0, 30])
-def test_paging_and_cut_searches_give_each_item_once(past, store_address, monkeypatch, seconds):
-    monkeypatch.setattr(paging, "WINDOW", 70)
+def test_paging_gives_each_item_once(past, store_address):
     prices = {f"k{n:03}": "rare" if n % 100 == 99 else "usual" for n in range(210)}
     past.add(Run(1, details(prices)))
-    visitor = Visitor(past.store, seconds)
+    visitor = Visitor(past.store)
 
     def gather(path, **query):
         pages = [visitor.get(path, **query)]
         while link := pages[-1].css("a[rel=next]::attr(href)").get():
             pages.append(visitor.get(link.partition("#")[0]))
-        return [key for page in pages for key in page.keys], "cut short" in pages[0].text
+        return [key for page in pages for key in page.keys]
 
-    assert gather("/items") == (list(prices), False)
-    assert gather("/items", q="rare") == (["k099", "k199"], not seconds)
-    assert gather("/items", q="rare", thorough=1) == (["k099", "k199"], False)
-    assert sorted(gather("/run", id=1)[0]) == list(prices)
-    assert len(set(gather("/run/pages", id=1)[0])) == 211
+    assert gather("/items") == list(prices)
+    assert gather("/items", q="rare") == ["k099", "k199"]
+    assert sorted(gather("/run", id=1)) == list(prices)
+    assert len(set(gather("/run/pages", id=1))) == 211
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def served(tmp_path_factory):
                 run = Run(day, visits, markup, schema(sku="key"), reason=markup)
                 Unprefixed(past.store, run, markup, keep_bodies=True).end()
                 past.settle()
-            server = open_server(create_app(History(past.store), seconds=30), 0)
+            server = open_server(create_app(History(past.store)), 0)
             threading.Thread(target=server.serve_forever, daemon=True).start()
             url = f"http://127.0.0.1:{server.port}"
             yield SimpleNamespace(url=url, outside=outside, markup=markup, store=past.store)

@@ -1,5 +1,6 @@
 """`serve`."""
 
+import gc
 import os
 import shutil
 import sysconfig
@@ -33,6 +34,8 @@ def serve(context: Context, args: Namespace) -> None:
     program, *rest = commands.program
     commands = replace(commands, program=(_runnable(program), *rest), scrapy=_runnable("scrapy"))
     app = create_app(history, commands=commands, dataset=context.dataset)
+    # Else a page that reads thousands of changes waits while the collector walks all that was imported.
+    gc.freeze()
     server = open_server(app, args.port)
     url = f"http://{HOST}:{server.port}/"
     print(f'[{{"url": "{url}"}}]' if args.json else f"The viewer is at {url} (Ctrl-C stops it)", flush=True)

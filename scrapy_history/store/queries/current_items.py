@@ -73,13 +73,17 @@ def items_as_of(store: Store, dataset: int, at: int) -> Iterator[CurrentItem]:
             yield _item(s.key, s.data, s.version, s.first_seen, s.last_seen, s.missing_since)
 
 
-def states_now(store: Store, dataset: int) -> Iterator[list[ItemState]]:
+def _which(only: Collection[int] | None) -> str:
+    return "i.dataset = :dataset" if only is None else f"i.id IN ({', '.join(map(str, only))})"
+
+
+def states_now(store: Store, dataset: int, only: Collection[int] | None = None) -> Iterator[list[ItemState]]:
     """A page at a time."""
     sql = (
         "SELECT i.key, i.id, i.version, i.first_seen, p.url, i.last_seen, i.missing_since, i.snapshot, "
         "r.data, r.normal FROM items i JOIN records r ON r.id = i.record "
         "LEFT JOIN versions v ON v.item = i.id AND v.number = i.version LEFT JOIN pages p ON p.id = v.page "
-        f"WHERE i.dataset = :dataset AND {IS_CURRENT}"
+        f"WHERE {_which(only)} AND {IS_CURRENT}"
     )
     return ([ItemState(*row) for row in rows] for rows in pages_of(store, sql, BY_KEY, dataset=dataset))
 
@@ -88,12 +92,11 @@ def states_as_of(
     store: Store, dataset: int, at: int, only: Collection[int] | None, snapshots: Sequence[Snapshot]
 ) -> Iterator[list[ItemState]]:
     """Tracked values are those known now, corrections included. The rest is as the snapshots had it then."""
-    which = "i.dataset = :dataset" if only is None else f"i.id IN ({', '.join(map(str, only))})"
     sql = (
         "SELECT i.key, i.id, v.number, i.first_seen, p.url, v.valid_from, v.fetched_at, v.record, "
         "v.snapshot, i.record AS latest FROM items i JOIN versions v ON v.item = i.id "
         "AND v.valid_from <= :at AND (v.valid_to IS NULL OR v.valid_to > :at) "
-        f"LEFT JOIN pages p ON p.id = v.page WHERE {which} AND NOT {ARCHIVED_THEN}"
+        f"LEFT JOIN pages p ON p.id = v.page WHERE {_which(only)} AND NOT {ARCHIVED_THEN}"
     )
     applied = [s for s in snapshots if s.applied and not (s.superseded or s.pruned)]
     for rows in pages_of(store, sql, BY_KEY, dataset=dataset, at=at):

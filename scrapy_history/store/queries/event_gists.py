@@ -17,7 +17,8 @@ HAS_BOTH_SIDES = "e.old_record IS NOT NULL AND e.new_record IS NOT NULL"
 # Of the events from before an upgrade, so that no one crawl pays for years of them.
 _OLDER_AT_ONCE = 10_000
 _WITHOUT = text(
-    f"SELECT e.id FROM events e WHERE e.dataset = :dataset AND {t.LACKS_GISTS} ORDER BY e.id DESC LIMIT :size"
+    f"SELECT e.id FROM events e WHERE e.dataset = :dataset AND {t.PARTIAL['events_without_gists']} "
+    "ORDER BY e.id DESC LIMIT :size"
 )
 _STORED = bulk.text(f"SELECT e.id, e.gists FROM events e WHERE e.id IN :keys AND {HAS_BOTH_SIDES}")
 

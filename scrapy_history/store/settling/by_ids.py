@@ -24,6 +24,13 @@ class ByIds:
             return list(tx.execute(self._for_range, params | {"first": wanted[0], "last": wanted[-1]}).all())
         return bulk.among(tx, self._for_list, wanted, **params)
 
+    def execute(self, tx: Connection, ids: Iterable[int], **params: object) -> None:
+        """For a statement that gives no rows."""
+        for some in bulk.batches(sorted(set(ids))):
+            is_range = some[-1] - some[0] < len(some)
+            which = {"first": some[0], "last": some[-1]} if is_range else {"keys": some}
+            tx.execute(self._for_range if is_range else self._for_list, params | which)
+
     def values(self, tx: Connection, ids: Iterable[int], **params: object) -> dict[int, Any]:
         """For a query that selects an id and a value."""
         return dict(self.rows(tx, ids, **params))

@@ -20,6 +20,7 @@ from scrapy_history.store.counts.neglect_lists import Revision
 from scrapy_history.store.counts.recounting import recount
 from scrapy_history.store.datasets import Cause, lease_lock, queue_settlement, update_dataset
 from scrapy_history.store.queries.event_gists import keep_gists
+from scrapy_history.store.search import upkeep
 from scrapy_history.store.settling.deriving.deriver import Deriver, confirm_steady_items
 from scrapy_history.store.settling.deriving.history_diff import next_cursor
 from scrapy_history.store.settling.doubting.block_pages import examine
@@ -187,6 +188,7 @@ class _Pass:
             low = high
         if afresh:
             recount(db.read, db.write, self.context.dataset)
+        upkeep.catch_up(self.context.db, self.context.dataset)
         with self.context.db.write() as tx:
             self._finish(tx)
         neglects.finish()
@@ -245,6 +247,7 @@ class _Pass:
             changes = deriver.derive(tx, sorted(items))
         with db.write() as tx:
             changes.write(tx)
+            upkeep.note_items(tx, items)
             update_dataset(
                 tx, self.context.dataset, cursor_settlement=self.settlements[-1].id, cursor_item=high
             )

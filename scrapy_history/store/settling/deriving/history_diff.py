@@ -107,7 +107,6 @@ class Changes:
     _restated_events: list[_Values] = field(default_factory=list)
     _restated_items: set[int] = field(default_factory=set)
     _items: set[int] = field(default_factory=set)
-    _restated_items: set[int] = field(default_factory=set)
 
     def compare_state(self, item: int, stored: ItemState, derived: ItemState) -> None:
         if derived != stored:
