@@ -1,11 +1,23 @@
-"""Reading the viewer's pages through Flask's client."""
+"""Reading the viewer's pages through Flask's client, and serving them."""
+
+import json
 
 from parsel import Selector
 
 from scrapy_history.history import History
 from scrapy_history.web.app import create_app
+from tests.support.waiting import wait_until
 
 FILES = ("/body/", "/changes.csv")
+
+
+def serve(project):
+    """The running `scrapy history serve`, and its address."""
+    running = project.spawn("history", "serve", "--port", "0", "--json")
+    output = running.directory / "stdout"
+    wait_until(lambda: not running.alive or (output.exists() and output.read_text().endswith("\n")), "serve")
+    assert running.alive, running.log
+    return running, json.loads(output.read_text())[0]["url"]
 
 
 class Shown:

@@ -1,6 +1,5 @@
 """The viewer's pages, on made-up runs."""
 
-import json
 import socket
 import sqlite3
 from contextlib import closing
@@ -17,8 +16,7 @@ from scrapy_history.store.store import Store
 from scrapy_history.web import sources
 from tests.support.recording import Past, Run, Visit, day, details, imported, listing, products, schema
 from tests.support.site import Page
-from tests.support.viewer import Visitor
-from tests.support.waiting import wait_until
+from tests.support.viewer import Visitor, serve
 
 PRICED = schema(sku="key", price="tracked:price", blurb="tracked")
 
@@ -271,10 +269,7 @@ def test_a_real_crawl_with_legacy_and_binary_pages_is_served(project, site):
     """)
     project.crawl("pages")
     project.crawl("pages")
-    running = project.spawn("history", "serve", "--port", "0", "--json")
-    output = running.directory / "stdout"
-    wait_until(lambda: not running.alive or (output.exists() and output.read_text().endswith("\n")), "serve")
-    url = json.loads(output.read_text())[0]["url"]
+    running, url = serve(project)
 
     def read(path):
         with build_opener(ProxyHandler({})).open(url + path, timeout=30) as response:
@@ -283,7 +278,7 @@ def test_a_real_crawl_with_legacy_and_binary_pages_is_served(project, site):
     assert url.startswith("http://127.0.0.1:")
     assert "&lt;p&gt;Чайник" in read(f"evidence?key={site.url('/old')}")
     assert "It is not text" in read(f"evidence?key={site.url('/image')}")
-    wait_until(lambda: "</meter>100%" in read("hosts"), "the hosts' 304 rate")
+    assert "</meter>100%" in read("hosts")
     running.signal()
     assert running.wait().exit_code == 0
 

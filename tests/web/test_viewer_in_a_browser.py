@@ -1,6 +1,5 @@
 """The viewer in headless Chromium, on a history with markup in every field."""
 
-import shutil
 import threading
 from contextlib import closing
 from types import SimpleNamespace
@@ -11,14 +10,9 @@ from scrapy_history.history import History
 from scrapy_history.store.interning import Page, digest
 from scrapy_history.web.app import create_app, open_server
 from tests.support.recording import Past, Recording, Run, Visit, schema
-from tests.support.servers import missing
 from tests.support.site import Site
 from tests.support.viewer import Visitor
 
-OFFLINE = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update"),
-]
 SCRIPT_ADDRESS = "javascript:window.ran=1"
 ACTIVE = (
     "script, iframe, object, embed, style, main img, main link, [onerror], [onload], [href^=javascript i]"
@@ -28,17 +22,6 @@ ACTIVE = (
 class Unprefixed(Recording):
     def _page(self, path):
         return Page(digest(path), path, "GET")
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    program = shutil.which("chromium") or missing("Chromium")
-    try:
-        from playwright.sync_api import sync_playwright
-    except ImportError:
-        missing("playwright")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
 
 
 @pytest.fixture(scope="module")
