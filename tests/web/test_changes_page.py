@@ -55,7 +55,7 @@ def test_it_opens_on_the_last_day_of_all_datasets_with_the_summarys_figures(visi
     assert figures(page) == {"Drops": "3", "Rises": "1", "Items changed": "4", "New": "1", "Gone": "1"}
     assert page.follow("3").keys[:4] == ["Kettle B", "=X", "Kettle A", "Kettle C"]
     week = page.follow("Last 7 days")
-    assert "4 items of shop, not counted as new" in week.text and len(week.keys) == 6
+    assert "don't count as new: 1 item of other, 4 items of shop." in week.text and len(week.keys) == 6
     assert "$25" in page.follow("Evidence for B").text
 
 
