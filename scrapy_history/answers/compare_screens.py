@@ -1,15 +1,12 @@
 """`compare` a screenful at a time, from the search index, so that its cost doesn't grow with the shops."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from scrapy_history.answers.comparing import Comparison, place_of, present_time, rows_of
 from scrapy_history.answers.offers import Offer, Offers
 from scrapy_history.errors import NotFoundError, UsageError
-from scrapy_history.store.field_types import Field, all_fields
 from scrapy_history.store.jobs import load_jobs
-from scrapy_history.store.queries.amount_fields import Amounts
 from scrapy_history.store.queries.families import (
     family_of,
     items_of_family,
@@ -20,16 +17,8 @@ from scrapy_history.store.queries.item_spans import Span
 from scrapy_history.store.queries.lookups import Dataset
 from scrapy_history.store.store import Store
 
-_SAMPLE = 100
 _MOST_ALIKE = 500
 _MOST_CHARTED = 600
-
-
-class Choices(NamedTuple):
-    """The fields that products can be matched `on`, and those to compare. The likeliest come first."""
-
-    on: list[str]
-    fields: list[str]
 
 
 class ProductHistory(NamedTuple):
@@ -38,43 +27,6 @@ class ProductHistory(NamedTuple):
     rows: list[Comparison]
     offers: list[tuple[Span, Offer]]
     is_cut: bool
-
-
-def choices(store: Store, datasets: Collection[Dataset]) -> Choices:
-    """Of the fields that two datasets share. A product's code is the one with most values in common."""
-    with store.db.read() as tx:
-        fields = {dataset: all_fields(tx, dataset.id) for dataset in datasets}
-    tracked: dict[str, list[tuple[Dataset, Field]]] = defaultdict(list)
-    matchable = defaultdict(list)
-    for dataset, own in fields.items():
-        for field in own:
-            if field.tracked and not (field.is_key or field.has_members or field.is_spread):
-                tracked[field.name].append((dataset, field))
-        for name in matchable_fields(store, dataset.id):
-            matchable[name].append(dataset.id)
-    compared = {name: _likeness_to_price(store, *own[0]) for name, own in tracked.items() if own[1:]}
-    in_common = {
-        name: _in_common(store, own, name) * (compared.get(name, 0) < 2)
-        for name, own in matchable.items()
-        if own[1:]
-    }
-    return Choices(
-        sorted(in_common, key=lambda name: (-in_common[name], name)),
-        sorted(compared, key=lambda name: (-compared[name], name)),
-    )
-
-
-def _likeness_to_price(store: Store, dataset: Dataset, field: Field) -> int:
-    if field.type == "price" or Amounts(store, dataset.id).has_prices(field.name):
-        return 2
-    return field.type == "number"
-
-
-def _in_common(store: Store, datasets: Iterable[int], field: str) -> int:
-    firsts = (
-        {family for family, _ in next_in_families(store, each, field, "", _SAMPLE)} for each in datasets
-    )
-    return sum(count > 1 for count in Counter(family for own in firsts for family in own).values())
 
 
 class Comparer:
@@ -92,6 +44,7 @@ class Comparer:
         self.partial = [shop.name for n, shop in self.shops.items() if not indexed[n]]
         if not self.shops:
             raise UsageError(f"No dataset has both {on!r} and {field!r}. Choose other fields.")
+        self._labels: dict[tuple[str, str], str | None] = {}
         self._now = present_time(self.shops.values(), now)
 
     def screen(self, after: str, size: int) -> tuple[list[Comparison], str | None]:
@@ -145,4 +98,11 @@ class Comparer:
 
     def _offers(self, items: Mapping[int, Collection[int]]) -> list[Offer]:
         jobs = load_jobs(self._store)
-        return [o for n, own in items.items() if own for o in self.shops[n].at(None, self._now, jobs, own)]
+        offers = [o for n, own in items.items() if own for o in self.shops[n].at(None, self._now, jobs, own)]
+        self._labels |= {(offer.dataset, str(offer.key)): offer.label for offer in offers}
+        return offers
+
+    def own_label(self, row: Comparison, dataset: str) -> str | None:
+        """What that shop calls the product, if it has another name for it. A wrong match shows by this."""
+        label = self._labels.get((dataset, str(row.sources[dataset]["key"])))
+        return label if label and label.casefold() != (row.label or "").casefold() else None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from scrapy_history.alerts.alert_rules import concerns
 from scrapy_history.answers.net_change import net_presence
 from scrapy_history.answers.period_runs import DatasetRuns, Period, needing_attention
-from scrapy_history.answers.period_summary import tracked_only
+from scrapy_history.answers.period_summary import check_tracked
 from scrapy_history.answers.summary_lists import Lists
 from scrapy_history.health.attention import Attention
 from scrapy_history.rules.terms import Kind
@@ -101,7 +101,7 @@ def about_period(
     """The reader keeps the gists, for a list of the same period."""
     store = reader.store
     chosen = [DatasetRuns(store, each, period) for each in chosen_datasets(store, dataset)]
-    only = tracked_only(store, chosen, field)
+    only = check_tracked(store, [each.dataset for each in chosen], field)
     return PeriodFigures(
         period_figures(reader, chosen, period, only),
         {each.dataset.name: each.baseline for each in chosen if each.baseline},

@@ -13,7 +13,7 @@ from scrapy_history.errors import UsageError
 from scrapy_history.rules.history.cures import command
 from scrapy_history.rules.times import DAY, SECOND, describe_time, iso, to_datetime
 from scrapy_history.store.queries.events import EventReader
-from scrapy_history.store.queries.lookups import chosen_datasets
+from scrapy_history.store.queries.lookups import Dataset, chosen_datasets
 from scrapy_history.store.queries.period_events import by_item, period_rows
 from scrapy_history.store.store import Store
 
@@ -38,7 +38,7 @@ def summarise(
         raise UsageError(f"--limit is {limit!r}. Give the number of rows that a list may have, like 20.")
     reader = EventReader(store)
     chosen = [DatasetRuns(store, each, period) for each in chosen_datasets(store, dataset)]
-    only = tracked_only(store, chosen, field)
+    only = check_tracked(store, [each.dataset for each in chosen], field)
     lists = Lists(reader, only, limit)
     for each in chosen:
         rows = period_rows(store, each.dataset.id, period.since, period.last, each.arrivals_in)
@@ -76,11 +76,11 @@ def summarise(
     )
 
 
-def tracked_only(store: Store, chosen: Sequence[DatasetRuns], field: str | Iterable[str] | None) -> list[str]:
-    """A misspelt field would give a summary in which nothing happened."""
+def check_tracked(store: Store, datasets: Sequence[Dataset], field: str | Iterable[str] | None) -> list[str]:
+    """The fields as a list. A misspelt one would give an answer in which nothing happened."""
     only = [field] if isinstance(field, str) else list(field or ())
     for name in only:
-        if problem := untracked(store, (each.dataset for each in chosen), name):
+        if problem := untracked(store, datasets, name):
             raise UsageError(f"--field is {problem}")
     return only
 

@@ -232,7 +232,8 @@ class _Importer:
     ) -> int:
         store, name = self._store, _run_name(export, at)
         plan = RunPlan("import", None, at, IMPORTED + export.format, self._plan.policy, WHOLE_DATASET, name)
-        page = Page(digest(f"file {export.sha256}"), codec.storable(export.path.name))
+        file = codec.storable(export.path.name)
+        page = Page(digest(f"file {export.sha256} {file}"), file)
         target = Target(
             self._plan.dataset, self._schema, origin="json" if export.format == "jsonl" else export.format
         )

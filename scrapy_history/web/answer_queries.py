@@ -1,10 +1,11 @@
 """What the Changes and Compare pages ask. It follows those pages, and is no stable API."""
 
 from scrapy_history.answers.change_list import Changes, Question
-from scrapy_history.answers.compare_screens import Choices, Comparer, choices
+from scrapy_history.answers.compare_choices import Choices, choices
+from scrapy_history.answers.compare_screens import Comparer
 from scrapy_history.answers.period_figures import PeriodFigures, about_period
 from scrapy_history.answers.period_runs import Period
-from scrapy_history.answers.period_summary import period_of
+from scrapy_history.answers.period_summary import check_tracked, period_of
 from scrapy_history.history import History
 from scrapy_history.rules.times import LATEST, parse_duration
 from scrapy_history.store.field_types import tracked_names
@@ -28,6 +29,7 @@ class AnswerQueries:
         return period_of(max(start, 0), end, history._now())
 
     def changes(self, question: Question) -> Changes:
+        check_tracked(self._store, chosen_datasets(self._store, question.dataset), question.field)
         return Changes(self._store, question)
 
     def changes_with_figures(self, question: Question, period: Period) -> tuple[Changes, PeriodFigures]:
@@ -35,8 +37,8 @@ class AnswerQueries:
         changes = Changes(self._store, question, reader)
         return changes, about_period(reader, period, question.dataset, question.field)
 
-    def comparison_choices(self) -> Choices:
-        return choices(self._store, all_datasets(self._store))
+    def comparison_choices(self, field: str | None) -> Choices:
+        return choices(self._store, all_datasets(self._store), field)
 
     def comparer(self, on: str, field: str, match: str | None) -> Comparer:
         return Comparer(self._store, all_datasets(self._store), on, field, match, self._history._now())

@@ -15,13 +15,12 @@ from scrapy_history.exporting.shape import own_columns
 from scrapy_history.exporting.writers.text_tables import write_csv
 from scrapy_history.rules.terms import Kind
 from scrapy_history.rules.times import to_datetime
-from scrapy_history.rules.values.keys import key_text
 from scrapy_history.store.queries.events import Change, FieldChange
 from scrapy_history.web.answer_queries import AnswerQueries
 from scrapy_history.web.event_rows import event_rows
 from scrapy_history.web.request_context import asked_choice, asked_number, asked_text, viewer
 from scrapy_history.web.viewer_queries import SCREEN
-from scrapy_history.web.words import text_of
+from scrapy_history.web.words import key_words, text_of
 
 PERIODS = {"1d": "24 hours", "7d": "7 days", "30d": "30 days", "1y": "year"}
 ORDERS = {"latest": "Latest first", "oldest": "Oldest first", "drop": "Largest drop", "rise": "Largest rise"}
@@ -29,7 +28,8 @@ _HOLDING = [kind.value for kind in Kind if kind is not Kind.RETRACTED]
 # Messages name the command's options, and the form has labels for them.
 _LABELS = {"since": "“From”", "until": "“To”", "where": "“Rule”", "field": "“Field”", "kind": "“Kind”"}
 _COLUMNS = own_columns(
-    "at:datetime dataset key label kind field old new difference:number percent:number url run:integer"
+    "found:datetime dataset key label kind field old new measured_from difference:number percent:number "
+    "dated:datetime url run:integer"
 )
 _IN_MEMORY = 8_000_000
 
@@ -71,10 +71,11 @@ def changes_file() -> Response:
 
 
 def _cells(change: Change) -> Iterator[Sequence[str | float | datetime | None]]:
-    item = change.at, change.dataset, key_text(change.key), change.label, change.kind
+    item = change.decided_at, change.dataset, key_words(change.key), change.label, change.kind
     for name, value in (change.fields or {"": FieldChange(None, None)}).items():
-        step = text_of(value.old), text_of(value.new), value.difference, value.percent
-        yield *item, name, *step, change.url, change.run
+        values = map(text_of, (value.old, value.new, value.measured_from))
+        moved = value.difference, value.percent and round(value.percent, 2)
+        yield *item, name, *values, *moved, change.at, change.url, change.run
 
 
 def _asked_dataset() -> str | None:

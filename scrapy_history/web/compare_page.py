@@ -12,7 +12,6 @@ from scrapy_history.answers.comparing import Comparison, item_name, stale_note
 from scrapy_history.answers.offers import Offer
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.times import iso, maybe_datetime, to_datetime, to_micros
-from scrapy_history.rules.values.matching import read_gtin
 from scrapy_history.store.queries.item_spans import Span
 from scrapy_history.web.answer_queries import AnswerQueries
 from scrapy_history.web.charts import LARGEST, LINE_STYLES, Chart, Step, lines_chart
@@ -38,35 +37,24 @@ def compare() -> str | tuple[str, int]:
     queries = AnswerQueries(viewer().history)
     if not viewer().datasets():
         return render_template("nothing.html", title="Compare")
-    offered = queries.comparison_choices()
+    offered = queries.comparison_choices(asked_text("field"))
     field = asked_text("field") or next(iter(offered.fields), None)
     on = asked_text("on") or next((name for name in offered.on if name != field), None)
     form: dict[str, Any] = {"offered": offered, "matches": MATCHES, "on": on, "field": field}
-    form |= {"match": asked_choice("match", [*MATCHES]), "mistake": None, "comparer": None}
+    match = asked_choice("match", ["gtin", "exact"] if on in offered.gtins else ["exact", "gtin"])
+    form |= {"match": match, "mistake": None, "comparer": None}
     if on is None or field is None:
         return render_template("compare.html", **form)
     try:
+        comparer = queries.comparer(on, field, "gtin" if match == "gtin" else None)
         if product := asked_text("product"):
-            return _product(queries.comparer(on, field, _match(form)), product, form)
-        return _table(on, field, form)
+            return _product(comparer, product, form)
+        rows, after = comparer.screen(request.args.get("after", ""), SCREEN)
+        return render_template(
+            "compare.html", **form | {"comparer": comparer}, rows=_shown(rows), after=after
+        )
     except UsageError as error:
         return render_template("compare.html", **form | {"mistake": str(error)}), 400
-
-
-def _match(form: dict[str, Any]) -> str | None:
-    return "gtin" if form["match"] == "gtin" else None
-
-
-def _table(on: str, field: str, form: dict[str, Any]) -> str:
-    def screen() -> tuple[Comparer, list[Comparison], str | None]:
-        comparer = AnswerQueries(viewer().history).comparer(on, field, _match(form))
-        return comparer, *comparer.screen(request.args.get("after", ""), SCREEN)
-
-    comparer, rows, after = screen()
-    if not asked_text("match") and rows and all(read_gtin(row.value) for row in rows):
-        form["match"] = "gtin"
-        comparer, rows, after = screen()
-    return render_template("compare.html", **form | {"comparer": comparer}, rows=_shown(rows), after=after)
 
 
 def _shown(rows: Sequence[Comparison]) -> list[tuple[Comparison, list[str]]]:

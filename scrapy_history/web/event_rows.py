@@ -43,4 +43,6 @@ def event_rows(events: Sequence[Change], wanted: str | None = None, order: str =
 def _field(differ: Differ, kind: str, name: str, change: FieldChange) -> Field:
     old = change.new if kind == "new" else change.old
     new = old if kind == "removed" else change.new
+    if kind == "corrected":  # nothing moved on the site
+        return field(differ, name, old, new, _LONGEST)
     return field(differ, name, old, new, _LONGEST, change.percent, change.difference)

@@ -57,7 +57,7 @@ def _asked_moment() -> datetime | None:
     if not day:
         return None
     try:
-        return to_datetime(parse_time(f"{day} {time}", "The date"))
+        return to_datetime(parse_time(f"{day} {time}".strip(), "The date"))
     except OverflowError:
         raise UsageError(f"The date {day!r} is outside the calendar.") from None
 

@@ -70,7 +70,7 @@ def test_from_yesterdays_drop_to_its_proof_and_across_the_shops(
         assert texts("#places mark")[0] == "20.00" and texts(".columns .badge") == ["verified"]
 
         click("Compare", "header")
-        assert texts("tbody tr:first-child td") == ["17.00", "lowest 15.00"]
+        assert texts("tbody tr:first-child td") == ["17.00", "lowest 15.00 Café crème"]
         click("A1")
         assert texts(".legend li") == ["rival.Product", "shop.Product"] and page.locator(".dot").count() == 3
 

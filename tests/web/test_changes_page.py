@@ -77,6 +77,7 @@ def test_a_mistake_keeps_the_form_and_a_silent_period_is_no_good_news(visitor):
     assert "“Rule” is about 'cost', which isn't tracked" in page.text
     assert page.css("[name=where]::attr(value)").get() == "cost fell"
     assert "not a time" in visitor.get("/changes", 400, since="yesterday").text
+    visitor.get("/changes.csv", 400, field="cost")
     quiet = visitor.get("/changes", until=to_datetime(day(2.9)).isoformat())
     assert "shop had no run in this period" in quiet.text and not quiet.keys
 

@@ -64,6 +64,22 @@ def test_it_finds_the_code_and_the_price_by_itself_and_says_what_is_stale(past):
     assert product.follow("Evidence for b").texts("dd ins") == ["$3"]
 
 
+def test_barcodes_beat_the_shops_own_numbers_and_a_guess_is_called_one(past):
+    for shop, first, zeros in (("a", 0, ""), ("b", 120, "0")):
+        items = goods("", range(first, first + 130), "$5", zeros)
+        items = [item | {"id": n, "title": f"Kettle {item['id']}"} for n, item in enumerate(items)]
+        crawl(past, shop, 1, [*items, {"id": "-", "gtin": "N/A", "price": "$1"}])
+    visitor = Visitor(past.store, past.now)
+    assert visitor.get("/compare").texts("option[selected]") == ["price", "gtin", "As GTINs (EAN, UPC)"]
+    assert "Kettle 120" in visitor.get("/compare", on="id").texts("tbody tr")[0]
+    assert len(visitor.get("/search", q=gtin(125).zfill(14)).keys) == 2
+    for shop in "cd":
+        crawl(past, shop, 1, [{"id": n, "cost": f"${n}", "stock": "yes"} for n in range(9)], schema(id="key"))
+    assert "is a guess" not in visitor.get("/compare", field="price").text
+    guessed = visitor.get("/compare", field="cost")
+    assert guessed.texts("h1") == ["Compare cost by id"] and "is a guess" in guessed.text
+
+
 def test_variants_have_their_own_lines_and_rows_and_currencies_their_own_charts(past):
     for shop, sign in (("a", "$"), ("b", "$"), ("c", "€")):
         sizes = [{"name": "S", "price": f"{sign}5"}, {"name": "XL", "price": f"{sign}7"}]

@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from scrapy_history import History
 from scrapy_history.rules.http.validator_trust import ValidatorTrust
 from scrapy_history.rules.schedule.known_page import HostTrust
 from scrapy_history.store.host_rows import add_trust
@@ -177,3 +178,13 @@ def test_the_few_items_that_lack_a_field_are_found_among_many(past, store_addres
     past.add(Run(1, [Visit("/", items)]))
     found = Visitor(past.store).get("/run/figure", id=1, name="unfilled:title")
     assert sorted(found.keys) == ["k0400", "k0800", "k1200"]
+
+
+def test_an_unchanged_export_is_credited_to_its_own_file(tmp_path):
+    with History.open(tmp_path / "store", create=True) as history:
+        for date in ("2025-03-01", "2025-03-02"):
+            file = tmp_path / f"{date}.jsonl"
+            file.write_text('{"sku": "A", "price": 1}\n')
+            history.import_files([file], dataset="shop", at=date)
+        assert len(list(history.log())) == 1
+        assert "2025-03-02.jsonl" in Visitor(history._store).get("/run", id=2).text

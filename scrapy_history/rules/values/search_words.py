@@ -10,6 +10,8 @@ from itertools import filterfalse
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from scrapy_history.rules.values.matching import read_gtin
+
 # Of one item. PostgreSQL takes a megabyte of words.
 MOST_TEXT = 50_000
 _LONGEST_WORD = 40
@@ -124,8 +126,13 @@ def terms_of(query: str) -> list[Term]:
         if at % 2 and len(piece) > 1:
             terms.update(Term(piece[start : start + 2], True) for start in range(len(piece) - 1))
         else:
-            terms.update(Term(word[:_LONGEST_WORD], False) for word in piece.split())
+            terms.update(Term(_unpadded(word)[:_LONGEST_WORD], False) for word in piece.split())
     return sorted(terms, key=lambda term: (-len(term.word), term))
+
+
+def _unpadded(word: str) -> str:
+    """Shops put different numbers of zeros before one barcode."""
+    return word.lstrip("0") if word[0] == "0" and word.isdigit() and read_gtin(word) else word
 
 
 def has_terms(words: Iterable[str], terms: Iterable[Term]) -> bool:

@@ -10,11 +10,11 @@ from scrapy_history.rules.values.amounts import (
     Movement,
     amount_of,
     are_amounts,
-    is_price,
     is_surely_amount,
     movement,
 )
-from scrapy_history.rules.values.differences import Leaf, leaves, side_of
+from scrapy_history.rules.values.differences import Leaf, Side, leaves, side_of
+from scrapy_history.rules.values.fields import Schema
 from scrapy_history.rules.values.gists import Gist
 from scrapy_history.rules.values.money import Amount
 from scrapy_history.store.queries.lookups import Schemas
@@ -22,8 +22,16 @@ from scrapy_history.store.store import Store
 
 _SAMPLE = text(
     "SELECT r.schema, r.data, r.normal FROM items i JOIN records r ON r.id = i.record "
-    "WHERE i.dataset = :dataset ORDER BY i.key LIMIT 200"
+    "WHERE i.dataset = :dataset ORDER BY i.key LIMIT :size"
 )
+
+
+def sampled_records(
+    store: Store, dataset: int, schemas: Schemas, size: int = 200
+) -> list[tuple[Schema, Side]]:
+    with store.db.read() as tx:
+        rows = tx.execute(_SAMPLE, {"dataset": dataset, "size": size}).all()
+    return [(schemas[row.schema], side_of(codec.decode(row.data), row.normal)) for row in rows]
 
 
 class Amounts:
@@ -43,11 +51,6 @@ class Amounts:
     def has(self, gist: Gist) -> bool:
         return self._has_amounts(gist.field) if gist.sure is None else gist.sure
 
-    def has_prices(self, field: str) -> bool:
-        """As opposed to counts or ratings."""
-        amounts = ((leaf, self.of(leaf)) for leaf in self._sample.get(field, ()))
-        return any(amount and is_price(leaf, amount) for leaf, amount in amounts)
-
     def _has_amounts(self, field: str) -> bool:
         if field not in self._fields:
             sample = self._sample.get(field)
@@ -59,12 +62,8 @@ class Amounts:
 
     @cached_property
     def _sample(self) -> dict[str, list[Leaf]]:
-        with self._store.db.read() as tx:
-            rows = tx.execute(_SAMPLE, {"dataset": self._dataset}).all()
         values: dict[str, list[Leaf]] = defaultdict(list)
-        for row in rows:
-            for leaf in leaves(
-                self._schemas[row.schema], side_of(codec.decode(row.data), row.normal)
-            ).values():
+        for schema, side in sampled_records(self._store, self._dataset, self._schemas):
+            for leaf in leaves(schema, side).values():
                 values[leaf.field].append(leaf)
         return values
