@@ -52,7 +52,7 @@ def test_a_first_crawl_that_got_nothing_but_errors_is_partial(project, store_add
     result = project.crawl("tea", errors=True)
     assert (result.stats["history/verdict"], verdicts(project)) == ("partial", ["partial"])
     with History.open(project.store) as history:
-        client = create_app(history, seconds=30).test_client()
+        client = create_app(history).test_client()
         assert all("1 of its 1 pages failed" in client.get(path).text for path in ("/", "/run?id=1"))
     assert (set(problems(project)), len(project.history("runs", 1, "--pages", "failed"))) == ({"partial"}, 1)
 
@@ -220,7 +220,7 @@ def test_the_viewer_shows_the_same_list(project, tea):
     for _ in range(3):
         project.crawl("tea", settings={"HTTPCACHE_ENABLED": True})
     with History.open(project.store) as history:
-        page = create_app(history, seconds=30).test_client().get("/").text
+        page = create_app(history).test_client().get("/").text
         assert [matter.kind for matter in history.status().attention if matter.problem] == [
             "overdue",
             "cached",

@@ -145,6 +145,6 @@ def test_undeclared_prices_are_charted_and_there_are_no_variants_to_export(tmp_p
     with closing(visitor.history):
         item = visitor.get("/item", dataset="shop", key="A")
         assert (item.texts("h1"), item.texts("figcaption")) == (["Cap"], ["cost, USD"])
-        assert "down 10%" in item.text
+        assert "(10%)" in item.texts(".movement")[0]
         with pytest.raises(UsageError, match="has no variants"):
             visitor.history.export(tmp_path / "out.csv", what="variants")

@@ -196,7 +196,7 @@ def test_the_overview_marks_the_deploys_that_reports_name(past, store_address, v
 
 def test_an_empty_store_says_what_to_do(visitor):
     assert "scrapy crawl SPIDER" in visitor.get("/").text
-    assert set(visitor.walk()) == {"/", "/items", "/runs", "/hosts"}
+    assert set(visitor.walk()) == {"/", "/changes", "/compare", "/items", "/runs", "/hosts"}
 
 
 @pytest.mark.parametrize(
