@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import chain
 
 from scrapy_history.errors import UsageError
-from scrapy_history.rules.terms import Kind, Verdict
+from scrapy_history.rules.terms import WITH_BOTH_SIDES, Kind, Verdict
 from scrapy_history.rules.values.amounts import amount_of, is_price, last_amount
 from scrapy_history.rules.values.differences import Differences, Leaf
 from scrapy_history.rules.values.gists import Gist, Past, checksum, readings, unpacked
@@ -16,7 +16,6 @@ from scrapy_history.rules.values.money import Amount, are_comparable
 from scrapy_history.rules.values.normalisers import as_text
 
 _KINDS = (Kind.NEW, Kind.CHANGED, Kind.REMOVED, Kind.REAPPEARED)
-WITH_BOTH_SIDES = (Kind.CHANGED, Kind.UNCERTAIN, Kind.REAPPEARED)
 _NUMBER = r"(?P<limit>-?[0-9]{1,30}(?:\.[0-9]{1,30})?)"
 _FORMS = (
     r"(?P<field>.+?) (?P<verb>became) (?P<value>.+)",

@@ -6,15 +6,23 @@ from itertools import islice
 from math import inf
 from typing import NamedTuple
 
-from scrapy_history.alerts.alert_rules import WITH_BOTH_SIDES, Rule, concerns, parse_rule
+from scrapy_history.alerts.alert_rules import Rule, concerns, parse_rule
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.terms import Kind
 from scrapy_history.rules.times import EARLIEST, LATEST
 from scrapy_history.rules.values.gists import Gist
 from scrapy_history.store.field_types import tracked_names
 from scrapy_history.store.queries.amount_fields import Amounts
-from scrapy_history.store.queries.event_gists import gists_in, with_gists
-from scrapy_history.store.queries.event_selection import Baseline, Selection, baselines, count_new, cursors
+from scrapy_history.store.queries.event_gists import with_gists
+from scrapy_history.store.queries.event_selection import (
+    Baseline,
+    Selection,
+    baselines,
+    count_new,
+    cursors,
+    cursors_by_time,
+    cursors_with_moves,
+)
 from scrapy_history.store.queries.events import Change, Event, EventReader
 from scrapy_history.store.queries.lookups import Dataset, GivenKey, chosen_datasets, find_item, one_dataset
 from scrapy_history.store.queries.paging import PAGE
@@ -55,7 +63,7 @@ class Changes(Iterator[Change]):
         )
         if since > until:
             raise UsageError("--since is later than --until. Swap them; 7d is earlier than 1d.")
-        datasets = self._datasets = chosen_datasets(store, asked.dataset)
+        datasets = chosen_datasets(store, asked.dataset)
         self._asked = asked
         self._reader = reader or EventReader(store)
         self._rules = [_item_rule(store, datasets, text) for text in _listed(asked.where)]
@@ -111,17 +119,20 @@ class Changes(Iterator[Change]):
     def _order(self, folded: list[Snapshot], latest_first: bool) -> Sequence[int]:
         """Only the order is held in memory."""
         store, selection, sort = self._reader.store, self._selection, self._asked.sort
-        found = cursors(store, selection, folded, by_time=latest_first and not sort)
         if not sort:
-            return found[::-1] if latest_first else found
+            return (
+                cursors_by_time(store, selection, folded)[::-1]
+                if latest_first
+                else cursors(store, selection, folded)
+            )
         # What no longer holds, or was no change on the site, has no rank and comes last.
-        moves = selection._replace(kinds={*selection.kinds} & {*WITH_BOTH_SIDES}, with_retracted=False)
-        ranks: dict[int, float] = {}
-        for dataset in self._datasets:
-            amounts = self._reader.amounts(dataset.id)
-            own = gists_in(self._reader, moves._replace(dataset=dataset.id))
-            ranks |= {cursor: self._rank(gists, amounts, SORTS[sort]) for cursor, gists in own}
-        return sorted(found, key=lambda cursor: ranks.get(cursor, inf))
+        moves, sign = cursors_with_moves(store, selection, folded), SORTS[sort]
+        amounts = {dataset: self._reader.amounts(dataset) for dataset in {*moves.values()} if dataset}
+        ranks = dict.fromkeys(moves, inf)
+        for cursor, gists in with_gists(self._reader, filter(moves.get, moves)):
+            if gists:
+                ranks[cursor] = self._rank(gists, amounts[moves[cursor] or 0], sign)
+        return sorted(ranks, key=ranks.__getitem__)
 
     def _wanted(self, order: Iterable[int], at_once: int) -> Iterator[Change]:
         if self._is_sifting:
@@ -135,9 +146,10 @@ class Changes(Iterator[Change]):
             return True
         if self._asked.field is not None and not self._asked_about(gists):
             return False
-        return not self._rules or any(
-            rule.field is None or any(map(rule.may_fit, gists)) for rule in self._rules
-        )
+        for rule in self._rules:
+            if rule.field is None or any(map(rule.may_fit, gists)):
+                return True
+        return not self._rules
 
     def _is_wanted(self, event: Event) -> bool:
         kind, found, past, field = event.change.kind, event.differences, event.past.values, self._asked.field

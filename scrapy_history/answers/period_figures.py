@@ -1,9 +1,9 @@
-"""A summary's counts without its lists, from events' gists: a hundred times as quick."""
+"""A summary's counts without its lists, from events' gists: many times as quick."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from itertools import groupby
-from operator import attrgetter
+from operator import itemgetter
 from typing import NamedTuple
 
 from scrapy_history.alerts.alert_rules import concerns
@@ -29,22 +29,27 @@ def period_figures(
     reader: EventReader, datasets: Sequence[DatasetRuns], period: Period, only: Collection[str]
 ) -> Counter[str]:
     """Items by net presence, those that `changed` or were `corrected`, and values' `drops` and `rises`."""
-    figures: Counter[str] = Counter()
+    figures: dict[str, int] = defaultdict(int)
     intricate: list[int] = []
     for each in datasets:
         amounts = reader.amounts(each.dataset.id)
         rows = period_rows(reader.store, each.dataset.id, period.since, period.last, each.arrivals_in)
-        gists = completed(reader, {row.id: row.gists for row in rows if row.kind not in _ONE_SIDED})
+        gists = completed(
+            reader, {cursor: kept for _, _, cursor, kind, kept in rows if kind not in _ONE_SIDED}
+        )
         reader.known_gists |= gists
-        for _, group in groupby(rows, attrgetter("item")):
-            row, *later = own = list(group)
-            if not later and row.kind in _CHANGES:  # by far the commonest
-                _count_values(figures, amounts, gists.get(row.id, []), only)
-                continue
-            kinds = [row.kind for row in own]
-            values = [gist for row in own for gist in gists.get(row.id, ())]
-            if later and (Kind.CORRECTED in kinds or any(gist.name[-1:] == "]" for gist in values)):
-                intricate += (row.id for row in own)
+        steps, several = Counter(map(itemgetter(0), rows)), []
+        for row in rows:
+            item, _, cursor, kind, _ = row
+            if steps[item] == 1 and kind in _CHANGES:  # by far the commonest
+                _count_values(figures, amounts, gists.get(cursor, []), only)
+            else:
+                several.append(row)
+        for _, own in groupby(several, itemgetter(0)):
+            _, _, cursors, kinds, _ = zip(*own, strict=True)
+            values = [gist for cursor in cursors for gist in gists.get(cursor, ())]
+            if kinds[1:] and (Kind.CORRECTED in kinds or any(gist.name[-1:] == "]" for gist in values)):
+                intricate += cursors
             elif kinds[0] == Kind.CORRECTED:
                 figures["corrected"] += 1
             else:
@@ -56,14 +61,13 @@ def period_figures(
     lists = Lists(reader, only, 0)
     for events in by_item(reader, intricate):
         lists.add(events)
-    for counts in lists.counts.values():
-        figures.update(counts)
-    for field in lists.fields():
-        figures.update(drops=field.drops.total, rises=field.rises.total)
-    return figures
+    moves = (Counter(drops=field.drops.total, rises=field.rises.total) for field in lists.fields())
+    return sum((*lists.counts.values(), *moves), Counter(figures))
 
 
-def _count_values(figures: Counter[str], amounts: Amounts, gists: list[Gist], only: Collection[str]) -> None:
+def _count_values(
+    figures: dict[str, int], amounts: Amounts, gists: list[Gist], only: Collection[str]
+) -> None:
     ends: dict[str, tuple[Gist, Gist]] = {}
     for gist in gists:
         if not only or any(concerns(field, gist.name, gist.field) for field in only):

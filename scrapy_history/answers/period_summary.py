@@ -42,7 +42,7 @@ def summarise(
     lists = Lists(reader, only, limit)
     for each in chosen:
         rows = period_rows(store, each.dataset.id, period.since, period.last, each.arrivals_in)
-        for events in by_item(reader, (row.id for row in rows)):
+        for events in by_item(reader, (cursor for _, _, cursor, _, _ in rows)):
             lists.add(events)
     attention = needing_attention(store, chosen, dataset, period)
     problems = sum(matter.problem for matter in attention)

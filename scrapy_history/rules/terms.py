@@ -26,6 +26,10 @@ class Kind(StrEnum):
     RETRACTED = "retracted"
 
 
+# The events in which an item's values moved on the site.
+WITH_BOTH_SIDES = (Kind.CHANGED, Kind.UNCERTAIN, Kind.REAPPEARED)
+
+
 class State(IntEnum):
     """What an observation is worth. All after EMPTY leave the item unknown."""
 

@@ -34,8 +34,9 @@ def serve(context: Context, args: Namespace) -> None:
     program, *rest = commands.program
     commands = replace(commands, program=(_runnable(program), *rest), scrapy=_runnable("scrapy"))
     app = create_app(history, commands=commands, dataset=context.dataset)
-    # Else a page that reads thousands of changes waits while the collector walks all that was imported.
+    # Else a page that reads thousands of changes spends a third of its time in the collector.
     gc.freeze()
+    gc.set_threshold(100_000)
     server = open_server(app, args.port)
     url = f"http://{HOST}:{server.port}/"
     print(f'[{{"url": "{url}"}}]' if args.json else f"The viewer is at {url} (Ctrl-C stops it)", flush=True)

@@ -7,7 +7,6 @@ from sqlalchemy import text
 from scrapy_history.rules.values.gists import Gist, dump_gists, load_gists
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
-from scrapy_history.store.queries.event_selection import Selection, cursors
 from scrapy_history.store.queries.events import EventReader
 from scrapy_history.store.queries.paging import PAGE
 from scrapy_history.store.store import Store
@@ -47,12 +46,9 @@ def completed(reader: EventReader, stored: Mapping[int, str | None]) -> dict[int
 def with_gists(reader: EventReader, wanted: Iterable[int]) -> Iterator[tuple[int, list[Gist] | None]]:
     known = reader.known_gists
     for batch in bulk.batches(wanted, 4 * PAGE):
-        with reader.store.db.read() as tx:
-            stored = dict(bulk.among(tx, _STORED, (cursor for cursor in batch if cursor not in known)))
-        found = completed(reader, stored)
-        yield from ((cursor, found.get(cursor, known.get(cursor))) for cursor in batch)
-
-
-def gists_in(reader: EventReader, wanted: Selection) -> Iterator[tuple[int, list[Gist]]]:
-    found = with_gists(reader, cursors(reader.store, wanted))
-    return ((cursor, gists) for cursor, gists in found if gists is not None)
+        found = known
+        if unknown := [cursor for cursor in batch if cursor not in known]:
+            with reader.store.db.read() as tx:
+                stored = dict(bulk.among(tx, _STORED, unknown))
+            found = completed(reader, stored) | {cursor: known[cursor] for cursor in known.keys() & batch}
+        yield from zip(batch, map(found.get, batch), strict=True)

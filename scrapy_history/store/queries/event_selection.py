@@ -3,12 +3,11 @@
 from array import array
 from collections.abc import Collection, Sequence
 from heapq import merge
-from itertools import chain
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
 
-from scrapy_history.rules.terms import Kind, Standing
+from scrapy_history.rules.terms import WITH_BOTH_SIDES, Kind, Standing
 from scrapy_history.rules.times import EARLIEST, LATEST
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
@@ -44,21 +43,46 @@ class Baseline(NamedTuple):
     items: int
 
 
-def cursors(
-    store: Store, wanted: Selection, folded: Collection[Snapshot] = (), by_time: bool = False
-) -> Sequence[int]:
+def cursors(store: Store, wanted: Selection, folded: Collection[Snapshot] = ()) -> Sequence[int]:
     """The `new` events of the snapshots in `folded` are left out, unread."""
-    parts = [(wanted, list[int]())]
     with store.db.read() as tx:
-        if Kind.NEW in wanted.kinds and any(snapshot.end >= wanted.since for snapshot in folded):
-            rest = {s.id for s in _snapshots(tx, wanted) if s.end >= wanted.since} - {s.id for s in folded}
-            parts = [(wanted._replace(kinds=set(wanted.kinds) - {Kind.NEW}), [])]
-            parts += ((wanted._replace(kinds=[Kind.NEW]), batch) for batch in bulk.batches(rest))
-        if by_time:
-            rows = (tx.execute(*_statement("e.decided_at, e.id", part, "", some)) for part, some in parts)
-            return array("q", (cursor for _, cursor in sorted(map(tuple, chain.from_iterable(rows)))))
+        parts = _parts(tx, wanted, folded)
         found = (tx.scalars(*_statement("e.id", part, "ORDER BY e.id + 0", some)) for part, some in parts)
         return array("q", merge(*found))
+
+
+def cursors_by_time(store: Store, wanted: Selection, folded: Collection[Snapshot]) -> list[int]:
+    return [cursor for _, cursor in sorted(_pairs(store, "e.decided_at, e.id", wanted, folded))]
+
+
+def cursors_with_moves(
+    store: Store, wanted: Selection, folded: Collection[Snapshot]
+) -> dict[int, int | None]:
+    """Each with its dataset if its values moved on the site, and that still holds."""
+    kinds = ", ".join(f"'{kind}'" for kind in WITH_BOTH_SIDES)
+    moved = f"CASE WHEN {NOT_RETRACTED} AND e.kind IN ({kinds}) THEN e.dataset END"
+    return dict(sorted(_pairs(store, f"e.id, {moved}", wanted, folded)))
+
+
+def _pairs(
+    store: Store, columns: str, wanted: Selection, folded: Collection[Snapshot]
+) -> list[tuple[int, Any]]:
+    with store.db.read() as tx:
+        found = (
+            tx.execute(*_statement(columns, part, "", some)) for part, some in _parts(tx, wanted, folded)
+        )
+        return [(first, second) for rows in found for first, second in rows.all()]
+
+
+def _parts(
+    tx: Connection, wanted: Selection, folded: Collection[Snapshot]
+) -> list[tuple[Selection, list[int]]]:
+    """Selections that add up to it, some of them of certain snapshots only."""
+    if Kind.NEW not in wanted.kinds or all(snapshot.end < wanted.since for snapshot in folded):
+        return [(wanted, [])]
+    rest = {s.id for s in _snapshots(tx, wanted) if s.end >= wanted.since} - {s.id for s in folded}
+    new, others = wanted._replace(kinds=[Kind.NEW]), wanted._replace(kinds={*wanted.kinds} - {Kind.NEW})
+    return [(others, []), *((new, batch) for batch in bulk.batches(rest))]
 
 
 def baselines(store: Store, wanted: Selection) -> list[Snapshot]:

@@ -3,6 +3,7 @@
 import heapq
 import re
 from collections.abc import Collection, Iterator
+from functools import cache
 from typing import Protocol
 
 from scrapy_history.errors import UsageError
@@ -87,7 +88,7 @@ class ByField:
     def walk(self, among: Collection[int] | None) -> Iterator[tuple[str, int]]:
         selection = self._selection
         if among is not None and len(among) <= FEW:
-            read, states = [self._place(*row) for row in selection.normals(among)], []
+            read, states = [(self._rank(normal), item) for item, normal in selection.normals(among)], []
         else:
             read, states = self._changed_since(among), selection.states
         first = self._kinds.index(self._after[0][:1]) if self._after else 0
@@ -111,11 +112,12 @@ class ByField:
     def _changed_since(self, among: Collection[int] | None) -> list[_Place]:
         if self._changed is None:
             rows = () if self._selection.at is None else self._selection.changed("r.normal")
-            self._changed = [self._place(*row) for row in rows]
+            rank = cache(self._rank)  # many items have the same tracked values
+            self._changed = [(rank(normal), item) for item, normal in rows]
         return [place for place in self._changed if among is None or place[1] in among]
 
-    def _place(self, item: int, normal: str) -> _Place:
-        return self._first(ranks_in(codec.decode(normal), self._name)), item
+    def _rank(self, normal: str) -> bytes:
+        return self._first(ranks_in(codec.decode(normal), self._name))
 
     def _first(self, ranks: list[bytes]) -> bytes:
         if len(ranks) < 2:

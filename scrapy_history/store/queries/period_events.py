@@ -3,7 +3,6 @@
 from array import array
 from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
-from typing import NamedTuple
 
 from scrapy_history.rules.terms import Kind, Standing
 from scrapy_history.rules.times import LATEST
@@ -34,12 +33,8 @@ _LATE = bulk.text(
 KINDS = [kind.value for kind in Kind if kind not in (Kind.NEW, Kind.RETRACTED)]
 
 
-class PeriodRow(NamedTuple):
-    item: int
-    decided_at: int
-    id: int
-    kind: str
-    gists: str | None
+# An event's item, decided_at, cursor, kind and gists.
+PeriodRow = tuple[int, int, int, str, str | None]
 
 
 def period_rows(
@@ -48,12 +43,12 @@ def period_rows(
     """Those that still hold, by item and oldest first. `new` ones are of the snapshots `arrivals_in`."""
     period = {"since": since, "until": until, "dataset": dataset}
     with store.db.read() as tx:
-        rows = [*tx.execute(OF_KNOWN_ITEMS, {**period, "kinds": KINDS})]
+        rows = [*tx.execute(OF_KNOWN_ITEMS, {**period, "kinds": KINDS}).all()]
         rows += bulk.among(tx, ARRIVALS, arrivals_in, **period)
         if (first := tx.scalar(_FIRST_LATE, period)) is not None:
             end = tx.scalar(_FIRST_LATER, period) or LATEST
             rows += tx.execute(_LATE, {**period, "first": first, "end": end})
-    return sorted(map(PeriodRow._make, rows))
+    return sorted(map(tuple, rows))
 
 
 def by_item(reader: EventReader, cursors: Iterable[int]) -> Iterator[list[Event]]:
