@@ -1,21 +1,23 @@
 """Evidence: the page behind a value, beside the one before it."""
 
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from typing import Any
 
 from flask import Response, render_template
 
 from scrapy_history.errors import NotFoundError
-from scrapy_history.rules.values.differences import Differences, Leaf
+from scrapy_history.rules.values.differences import Differences, Leaf, Side, leaves
 from scrapy_history.rules.values.labels import label_of
 from scrapy_history.rules.values.normal_form import is_empty
 from scrapy_history.rules.values.text_diff import Differ, Row, shared_length, side_by_side
 from scrapy_history.store.queries.captures import Capture
 from scrapy_history.store.queries.item_search import ListedItem
+from scrapy_history.store.queries.version_list import ComparedVersion
 from scrapy_history.web.field_diff import fields_of, pairs_of_version
 from scrapy_history.web.item_page import unversioned_item
-from scrapy_history.web.proofs import proofs
+from scrapy_history.web.proofs import Neighbour, proofs
 from scrapy_history.web.request_context import (
     asked_choice,
     asked_dataset,
@@ -60,7 +62,7 @@ def evidence() -> str:
         before, version, after = version_and_neighbours(dataset, item, number)
         pairs, capture = pairs_of_version(before, version), queries.first_sighting(dataset, item.key, number)
     else:
-        pairs, capture = _latest(item), queries.last_sighting(dataset, item.key, item.version)
+        pairs, capture = _latest(dataset, item), queries.last_sighting(dataset, item.key, item.version)
     if capture is None:
         raise NotFoundError("This item's history changed while it was being read. Reload the page.")
     if before:
@@ -77,10 +79,12 @@ def evidence() -> str:
         comparable = pages["comparable"] and version and version.kind == "changed" and not version.corrections
         replaced = {name: old for name, (old, new) in pairs.items() if comparable and old is not new}
         label = label_of(version.side.values) if version else name
-        earlier = pages["earlier"].text if comparable else None
-        found = proofs(text, earlier, item.key, label, dict(islice(filled.items(), _LOCATED)), replaced)
+        earlier = Neighbour(lambda: pages["earlier"].text, replaced)
+        later = _following(dataset, item, version, after)
+        found = proofs(text, item.key, label, dict(islice(filled.items(), _LOCATED)), earlier, later)
     period = version.valid_from if before and version else None, after.valid_from if after else None
     corrected, more_corrections = corrections(differ, dataset, item, *period) if version else ([], False)
+    past = queries.past(dataset, item.key, version.valid_from).values if version else None
     return render_template(
         "evidence.html",
         dataset=dataset,
@@ -89,7 +93,7 @@ def evidence() -> str:
         choice=choice,
         version=version,
         neighbours=[each and version_url("evidence", dataset, item, each) for each in (before, after)],
-        fields=fields_of(differ, queries.amounts(dataset), pairs, _VALUE_TEXT),
+        fields=fields_of(differ, queries.amounts(dataset), pairs, past, _VALUE_TEXT),
         whole=version_url("values", dataset, item, version)
         if version
         else item_url("values", dataset, item.key),
@@ -101,10 +105,33 @@ def evidence() -> str:
     )
 
 
-def _latest(item: ListedItem) -> Differences:
-    values, declared = item.values, item.schema.fields
-    leaves = [Leaf(name, value, value, declared.get(name), (values,)) for name, value in values.items()]
-    return {leaf.field: (leaf, leaf) for leaf in leaves}
+def _latest(dataset: str, item: ListedItem) -> Differences:
+    """The tracked values one by one, as a version has them, and then the other fields."""
+    values, schema = item.values, item.schema
+    found: dict[str, Leaf] = {}
+    for version in viewer().queries.versions(dataset, item.key, item.version, item.version):
+        found = leaves(schema, Side(values, version.side.normal, version.side.origin))
+    covered = {leaf.field.partition(".")[0] for leaf in found.values()} | {*found}
+    for name, value in values.items():
+        if name not in covered:
+            found[name] = Leaf(name, value, value, schema.fields.get(name), (values,))
+    return {name: (leaf, leaf) for name, leaf in found.items()}
+
+
+def _following(
+    dataset: str, item: ListedItem, version: ComparedVersion | None, after: ComparedVersion | None
+) -> Neighbour | None:
+    """Its page is read only if a value needs it."""
+    if not (version and after) or after.kind != "changed" or version.corrections or after.corrections:
+        return None
+
+    @cache
+    def page() -> str | None:
+        capture = viewer().queries.first_sighting(dataset, item.key, after.version)
+        return read_source(viewer().history, capture).text if capture else None
+
+    pairs = pairs_of_version(version, after)
+    return Neighbour(page, {name: new for name, (old, new) in pairs.items() if old is not new})
 
 
 def page() -> str:

@@ -1,17 +1,17 @@
 """Two sets of values, compared field by field."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-from scrapy_history.rules.values.amounts import read_amount, signed_percent
+from scrapy_history.rules.values.amounts import last_amount, read_amount, signed_percent
 from scrapy_history.rules.values.codec import storable
-from scrapy_history.rules.values.differences import Differences, differences
+from scrapy_history.rules.values.differences import Differences, Leaf, differences
 from scrapy_history.rules.values.nesting import outer_field
 from scrapy_history.rules.values.text_diff import Differ, Piece, left_out, shorten
 from scrapy_history.store.queries.amount_fields import Amounts
 from scrapy_history.store.queries.version_list import ComparedVersion
-from scrapy_history.web.words import text_of
+from scrapy_history.web.words import clip, text_of
 
 # Shorter values read best whole: the old one struck out, then the new.
 _SHORT = 24
@@ -54,11 +54,20 @@ def pairs_of_version(before: ComparedVersion | None, version: ComparedVersion) -
     }
 
 
-def fields_of(differ: Differ, amounts: Amounts, pairs: Differences, most: int = _MOST) -> list[Field]:
+def fields_of(
+    differ: Differ,
+    amounts: Amounts,
+    pairs: Differences,
+    past: Callable[[str], Iterable[Leaf]] | None = None,
+    most: int = _MOST,
+) -> list[Field]:
+    """`past` gives a field's earlier values, the latest first."""
     fields = []
     for name, (old, new) in pairs.items():
-        difference, percent = (old is not new and amounts.movement(old, new)) or (None, None)
-        fields.append(field(differ, name, old.scraped, new.scraped, most, percent, difference))
+        start = last_amount(old, past(name)) if past and old is not new and amounts.of(new) else old
+        difference, percent = (old is not new and amounts.movement(start, new)) or (None, None)
+        earlier = None if start is old else start.scraped
+        fields.append(field(differ, name, old.scraped, new.scraped, most, percent, difference, earlier))
     return fields
 
 
@@ -70,14 +79,18 @@ def field(
     most: int = _MOST,
     moved: float | None = None,
     difference: float | None = None,
+    measured_from: Any = None,
 ) -> Field:
-    """An amount has `moved` by so many percent, and by that `difference`."""
+    """An amount has `moved` by so many percent, and by that `difference`, from `old` or `measured_from`."""
     after = text_of(new)
     before = after if old is new else text_of(old)
     if before == after:
         return Field(name, False, _beginning(after, min(most // 2, _UNCHANGED)))
     pieces = shorten(whole_pieces(differ, before, after), min(120, max(most // 25, 30)), most)
-    return Field(name, True, pieces, _movement(old, new, moved, difference))
+    movement = _movement(old if measured_from is None else measured_from, new, moved, difference)
+    if movement and measured_from is not None:
+        movement += f" from {clip(text_of(measured_from), 40)}"
+    return Field(name, True, pieces, movement)
 
 
 def _beginning(text: str, most: int) -> list[Piece]:
@@ -91,6 +104,8 @@ def _beginning(text: str, most: int) -> list[Piece]:
 
 
 def whole_pieces(differ: Differ, before: str, after: str) -> list[Piece]:
+    if before and after and "\n" in before + after:
+        return differ.lines(before, after)
     if max(len(before), len(after)) <= _SHORT or not (before and after):
         return [Piece("old", before or "(empty)"), Piece("new", after or "(empty)")]
     return differ.words(before, after)

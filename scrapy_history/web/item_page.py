@@ -1,8 +1,9 @@
 """One item's history."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 from flask import render_template
@@ -10,6 +11,7 @@ from flask import render_template
 from scrapy_history.errors import NotFoundError
 from scrapy_history.rules.times import iso
 from scrapy_history.rules.values.amounts import is_surely_amount
+from scrapy_history.rules.values.differences import Leaf
 from scrapy_history.rules.values.field_paths import parse_path
 from scrapy_history.rules.values.labels import label_of
 from scrapy_history.rules.values.text_diff import Differ
@@ -66,7 +68,10 @@ def item() -> str:
         # The version that a correction was made to may have merged into the one before it since.
         own = [each for each in left if before is None or each.at >= version.valid_from]
         left = [each for each in left if each not in own]
-        entries.append(Entry(version, fields_of(differ, amounts, pairs_of_version(before, version)), own))
+        past = partial(_earlier_values, dataset, shown, versions, version)
+        entries.append(
+            Entry(version, fields_of(differ, amounts, pairs_of_version(before, version), past), own)
+        )
     subjects = _subjects(amounts, versions)
     drawn, later_charts = screen_of(list(subjects.items()), _CHARTS)
     return render_template(
@@ -86,6 +91,17 @@ def item() -> str:
         older=older,
         newer=later[-1] if later else None,
     )
+
+
+def _earlier_values(
+    dataset: str, shown: ListedItem, read: Sequence[ComparedVersion], version: ComparedVersion, name: str
+) -> Iterator[Leaf]:
+    """The latest first. The store is asked only for those before the versions that were `read`."""
+    for each in reversed(read):
+        if each.version < version.version and name in each.leaves:
+            yield each.leaves[name]
+    if read[0].version > 1:
+        yield from viewer().queries.past(dataset, shown.key, read[0].valid_from).values(name)
 
 
 def unversioned_item(dataset: str, key: Key) -> str:

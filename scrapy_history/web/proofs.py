@@ -1,6 +1,6 @@
 """Where a page has an item's values, for templates/evidence.html."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from scrapy_history.rules.locating.choosing import Doubt, Located, Locator, Reason
@@ -14,18 +14,22 @@ from scrapy_history.web.words import clip
 
 _SHOWN = 3
 _REASONS: dict[Reason, str] = {
-    "replaced": "the previous page had the old value there",
-    "new": "the others were on the previous page already",
-    "others": "the others belong to other items",
-    "variant": "it stands by the variant's name",
-    "key": "it stands by the item's key",
-    "label": "it stands by the item's name",
+    "replaced": "The previous page had the old value in this spot.",
+    "named": "The item's part of the page has it as a value of its own, under this field's name.",
+    "alone": "The item's part of the page has it as a value of its own, with no rival.",
 }
+_REPLACED_NEXT = "The next version's page has its new value in this spot."
 _DOUBTS: dict[Doubt, str] = {
-    "others": "Found only where it seems to belong to another item, which proves nothing.",
+    "others": "Found only where it seems to belong to something else, which proves nothing.",
     "unchanged": "Found only where the previous page had it too, which doesn't show the change.",
-    "aside": "Found only in a sidebar, menu or footer that doesn't name the item. It may be another's.",
 }
+
+
+class Neighbour(NamedTuple):
+    """A version before or after: how to read its page, and those of its values that differ."""
+
+    page: Callable[[], str | None]
+    values: Mapping[str, Leaf]
 
 
 class Place(NamedTuple):
@@ -47,51 +51,63 @@ class Proof(NamedTuple):
 
 def proofs(
     source: str,
-    previous: str | None,
     key: Key,
     label: str | None,
     values: Mapping[str, Leaf],
-    replaced: Mapping[str, Leaf],
+    previous: Neighbour | None = None,
+    following: Neighbour | None = None,
 ) -> list[Proof]:
-    """`replaced` has the old values of those that changed since the `previous` page."""
-    locator = Locator(source, previous, [key] if isinstance(key, str) else key, label)
-    found = []
-    for name, leaf in values.items():
-        old = replaced.get(name)
-        sought, is_part = sought_of(leaf, old)
-        if sought is None:
-            found.append(Proof(name, False, "Not looked for: it is no text, number or date."))
-            continue
-        variant = [part for _, member in parse_path(name).only[::-1] for part in member.split(", ")]
+    locator = Locator(source, [key] if isinstance(key, str) else key, label)
+    return [_proof(source, locator, name, leaf, previous, following) for name, leaf in values.items()]
+
+
+def _proof(
+    source: str,
+    locator: Locator,
+    name: str,
+    leaf: Leaf,
+    previous: Neighbour | None,
+    following: Neighbour | None,
+) -> Proof:
+    sought, is_part = sought_of(leaf, previous.values.get(name) if previous else None)
+    if sought is None:
+        return Proof(name, False, "Not looked for: it is no text, number or date.")
+    field = leaf.field.rpartition(".")[2]
+    variant = [part for _, member in parse_path(name).only[::-1] for part in member.split(", ")]
+
+    def beside(other: Neighbour | None) -> Located | None:
         # The part that is sought may be one that stayed.
-        changed = old is not None and not is_part
-        located = locator.locate(sought, variant, changed, sought_of(old)[0] if old and changed else None)
-        verdict = _verdict(located)
-        if is_part:
-            verdict += f" Only a part of the value was looked for: “{clip(sought.text, 40)}”."
-        places = [_place(source, span, located.is_proof) for span in located.places[:_SHOWN]]
-        found.append(Proof(name, located.is_proof, verdict, places))
-    return found
+        if is_part or not other or name not in other.values or (page := other.page()) is None:
+            return None
+        return locator.locate(sought, field, variant, page, sought_of(other.values[name])[0])
+
+    located = beside(previous) or locator.locate(sought, field, variant)
+    verdict = _verdict(located)
+    if located.places and not (located.reason or located.doubt):
+        later = beside(following)
+        if later and later.reason == "replaced":
+            located, verdict = later, _REPLACED_NEXT
+    if is_part:
+        verdict += f" Only a part of the value was looked for: “{clip(sought.text, 40)}”."
+    sure = located.reason is not None
+    return Proof(name, sure, verdict, [_place(source, span, sure) for span in located.places[:_SHOWN]])
 
 
 def _verdict(found: Located) -> str:
-    left, of = len(found.places), f"{found.total:,}" if found.complete else "many"
-    if not left:
+    if not found.places:
         if not found.complete:
             return "Not found, but the page has too much that is like it to search it all."
         return "Not found on this page. The spider may have worked it out, or taken it from another page."
-    if found.doubt:
+    if found.reason:
+        return _REASONS[found.reason]
+    if found.doubt and found.complete:
         return _DOUBTS[found.doubt]
-    if found.reasons == ["only"]:
-        return "The only place on the page with this value."
-    why = ", and ".join(_REASONS[reason] for reason in found.reasons)
-    if found.is_proof:
-        return f"Chosen from {of} places: {why}."
-    if left == 1:
-        return "The page has too much that is like it to search it all, so there may be other places."
-    some = f"{left:,} of {of}" if found.complete and left < found.total else of
-    first = f" These are the first {_SHOWN}." if left > _SHOWN else ""
-    return f"{some.capitalize()} places have this value and can't be told apart.{first}"
+    if found.complete and found.total == 1:
+        return "The page has such a value in one place, but nothing ties it to this item."
+    count = f"{found.total:,}" if found.complete else "many"
+    shown = min(len(found.places), _SHOWN)
+    some = "" if shown == found.total else " Here is one." if shown == 1 else f" Here are {shown}."
+    return f"The page has such a value in {count} places, but nothing ties one of them to this item.{some}"
 
 
 def _place(source: str, span: Span, sure: bool) -> Place:

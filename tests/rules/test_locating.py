@@ -17,9 +17,10 @@ def sought(value, old=None):
     return sought_of(Leaf("price", value, value), old and Leaf("price", old, old))[0]
 
 
-def locate(page, value, key="A1", label=None, previous=None, old=None, variant=()):
-    locator = Locator(page, previous, [key], label)
-    return locator.locate(sought(value, old), variant, previous is not None, old and sought(old))
+def locate(page, value, key="A1", label=None, previous=None, old=None, variant=(), field="price"):
+    return Locator(page, [key], label).locate(
+        sought(value, old), field, variant, previous, old and sought(old)
+    )
 
 
 def texts(page, value):
@@ -27,10 +28,10 @@ def texts(page, value):
 
 
 def chosen(page, value, **options):
-    """The reasons, if the one place chosen is that which a ^ marks."""
+    """The reason, if the one place chosen is that which a ^ marks."""
     found = locate(page.replace("^", ""), value, **options)
-    assert found.is_proof and found.places[0].start == page.index("^"), found
-    return found.reasons
+    assert found.reason and [place.start for place in found.places] == [page.index("^")], found
+    return found.reason
 
 
 @pytest.mark.parametrize(
@@ -101,15 +102,15 @@ ALSO = (
 
 def test_the_place_that_changed_is_chosen():
     page = f'<body>{ALSO}<p>Our copper kettle costs <span class="price">{{}}</span></p></body>'.format
-    assert chosen(page("^€24.99"), "€24.99", previous=page("€29.99"), old="€29.99") == ["replaced"]
+    assert chosen(page("^€24.99"), "€24.99", previous=page("€29.99"), old="€29.99") == "replaced"
     restyled = f"<body>{ALSO}<div><s>€29.99</s> <b>^€24.99</b></div></body>"
-    assert chosen(restyled, "€24.99", previous=page("€29.99"), old="€29.99") == ["new"]
+    assert chosen(restyled, "€24.99", previous=page("€29.99"), old="€29.99") == "alone"
 
 
 def test_the_place_by_the_key_or_label_is_chosen():
     page = f"<body>{ALSO}<main><h1>Kettle</h1><b>^€24.99</b><p>SKU: A1</main></body>"
-    assert chosen(page, 24.99) == ["key"]
-    assert chosen(page, 24.99, key="unprinted", label="Kettle") == ["label"]
+    assert chosen(page, 24.99) == "alone"
+    assert chosen(page, 24.99, key="unprinted", label="Kettle") == "alone"
 
 
 @pytest.mark.parametrize(
@@ -125,7 +126,7 @@ def test_the_place_by_the_key_or_label_is_chosen():
 def test_of_equal_prices_in_json_the_items_own_is_chosen(wrap):
     page = wrap(json.dumps([{"price": 9.5, "sku": sku} for sku in ("A10", "A1", "A1-XL")]))
     found = locate(page, 9.5)
-    assert found.is_proof and found.total == 3
+    assert found.reason and found.total == 3
     assert page.index("A10") < found.places[0].start < page.index("A1", page.index("A10") + 1)
 
 
@@ -152,13 +153,13 @@ def test_a_variant_is_told_from_its_siblings_and_from_other_products():
 
 def test_another_items_price_is_no_proof_even_if_it_is_the_only_one():
     found = locate('[{"sku": "A1", "cents": 500}, {"sku": "B", "price": 5}]', 5)
-    assert found.doubt == "others" and not found.is_proof
+    assert found.doubt == "others" and not found.reason
 
 
 def test_the_only_place_is_no_proof_in_a_sidebar_or_if_it_did_not_change():
-    assert locate(f"<body>{ALSO}<p>A1", "€24.99").doubt == "aside"
+    assert locate(f"<body>{ALSO}<p>A1", "€24.99").reason is None
     box = '<h1>Kettle</h1><aside class="buy"><b>{}</b> and free delivery</aside>'.format
-    assert chosen(box("^€5"), "€5", previous=box("€6"), old="€6") == ["only"]
+    assert chosen(box("^€5"), "€5", previous=box("€6"), old="€6") == "replaced"
     page = "<div>Others bought a pan for <b>€5</b> today</div><p data-cents={}>".format
     assert locate(page(500), "€5", previous=page(600), old="€6").doubt == "unchanged"
 
@@ -166,27 +167,150 @@ def test_the_only_place_is_no_proof_in_a_sidebar_or_if_it_did_not_change():
 def test_a_link_to_itself_does_not_give_the_page_to_another_item():
     crumbs = '<div class="row"><ol><li><a href="/">Home</a><li><a href="/kettle">Kettle</a></ol></div>'
     page = f'<body>{crumbs}<div class="row"><b>^€5</b><a href="/cart">Buy</a></div></body>'
-    assert chosen(page, "€5", key="https://shop.example/kettle") == ["only"]
+    assert chosen(page, "€5", key="https://shop.example/kettle") == "alone"
 
 
 def test_places_that_cannot_be_told_apart_are_no_proof():
-    found = locate(f"<body>{ALSO}<p>A1</p><b>€24.99</b></body>", "€24.99")
-    assert (len(found.places), found.is_proof) == (2, False)
+    found = locate("<body><p>€24.99</p><p>A1</p><b>€24.99</b></body>", "€24.99")
+    assert (len(found.places), found.reason) == (2, None)
 
 
 def test_evidence_that_is_at_odds_is_no_proof():
     page = (
         "<body><div><p>A1</p><b>€5</b></div><aside>Today's offer, for a short time <b>{}</b></aside>".format
     )
-    assert not locate(page("€5"), "€5", previous=page("€6"), old="€6").is_proof
+    assert not locate(page("€5"), "€5", previous=page("€6"), old="€6").reason
+
+
+def product(head="", buy="", rest=""):
+    top = f'<div class="head"><h1>Kettle</h1><p>SKU: A1</p>{head}</div>'
+    main = f'<main>{top}<div class="buy">{buy}</div>{rest}</main>'
+    return f'<html><body><header><a href="/">Shop</a></header>{main}</body></html>'
+
+
+def cards(*values, card='<div class="card"><a href="/p/{0}">Pan {0}</a><span class="price">{1}</span></div>'):
+    listed = "".join(card.format(*each) for each in enumerate(values))
+    return f"<section><h2>Customers also bought</h2>{listed}</section>"
+
+
+UNLINKED = '<div class="card"><h3>Pan {0}</h3><span class="price">{1}</span></div>'
+LINKED_BACK = '<div class="card"><a href="/p/{0}?from=A1">Pan</a><span class="price">{1}</span></div>'
+SPLIT = '<div class="price"><div>24</div><div>99</div></div>'
+CENTS = '<script>var product = {"sku":"A1","price":2499}</script>'
+OWN = '<span class="price">^€20.00</span>'
+LINKED_DATA = '<script type="application/ld+json">{"sku":"A1","offers":{"price":"^20.00"}}</script>'
+
+# A ^ stands before the place that must be marked. Without one, none may be.
+PAGES = {
+    "split price": ("price", "€24.99", product(buy=SPLIT, rest=cards("€24.99", "€5.00"))),
+    "cents": ("price", 24.99, product(buy=CENTS, rest=cards("€24.99"))),
+    "cards without links": ("price", 24.99, product(buy=CENTS, rest=cards("€24.99", "€5", card=UNLINKED))),
+    "cards that link back": ("price", 24.99, product(buy=CENTS, rest=cards("€24.99", card=LINKED_BACK))),
+    "a card's stock": ("stock", "In stock", product(rest=cards("In stock"))),
+    "cart": ("stock", 0, product(buy='<p>Sold out</p><a href="/cart">Cart (0)</a>')),
+    "cart's badge": ("stock", 0, product(buy='<p>Sold out</p><div class="cart"><b>0</b></div>')),
+    "only shipping": ("price", "$50.00", product("<p>Free shipping over $50</p>")),
+    "bold shipping": ("price", "$50.00", product('<p>Free shipping over <b class="price">$50</b></p>')),
+    "shipping row": ("price", "€4.99", product(buy="<dl><dt>Shipping</dt><dd>€4.99</dd></dl>")),
+    "shipping cell": ("price", "€4.99", product(buy="<table><tr><td>Shipping</td><td>€4.99</td></table>")),
+    "shipping beside cents": ("price", 24.99, product(buy=f'{CENTS}<p class="ship">€24.99</p>')),
+    "shipping in data": ("price", 5, '{"sku": "A1", "price": 500, "shipping": {"price": 5}}'),
+    "a setting": ("price", "$50.00", product(rest='<script>shop = {"freeFrom": "50.00"}</script>')),
+    "only struck": ("price", "€20.00", product(buy="<del><b>€20.00</b></del>")),
+    "only hidden": ("price", "€20.00", product(buy='<p style="display: none">€20.00</p>')),
+    "only a comment": ("price", "€20.00", product(buy='<!-- <p class="price">€20.00</p> -->')),
+    "stars": ("stock", 4, product('<span class="rating">4</span> stars', "<p>Only 4 left</p>")),
+    "weight": ("price", 15, '{"sku": "A1", "weight": 15, "pricing": {"now": {"amount": 15}}}'),
+    "flat listing": (
+        "price",
+        "€10",
+        "<div><h3>B</h3><p class=price>€10</p><h3>A1</h3><p class=price>€10</p></div>",
+    ),
+    "two rows each": (
+        "price",
+        "€10",
+        "<table><tr><td>B<tr><td>€10<tr><td>A1<tr><td>ask<tr><td>C<tr><td>€7</table>",
+    ),
+    "a widget's data": ("price", 20, product(rest='<script>show({"id": "Z9", "price": 20})</script>')),
+    "gift wrap": ("price", 20, product('<input type="checkbox" data-price="20">', OWN)),
+    "link last": (
+        "price",
+        24.99,
+        product(buy=SPLIT, rest='<p><b class="price">€24.99</b><a href="/t">Pan</a>'),
+    ),
+    "badge": ("price", "€20.00", product('<p>Save</p><p class="off">€20.00</p>', "<b>€80.00</b>")),
+    "beside cents in data": ("price", 24.99, '{"sku": "A1", "price": 2499, "shipping": "24.99"}'),
+    "among cards without links": ("price", 20, product(buy=OWN, rest=cards("€20.00", "€5", card=UNLINKED))),
+    "the key": ("sku", "A1", '<h1>Kettle</h1><p class="sku">^A1</p>'),
+    "plain": ("price", "€20.00", product(buy='<b>^€20.00</b><a href="/cart">Buy</a>')),
+    "struck": ("price", "€20.00", product("<s>RRP €20.00</s>", OWN)),
+    "shipping": ("price", "€20.00", product("<p>Free shipping over €20.00</p>", OWN)),
+    "saving": ("price", "€20.00", product("<p>Save €20.00</p>", f"<del>€40.00</del> {OWN}")),
+    "comment": ("price", "€20.00", product('<!-- <p class="price">€20.00</p> -->', OWN)),
+    "unit price": ("price", "€20.00", product("<small>A1 · €20.00/kg</small>", OWN)),
+    "named unit price": ("price", "€20.00", product('<p class="unit-price">€20.00</p>', OWN)),
+    "accessory": (
+        "price",
+        "€20.00",
+        product(OWN, rest='<p>For A1: <a href="/d">Descaler</a> <b>€20.00</b></p>'),
+    ),
+    "negation": (
+        "stock",
+        "Available",
+        product("<p>Blue: not available</p>", '<p class="stock">^Available</p>'),
+    ),
+    "linked data": ("price", 20, product(LINKED_DATA, "<b>€20.00</b>", cards("€20.00"))),
+    "microdata": ("price", 20, product(buy='<meta itemprop="price" content="^20.00"><b>€20</b>')),
+    "with tax": ("price", 20, product(buy=f"{OWN} incl. VAT")),
+    "caption": ("price", 20, product(buy="<p>Price: <b>^€20</b></p><p>Shipping: <b>€20</b></p>")),
+    "facts": (
+        "price",
+        20,
+        "<table><tr><td>SKU</td><td>A1</td></tr><tr><td>Price</td><td>^€20</td></tr></table>",
+    ),
+    "sale": (
+        "price",
+        20,
+        product(buy='<p class="price"><del><bdi>€40</bdi></del><ins><bdi>^€20</bdi></ins></p>'),
+    ),
+    "among cards": ("price", 20, product(buy=OWN, rest=cards("€20.00", "€20.00"))),
+    "feed": (
+        "price",
+        20,
+        "<rss><item><id>B</id><g:price>20</g:price></item><item><id>A1</id><g:price>^20</g:price></item></rss>",
+    ),
+}
+
+
+@pytest.mark.parametrize(("field", "value", "page"), PAGES.values(), ids=PAGES)
+def test_only_the_items_own_value_is_proof(field, value, page):
+    if "^" in page:
+        assert chosen(page, value, field=field, label="Kettle")
+    else:
+        found = locate(page, value, field=field, label="Kettle")
+        assert found.places and not found.reason
+
+
+def test_what_came_with_a_change_is_not_the_change():
+    before = product(buy="<span>€40.00</span>")
+    after = product("<p>Save €20.00</p>", "<del>€40.00</del><ins>€20.00</ins>")
+    found = locate(after, "€20.00", previous=before, old="€40.00")
+    assert not found.reason or found.places[0].start == after.index("€20.00</ins>")
+    assert not locate(product(buy="<span>Save €20.00</span>"), "€20.00", previous=before, old="€40.00").reason
+
+
+@pytest.mark.parametrize("style", [{}, {"card": UNLINKED}])
+def test_a_card_that_changed_in_step_is_no_proof(style):
+    before, after = (product(buy=CENTS, rest=cards(price, "€5", **style)) for price in ("€29.99", "€24.99"))
+    assert not locate(after, 24.99, previous=before, old=29.99).reason
 
 
 def test_a_value_too_common_to_list_is_found_by_its_key():
     rows = [f'{{"sku": "K{n}", "stock": "{"^" * (n == 9000)}in stock"}}' for n in range(10_000)]
     page = f"[{', '.join(rows)}]"
-    assert chosen(page, "in stock", key="K9000")
+    assert chosen(page, "in stock", key="K9000", field="stock")
     lost = locate(page, "in stock", key="unprinted")
-    assert not lost.complete and not lost.is_proof
+    assert not lost.complete and not lost.reason
 
 
 def test_of_a_long_text_the_passage_that_changed_is_sought():

@@ -44,11 +44,45 @@ def test_the_proof_says_why_it_was_chosen_or_that_there_is_none(past, visitor):
     past.add(night(3, page("24.99"), price=24.99, weight=8))
     proof = visitor.get("/evidence", key="A1", at=start_of(2))
     price, weight = proof.texts("#places dd")
-    assert "Chosen from 2 places: the previous page had the old value there. line 2" in price
+    assert "The previous page had the old value in this spot. line 2" in price
     assert proof.texts("mark") == ["&euro;24.99"] and "Not found on this page" in weight
     assert proof.follow("line 2").texts(".source td")[0] == "2"
     later = proof.follow("Version 3")
-    assert "2 places have this value and can't be told apart" in later.text and later.texts("mark") == []
+    assert (
+        "in 2 places, but nothing ties one of them to this item" in later.text and later.texts("mark") == []
+    )
+    first = proof.follow("← Version 1")
+    assert first.texts("mark") == ["&euro;29.99"] and "The next version's page" in first.text
+
+
+def test_the_latest_values_are_looked_for_variant_by_variant(past, visitor):
+    keyed = schema(sku="key", **{"variants.size": "key", "variants.price": "tracked:price"})
+    item = {"sku": "A1", "variants": [{"size": "S", "price": "€20"}, {"size": "M", "price": "€18"}]}
+    body = (
+        "<p>A1</p><select><option>S - €20</option><option>M - €18</option><option>L - €18</option></select>"
+    )
+    past.add(Run(1, [Visit("/", [item], body=body)], schema=keyed))
+    latest = visitor.get("/evidence", key="A1")
+    assert latest.texts("#places dt") == ["variants[M].price", "variants[S].price", "sku"]
+    assert latest.texts("mark")[:2] == ["€18", "€20"]
+
+
+def test_a_drop_across_a_gap_says_what_it_is_measured_from(past, visitor):
+    priced = schema(sku="key", price="tracked:price")
+    for number, price in enumerate(("€400.00", "Sold out", "€200.00"), 1):
+        past.add(Run(number, [Visit("/", [{"sku": "A1", "price": price}])], schema=priced))
+    item = visitor.get("/item", key="A1")
+    for page in (item, item.follow("Evidence for version 3")):
+        assert page.texts(".movement") == ["down 200.00 (50%) from €400.00"]
+
+
+@pytest.mark.parametrize(
+    ("tags", "gone", "come"), [("abc", [], ["• c"]), ("cab", [], ["• c"]), ("ac", ["b"], ["c"])]
+)
+def test_a_list_changes_member_by_member(past, visitor, tags, gone, come):
+    past.add(night(1, tags=["a", "b"]), night(2, tags=list(tags)))
+    item = visitor.get("/item", key="A1")
+    assert (item.texts("dd del"), item.texts("dd ins")) == (gone, come)
 
 
 def test_backfills_keep_their_corrections_and_credit_the_crawl(project, shop):
@@ -97,6 +131,13 @@ def test_an_address_by_number_says_when_versions_were_renumbered(past, store_add
     assert "renumbered" in visitor.get("/evidence", key="a", version=4).text
     assert "No version begins on 9 Oct" in visitor.get("/evidence", key="a", at=start_of(5)).text
     assert "no version yet" in visitor.get("/evidence", key="a", at="2020-01-01").text
+
+
+def test_a_number_may_have_meant_only_the_versions_that_had_it(past, store_address, visitor):
+    for number, price in ((3, 100), (5, 80), (7, 70), (1, 120)):
+        past.add(imported(number, products({"a": price})))
+    meant = visitor.get("/evidence", key="a", version=2).texts(".notice a")
+    assert [each.split()[0] for each in meant] == ["7", "9"]
 
 
 def test_a_cut_value_opens_whole_from_everywhere(past, visitor):

@@ -28,6 +28,9 @@ class Block:
     end: int
     parent: "Block | None"
 
+    def has(self, at: int) -> bool:
+        return self.start <= at < self.end
+
     @property
     def may_be_entry(self) -> bool:
         """Two objects that are values of a third are its parts, not a list."""
@@ -40,9 +43,13 @@ class Blocks:
     def __init__(self, text: str, stretches: Iterable[Span]) -> None:
         self._text = text
         self._blocks: list[Block] = []
-        for stretch in stretches:
+        self._stretches = list(stretches)
+        for stretch in self._stretches:
             self._read(stretch)
         self._starts = [block.start for block in self._blocks]
+
+    def covers(self, at: int) -> bool:
+        return any(start <= at < end for start, end in self._stretches)
 
     def around(self, at: int) -> list[Block]:
         """Innermost first. In a text without markup, such as a CSV file, that is its line."""
@@ -60,7 +67,8 @@ class Blocks:
     def way_to(self, at: int, block: Block) -> list[tuple[str, str | None]]:
         """The names and classes from a place out to the block. Entries of one list are built alike."""
         around = self.around(at)
-        return [(each.name, self._class(each)) for each in around[: around.index(block) + 1]]
+        inside = around[: around.index(block) + 1] if block in around else around
+        return [(each.name, self._class(each)) for each in inside]
 
     def _class(self, block: Block) -> str | None:
         found = None if block.name in "{[" else _CLASS.match(self._text, block.start + 1)

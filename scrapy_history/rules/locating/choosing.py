@@ -1,62 +1,53 @@
-"""Which of the places that have a value it came from. In doubt, none is chosen."""
+"""Whether a place that has a value proves it. That takes evidence: being the only one is none."""
 
 import re
-from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from scrapy_history.rules.locating.blocks import Block, Blocks
-from scrapy_history.rules.locating.matches import Sought, finders, is_whole, names
-from scrapy_history.rules.locating.page_text import PageText, Span
+from scrapy_history.rules.locating.blocks import Block
+from scrapy_history.rules.locating.matches import Sought, finders, is_whole
+from scrapy_history.rules.locating.page_text import PageText, Span, merged
+from scrapy_history.rules.locating.records import Records
+from scrapy_history.rules.locating.slots import Fit, Slot, Words, is_struck, slot_of, words
 
-# "only": there is no other. "replaced": the previous page had the old value there. "new": it had the value
-# in the other places, and not there. "others": the other places are other items'. The rest: it is nearest to
-# that name of the item.
-Reason = Literal["only", "replaced", "new", "others", "variant", "key", "label"]
-# Why none of the places is proof. "others": they are other items'. "unchanged": the value changed, and they
-# didn't. "aside": the only one is in a part that the page sets apart, without the item's name.
-Doubt = Literal["others", "unchanged", "aside"]
+# "replaced": the other page has the item's other value there. The rest are values of their own in the item's
+# record. "named": the page calls it as the field is called. "alone": nothing there competes with it.
+Reason = Literal["replaced", "named", "alone"]
+# "others": the places are other items'. "unchanged": the value changed, and they didn't.
+Doubt = Literal["others", "unchanged"]
 
-_SET_APART = ("aside", "nav", "footer")
-# These bound the work on a big page: the places looked at for one value, the occurrences of a name that
-# still tell something, and the characters whose blocks are read.
+_SET_APART = ("aside", "nav", "header", "footer")
+# These bound the work on a big page: the places looked at for one value, and those weighed as its proof.
 _LOOKS = 600
-_NAMED = 60
-_OUTLINED = 240_000
-_DEPTH = 12
-_IN_ENTRY = 8
-# In characters. Beyond this, a place doesn't stand by a name, whatever block they share.
+_WEIGHED = 12
+_SLOTS = 100
+# In characters: how far around the item's names a value is listed that is too common to list everywhere.
 _AROUND_KEY = 4000
+# A text this long says the same whatever stands around it.
+_PASSAGE = 80
 # How many characters before and after a place must agree for it to be the same place in two pages.
 _SURROUNDINGS = ((160, 160), (160, 0), (60, 60), (0, 160), (60, 0), (0, 60), (24, 24), (32, 0), (12, 12))
-# What introduces a value: its tag, its attribute or its JSON name.
-_LEAD_IN = re.compile(r"""(?:<[^<>]*>[^<>"]{0,20}|[\w:-]+=["']?[^\s"'<>]*|"[^"]*"\s*:\s*"?)$""")
-
-# Every link has an href, so that alone names nothing.
-_NAMING = re.compile(r"""(?<!href)(?<!src)=|":|href=.+/.+""")
-_ENDS_A_VALUE = re.compile('[<",]')
-_Entries = dict[Block | None, list[tuple[str, list[tuple[str, str | None]]]]]
+_BOUNDS = re.compile('[<>",\n]')
+_COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
+_A_NUMBER = re.compile(r"\s*(?:[^\w<]{0,3}|[A-Za-z]{2,3} )\d")
 
 
 @dataclass(frozen=True)
 class Located:
-    """`places` are spans of the source: the best of the `total` that have the value.
+    """`places` are spans of the source: with a `reason` the one that is proof, else all that may be.
 
-    If the search was not `complete`, there may be more.
+    `total` places have the value. If the search was not `complete`, there may be more.
     """
 
     places: list[Span]
     total: int
-    reasons: list[Reason]
     complete: bool = True
+    reason: Reason | None = None
     doubt: Doubt | None = None
-
-    @property
-    def is_proof(self) -> bool:
-        return len(self.places) == 1 and bool(self.reasons)
 
 
 class _Matches(NamedTuple):
@@ -64,150 +55,241 @@ class _Matches(NamedTuple):
     complete: bool
 
 
-class Locator:
-    """Serves one item on one page. `previous` is the page from before a change, if there was one."""
+class _Asked(NamedTuple):
+    sought: Sought
+    field: Words
+    variant: Sequence[str]
 
-    def __init__(self, source: str, previous: str | None, key: Sequence[str], label: str | None) -> None:
+
+class _Place(NamedTuple):
+    """`between` has the blocks around it that are inside its `record`."""
+
+    span: Span
+    record: Block
+    between: list[Block]
+    slot: Slot
+    fit: Fit
+
+
+class Locator:
+    """Serves one item on one page."""
+
+    def __init__(self, source: str, key: Sequence[str], label: str | None) -> None:
         self._page = PageText(source)
-        self._previous_source = previous
-        self._key = key
-        self._label = label
-        self._named: dict[str, list[Span]] = {}
-        self._known_entries: dict[str, _Entries] = {}
+        self._text = self._page.text
+        self._records = Records(self._text, key, label)
+        self._others: dict[str, PageText] = {}
 
     def locate(
-        self, sought: Sought, variant: Sequence[str] = (), changed: bool = False, old: Sought | None = None
+        self,
+        sought: Sought,
+        field: str,
+        variant: Sequence[str] = (),
+        other_page: str | None = None,
+        other_value: Sought | None = None,
     ) -> Located:
-        found, complete = self._matches(self._page, sought)
-        own = [*variant, *self._key]
-        ours = [span for span in found if not any(self._is_anothers(span, name, True) for name in own)]
-        if found and not ours:
-            return self._located(found, len(found), [], complete, "others")
-        replaced, new = self._by_change(ours, sought, old) if changed and complete and ours else ([], ours)
-        if ours and not (replaced or new):
-            return self._located(ours, len(found), [], complete, "unchanged")
-        if len(ours) == 1 and not replaced and self._is_set_apart(ours[0], variant):
-            return self._located(ours, len(found), [], complete, "aside")
-        if len(found) < 2 and complete:
-            return self._located(found, len(found), ["only"] if found else [], complete)
-        near, reasons = self._by_names(ours, variant, sought.text)
-        if not reasons and len(ours) < len(found):
-            reasons = ["others"]
-        elif not (reasons or complete) and len(near) == 1 and self._shares_an_entry(near[0]):
-            reasons = ["key"]
-        if len(moved := replaced or new) < len(ours):
-            if both := [span for span in near if span in moved]:
-                near, reasons = both, ["replaced" if replaced else "new", *reasons]
-            else:
-                near, reasons = sorted([*near, *moved]), []  # the evidence is at odds
-        return self._located(near, len(found), reasons, complete)
+        """`other_page` is that of a neighbouring version, in which the field had the `other_value`."""
+        asked = _Asked(sought, words(field), variant)
+        found, complete = self._matches(sought)
+        ours = [span for span in found if not self._records.is_anothers(span, variant)]
+        if not ours:
+            return self._located(found, len(found), complete, doubt="others" if found else None)
+        replaced: list[Span] = []
+        left = ours
+        if other_page is not None and complete:
+            replaced, left = self._by_change(ours, sought, other_page, other_value)
+            if not (replaced or left):
+                return self._located(ours, len(found), complete, doubt="unchanged")
+        replaced, left = ([span for span in each if self._is_read(span)] for each in (replaced, left))
+        live = [span for span in (*replaced, *left) if not self._is_struck(span.start)]
+        # What is struck out may be the field's, such as a list price, but not while the value also stands.
+        replaced = [span for span in replaced if span in live or not live]
+        if len(replaced) == 1:
+            place = self._place(replaced[0], asked)
+            if not (self._is_in_a_card(place, asked) or (_is_set_apart(place) and len(ours) > 1)):
+                return self._located(replaced, len(found), complete, "replaced")
+        proof = self._own_value(replaced or live, asked, complete) if replaced or live else None
+        if proof:
+            return self._located([proof.span], len(found), complete, "named" if proof.fit else "alone")
+        return self._located(ours, len(found), complete)
 
     def _located(
-        self, spans: list[Span], total: int, reasons: list[Reason], complete: bool, doubt: Doubt | None = None
+        self,
+        spans: list[Span],
+        total: int,
+        complete: bool,
+        reason: Reason | None = None,
+        doubt: Doubt | None = None,
     ) -> Located:
-        spans = sorted(spans, key=lambda span: not is_whole(self._page.text, span))
-        return Located([self._page.in_source(span) for span in spans], total, reasons, complete, doubt)
+        spans = sorted(spans, key=lambda span: not is_whole(self._text, span))
+        return Located([self._page.in_source(span) for span in spans], total, complete, reason, doubt)
 
-    def _matches(self, page: PageText, sought: Sought) -> _Matches:
+    def _matches(self, sought: Sought) -> _Matches:
         """Where a value is too common to list, the places around the item's key."""
-        everywhere = _find(page, sought, [Span(0, len(page.text))])
-        if everywhere.complete or page is not self._page or not self._anchors:
+        everywhere = _find(self._page, sought)
+        if everywhere.complete or not self._records.anchors:
             return everywhere
-        return _Matches(_find(page, sought, self._around_anchors(_AROUND_KEY)).spans, complete=False)
+        return _Matches(_find(self._page, sought, self._records.around_anchors(_AROUND_KEY)).spans, False)
 
-    def _by_names(
-        self, spans: list[Span], variant: Sequence[str], text: str
-    ) -> tuple[list[Span], list[Reason]]:
-        reasons: list[Reason] = []
-        steps: list[tuple[Reason, str]] = [("variant", name) for name in variant]
-        steps += [("key", name) for name in self._key]
-        labelled = _tightest(self._nearest(spans, self._label), len(spans)) if self._label != text else []
-        for reason, name in steps:
-            groups = _tightest(self._nearest(spans, name), len(spans))
-            if groups and reason == "key":
-                # A code in the small print may stand nearer to another product than the heading does.
-                groups = _tightest([*groups, *(group for group in labelled if group < {*spans})], len(spans))
-            near = sorted(set().union(*groups)) or spans
-            near = [span for span in near if not self._is_anothers(span, name, False)] or near
-            if len(near) < len(spans):
-                spans, reasons = near, [*reasons, reason]
-        if not reasons and 0 < len(near := sorted(set().union(*labelled))) < len(spans):
-            return near, ["label"]
-        return spans, list(dict.fromkeys(reasons))
+    def _own_value(self, spans: list[Span], asked: _Asked, complete: bool) -> _Place | None:
+        """The one that the page names best, or else the only one."""
+        if not self._records.is_printed(asked.variant):
+            return None
+        records = {span: self._records.record(span.start, asked.variant)[0] for span in spans}
+        if asked.variant:  # the other variants may well have the same value
+            least = min(map(_size, records.values()))
+            spans = [span for span in spans if _size(records[span]) == least]
+        spans = sorted(spans, key=lambda span: _size(records[span]))
+        places = [self._place(span, asked) for span in spans[:_WEIGHED]]
+        best = [
+            place
+            for place in places
+            if (complete or _size(place.record) < _AROUND_KEY)
+            and self._is_a_value(place, asked, len(spans) == 1)
+            and (place.fit >= Fit.SHOWN or len(spans) == 1 or self._is_best_named(place, places, len(spans)))
+        ]
+        top = max((place.fit for place in best), default=Fit.NONE)
+        best = [
+            place
+            for place in best
+            if place.fit == top and not (self._has_twin(place, asked) or self._has_rival(place, asked))
+        ]
+        # A page may well give its data twice, but of two things that it shows, one may be something else.
+        return best[0] if len(best) == 1 or (best and top == Fit.DATA) else None
 
-    def _is_set_apart(self, span: Span, variant: Sequence[str]) -> bool:
-        named = [*self._anchors, *(each for name in variant for each in self._occurrences(name))]
-        return any(
-            block.name in _SET_APART and not any(block.start <= at < block.end for at, _ in named)
-            for block in self._blocks.around(span.start)
-        )
+    def _is_best_named(self, place: _Place, places: list[_Place], total: int) -> bool:
+        """The others are parts of some other text, and not called like the field."""
+        others = [each for each in places if each is not place]
+        return bool(place.fit) and total == len(places) and all(not each.fit for each in others)
 
-    def _shares_an_entry(self, span: Span) -> bool:
-        """With the key, in a block so small that all its places were listed."""
-        keys = [at for name in self._key for at, _ in self._occurrences(name)]
-        small = [block for block in self._blocks.around(span.start) if block.end - block.start < _AROUND_KEY]
-        return any(block.start <= at < block.end for block in small for at in keys)
+    def _place(self, span: Span, asked: _Asked) -> _Place:
+        record, between = self._records.record(span.start, asked.variant)
+        slot = self._slot(span, between or [record], asked)
+        return _Place(span, record, between, slot, slot.fit(asked.field))
 
-    def _nearest(self, spans: list[Span], name: str | None) -> list[frozenset[Span]]:
-        """For each occurrence of the name, those in the smallest block around it that has any."""
-        groups, is_near = [], False
-        for occurrence in self._occurrences(name) if name and spans else ():
-            for block in self._blocks.around(occurrence.start):
-                first, last = (bisect_left(spans, (at,)) for at in (block.start, block.end))
-                if last > first:
-                    groups.append(frozenset(spans[first:last]))
-                    is_near |= any(abs(at - occurrence.start) < _AROUND_KEY for at, _ in spans[first:last])
-                    break
-        return groups if is_near else []
+    def _slot(self, span: Span, around: list[Block], asked: _Asked) -> Slot:
+        currency = asked.sought.amount and asked.sought.amount.currency
+        unsaid = [*self._records.names, *asked.variant, *([currency] if currency else [])]
+        return slot_of(self._text, span, around, unsaid)
 
-    def _is_anothers(self, span: Span, name: str, surely: bool) -> bool:
-        """Whether a block around it has another name where the item has this one.
+    def _is_a_value(self, place: _Place, asked: _Asked, is_only: bool) -> bool:
+        """Of its own: not a part of a sentence, nor of something that the page sets apart."""
+        slot, (start, end) = place.slot, place.span
+        if _is_set_apart(place) and place.fit < Fit.DATA:
+            return False
+        if len(asked.sought.text) >= _PASSAGE:
+            return True
+        if slot.before and slot.before != asked.field:
+            return False
+        if slot.after:  # "incl. VAT" may follow the element, but so may "per kg"
+            return is_only and place.fit >= Fit.SHOWN and self._text.startswith("</", end)
+        if slot.is_data and place.between and place.record.name != "{":
+            # Data away from the item's name may be about anything, unless the page's own tags declare it.
+            return bool(place.fit) and place.between[0].name in ("meta", "link")
+        return bool(place.fit) or not self._text[start:end].isdigit()  # bare digits may count anything
 
-        It `surely` is if that block and the item's own are entries of one list, and are built alike.
-        """
-        occurrences = self._occurrences(name)
-        for block in self._blocks.around(span.start) if occurrences else ():
-            index = bisect_left(occurrences, (block.start,))
-            if index < len(occurrences) and occurrences[index].start < block.end:
-                break
-            for lead_in, way in self._entries(name).get(block.parent if surely else None, ()):
-                for at in self._after_each(lead_in, block):
-                    leads_to_span = at <= span.start and not _ENDS_A_VALUE.search(
-                        self._page.text, at, span.start
-                    )
-                    if not leads_to_span and (not surely or self._blocks.way_to(at, block) == way):
-                        return True
+    def _is_in_a_card(self, place: _Place, asked: _Asked) -> bool:
+        """One of several that are built alike, on a page that names the item elsewhere."""
+        return bool(self._records.anchors) and len(place.between) > 1 and self._has_twin(place, asked)
+
+    def _has_twin(self, place: _Place, asked: _Asked) -> bool:
+        """Whether its record has another slot just like it, and so is a list and not one item."""
+        slot, record, blocks = place.slot, place.record, self._records.blocks
+        if not slot.opener:
+            return False
+        way = blocks.way_to(place.span.start, record)
+        own = blocks.around(place.span.start)[:1]
+        is_plain = not (slot.is_data or place.fit or any(name for _, name in way[: len(place.between)]))
+        if is_plain and len(place.between) < 2 and not asked.sought.amount:
+            return False  # any two paragraphs are alike
+        for at in self._slots(slot.opener, record, own[0] if own and not slot.is_data else None):
+            around = blocks.around(at)
+            is_itself = at <= place.span.start < at + 3 if slot.is_data else around[:1] == own
+            if is_itself or blocks.way_to(at, record) != way:
+                continue
+            twin = self._slot(Span(at, at), around[: max(len(place.between), 1)], asked)
+            is_alike = twin.names == slot.names and twin.fit(asked.field) == place.fit
+            if is_alike and not (is_plain and asked.sought.amount and not _A_NUMBER.match(self._text, at)):
+                return True
         return False
 
-    def _after_each(self, lead_in: str, block: Block) -> list[int]:
-        found = re.compile(re.escape(lead_in)).finditer(self._page.text, block.start, block.end)
-        return [each.end() for each in islice(found, _IN_ENTRY) if each.end() < block.end]
+    def _slots(self, opener: str, record: Block, like: Block | None) -> Iterator[int]:
+        """Where their values begin. Those nearest to the block that they should be `like` come first."""
+        pattern = re.compile(opener)
+        middle = like.start if like else record.start
+        before = [
+            each.end() for each in pattern.finditer(self._text, max(record.start, middle - 50_000), middle)
+        ]
+        yield from before[: -_SLOTS - 1 : -1]
+        yield from (each.end() for each in islice(pattern.finditer(self._text, middle, record.end), _SLOTS))
 
-    def _entries(self, name: str) -> _Entries:
-        """By each list that may have the item: what introduces the name there, and the way to it.
+    def _has_rival(self, place: _Place, asked: _Asked) -> bool:
+        """Whether the item has another slot with as good a claim to the field, whatever that holds."""
+        start, end = place.record.start, place.record.end
+        if not (asked.variant or place.slot.is_data):  # a rival need not stand as near to the item's name
+            start, end = max(start - _AROUND_KEY, 0), end + _AROUND_KEY
+        found = re.compile(self._rivals(place, asked)).finditer(self._page.lowered, start, end)
+        return any(self._competes(Span(*each.span()), place, asked) for each in islice(found, _SLOTS))
 
-        Under None are the introductions that name something, and so mean the same wherever they stand.
-        """
-        if name not in self._known_entries:
-            entries = self._known_entries[name] = {}
-            for at, _ in self._occurrences(name):
-                if lead_in := _lead_in(self._page.text, at):
-                    for block in self._blocks.around(at)[:_DEPTH]:
-                        if block.may_be_entry:
-                            entries.setdefault(block.parent, []).append(
-                                (lead_in, self._blocks.way_to(at, block))
-                            )
-                    if _NAMING.search(lead_in) and (lead_in, []) not in entries.setdefault(None, []):
-                        entries[None].append((lead_in, []))
-        return self._known_entries[name]
+    def _competes(self, span: Span, place: _Place, asked: _Asked) -> bool:
+        record, between = self._records.record(span.start, asked.variant)
+        inner = (between or [record])[0]
+        if place.fit == Fit.DATA:
+            if record is not place.record or len(between) >= len(place.between):
+                return False
+        elif span.overlaps(place.span) or inner.name == "style":
+            return False
+        elif (
+            inner.has(place.span.start)
+            and span.start < self._text.find(">", inner.start, inner.end)
+            and inner.name not in "{["
+        ):
+            return False  # it names what the place is in
+        if (
+            not self._is_read(span)
+            or self._is_struck(span.start)
+            or self._records.is_anothers(span, asked.variant)
+        ):
+            return False
+        content = max(self._text.find(">", inner.start, inner.end), inner.start)
+        return inner.name in "{[" or not self._is_in_a_card(self._place(Span(content, content), asked), asked)
 
-    def _by_change(self, spans: list[Span], new: Sought, old: Sought | None) -> tuple[list[Span], list[Span]]:
-        """Those where the previous page had the old value, and those where it may have had neither."""
-        if self._previous is None:
-            return [], spans
-        kept, complete = self._matches(self._previous, new)
-        gone = self._matches(self._previous, old).spans if old else []
-        text, earlier = self._page.text, self._previous.text
+    def _rivals(self, place: _Place, asked: _Asked) -> str:
+        """A pattern. The worse the page names a place, the more there is to compete with it."""
+        name = r"[\s_-]?".join(map(re.escape, asked.field)) or "(?!)"
+        if place.fit:
+            return rf"""["']{name}(?=["']\s*:)""" if place.slot.is_data else rf"""=["']{name}(?=["'])"""
+        named = rf"""{name}(?=[\w-]*["']?\s*[:=]|[^<>]{{0,200}}>)"""
+        if not asked.sought.amount:
+            return named
+        printed = self._page.lowered[place.span.start : place.span.end]
+        signs = re.split(r"\d(?:[\d.,' ]*\d)?", printed)
+        alike = r"\d[\d.,' ]{0,20}".join(map(re.escape, signs))
+        return rf"{named}|(?<=>)\s*+{alike}(?=\s*<)" if any(signs) else named
+
+    def _is_read(self, span: Span) -> bool:
+        """Not in a comment, nor in a part of a big page whose blocks are unknown."""
+        index = bisect_right(self._comments, (span.start,))
+        is_comment = index > 0 and span.start < self._comments[index - 1].end
+        return not is_comment and self._records.blocks.covers(span.start)
+
+    def _is_struck(self, at: int) -> bool:
+        return is_struck(self._text, self._records.record(at)[1])
+
+    @cached_property
+    def _comments(self) -> list[Span]:
+        return [Span(*found.span()) for found in _COMMENT.finditer(self._text)]
+
+    def _by_change(
+        self, spans: list[Span], value: Sought, source: str, other_value: Sought | None
+    ) -> tuple[list[Span], list[Span]]:
+        """Those where the other page has the other value, and those where it may have neither."""
+        if source not in self._others:
+            self._others[source] = PageText(source)
+        other = self._others[source]
+        kept, complete = _find(other, value)
+        gone = _find(other, other_value).spans if other_value else []
+        text, earlier = self._text, other.text
         left, replaced = spans, []
         for widths in _SURROUNDINGS:
             now = {span: _surroundings(text, span, widths) for span in left}
@@ -221,66 +303,31 @@ class Locator:
                 [span for span in each if _surroundings(earlier, span, widths) not in paired]
                 for each in (gone, kept)
             )
-        return sorted(replaced), left if complete else spans
-
-    def _occurrences(self, name: str) -> list[Span]:
-        if name not in self._named:
-            found = sorted(islice(names(self._page.text, name), _LOOKS))
-            if name == self._label or name.isdigit() or len(found) > _NAMED:
-                # "Kettle" names this item, and "Kettle descaler" another.
-                found = [span for span in found if is_whole(self._page.text, span)]
-            self._named[name] = found if len(found) <= _NAMED else []
-        return self._named[name]
-
-    @cached_property
-    def _previous(self) -> PageText | None:
-        return None if self._previous_source is None else PageText(self._previous_source)
-
-    @cached_property
-    def _anchors(self) -> list[Span]:
-        return sorted(span for name in (*self._key, self._label) if name for span in self._occurrences(name))
-
-    @cached_property
-    def _blocks(self) -> Blocks:
-        size = len(self._page.text)
-        if size <= _OUTLINED or not self._anchors:
-            return Blocks(self._page.text, [Span(0, min(size, _OUTLINED))])
-        return Blocks(self._page.text, self._around_anchors(_OUTLINED // 2 // len(self._anchors)))
-
-    def _around_anchors(self, reach: int) -> list[Span]:
-        size = len(self._page.text)
-        return _merged(Span(max(start - reach, 0), min(end + reach, size)) for start, end in self._anchors)
+        return sorted(replaced), left if complete else [span for span in spans if span not in replaced]
 
 
-def _find(page: PageText, sought: Sought, stretches: list[Span]) -> _Matches:
+def _find(page: PageText, sought: Sought, within: list[Span] | None = None) -> _Matches:
+    stretches = within or [Span(0, len(page.text))]
     found, complete = [], True
     for finder in finders(page, sought):
         looks = list(islice((each for stretch in stretches for each in finder(stretch)), _LOOKS + 1))
         found += [span for span in looks if span]
         complete &= len(looks) <= _LOOKS
-    return _Matches(_merged(found), complete)
+    return _Matches(merged(found), complete)
 
 
-def _merged(spans: Iterable[Span]) -> list[Span]:
-    merged: list[Span] = []
-    for span in sorted(spans):
-        if merged and merged[-1].overlaps(span):
-            merged[-1] = Span(merged[-1].start, max(merged[-1].end, span.end))
-        else:
-            merged.append(span)
-    return merged
+def _is_set_apart(place: _Place) -> bool:
+    return any(block.name in _SET_APART for block in place.between)
 
 
-def _tightest(groups: Iterable[frozenset[Span]], total: int) -> list[frozenset[Span]]:
-    """A group that has them all tells nothing, and one that has another in it tells less than that."""
-    telling = {group for group in groups if len(group) < total}
-    return [group for group in telling if not any(other < group for other in telling)]
-
-
-def _lead_in(text: str, at: int) -> str:
-    found = _LEAD_IN.search(text, max(at - 120, 0), at)
-    return found[0] if found else ""
+def _size(block: Block) -> int:
+    return block.end - block.start
 
 
 def _surroundings(text: str, span: Span, widths: tuple[int, int]) -> tuple[str, str]:
-    return text[max(span.start - widths[0], 0) : span.start], text[span.end : span.end + widths[1]]
+    """A side of no width still has the rest of the value, so that "Save €20" is not where "€40" was."""
+    before, after = (
+        text[max(span.start - (widths[0] or 24), 0) : span.start],
+        text[span.end : span.end + (widths[1] or 24)],
+    )
+    return before if widths[0] else _BOUNDS.split(before)[-1], after if widths[1] else _BOUNDS.split(after)[0]

@@ -62,6 +62,20 @@ class Differ:
             middle = self._by_sentence(_SENTENCE.findall(before), _SENTENCE.findall(after))
         return _joined([Piece("same", old[:head]), *middle, Piece("same", old[len(old) - tail :])])
 
+    def lines(self, old: str, new: str) -> list[Piece]:
+        """Short texts by their lines, so that a list's members come and go whole. Long ones by `words`."""
+        if len(old) + len(new) > _SHORT_TEXT:
+            return self.words(old, new)
+        before, after = ([f"{line}\n" for line in text.split("\n")] for text in (old, new))
+        pieces, done = [], 0
+        for a, b, c, d in self.gaps(before, after):
+            gone, come = "".join(before[a:b]), "".join(after[c:d])
+            pieces.append(Piece("same", "".join(before[done:a])))
+            pieces += self.words(gone, come) if b - a == d - c else [Piece("old", gone), Piece("new", come)]
+            done = b
+        *pieces, last = _joined([*pieces, Piece("same", "".join(before[done:]))])
+        return _joined([*pieces, Piece(last.kind, last.text.removesuffix("\n"))])
+
     def gaps(self, old: Sequence[str], new: Sequence[str]) -> list[Gap]:
         return list(self._gaps(old, new, (0, len(old), 0, len(new)), _MAX_DEPTH))
 
