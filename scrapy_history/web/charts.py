@@ -107,8 +107,8 @@ class Scale:
 
 def bar_chart(label: str, bars: Sequence[Bar], unit: str = "", least_step: float = 1) -> Chart:
     scale = Scale(0, max((bar.value or 0 for bar in bars), default=0), least_step)
-    slot = 100 / max(len(bars), 6)
-    every = math.ceil(max(len(bars), 6) / 4)
+    slot = 100 / max(len(bars), 4)
+    every = math.ceil(len(bars) / 4) or 1
     dated = list(enumerate(bars))[(len(bars) - 1) % every // 2 :: every]
     x_ticks = _time_ticks([(round((n + 0.5) * slot, 2), bar.at) for n, bar in dated])
     chart = Chart(label, x_ticks, scale.ticks(unit))

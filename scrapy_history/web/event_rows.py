@@ -45,4 +45,4 @@ def _field(differ: Differ, kind: str, name: str, change: FieldChange) -> Field:
     new = old if kind == "removed" else change.new
     if kind == "corrected":  # nothing moved on the site
         return field(differ, name, old, new, _LONGEST)
-    return field(differ, name, old, new, _LONGEST, change.percent, change.difference)
+    return field(differ, name, old, new, _LONGEST, change.percent, change.difference, change.measured_from)

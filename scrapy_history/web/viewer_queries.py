@@ -10,9 +10,11 @@ from scrapy_history.store.queries import captures, item_list, item_revisions, it
 from scrapy_history.store.queries.amount_fields import Amounts
 from scrapy_history.store.queries.captures import Capture, PageFilter
 from scrapy_history.store.queries.events import Change, EventReader, cursors_of_run
+from scrapy_history.store.queries.item_past import ItemPast
 from scrapy_history.store.queries.item_search import ListedItem
 from scrapy_history.store.queries.lookups import (
     GivenKey,
+    Schemas,
     find_item,
     one_dataset,
 )
@@ -52,6 +54,9 @@ class ViewerQueries:
 
     def versions(self, dataset: str, key: GivenKey, first: int, last: int) -> list[ComparedVersion]:
         return versions_between(self._store, self._item(dataset, key), first, last)
+
+    def past(self, dataset: str, key: GivenKey, before: datetime) -> ItemPast:
+        return ItemPast(self._store, Schemas(self._store), self._item(dataset, key), to_micros(before))
 
     def amounts(self, dataset: str) -> Amounts:
         return Amounts(self._store, self._dataset(dataset))

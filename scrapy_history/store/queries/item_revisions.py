@@ -14,7 +14,8 @@ from scrapy_history.store.store import Store
 _OPENING = (Kind.NEW, Kind.CHANGED, Kind.UNCERTAIN, Kind.REAPPEARED)
 # Kinds are compared here and not in SQL, where they would draw the planner away from the item's index.
 _EVENTS = text(
-    "SELECT e.id, e.kind, e.at, e.standing, e.retracts, r.started_at AS backfilled_at FROM events e "
+    "SELECT e.id, e.kind, e.at, e.standing, e.retracts, e.old_record, e.new_record, "
+    "r.started_at AS backfilled_at FROM events e "
     "LEFT JOIN snapshots s ON s.id = e.snapshot LEFT JOIN runs r ON r.id = s.manifest AND r.id <> s.run "
     "WHERE e.item = :item ORDER BY e.id"
 )
@@ -47,17 +48,32 @@ def change_of_item(store: Store, item: int, cursor: int) -> Change | None:
 
 
 def starts_of_number(store: Store, item: int, number: int) -> list[datetime]:
-    """When each version began that may ever have had this number, by going through the events again."""
-    opened: dict[int, int] = {}
+    """When each version began that may ever have had this number, by going through the events again.
+
+    A rewrite retracts events and then adds different ones. Nobody saw the numbers in the midst of one.
+    """
+    opened: dict[int, tuple[int, str, int | None, int | None]] = {}
+    retracted: set[tuple[int, str, int | None, int | None]] = set()
     order: list[int] = []
-    starts: dict[int, None] = {}
+    starts: set[int] = set()
+    last_added: int | None = None
+
+    def end_rewrite() -> None:
+        starts.update(order[number - 1 : number])
+        retracted.clear()
+
     with store.db.read() as tx:
         for row in tx.execute(_EVENTS, {"item": item}):
             if row.kind in _OPENING:
-                opened[row.id] = row.at
-                insort(order, row.at)
+                opened[row.id] = event = row.at, row.kind, row.old_record, row.new_record
+                if not retracted or event in retracted or (last_added is not None and row.at < last_added):
+                    end_rewrite()
+                insort(order, last_added := row.at)
             elif row.retracts in opened:
-                order.remove(opened.pop(row.retracts))
-            if len(order) >= number:
-                starts[order[number - 1]] = None
-    return [to_datetime(start) for start in starts]
+                if last_added is not None:
+                    end_rewrite()
+                retracted.add(event := opened.pop(row.retracts))
+                order.remove(event[0])
+                last_added = None
+    end_rewrite()
+    return [to_datetime(start) for start in sorted(starts)]
