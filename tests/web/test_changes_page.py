@@ -22,13 +22,6 @@ AT_ONCE = RemovalPolicy(remove_after=1, min_count_ratio=0)
 GOODS = schema(sku="key", price="tracked", stock="tracked", **{"sizes.name": "key", "sizes.price": "tracked"})
 
 
-@pytest.fixture
-def past(store_address):
-    past = Past(store_address)
-    yield past
-    past.close()
-
-
 def shelf(**prices):
     return [
         Visit("/", [{"sku": sku, "price": price, "title": f"Kettle {sku}"} for sku, price in prices.items()])
@@ -40,7 +33,7 @@ def figures(page):
 
 
 @pytest.fixture
-def visitor(past):
+def visitor(past, store_address):
     past.add(Run(1, shelf(A="$20", B="$50", C="$5", D="$9"), policy=AT_ONCE))
     past.add(Run(3, shelf(A="$18", B="$25", C="$6", E="$1"), policy=AT_ONCE))
     for number, price in ((1, "€10"), (3.01, "€7")):
@@ -82,7 +75,7 @@ def test_a_mistake_keeps_the_form_and_a_silent_period_is_no_good_news(visitor):
     assert "shop had no run in this period" in quiet.text and not quiet.keys
 
 
-def test_screens_give_each_change_once_and_what_was_rejected_is_left_out(past):
+def test_screens_give_each_change_once_and_what_was_rejected_is_left_out(past, store_address):
     before = {f"P{number}": f"${number + 10}" for number in range(120)}
     past.add(Run(1, listing(before)))
     second = past.add(Run(2, listing(dict.fromkeys(before, "$1"))))

@@ -1,24 +1,15 @@
 """The Compare page, which must agree with `compare`."""
 
-from contextlib import closing
 
-import pytest
 
 from scrapy_history.answers.compare_screens import Comparer
 from scrapy_history.rules.times import to_micros
 from scrapy_history.store.queries.lookups import all_datasets
-from tests.support.recording import Past, Recording, Run, Visit, schema
+from tests.support.recording import Recording, Run, Visit, schema
 from tests.support.viewer import Visitor
 
 FLAT = schema(id="key", price="tracked:price", stock="tracked")
 SIZED = schema(id="key", **{"sizes.name": "key", "sizes.price": "tracked"})
-
-
-@pytest.fixture
-def past(tmp_path, request):
-    both = "store_address" in request.fixturenames
-    with closing(Past(request.getfixturevalue("store_address") if both else tmp_path)) as past:
-        yield past
 
 
 def crawl(past, dataset, number, items, declared=FLAT):

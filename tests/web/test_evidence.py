@@ -6,24 +6,11 @@ import pytest
 
 from scrapy_history.rules.times import SECOND, iso, to_datetime
 from scrapy_history.store.store import Store
-from tests.support.recording import Past, Run, Visit, day, imported, listing, products, schema
+from tests.support.recording import Run, Visit, day, imported, listing, products, schema
 from tests.support.viewer import Visitor
 
 SPIDER = "bot/spiders/shop.py"
 RIGHT, WRONG = '".price::text"', '".list_price::text"'
-
-
-@pytest.fixture
-def past(tmp_path, request):
-    both = "store_address" in request.fixturenames
-    address = request.getfixturevalue("store_address") if both else tmp_path / "store"
-    with closing(Past(address, keep_bodies=True)) as past:
-        yield past
-
-
-@pytest.fixture
-def visitor(past):
-    return Visitor(past.store)
 
 
 def night(number, body=None, **values):

@@ -9,21 +9,13 @@ from scrapy_history.rules.http.validator_trust import ValidatorTrust
 from scrapy_history.rules.schedule.known_page import HostTrust
 from scrapy_history.store.host_rows import add_trust
 from scrapy_history.store.store import Store
-from tests.support.recording import Past, Run, Visit, day, details, imported, listing, products
+from tests.support.recording import Run, Visit, day, details, imported, listing, products
 from tests.support.retention import history_on
 from tests.support.site import Page
 from tests.support.viewer import Visitor
 from tests.support.waiting import wait_until
 
 NO_CHANGE = "brought no such change"
-
-
-@pytest.fixture
-def past(tmp_path, request):
-    both = "store_address" in request.fixturenames
-    address = request.getfixturevalue("store_address") if both else tmp_path / "store"
-    with closing(Past(address, keep_bodies=True)) as past:
-        yield past
 
 
 @pytest.fixture

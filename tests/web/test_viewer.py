@@ -14,24 +14,11 @@ from scrapy_history.rules.values.keys import key_text
 from scrapy_history.store.bodies import open_cold_store
 from scrapy_history.store.store import Store
 from scrapy_history.web import sources
-from tests.support.recording import Past, Run, Visit, day, details, imported, listing, products, schema
+from tests.support.recording import Run, Visit, day, details, imported, listing, products, schema
 from tests.support.site import Page
 from tests.support.viewer import Visitor, serve
 
 PRICED = schema(sku="key", price="tracked:price", blurb="tracked")
-
-
-@pytest.fixture
-def past(tmp_path, request):
-    both = "store_address" in request.fixturenames
-    address = request.getfixturevalue("store_address") if both else tmp_path / "store"
-    with closing(Past(address, keep_bodies=True)) as past:
-        yield past
-
-
-@pytest.fixture
-def visitor(past):
-    return Visitor(past.store)
 
 
 def kettle(number, price, blurb="A fine copper kettle for every kitchen", note="", **options):
