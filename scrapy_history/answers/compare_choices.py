@@ -15,6 +15,7 @@ from scrapy_history.store.field_types import all_fields
 from scrapy_history.store.queries.amount_fields import sampled_records
 from scrapy_history.store.queries.families import matchable_fields, next_in_families
 from scrapy_history.store.queries.lookups import Dataset, Schemas
+from scrapy_history.store.search.upkeep import is_behind
 from scrapy_history.store.store import Store
 
 _RECORDS = 20
@@ -22,17 +23,22 @@ _FAMILIES = 100
 
 
 class Choices(NamedTuple):
-    """The `fields` to compare, and those to match `on`, likeliest first. Most values of `gtins` are GTINs."""
+    """The `fields` to compare, and those to match `on`, likeliest first. Most values of `gtins` are GTINs.
+
+    While the search index is `behind`, fields and products may be missing.
+    """
 
     fields: list[str]
     on: list[str]
     gtins: list[str]
+    behind: bool
 
 
 def choices(store: Store, datasets: Collection[Dataset], field: str | None) -> Choices:
     """Of fields that two datasets share. `on` is for the datasets that track `field`, or the likeliest."""
     tracking, matchable, schemas = defaultdict(list), defaultdict(list), Schemas(store)
     with store.db.read() as tx:
+        behind = is_behind(tx, [dataset.id for dataset in datasets])
         for dataset in datasets:
             for each in all_fields(tx, dataset.id):
                 if each.tracked and not (each.is_key or each.has_members or each.is_spread):
@@ -57,7 +63,7 @@ def choices(store: Store, datasets: Collection[Dataset], field: str | None) -> C
         repeats = 2 * len(set(texts[name])) <= len(texts[name])
         return name not in gtins, bool(prices.get(name)), repeats, -_in_common(store, codes[name], name)
 
-    return Choices(fields, sorted(codes, key=unlikeliness), gtins)
+    return Choices(fields, sorted(codes, key=unlikeliness), gtins, behind)
 
 
 def _likeness_to_prices(sample: Sequence[Leaf]) -> int:

@@ -49,7 +49,7 @@ class PruneResult:
             return f"{'Would move' if dry_run else 'Moved'} {self.count} bodies to the cold store."
         what = "bodies" if self.what == "bodies" else f"snapshots of {self.dataset}"
         blocked = f" Run {self.held_back_by} is open or overlaps the cut, so some older ones stay."
-        verb = "Would prune" if dry_run else "PruneResult"
+        verb = "Would prune" if dry_run else "Pruned"
         unsure = dry_run and self.what == "snapshots" and self.count
         caveat = " `verify` runs first, and none goes if it fails or can't read a cold body."
         return f"{verb} {self.count} {what}.{blocked if self.held_back_by else ''}{caveat if unsure else ''}"

@@ -6,14 +6,17 @@ from sqlalchemy import Connection, select, text
 from sqlalchemy.schema import CreateColumn
 
 from scrapy_history.errors import StoreError
+from scrapy_history.store import meta
 from scrapy_history.store import tables as t
 from scrapy_history.store.bodies import body_tables
 from scrapy_history.store.database import Database, create_schema, has_table
+from scrapy_history.store.roles import granting_alike
 from scrapy_history.store.search import tables as search_tables
 from scrapy_history.store.search import upkeep
 from scrapy_history.store.traffic_columns import fill_traffic_columns
 
 FORMAT = 2
+UNFINISHED = "upgrading"
 _IS_FORMAT = t.meta.c.name == "format"
 
 _ADDED_IN_2 = {
@@ -52,6 +55,7 @@ _FILLED_IN_2 = (
 
 def _to_format_2(tx: Connection, bodies_db: Database) -> None:
     """It only adds, so verdicts and versions stay as they are until something derives them again."""
+    from scrapy_history.store.after_upgrade import note_upgrade
     from scrapy_history.store.counts.recounting import count_for_the_first_time
     from scrapy_history.store.inherited_addresses import note_inherited
 
@@ -71,6 +75,7 @@ def _to_format_2(tx: Connection, bodies_db: Database) -> None:
     count_for_the_first_time(tx)
     search_tables.create_tables(tx)
     upkeep.start_afresh(tx)
+    note_upgrade(tx)
 
 
 # STEPS[n] turns format n into n + 1, in the transaction that also stores the new number. A step that
@@ -90,6 +95,12 @@ def stored_format(db: Database) -> int | None:
     return None if found is None else int(found)
 
 
+def unfinished_upgrade(db: Database) -> int | None:
+    """The note that `after_upgrade` goes by."""
+    with db.read() as tx:
+        return None if (note := meta.read(tx, UNFINISHED)) is None else int(note)
+
+
 def upgrade(db: Database, bodies_db: Database) -> None:
     """The caller holds the lock that makes racing jobs take turns."""
     found = stored_format(db)
@@ -98,9 +109,9 @@ def upgrade(db: Database, bodies_db: Database) -> None:
         return
     for number in range(found, FORMAT):
         with db.write() as tx:
-            STEPS[number](tx, bodies_db)
+            with granting_alike(tx):
+                STEPS[number](tx, bodies_db)
             tx.execute(t.meta.update().where(_IS_FORMAT).values(value=str(number + 1)))
-    upkeep.catch_up(db)
 
 
 def _create(db: Database, bodies_db: Database) -> None:

@@ -1,10 +1,13 @@
-"""What a PostgreSQL role needs in order to record, asked before a crawl rather than found out at its end."""
+"""What a PostgreSQL role needs in order to record, and keeping roles' rights through an upgrade."""
 
-from sqlalchemy import text
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import Connection, text
 
 from scrapy_history.store import bulk
 from scrapy_history.store.bodies.body_tables import TABLES
-from scrapy_history.store.database import SCHEMA, Database
+from scrapy_history.store.database import SCHEMA, Database, is_postgres
 from scrapy_history.store.search.tables import NAMES
 from scrapy_history.store.tables import metadata
 
@@ -18,6 +21,38 @@ _UNWRITABLE = bulk.text(
     "WHERE c.relnamespace = to_regnamespace(:schema) AND c.relname IN :tables "
     "AND NOT has_table_privilege(c.oid, privilege)"
 )
+_TABLES = text(
+    "SELECT oid::regclass::text FROM pg_class WHERE relnamespace = to_regnamespace(:schema) AND relkind = 'r'"
+)
+_OF_ITEMS = text("SELECT relowner::regrole::text FROM pg_class WHERE oid = 'items'::regclass")
+_GRANTS = text(
+    "SELECT privilege_type, CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE grantee::regrole::text END "
+    "FROM pg_class, aclexplode(relacl) WHERE oid = 'items'::regclass"
+)
+
+
+@contextmanager
+def granting_alike(tx: Connection) -> Iterator[None]:
+    """The tables that are made meanwhile get the owner and the grants that `items` has."""
+    if not is_postgres(tx):
+        yield
+        return
+    before = set(tx.scalars(_TABLES, {"schema": SCHEMA}))
+    yield
+    owner, grants = tx.scalar(_OF_ITEMS), tx.execute(_GRANTS).all()
+    for table in set(tx.scalars(_TABLES, {"schema": SCHEMA})) - before:
+        statements = [f"ALTER TABLE {table} OWNER TO {owner}"]
+        statements += (f"GRANT {privilege} ON {table} TO {role}" for privilege, role in grants)
+        tx.connection.cursor().execute("; ".join(statements))
+
+
+def why_not_upgradable(db: Database) -> str | None:
+    with db.read() as tx:
+        if tx.scalar(
+            text("SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'items'::regclass")
+        ):
+            return None
+        return f"only the owner of its tables may upgrade it. Run any command once as {tx.scalar(_OF_ITEMS)}"
 
 
 def why_unwritable(db: Database) -> str | None:

@@ -17,7 +17,7 @@ from scrapy_history.store.full_address import full_address
 from scrapy_history.store.locks import ROWS_REWRITE, Locks
 from scrapy_history.store.misplaced import misplaced_schema, move_into_schema
 from scrapy_history.store.read_only import READ_ONLY, is_read_only, read_only_engine
-from scrapy_history.store.roles import why_unwritable
+from scrapy_history.store.roles import why_not_upgradable, why_unwritable
 
 logger = logging.getLogger("scrapy_history")
 
@@ -51,6 +51,7 @@ class Store:
         self.locks = Locks(self.db)
         self.db.wait_for_long_work = partial(self.locks.wait_for_release, ROWS_REWRITE)
         self.bodies_fault: str | None = None
+        self.is_copy = False  # it shows the store as it was when it was opened
         self._temporary = ExitStack()
         try:
             self._upgrade(create)
@@ -77,10 +78,13 @@ class Store:
         if found is None and not (create or elsewhere):
             raise UsageError(_no_store(self.shown))
         if found == migrations.FORMAT:
+            self._resume_upgrade()
             return
         if self.db.read_only:
             self._read_an_upgraded_copy()
             return
+        if found and self.db.postgres and (cause := why_not_upgradable(self.db)):
+            raise StoreError(f"The store {self.shown} is of an older format, and {cause}.")
         with self._upgrade_lock():
             if migrations.stored_format(self.db) is None:
                 if elsewhere:
@@ -88,6 +92,16 @@ class Store:
                 else:
                     remains.warn_of_leftovers(self.db, self.bodies_db, self.folder)
             migrations.upgrade(self.db, self.bodies_db)
+            if found:
+                _finish_upgrade(self.db)
+
+    def _resume_upgrade(self) -> None:
+        if self.db.read_only or migrations.unfinished_upgrade(self.db) is None:
+            return
+        if not (self.db.postgres and why_unwritable(self.db)):
+            with self.locks.hold("format") as had:
+                if had:
+                    _finish_upgrade(self.db)
 
     def _upgrade_lock(self) -> AbstractContextManager[None]:
         busy = f"Another job is still upgrading {self.shown}. Try again after it."
@@ -102,12 +116,14 @@ class Store:
             self.copy_rows_file(file)
             with closing(Database.sqlite(file, timeout)) as copy:
                 migrations.upgrade(copy, self.bodies_db)
+                _finish_upgrade(copy)
         except (StoreError, sqlite3.Error, OSError) as error:
             raise StoreError(
                 f"The store {self.shown} is read-only and of an older format, so it is read from an upgraded "
                 f"copy of its rows, which couldn't be made ({error}). Set TMPDIR to a directory with room."
             ) from None
         self.db = Database(read_only_engine(file, timeout), ROWS_FILE, self.db.shown, timeout, read_only=True)
+        self.is_copy = True
 
     def copy_rows_file(self, file: Path) -> None:
         with self.db.session() as tx, closing(sqlite3.connect(file)) as target:
@@ -154,6 +170,12 @@ class Store:
         self.db.close()
         self.bodies_db.close()
         self._temporary.close()
+
+
+def _finish_upgrade(db: Database) -> None:
+    from scrapy_history.store.after_upgrade import finish_upgrade  # it builds on much that builds on Store
+
+    finish_upgrade(db, Locks(db))
 
 
 def _no_store(shown: object) -> str:

@@ -16,6 +16,7 @@ from scrapy_history.errors import HistoryError, NotFoundError, UsageError
 from scrapy_history.history import History
 from scrapy_history.rules.commands import Commands
 from scrapy_history.rules.times import iso
+from scrapy_history.rules.values.codec import storable
 from scrapy_history.web import (
     advice,
     changes_page,
@@ -105,6 +106,7 @@ def _set_up_templates(app: Flask) -> None:
         words.is_web_address,
         words.form_time,
         iso,
+        storable,
         shlex.quote,
     ]
     app.jinja_env.filters.update({each.__name__: each for each in filters}, commas="{:,}".format)

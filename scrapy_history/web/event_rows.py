@@ -9,7 +9,7 @@ from scrapy_history.rules.values.text_diff import Differ
 from scrapy_history.store.queries.events import Change, FieldChange
 from scrapy_history.web.field_diff import Field, field
 from scrapy_history.web.item_rows import short_keys
-from scrapy_history.web.words import key_words
+from scrapy_history.web.words import key_words, text_of
 
 _FIELDS = 4
 _LONGEST = 300
@@ -31,7 +31,7 @@ def event_rows(events: Sequence[Change], wanted: str | None = None, order: str =
         percent = change.percent or 0
         size = {"drop": percent, "rise": -percent}.get(order, -abs(percent))
         is_wanted = wanted is not None and concerns(wanted, name, parse_path(name).field)
-        return not is_wanted, size, len(str(change.new or change.old)) > _LONGEST // 10
+        return not is_wanted, size, len(text_of(change.new or change.old)) > _LONGEST // 10
 
     for event in events:
         first = sorted(event.fields.items(), key=rank)[:_FIELDS]

@@ -33,6 +33,7 @@ class ViewerQueries:
 
     def __init__(self, history: History) -> None:
         self._store = history._store
+        self.is_copy = self._store.is_copy
 
     def items(self, dataset: str, asked: item_list.ListRequest) -> item_list.ItemList:
         return item_list.list_items(self._store, one_dataset(self._store, dataset), asked, SCREEN)

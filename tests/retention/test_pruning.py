@@ -259,8 +259,8 @@ def test_prune_asks_first_and_is_safe_beside_a_crawl(store_address, project, sho
     gate.wait()
     refused = project.command("prune", "--snapshots", "0")
     assert (refused.exit_code, "Would prune 2 snapshots" in refused.stderr) == (2, True)
-    done = project.history("prune", "--snapshots", "0", "--bodies", "12h", "--yes")
-    assert done[0]["count"] == 2
+    done = project.command("prune", "--snapshots", "0", "--bodies", "12h", "--yes")
+    assert (done.exit_code, "Pruned 2 snapshots" in done.stdout) == (0, True)
     gate.release()
     assert len(running.wait().items) == 11
     assert len(project.crawl("shop", 4).items) == 11

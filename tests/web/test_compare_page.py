@@ -1,7 +1,5 @@
 """The Compare page, which must agree with `compare`."""
 
-
-
 from scrapy_history.answers.compare_screens import Comparer
 from scrapy_history.rules.times import to_micros
 from scrapy_history.store.queries.lookups import all_datasets

@@ -29,10 +29,11 @@ _CHUNK_SIZE = 2_000_000
 _ITEMS = "items i LEFT JOIN search_entries e ON e.item = i.id"
 # Of the item `i`, which has a version.
 _DIFFERS = f"(e.item IS NULL OR e.record <> i.record OR e.state <> {s.STATE})"
-_NOTE = ByIds(
+_NOTE_SOME = (
     f"INSERT INTO search_backlog SELECT i.dataset, i.id FROM {_ITEMS} "
     f"WHERE i.id {{ids}} AND (i.record IS NULL OR {_DIFFERS}) ON CONFLICT DO NOTHING"
 )
+_NOTE = ByIds(_NOTE_SOME)
 _BEHIND = text(
     f"SELECT b.item, i.key, i.record, {s.STATE}, e.record, e.state, e.checksum FROM search_backlog b "
     "LEFT JOIN items i ON i.id = b.item AND i.dataset = b.dataset "
@@ -93,6 +94,10 @@ class _Unrepeatable(Exception):
 def note_items(tx: Connection, items: Collection[int]) -> None:
     """Call it in the transaction that may have changed them."""
     _NOTE.execute(tx, items)
+
+
+def note_all_items(tx: Connection) -> None:
+    tx.execute(text(_NOTE_SOME.format(ids="> 0")))
 
 
 def start_afresh(tx: Connection) -> None:
