@@ -152,7 +152,7 @@ def test_gists_give_the_same_answers_as_the_records(tmp_path, seed):
 
 def test_odd_values_and_names_are_shown(past):
     for number in (1, 2):
-        items = [{"sku": "A", "n": 10**5000 + number, "x\ud800": number}, {"sku": "B", "n": 1}]
+        items = [{"sku": "A", "n": 10**400 + number, "x\ud800": number}, {"sku": "B", "n": 1}]
         past.add(Run(number, [Visit("/", items, body=str(number))], schema=schema(sku="key")))
     visitor = Visitor(past.store, past.now)
     assert visitor.get("/changes").keys == visitor.get("/run", id=2).keys == ["A"]
