@@ -11,7 +11,7 @@ from scrapy_history.errors import UsageError
 from scrapy_history.rules.terms import WITH_BOTH_SIDES, Kind, Verdict
 from scrapy_history.rules.values.amounts import amount_of, is_price, last_amount
 from scrapy_history.rules.values.differences import Differences, Leaf
-from scrapy_history.rules.values.gists import Gist, Past, checksum, readings, unpacked
+from scrapy_history.rules.values.gists import Gist, Outline, Past, checksum, readings, unpacked
 from scrapy_history.rules.values.money import Amount, are_comparable
 from scrapy_history.rules.values.normalisers import as_text
 
@@ -69,10 +69,14 @@ class Rule:
             and self._fits(old, new, past(name))
         ]
 
-    def may_fit(self, gist: Gist) -> bool:
-        """Whether it is worth reading the records to see. A value that it matches always is."""
-        if self.field is None or not concerns(self.field, gist.name, gist.field):
+    def may_concern(self, outline: Outline) -> bool:
+        """With `may_fit`: whether the records are worth reading. Those that it matches always are."""
+        if self.field is None or not concerns(self.field, outline.name, outline.field):
             return False
+        wrong_way = "rise" if self.verb in ("fell", "fell below", "lowest") else "drop"
+        return self.verb in ("changed", "became") or outline.way != wrong_way
+
+    def may_fit(self, gist: Gist) -> bool:
         if self.verb in ("changed", "became"):
             return self.verb == "changed" or checksum(self.value) in gist.texts
         old, new = unpacked(gist.start), unpacked(gist.end)

@@ -7,12 +7,11 @@ from math import inf
 from typing import NamedTuple
 
 from scrapy_history.alerts.alert_rules import Rule, concerns, parse_rule
+from scrapy_history.answers.sieve import Sieve
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.terms import Kind
 from scrapy_history.rules.times import EARLIEST, LATEST
-from scrapy_history.rules.values.gists import Gist
 from scrapy_history.store.field_types import tracked_names
-from scrapy_history.store.queries.amount_fields import Amounts
 from scrapy_history.store.queries.event_gists import with_gists
 from scrapy_history.store.queries.event_selection import (
     Baseline,
@@ -69,6 +68,7 @@ class Changes(Iterator[Change]):
         self._rules = [_item_rule(store, datasets, text) for text in _listed(asked.where)]
         if asked.field is not None and (problem := untracked(store, datasets, asked.field)):
             logger.warning("--field is %s", problem)
+        self._sieve = Sieve(asked.field, self._rules)
         kinds = _kinds(asked.kind)
         if self._rules:
             kinds &= {kind for rule in self._rules for kind in rule.kinds}
@@ -131,25 +131,14 @@ class Changes(Iterator[Change]):
         ranks = dict.fromkeys(moves, inf)
         for cursor, gists in with_gists(self._reader, filter(moves.get, moves)):
             if gists:
-                ranks[cursor] = self._rank(gists, amounts[moves[cursor] or 0], sign)
+                ranks[cursor] = self._sieve.rank(gists, amounts[moves[cursor] or 0], sign)
         return sorted(ranks, key=ranks.__getitem__)
 
     def _wanted(self, order: Iterable[int], at_once: int) -> Iterator[Change]:
         if self._is_sifting:
-            order = (
-                cursor for cursor, gists in with_gists(self._reader, order) if self._may_be_wanted(gists)
-            )
+            found = with_gists(self._reader, order)
+            order = (cursor for cursor, gists in found if gists is None or self._sieve.may_pass(gists))
         return (event.change for event in self._reader.by_cursor(order, at_once) if self._is_wanted(event))
-
-    def _may_be_wanted(self, gists: list[Gist] | None) -> bool:
-        if gists is None:
-            return True
-        if self._asked.field is not None and not self._asked_about(gists):
-            return False
-        for rule in self._rules:
-            if rule.field is None or any(map(rule.may_fit, gists)):
-                return True
-        return not self._rules
 
     def _is_wanted(self, event: Event) -> bool:
         kind, found, past, field = event.change.kind, event.differences, event.past.values, self._asked.field
@@ -158,21 +147,6 @@ class Changes(Iterator[Change]):
         ):
             return False
         return not self._rules or any(rule.matches(kind, found, past) for rule in self._rules)
-
-    def _asked_about(self, gists: list[Gist]) -> list[Gist]:
-        field = self._asked.field
-        return gists if field is None else [gist for gist in gists if concerns(field, gist.name, gist.field)]
-
-    def _rank(self, gists: list[Gist], amounts: Amounts, sign: int) -> float:
-        """By the fields asked about."""
-        asked = self._asked_about(gists)
-        if self._rules and len(asked) > 1:
-            asked = [gist for gist in asked if any(rule.may_fit(gist) for rule in self._rules)] or asked
-        rank = inf
-        for gist in asked:
-            if gist.percent is not None and amounts.has(gist):
-                rank = min(rank, sign * gist.percent)
-        return rank
 
 
 def _listed(given: str | Iterable[str] | None) -> list[str]:

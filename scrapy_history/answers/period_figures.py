@@ -1,7 +1,7 @@
 """A summary's counts without its lists, from events' gists: many times as quick."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
@@ -13,8 +13,7 @@ from scrapy_history.answers.period_summary import check_tracked
 from scrapy_history.answers.summary_lists import Lists
 from scrapy_history.health.attention import Attention
 from scrapy_history.rules.terms import Kind
-from scrapy_history.rules.values.amounts import movement
-from scrapy_history.rules.values.gists import Gist, unpacked
+from scrapy_history.rules.values.gists import Gist, Outline, first_line, gists_in, net_way, outlines_in
 from scrapy_history.store.queries.amount_fields import Amounts
 from scrapy_history.store.queries.event_gists import completed
 from scrapy_history.store.queries.events import EventReader
@@ -38,17 +37,15 @@ def period_figures(
             reader, {cursor: kept for _, _, cursor, kind, kept in rows if kind not in _ONE_SIDED}
         )
         reader.known_gists |= gists
-        steps, several = Counter(map(itemgetter(0), rows)), []
-        for row in rows:
-            item, _, cursor, kind, _ = row
-            if steps[item] == 1 and kind in _CHANGES:  # by far the commonest
-                _count_values(figures, amounts, gists.get(cursor, []), only)
-            else:
-                several.append(row)
-        for _, own in groupby(several, itemgetter(0)):
+        steps = Counter(map(itemgetter(0), rows))
+        # Most items changed once, and alike.
+        once = {cursor for item, _, cursor, kind, _ in rows if steps[item] == 1 and kind in _CHANGES}
+        for line, items in Counter(first_line(gists[cursor]) for cursor in once & gists.keys()).items():
+            _count(figures, amounts, outlines_in(line), only, items)
+        for _, own in groupby((row for row in rows if row[2] not in once), itemgetter(0)):
             _, _, cursors, kinds, _ = zip(*own, strict=True)
-            values = [gist for cursor in cursors for gist in gists.get(cursor, ())]
-            if kinds[1:] and (Kind.CORRECTED in kinds or any(gist.name[-1:] == "]" for gist in values)):
+            values = [value for cursor in cursors if cursor in gists for value in gists_in(gists[cursor])]
+            if kinds[1:] and (Kind.CORRECTED in kinds or any(each.name[-1:] == "]" for each, _ in values)):
                 intricate += cursors
             elif kinds[0] == Kind.CORRECTED:
                 figures["corrected"] += 1
@@ -56,7 +53,7 @@ def period_figures(
                 if presence := net_presence(kinds):
                     figures[presence] += 1
                 if kinds[0] != Kind.NEW and kinds[-1] != Kind.REMOVED:
-                    _count_values(figures, amounts, values, only)
+                    _count(figures, amounts, _net_outlines(values), only, 1)
     # What corrections, and variants that come and go, add up to shows only in the records.
     lists = Lists(reader, only, 0)
     for events in by_item(reader, intricate):
@@ -65,30 +62,27 @@ def period_figures(
     return sum((*lists.counts.values(), *moves), Counter(figures))
 
 
-def _count_values(
-    figures: dict[str, int], amounts: Amounts, gists: list[Gist], only: Collection[str]
+def _net_outlines(values: Iterable[tuple[Outline, Gist]]) -> Iterator[Outline]:
+    last, steps = {}, defaultdict(list)
+    for outline, gist in values:
+        last[outline.name] = outline
+        steps[outline.name].append(gist)
+    for name, own in steps.items():
+        if len(own) == 1 or own[0].old != own[-1].new:
+            yield last[name]._replace(way=net_way(own))
+
+
+def _count(
+    figures: dict[str, int], amounts: Amounts, outlines: Iterable[Outline], only: Collection[str], items: int
 ) -> None:
-    ends: dict[str, tuple[Gist, Gist]] = {}
-    for gist in gists:
-        if not only or any(concerns(field, gist.name, gist.field) for field in only):
-            ends[gist.name] = ends[gist.name][0] if gist.name in ends else gist, gist
-    changed = False
-    for first, last in ends.values():
-        if first is not last and first.old == last.new:
-            continue
-        percent = first.percent
-        if not amounts.has(last):
-            percent = None
-        elif first is not last or not percent:
-            start = next((gist.start for gist in gists if gist.name == last.name and gist.end), None)
-            moved = movement(unpacked(first.start or start), unpacked(last.end))
-            if moved and not moved.difference and first.direct and first.start:
-                continue
-            percent = moved.percent if moved else None
-        changed = True
-        if percent:
-            figures["drops" if percent < 0 else "rises"] += 1
-    figures["changed"] += changed
+    ways = [
+        each.way if amounts.has(each) else "other"
+        for each in outlines
+        if not only or any(concerns(field, each.name, each.field) for field in only)
+    ]
+    figures["drops"] += items * ways.count("drop")
+    figures["rises"] += items * ways.count("rise")
+    figures["changed"] += items * (ways.count("same") < len(ways))
 
 
 class PeriodFigures(NamedTuple):

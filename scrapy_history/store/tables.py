@@ -496,7 +496,7 @@ events = Table(
     Column("standing", Number, nullable=False),
     Column("quiet", Number, nullable=False),
     Column("retracts", Number),
-    Column("gists", String),  # JSON: its changed values in brief
+    Column("gists", String),  # its changed values in brief
     Index("events_item", "item"),
     Index("events_snapshot", "snapshot", "kind", "id"),
     Index("events_time", "kind", "decided_at"),

@@ -15,7 +15,7 @@ from scrapy_history.rules.values.amounts import (
 )
 from scrapy_history.rules.values.differences import Leaf, Side, leaves, side_of
 from scrapy_history.rules.values.fields import Schema
-from scrapy_history.rules.values.gists import Gist
+from scrapy_history.rules.values.gists import Outline
 from scrapy_history.rules.values.money import Amount
 from scrapy_history.store.queries.lookups import Schemas
 from scrapy_history.store.store import Store
@@ -48,8 +48,8 @@ class Amounts:
             return None
         return amount if sure or self._has_amounts(leaf.field) else None
 
-    def has(self, gist: Gist) -> bool:
-        return self._has_amounts(gist.field) if gist.sure is None else gist.sure
+    def has(self, outline: Outline) -> bool:
+        return self._has_amounts(outline.field) if outline.sure is None else outline.sure
 
     def _has_amounts(self, field: str) -> bool:
         if field not in self._fields:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from sqlalchemy import text
 
-from scrapy_history.rules.values.gists import Gist, dump_gists, load_gists
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.queries.events import EventReader
@@ -28,22 +27,21 @@ def keep_gists(store: Store, dataset: int, first_new: int) -> None:
     while older < _OLDER_AT_ONCE:
         with store.db.read() as tx:
             wanted = tx.scalars(_WITHOUT, {"dataset": dataset, "size": PAGE}).all()
-        if not (rows := [(dump_gists(gists), cursor) for cursor, gists in reader.gists(wanted)]):
+        if not (rows := [(gists, cursor) for cursor, gists in reader.gists(wanted)]):
             return
         with store.db.write() as tx:
             bulk.update(tx, t.events, ["gists"], ["id"], rows)
         older += sum(cursor < first_new for cursor in wanted)
 
 
-def completed(reader: EventReader, stored: Mapping[int, str | None]) -> dict[int, list[Gist]]:
+def completed(reader: EventReader, stored: Mapping[int, str | None]) -> dict[int, str]:
     """By cursor, from the column as it was read."""
-    kept = {cursor: gists for cursor, gists in stored.items() if gists}
-    found = dict(zip(kept, load_gists(kept.values()), strict=True))
+    found = {cursor: gists for cursor, gists in stored.items() if gists}
     found.update(reader.gists(stored.keys() - found.keys()))
     return found
 
 
-def with_gists(reader: EventReader, wanted: Iterable[int]) -> Iterator[tuple[int, list[Gist] | None]]:
+def with_gists(reader: EventReader, wanted: Iterable[int]) -> Iterator[tuple[int, str | None]]:
     known = reader.known_gists
     for batch in bulk.batches(wanted, 4 * PAGE):
         found = known

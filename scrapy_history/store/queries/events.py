@@ -11,7 +11,7 @@ from scrapy_history.rules.terms import Kind, Standing
 from scrapy_history.rules.times import EARLIEST, LATEST, to_datetime
 from scrapy_history.rules.values.amounts import last_amount
 from scrapy_history.rules.values.differences import Differences, Leaf, differences, leaves
-from scrapy_history.rules.values.gists import Gist, gists_of
+from scrapy_history.rules.values.gists import gists_of
 from scrapy_history.rules.values.keys import show_key
 from scrapy_history.rules.values.labels import label_of, link_of
 from scrapy_history.rules.values.normal_form import normal_json
@@ -103,7 +103,7 @@ class EventReader:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.schemas = Schemas(store)
-        self.known_gists: dict[int, list[Gist]] = {}
+        self.known_gists: dict[int, str] = {}
         self._amounts: dict[int, Amounts] = {}
 
     def amounts(self, dataset: int) -> Amounts:
@@ -183,7 +183,7 @@ class EventReader:
         """In the order given."""
         return map(self.read, self._rows(wanted, at_once))
 
-    def gists(self, wanted: Iterable[int]) -> Iterator[tuple[int, list[Gist]]]:
+    def gists(self, wanted: Iterable[int]) -> Iterator[tuple[int, str]]:
         """Worked out from the records, each with its cursor."""
         for row in self._rows(wanted, PAGE):
             _, _, found, past = self._compare(row)
