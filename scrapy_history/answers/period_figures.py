@@ -75,14 +75,14 @@ def _net_outlines(values: Iterable[tuple[Outline, Gist]]) -> Iterator[Outline]:
 def _count(
     figures: dict[str, int], amounts: Amounts, outlines: Iterable[Outline], only: Collection[str], items: int
 ) -> None:
-    ways = [
+    ways = Counter(
         each.way if amounts.has(each) else "other"
         for each in outlines
         if not only or any(concerns(field, each.name, each.field) for field in only)
-    ]
-    figures["drops"] += items * ways.count("drop")
-    figures["rises"] += items * ways.count("rise")
-    figures["changed"] += items * (ways.count("same") < len(ways))
+    )
+    figures["drops"] += items * ways["drop"]
+    figures["rises"] += items * ways["rise"]
+    figures["changed"] += items * (ways["same"] < ways.total())
 
 
 class PeriodFigures(NamedTuple):

@@ -106,7 +106,7 @@ def test_the_viewer_names_and_charts_a_variants_price(store):
         assert "(20%)" in item.texts(".movement")[0]
         assert f"{L}.price" in item.follow("Evidence").text
         [row] = item.follow("run 2").texts("#changes tbody tr")
-        assert all(words in row for words in ("A Coat", f"{L}.price", "down ", "(20%)"))
+        assert all(words in row for words in ("Coat A", f"{L}.price", "down 10 (20%)"))
 
 
 def test_every_variant_has_a_chart_and_those_that_moved_come_first(tmp_path):
