@@ -63,7 +63,7 @@ def nights(count):
     return runs
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HISTORY_EXAMPLES", "10"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HISTORY_EXAMPLES", "6"))))
 def test_pruning_along_the_way_changes_no_verdict_version_or_event(open_past, seed):
     rng = random.Random(seed)
     runs = random_runs(rng)

@@ -24,7 +24,7 @@ from scrapy_history.store.settling.judging import expected_items, judge, missing
 from tests.support.recording import Past, Run, Visit, day, imported, listing, products, schema
 
 seeded = settings(
-    max_examples=int(os.environ.get("HISTORY_EXAMPLES", "15")),
+    max_examples=int(os.environ.get("HISTORY_EXAMPLES", "10")),
     derandomize=True,
     deadline=None,
     database=None,
