@@ -1,4 +1,3 @@
-import os
 import shutil
 import signal
 import tempfile
@@ -17,12 +16,6 @@ from tests.support.site import Site
 
 # A shell's background job ignores Ctrl-C, and so would every process that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-@pytest.hookimpl(optionalhook=True)
-def pytest_xdist_auto_num_workers():
-    """One more than the cores, since tests wait for their crawls and servers."""
-    return (os.cpu_count() or 1) + 1
 
 
 @pytest.fixture

@@ -112,7 +112,12 @@ class _Sessions:
         """Before anything is set, which would stay behind for the pooler's other clients."""
         with closing(self._watched()) as other:
             theirs = {_backend(other) for _ in range(3)}
-        if len(theirs) > 1 or connection.backend in theirs or _backend(connection) != connection.backend:
+            is_shared = len(theirs) > 1 or connection.backend in theirs
+            if not is_shared:
+                # A pooler may give one client the same session each time. While that is taken, it can't.
+                with other.transaction(), closing(self._watched()) as third:
+                    is_shared = _backend(other) not in theirs or _backend(third) == connection.backend
+        if is_shared or _backend(connection) != connection.backend:
             raise psycopg.OperationalError(_SHARED_SESSIONS)
 
 
