@@ -33,13 +33,15 @@ def period_figures(
     for each in datasets:
         amounts = reader.amounts(each.dataset.id)
         rows = period_rows(reader.store, each.dataset.id, period.since, period.last, each.arrivals_in)
-        gists = completed(
-            reader, {cursor: kept for _, _, cursor, kind, kept in rows if kind not in _ONE_SIDED}
-        )
+        steps, stored, once = Counter(map(itemgetter(0), rows)), {}, set()
+        for item, _, cursor, kind, kept in rows:
+            if kind not in _ONE_SIDED:
+                stored[cursor] = kept
+                if kind in _CHANGES and steps[item] == 1:
+                    once.add(cursor)
+        gists = completed(reader, stored)
         reader.known_gists |= gists
-        steps = Counter(map(itemgetter(0), rows))
         # Most items changed once, and alike.
-        once = {cursor for item, _, cursor, kind, _ in rows if steps[item] == 1 and kind in _CHANGES}
         for line, items in Counter(first_line(gists[cursor]) for cursor in once & gists.keys()).items():
             _count(figures, amounts, outlines_in(line), only, items)
         for _, own in groupby((row for row in rows if row[2] not in once), itemgetter(0)):

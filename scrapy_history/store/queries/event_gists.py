@@ -43,7 +43,7 @@ def completed(reader: EventReader, stored: Mapping[int, str | None]) -> dict[int
 
 def with_gists(reader: EventReader, wanted: Iterable[int]) -> Iterator[tuple[int, str | None]]:
     known = reader.known_gists
-    for batch in bulk.batches(wanted, 4 * PAGE):
+    for batch in bulk.batches(wanted, PAGE):
         found = known
         if unknown := [cursor for cursor in batch if cursor not in known]:
             with reader.store.db.read() as tx:

@@ -52,6 +52,9 @@ def cursors(store: Store, wanted: Selection, folded: Collection[Snapshot] = ()) 
 
 
 def cursors_by_time(store: Store, wanted: Selection, folded: Collection[Snapshot]) -> list[int]:
+    if _folds_nothing(wanted, folded):
+        with store.db.read() as tx:
+            return list(tx.scalars(*_statement("e.id", wanted, "ORDER BY e.decided_at + 0, e.id")).all())
     return [cursor for _, cursor in sorted(_pairs(store, "e.decided_at, e.id", wanted, folded))]
 
 
@@ -74,11 +77,15 @@ def _pairs(
         return [(first, second) for rows in found for first, second in rows.all()]
 
 
+def _folds_nothing(wanted: Selection, folded: Collection[Snapshot]) -> bool:
+    return Kind.NEW not in wanted.kinds or all(snapshot.end < wanted.since for snapshot in folded)
+
+
 def _parts(
     tx: Connection, wanted: Selection, folded: Collection[Snapshot]
 ) -> list[tuple[Selection, list[int]]]:
     """Selections that add up to it, some of them of certain snapshots only."""
-    if Kind.NEW not in wanted.kinds or all(snapshot.end < wanted.since for snapshot in folded):
+    if _folds_nothing(wanted, folded):
         return [(wanted, [])]
     rest = {s.id for s in _snapshots(tx, wanted) if s.end >= wanted.since} - {s.id for s in folded}
     new, others = wanted._replace(kinds=[Kind.NEW]), wanted._replace(kinds={*wanted.kinds} - {Kind.NEW})
