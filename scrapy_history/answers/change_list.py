@@ -79,7 +79,7 @@ class Changes(Iterator[Change]):
         self._selection = Selection(
             dataset, asked.after or 0, since, until, kinds, item, asked.with_retracted
         )
-        self._rows = self._found(None if asked.sort else [])
+        self._rows = self.every_screen(False) if asked.sort else self._found([])
 
     def __next__(self) -> Change:
         return next(self._rows)
@@ -101,13 +101,11 @@ class Changes(Iterator[Change]):
         return found[:size], found[size - 1].cursor if len(found) > size else None
 
     def every_screen(self, latest_first: bool) -> Iterator[Change]:
-        return self._wanted(self._order(baselines(self._reader.store, self._selection), latest_first), PAGE)
+        order = self._order(baselines(self._reader.store, self._selection), latest_first)
+        yield from self._wanted(order, PAGE)
 
-    def _found(self, folded: list[Snapshot] | None) -> Iterator[Change]:
-        """With None, all baselines are left out."""
-        if folded is None:
-            folded = baselines(self._reader.store, self._selection)
-        if self._asked.sort or self._is_sifting:
+    def _found(self, folded: list[Snapshot]) -> Iterator[Change]:
+        if self._is_sifting:
             yield from self._wanted(self._order(folded, False), PAGE)
         else:
             yield from (event.change for event in self._reader.select(self._selection, folded))
@@ -170,10 +168,14 @@ def _item_rule(store: Store, datasets: list[Dataset], text: str) -> Rule:
     return rule
 
 
+def tracked_in(store: Store, datasets: Iterable[Dataset]) -> set[str]:
+    with store.db.read() as tx:
+        return {name for dataset in datasets for name in tracked_names(tx, dataset.id)}
+
+
 def untracked(store: Store, datasets: Iterable[Dataset], field: str) -> str | None:
     """The end of a sentence, if no dataset tracks that field."""
-    with store.db.read() as tx:
-        tracked = {name for dataset in datasets for name in tracked_names(tx, dataset.id)}
+    tracked = tracked_in(store, datasets)
     if not tracked or Rule(field, "changed", field).can_match(tracked):
         return None
     return f"{field!r}, which isn't tracked. Use one of: {', '.join(sorted(tracked))}."

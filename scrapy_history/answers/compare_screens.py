@@ -60,7 +60,7 @@ class Comparer:
         wanted = set(families)
         items = {n: {item for family, item in own if family in wanted} for n, own in found.items()}
         if end is not None and end in wanted:
-            items = {number: {*items[number], *own} for number, own in self._items_of(end).items()}
+            items = {number: {*own, *self._items_of(number, end)} for number, own in items.items()}
         offers = [(family_of(offer.product), place_of(offer), offer) for offer in self._offers(items)]
         rows = rows_of(offer for family, _, offer in sorted(offers, key=lambda o: o[:2]) if family in wanted)
         return list(rows), families[-1] if end or len(every) > size else None
@@ -68,7 +68,7 @@ class Comparer:
     def product(self, value: str) -> ProductHistory:
         wanted = {shop.name: shop.product(value) for shop in self.shops.values()}
         items = {
-            number: self._items_of(family_of(product))[number] if (product := wanted[shop.name]) else []
+            number: self._items_of(number, family_of(product)) if (product := wanted[shop.name]) else []
             for number, shop in self.shops.items()
         }
         most = max(_MOST_CHARTED // max(sum(map(len, items.values())), 1), 2)
@@ -85,15 +85,14 @@ class Comparer:
         is_cut = any(span.state.version > most for span, _ in past)
         return ProductHistory(list(rows_of(sorted(now, key=place_of))), past, is_cut)
 
-    def _items_of(self, family: str) -> dict[int, list[int]]:
-        found = {}
-        for number, shop in self.shops.items():
-            found[number] = items_of_family(self._store, number, shop.on.field, family)
-            if len(found[number]) > _MOST_ALIKE:
-                raise UsageError(
-                    f"{len(found[number]):,} items of {shop.name} have the same {self._on}, so it doesn't "
-                    "name a product. Match on another field."
-                )
+    def _items_of(self, dataset: int, family: str) -> list[int]:
+        shop = self.shops[dataset]
+        found = items_of_family(self._store, dataset, shop.on.field, family)
+        if len(found) > _MOST_ALIKE:
+            raise UsageError(
+                f"{len(found):,} items of {shop.name} have the same {self._on}, so it doesn't "
+                "name a product. Match on another field."
+            )
         return found
 
     def _offers(self, items: Mapping[int, Collection[int]]) -> list[Offer]:

@@ -1,6 +1,6 @@
 """What the Changes and Compare pages ask. It follows those pages, and is no stable API."""
 
-from scrapy_history.answers.change_list import Changes, Question
+from scrapy_history.answers.change_list import Changes, Question, tracked_in
 from scrapy_history.answers.compare_choices import Choices, choices
 from scrapy_history.answers.compare_screens import Comparer
 from scrapy_history.answers.period_figures import PeriodFigures, about_period
@@ -8,7 +8,6 @@ from scrapy_history.answers.period_runs import Period
 from scrapy_history.answers.period_summary import check_tracked, period_of
 from scrapy_history.history import History
 from scrapy_history.rules.times import LATEST, parse_duration
-from scrapy_history.store.field_types import tracked_names
 from scrapy_history.store.queries.events import EventReader
 from scrapy_history.store.queries.lookups import (
     all_datasets,
@@ -44,6 +43,4 @@ class AnswerQueries:
         return Comparer(self._store, all_datasets(self._store), on, field, match, self._history._now())
 
     def tracked(self, dataset: str | None) -> list[str]:
-        datasets = chosen_datasets(self._store, dataset)
-        with self._store.db.read() as tx:
-            return sorted({name for each in datasets for name in tracked_names(tx, each.id)})
+        return sorted(tracked_in(self._store, chosen_datasets(self._store, dataset)))

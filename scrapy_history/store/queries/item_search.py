@@ -42,8 +42,17 @@ _ROWS = bulk.text(
 )
 
 
+class _WithState:
+    until: datetime | None
+    archived_at: datetime | None
+
+    @property
+    def state(self) -> ItemState:
+        return "archived" if self.archived_at else "removed" if self.until else "active"
+
+
 @dataclass(frozen=True)
-class ListedItem:
+class ListedItem(_WithState):
     """An item and its latest version, which held from `since` `until` then."""
 
     key: Key
@@ -57,13 +66,9 @@ class ListedItem:
     missing_since: datetime | None
     archived_at: datetime | None
 
-    @property
-    def state(self) -> ItemState:
-        return "archived" if self.archived_at else "removed" if self.until else "active"
-
 
 @dataclass(frozen=True)
-class ItemRow:
+class ItemRow(_WithState):
     """A line of a list. It has no `version` if the item never had a value."""
 
     id: int
@@ -77,10 +82,6 @@ class ItemRow:
     until: datetime | None
     missing_since: datetime | None
     archived_at: datetime | None
-
-    @property
-    def state(self) -> ItemState:
-        return "archived" if self.archived_at else "removed" if self.until else "active"
 
 
 @dataclass(frozen=True)
