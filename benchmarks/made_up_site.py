@@ -2,8 +2,10 @@
 
 import json
 import random
+import re
 import time
 from pathlib import Path
+from typing import ClassVar
 
 import scrapy
 from scrapy import signals
@@ -13,10 +15,12 @@ from scrapy.http import HtmlResponse
 
 HOSTS = 10
 LISTED = 100
-_IDLE_SECONDS = 4
+_IDLE_SECONDS = 10
 _letters = random.Random(0)
 _WORDS = ["".join(_letters.choices("etaoinshrdlucmfwyp", k=_letters.randint(3, 9))) for _ in range(5000)]
 _MENU = "".join(f'<li class="menu-item">{word}</li>' for word in _WORDS[:30])
+_FIELD = re.compile(r"<p class=(\w+)>([^<]*)")
+_LINK = re.compile(r'href="([^"]*)')
 
 
 def has_changed(product, day):
@@ -32,7 +36,7 @@ def _product(number, day):
     pick = random.Random(number)
     price = pick.randint(500, 50_000) + sum(has_changed(number, each) for each in range(day + 1))
     return (
-        f"<h1>{' '.join(pick.choices(_WORDS, k=4))}</h1><p class=sku>P{number:07}</p>"
+        f"<p class=name>{' '.join(pick.choices(_WORDS, k=4))}</p><p class=sku>P{number:07}</p>"
         f"<p class=price>${price / 100:.2f}</p><p class=stock>In stock</p>"
         f"<div class=about>{' '.join(pick.choices(_WORDS, k=60))}</div>"
     ), price
@@ -47,10 +51,10 @@ class Shops(BaseDownloadHandler):
         shop, number, headers = int(host[4]), int(number), {"Content-Type": "text/html; charset=utf-8"}
         if kind == "front":
             listings = range(shop, products // LISTED, HOSTS)
-            main = "".join(f'<a href="/list/{each}">More</a>' for each in listings)
+            main = "".join(f'<a href="http://{host}/list/{each}">More</a>' for each in listings)
         elif kind == "list":
             listed = (n for n in range(number * LISTED, (number + 1) * LISTED) if not is_gone(n, day))
-            main = "".join(f'<a href="/product/{each}">P{each:07}</a>' for each in listed)
+            main = "".join(f'<a href="http://{host}/product/{each}">P{each:07}</a>' for each in listed)
         else:
             main, price = _product(number, day)
             if shop % 2:
@@ -62,31 +66,37 @@ class Shops(BaseDownloadHandler):
 
 
 class Worker(scrapy.Spider):
-    """Saves its CPU time after each listing, to show whether later pages cost more."""
+    """Saves its CPU time as it goes, to show whether later pages cost more.
+
+    It does as little as a spider can, so that a million pages take minutes.
+    """
 
     name = "worker"
+    custom_settings: ClassVar = {
+        "CONCURRENT_ITEMS": 1,
+        **{f"{part}_ENABLED": False for part in ("COOKIES", "HTTPPROXY", "METAREFRESH", "REFERER")},
+        "SCHEDULER_QUEUE_CLASS": "scrapy_redis.queue.LifoQueue",
+    }
 
     async def start(self):
-        self.progress, self.worked_at = [], time.monotonic()
+        self.scraped, self.progress, self.worked_at = 0, [], time.monotonic()
         self.crawler.signals.connect(self.stay, signals.spider_idle)
         for shop in range(HOSTS):
             yield scrapy.Request(f"http://shop{shop}.invalid/front/0")
 
     def parse(self, response):
         self.worked_at = time.monotonic()
-        yield from response.follow_all(css="a", callback=self.parse_listing)
+        return [scrapy.Request(url, self.parse_listing) for url in _LINK.findall(response.text)]
 
     def parse_listing(self, response):
-        self.progress.append((self.crawler.stats.get_value("item_scraped_count", 0), time.process_time()))
-        yield from response.follow_all(css="a", callback=self.parse_product, priority=1)
+        return [scrapy.Request(url, self.parse_product) for url in _LINK.findall(response.text)]
 
     def parse_product(self, response):
         self.worked_at = time.monotonic()
-        yield {
-            "url": response.url,
-            "name": response.css("h1::text").get(),
-            **{name: response.css(f".{name}::text").get() for name in ("sku", "price", "stock")},
-        }
+        self.scraped += 1
+        if self.scraped % LISTED == 0:
+            self.progress.append((self.scraped, time.process_time()))
+        yield {"url": response.url, **dict(_FIELD.findall(response.text))}
 
     def stay(self):
         if time.monotonic() - self.worked_at < _IDLE_SECONDS:
