@@ -30,7 +30,8 @@ from scrapy_history.recording.receipt import Receipt
 from scrapy_history.recording.session import Session, logger
 from scrapy_history.recording.summary import summarise
 from scrapy_history.recording.visits import Visit
-from scrapy_history.retention.upkeep import read_upkeep, run_upkeep
+from scrapy_history.retention.upkeep import run_upkeep
+from scrapy_history.retention.upkeep_settings import read_upkeep
 from scrapy_history.rules.times import MINUTE, SECOND
 from scrapy_history.rules.values.codec import input_hash
 from scrapy_history.scheduling.decider import Scheduling
@@ -157,6 +158,7 @@ class HistoryExtension:
             shared=config.run_id is not None,
             job_id=str(job_id) if job_id else None,
             expected_gap=config.expected_gap,
+            upkeep=self._upkeep.to_json() if config.run_id else None,
         )
         return runs.begin_process(store, plan)
 
@@ -204,7 +206,9 @@ class HistoryExtension:
         await summarise(session)
         await self._announcer.announce()
         if not session.process.plan.shared and not session.counts["errors"]:
-            await run_in_thread(run_upkeep, session, self._upkeep)
+            await run_in_thread(
+                run_upkeep, session.store, session.process.run, self._upkeep, session.now(), session
+            )
 
     def _end_process(self, reason: str) -> None:
         session = self.session

@@ -282,8 +282,11 @@ class History:
         return overruling.retire_run(self._store, run)
 
     def finish(self, run: int | str) -> list[models.Run]:
-        """Ends and settles a run that workers share, or one whose process died before it could."""
-        return overruling.finish_run(self._store, run)
+        """Ends and settles a run that workers share, or one whose process died before it could.
+
+        It then archives and prunes as the workers' settings ask, and tells the logger `scrapy_history`.
+        """
+        return overruling.finish_run(self._store, run, self._now())
 
     def rebuild(
         self,

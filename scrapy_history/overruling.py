@@ -17,7 +17,9 @@ def retire_run(store: Store, run: int | str) -> list[Run]:
     return list(list_runs(store, ids=runs))
 
 
-def finish_run(store: Store, run: int | str) -> list[Run]:
+def finish_run(store: Store, run: int | str, now: int) -> list[Run]:
+    from scrapy_history.retention.upkeep import run_workers_upkeep
+
     if shared_runs(store, str(run)):
         runs = finish_shared_run(store, str(run))
     else:
@@ -30,6 +32,8 @@ def finish_run(store: Store, run: int | str) -> list[Run]:
         else:
             close_crashed_runs(store)
     _settle_all(store)
+    for number in runs:
+        run_workers_upkeep(store, number, now)
     return list(list_runs(store, ids=runs))
 
 

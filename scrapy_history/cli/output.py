@@ -1,6 +1,7 @@
 """Tables for people and JSON for programs, both streamed; progress bars and questions on standard error."""
 
 import json
+import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -154,6 +155,23 @@ def progress(description: str) -> Iterator[Advance]:
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(printable(description), total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+@contextmanager
+def logged() -> Iterator[list[logging.LogRecord]]:
+    """What the package logs meanwhile, for the command to say in its own way."""
+    from logging.handlers import BufferingHandler
+
+    logger, handler = logging.getLogger("scrapy_history"), BufferingHandler(sys.maxsize)
+    level, logger.propagate = logger.level, False
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = True
 
 
 def confirm(question: str, yes: bool = False) -> None:

@@ -1,26 +1,25 @@
-"""Archiving and pruning after a crawl, as its settings ask."""
+"""Archiving and pruning after a run is settled: by the crawl itself, or for workers by `finish`."""
 
 import json
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from dataclasses import asdict, dataclass, replace
+from typing import Protocol, Self, TypeVar
 
-from scrapy.settings import BaseSettings
+from sqlalchemy import select
 
-from scrapy_history.errors import UsageError
+from scrapy_history.errors import HistoryError, UsageError
 from scrapy_history.retention.pruning import LOCK, Ages, prune
 from scrapy_history.rules.history.archiving import ArchiveRules
 from scrapy_history.rules.times import HOUR
-from scrapy_history.settings import Reader
 from scrapy_history.store import meta
+from scrapy_history.store import tables as t
 from scrapy_history.store.archive import archive
 from scrapy_history.store.database import Database
 from scrapy_history.store.queries.lookups import all_datasets
 from scrapy_history.store.snapshots import datasets_of
+from scrapy_history.store.store import Store
 
-if TYPE_CHECKING:
-    from scrapy_history.recording.session import Session
+logger = logging.getLogger("scrapy_history")
 
 T = TypeVar("T")
 OTHER_DATASETS = "*"
@@ -46,68 +45,81 @@ class Upkeep:
 
         return ArchiveRules(of(self.older_than), of(self.unseen_for), of(self.date_field), of(self.day_first))
 
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
 
-def read_upkeep(settings: BaseSettings) -> Upkeep:
-    read = Reader(settings)
-    names = ("HISTORY_COLD_AFTER", "HISTORY_PRUNE_BODIES_AFTER", "HISTORY_PRUNE_SNAPSHOTS_AFTER")
-    ages = Ages(*map(read.duration_or_never, names))
-    if ages.cold is not None and not settings.get("HISTORY_COLD_STORE"):
-        raise UsageError(
-            "HISTORY_COLD_AFTER needs HISTORY_COLD_STORE. Set that to a directory or s3://BUCKET."
-        )
-    return Upkeep(
-        _by_dataset(read, "HISTORY_ARCHIVE_OLDER_THAN", Reader.duration_or_never),
-        _by_dataset(read, "HISTORY_ARCHIVE_UNSEEN_FOR", Reader.duration_or_never),
-        _by_dataset(read, "HISTORY_ARCHIVE_DATE_FIELD", Reader.text),
-        _by_dataset(
-            read, "HISTORY_ARCHIVE_DAY_FIRST", lambda r, name: None if r.raw(name) is None else r.flag(name)
-        ),
-        ages,
-    )
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        given = json.loads(text)
+        return cls(**given | {"ages": Ages(**given["ages"])})
 
 
-def _by_dataset(read: Reader, name: str, parse: Callable[[Reader, str], T]) -> dict[str, T]:
-    given = read.raw(name)
-    if isinstance(given, str) and given.startswith("{"):
-        try:
-            given = json.loads(given)
-        except ValueError:
-            raise read.wrong(name, "one value, or a dict of them by dataset") from None
-    values = given if isinstance(given, dict | BaseSettings) else {OTHER_DATASETS: given}
-    return {str(dataset): parse(Reader(BaseSettings({name: values[dataset]})), name) for dataset in values}
+class Listener(Protocol):
+    def count(self, name: str, amount: int = 1) -> None: ...
+    def log(self, level: int, message: str, *args: object) -> None: ...
+    def log_failure(self, message: str, error: Exception) -> None: ...
 
 
-def run_upkeep(session: "Session", upkeep: Upkeep) -> None:
+class _Logged:
+    """Outside a crawl, where there are no stats."""
+
+    def count(self, name: str, amount: int = 1) -> None:
+        pass
+
+    def log(self, level: int, message: str, *args: object) -> None:
+        logger.log(level, message, *args)
+
+    def log_failure(self, message: str, error: Exception) -> None:
+        logger.error("%s %s", message, error, exc_info=None if isinstance(error, HistoryError) else error)
+
+
+def run_upkeep(store: Store, run: int, upkeep: Upkeep, now: int, listener: Listener) -> None:
     """The run is settled by now, so a failure here is only logged."""
-    for step, failure in ((_archive, "History couldn't archive."), (_prune, "History couldn't prune.")):
+    for step, verb in ((_archive, "archive"), (_prune, "prune")):
         try:
-            step(session, upkeep)
+            step(store, run, upkeep, now, listener)
         except Exception as error:
-            session.log_failure(failure, error)
+            listener.log_failure(f"History couldn't {verb}.", error)
 
 
-def _archive(session: "Session", upkeep: Upkeep) -> None:
-    own = datasets_of(session.store, session.process.run)
-    for dataset in all_datasets(session.store):
+def run_workers_upkeep(store: Store, run: int, now: int) -> None:
+    """By the settings of the spider's latest crawl, so that finishing an old run can't bring old ages back."""
+    r = t.runs.c
+    spider = select(r.spider).where(r.id == run).scalar_subquery()
+    latest = select(r.upkeep).where(r.spider == spider, r.kind == "crawl").order_by(r.id.desc()).limit(1)
+    with store.db.read() as tx:
+        stored = tx.scalar(latest)
+    if stored is None:
+        return
+    upkeep, listener = Upkeep.from_json(stored), _Logged()
+    if upkeep.ages.cold is not None and store.cold is None:
+        upkeep = replace(upkeep, ages=replace(upkeep.ages, cold=None))
+        cause = "The workers have HISTORY_COLD_AFTER. Give `finish` their HISTORY_COLD_STORE too."
+        listener.log_failure("History couldn't move bodies to the cold store.", UsageError(cause))
+    run_upkeep(store, run, upkeep, now, listener)
+
+
+def _archive(store: Store, run: int, upkeep: Upkeep, now: int, listener: Listener) -> None:
+    own = datasets_of(store, run)
+    for dataset in all_datasets(store):
         if dataset.id in own and (rules := upkeep.rules(dataset.name)):
-            done = archive(session.store, dataset, rules, session.now())
-            session.count("archived", done.archived)
+            done = archive(store, dataset, rules, now)
+            listener.count("archived", done.archived)
             if done.archived:
-                session.log(logging.INFO, "History: archived %d items of %s.", done.archived, dataset.name)
+                listener.log(logging.INFO, "History: archived %d items of %s.", done.archived, dataset.name)
             if done.unreadable:
-                session.count("unreadable_dates", done.unreadable)
+                listener.count("unreadable_dates", done.unreadable)
             if done.warning:
-                session.log(logging.WARNING, "%s", done.warning)
+                listener.log(logging.WARNING, "%s", done.warning)
 
 
-def _prune(session: "Session", upkeep: Upkeep) -> None:
-    store, now = session.store, session.now()
+def _prune(store: Store, run: int, upkeep: Upkeep, now: int, listener: Listener) -> None:
     # Beside a backup or another prune, it is left to the next crawl.
     if upkeep.ages and not store.locks.is_held(LOCK) and _take_daily_turn(store.db, now):
         for done in prune(store, upkeep.ages, all_datasets(store), now):
-            session.count(_STATS[done.what], done.count)
+            listener.count(_STATS[done.what], done.count)
             if done.count or done.held_back_by:
-                session.log(logging.INFO, "History: %s", done.sentence())
+                listener.log(logging.INFO, "History: %s", done.sentence())
 
 
 def _take_daily_turn(db: Database, now: int) -> bool:

@@ -21,7 +21,7 @@ _IS_FORMAT = t.meta.c.name == "format"
 
 _ADDED_IN_2 = {
     "runs": "confirm_removals expected_gap retired fruitless plain_arguments column_names "
-    "page_counts forecast",
+    "page_counts forecast upkeep",
     "snapshots": "overruled_at overruled_from",
     "records": "origin",
     "versions": "changed",

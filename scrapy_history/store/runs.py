@@ -48,6 +48,7 @@ class RunPlan:
     job_id: str | None = None
     problem: str | None = None
     expected_gap: int | None = None
+    upkeep: str | None = None  # what `finish` is to archive and prune
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ def _rejoin(tx: Connection, plan: RunPlan) -> int | None:
     s = t.snapshots.c
     if tx.scalar(select(s.id).where(s.run == run.id, (s.pruned == 1) | (s.superseded == 1))):
         return None
-    update_run(tx, run.id, ended_at=None, fruitless=None)
+    update_run(tx, run.id, ended_at=None, fruitless=None, upkeep=plan.upkeep)
     tx.execute(update(t.snapshots).where(s.run == run.id).values(settled=0))
     return int(run.id)
 
@@ -133,6 +134,7 @@ def _add_run(tx: Connection, plan: RunPlan) -> int:
         "accept_low_after": policy.accept_low_after,
         "confirm_removals": None if policy.confirm_removals is None else int(policy.confirm_removals),
         "expected_gap": plan.expected_gap,
+        "upkeep": plan.upkeep,
     }
     bulk.insert_row(tx, t.runs, row)
     return run

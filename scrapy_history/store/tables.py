@@ -124,6 +124,7 @@ runs = Table(
     Column("column_names", String),
     Column("page_counts", String),
     Column("forecast", String),
+    Column("upkeep", String),
     Index("runs_name", "name"),
 )
 

@@ -151,3 +151,29 @@ def test_a_long_crawl_applies_its_values_as_it_goes_and_its_absences_at_its_end(
     gate.release()
     running.wait()
     assert news(project) == [("changed", "A1", 2), ("removed", "A6", 2)]
+
+
+def test_finish_archives_and_prunes_as_the_workers_were_told_to(project, shop, store_address, tmp_path):
+    told = {
+        "HISTORY_ARCHIVE_UNSEEN_FOR": "5d",
+        "HISTORY_PRUNE_SNAPSHOTS_AFTER": "5d",
+        "HISTORY_REMOVE_AFTER": 5,
+    }
+    told |= {"HISTORY_COLD_AFTER": "5d", "HISTORY_COLD_STORE": str(tmp_path), "HISTORY_SCOPE": "*"}
+    project.crawl("shop", 1, settings=told | {"HISTORY_RUN_ID": "n1"})
+    done = project.command("finish", "n1", day=1.1)
+    assert (done.exit_code, verdicts(project)) == (1, ["complete"])
+    assert "Give `finish` their HISTORY_COLD_STORE" in done.log
+
+    del shop["A1"]
+    project.crawl("shop", 9, settings=told | {"HISTORY_RUN_ID": "n9"})
+    assert project.history("archived") == []
+    done = project.command("finish", "n9", day=9.1, settings={"HISTORY_COLD_STORE": str(tmp_path)})
+    assert done.exit_code == 0
+    assert [row["key"] for row in project.history("archived")] == ["A1"]
+    for said in ("archived 1 items of shop", "Pruned 1 snapshots of shop", "bodies to the cold store"):
+        assert said in done.stdout
+
+    project.crawl("shop", 20, settings={"HISTORY_SCOPE": "*", "HISTORY_RUN_ID": "n20"})
+    done = project.command("finish", "n9", day=20.1)
+    assert (done.exit_code, "History:" in done.stdout) == (0, False)

@@ -1,6 +1,7 @@
 """`suggest`, `accept`, `reject`, `retire`, `finish` and `rebuild`."""
 
 import json
+import logging
 from argparse import Namespace
 from collections.abc import Iterator
 from itertools import groupby
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from scrapy_history.cli.commands import Registry
 from scrapy_history.cli.context import Context, pairs
-from scrapy_history.cli.output import progress
+from scrapy_history.cli.output import logged, progress
 from scrapy_history.cli.text import cell
 from scrapy_history.errors import HistoryError
 
@@ -105,8 +106,13 @@ def retire(context: Context, args: Namespace) -> None:
     context.output.result(runs, *dict.fromkeys(said))
 
 
-def finish(context: Context, args: Namespace) -> None:
-    _tell(context, context.history.finish(args.run))
+def finish(context: Context, args: Namespace) -> int:
+    with progress("Finishing"), logged() as entries:
+        runs = context.history.finish(args.run)
+    _tell(context, runs)
+    for entry in entries:
+        (context.output.say if entry.levelno < logging.WARNING else context.output.warn)(entry.getMessage())
+    return int(any(entry.levelno >= logging.ERROR for entry in entries))
 
 
 def rebuild(context: Context, args: Namespace) -> None:

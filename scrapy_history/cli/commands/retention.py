@@ -59,7 +59,7 @@ def verify(context: Context, args: Namespace) -> int:
 
 
 def archive(context: Context, args: Namespace) -> None:
-    from scrapy_history.retention.upkeep import read_upkeep
+    from scrapy_history.retention.upkeep_settings import read_upkeep
 
     history, upkeep = context.history, read_upkeep(context.settings)
     by_dataset = partial(history.archive, dry_run=args.dry_run)
@@ -104,7 +104,7 @@ def restore(context: Context, args: Namespace) -> None:
 
 
 def prune(context: Context, args: Namespace) -> None:
-    from scrapy_history.retention.upkeep import read_upkeep
+    from scrapy_history.retention.upkeep_settings import read_upkeep
 
     ages = {name: getattr(args, name) for name in ("cold", "bodies", "snapshots")}
     if all(age is None for age in ages.values()):
