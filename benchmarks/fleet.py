@@ -11,7 +11,7 @@ from pathlib import Path
 import psycopg
 import redis
 
-from benchmarks.made_up_site import HOSTS, LISTED, has_changed, is_gone
+from benchmarks.made_up_site import HOSTS, LISTED, QUEUE, has_changed, is_gone, listings
 from benchmarks.measure import MB, ROOT, Bench, Figure, Sample, python, ratio
 from scrapy_history.store.bodies import body_tables
 from tests.support.servers import Postgres, Redis
@@ -26,15 +26,11 @@ _SIZES = (
 def _night(bench: Bench, queue: Redis, products: int, day: int, store: str | None) -> Sample:
     """With no store, bare Scrapy. CPU is both workers', and memory the larger one's."""
     with redis.Redis.from_url(queue.url()) as server:
-        server.flushall()
+        server.rpush(QUEUE, *listings(products))
     settings = {
         "SPIDER_MODULES": "benchmarks.made_up_site",
         "DOWNLOAD_HANDLERS": json.dumps({"http": "benchmarks.made_up_site.Shops", "https": None}),
         "SHOPS_DAY": day,
-        "SHOPS_PRODUCTS": products,
-        "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
-        "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
-        "SCHEDULER_PERSIST": True,
         "REDIS_URL": queue.url(),
         "ADDONS": json.dumps({"scrapy_history.Addon": 0} if store else {}),
         "HISTORY_STORE": store or "",

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import ClassVar
 
 import scrapy
-from scrapy import signals
 from scrapy.core.downloader.handlers.base import BaseDownloadHandler
-from scrapy.exceptions import DontCloseSpider
 from scrapy.http import HtmlResponse
+from scrapy_redis.spiders import RedisSpider
 
 HOSTS = 10
 LISTED = 100
-_IDLE_SECONDS = 10
+QUEUE = "listings"
 _letters = random.Random(0)
 _WORDS = ["".join(_letters.choices("etaoinshrdlucmfwyp", k=_letters.randint(3, 9))) for _ in range(5000)]
 _MENU = "".join(f'<li class="menu-item">{word}</li>' for word in _WORDS[:30])
@@ -32,6 +31,10 @@ def is_gone(product, day):
     return day > 1 and product % 1000 == 999
 
 
+def listings(products):
+    return [f"http://shop{number % HOSTS}.invalid/list/{number}" for number in range(products // LISTED)]
+
+
 def _product(number, day):
     pick = random.Random(number)
     price = pick.randint(500, 50_000) + sum(has_changed(number, each) for each in range(day + 1))
@@ -43,16 +46,13 @@ def _product(number, day):
 
 
 class Shops(BaseDownloadHandler):
-    """Each shop's front page links to its listings, and those to products. Every other shop sends ETags."""
+    """Listings link to products. Every other shop sends ETags."""
 
     async def download_request(self, request):
-        day, products = map(self.crawler.settings.getint, ("SHOPS_DAY", "SHOPS_PRODUCTS"))
+        day = self.crawler.settings.getint("SHOPS_DAY")
         _, _, host, kind, number = request.url.split("/")
         shop, number, headers = int(host[4]), int(number), {"Content-Type": "text/html; charset=utf-8"}
-        if kind == "front":
-            listings = range(shop, products // LISTED, HOSTS)
-            main = "".join(f'<a href="http://{host}/list/{each}">More</a>' for each in listings)
-        elif kind == "list":
+        if kind == "list":
             listed = (n for n in range(number * LISTED, (number + 1) * LISTED) if not is_gone(n, day))
             main = "".join(f'<a href="http://{host}/product/{each}">P{each:07}</a>' for each in listed)
         else:
@@ -65,43 +65,38 @@ class Shops(BaseDownloadHandler):
         return HtmlResponse(request.url, headers=headers, body=page.encode(), request=request)
 
 
-class Worker(scrapy.Spider):
-    """Saves its CPU time as it goes, to show whether later pages cost more.
+class Worker(RedisSpider):
+    """Takes listings from the queue, and saves its CPU time as it goes, to show whether later pages cost more.
 
-    It does as little as a spider can, so that a million pages take minutes.
+    It does as little as a spider can, and keeps no set of seen requests, so that what grows is the add-on's.
     """
 
     name = "worker"
+    redis_key = QUEUE
+    redis_batch_size = 4
+    max_idle_time = 1
     custom_settings: ClassVar = {
         "CONCURRENT_ITEMS": 1,
+        "DUPEFILTER_CLASS": "scrapy.dupefilters.BaseDupeFilter",
         **{f"{part}_ENABLED": False for part in ("COOKIES", "HTTPPROXY", "METAREFRESH", "REFERER")},
-        "SCHEDULER_QUEUE_CLASS": "scrapy_redis.queue.LifoQueue",
     }
 
     async def start(self):
-        self.scraped, self.progress, self.worked_at = 0, [], time.monotonic()
-        self.crawler.signals.connect(self.stay, signals.spider_idle)
-        for shop in range(HOSTS):
-            yield scrapy.Request(f"http://shop{shop}.invalid/front/0")
+        self.scraped, self.progress = 0, []
+        for request in self.next_requests():
+            yield request
+
+    def make_request_from_data(self, data):
+        return scrapy.Request(data.decode())
 
     def parse(self, response):
-        self.worked_at = time.monotonic()
-        return [scrapy.Request(url, self.parse_listing) for url in _LINK.findall(response.text)]
-
-    def parse_listing(self, response):
         return [scrapy.Request(url, self.parse_product) for url in _LINK.findall(response.text)]
 
     def parse_product(self, response):
-        self.worked_at = time.monotonic()
         self.scraped += 1
         if self.scraped % LISTED == 0:
             self.progress.append((self.scraped, time.process_time()))
         yield {"url": response.url, **dict(_FIELD.findall(response.text))}
 
-    def stay(self):
-        if time.monotonic() - self.worked_at < _IDLE_SECONDS:
-            raise DontCloseSpider
-
     def closed(self, _):
-        report = {"items": self.crawler.stats.get_value("item_scraped_count", 0), "progress": self.progress}
-        Path(self.report).write_text(json.dumps(report))
+        Path(self.report).write_text(json.dumps({"items": self.scraped, "progress": self.progress}))

@@ -83,7 +83,7 @@ def run_upkeep(store: Store, run: int, upkeep: Upkeep, now: int, listener: Liste
 
 
 def run_workers_upkeep(store: Store, run: int, now: int) -> None:
-    """By the settings of the spider's latest crawl, so that finishing an old run can't bring old ages back."""
+    """By the settings of the spider's latest crawl, so finishing an old run can't bring old ages back."""
     r = t.runs.c
     spider = select(r.spider).where(r.id == run).scalar_subquery()
     latest = select(r.upkeep).where(r.spider == spider, r.kind == "crawl").order_by(r.id.desc()).limit(1)
