@@ -14,15 +14,17 @@ from scrapy_history.recording.batched_reads import BatchedReads
 from scrapy_history.recording.inputs import job_hash, may_depend_on_job
 from scrapy_history.recording.renderers import is_rendered
 from scrapy_history.recording.replay import NOT_MODIFIED, OWN_CONDITIONS, lowered, stored_response
+from scrapy_history.recording.stored_bodies import StoredBodies
 from scrapy_history.recording.visits import Visit, note_redirect
 from scrapy_history.rules.http.urls import host_of
 from scrapy_history.rules.http.validators import replay_headers
 from scrapy_history.rules.schedule.fetch_reasons import Why
 from scrapy_history.rules.terms import Flag
+from scrapy_history.scheduling.disputes import Disputes
 from scrapy_history.scheduling.not_due import NotDueResponder
 from scrapy_history.scheduling.page_lookup import PageQuery, StoredPage, load_stored
 from scrapy_history.settings import typed_settings
-from scrapy_history.store.stored_pages import StoredResponse
+from scrapy_history.store.recording.page_notes import Note
 
 _CONDITIONS = (b"If-None-Match", b"If-Modified-Since")
 # Meta keys: the request carries our validators; it is a refetch, and had this dont_filter before.
@@ -43,8 +45,9 @@ class ConditionalMiddleware(Component):
         self._enabled = self._session.config.conditional and not any(
             settings.getbool(name) for name in ("HTTPCACHE_ENABLED", "ZYTE_API_TRANSPARENT_MODE")
         )
+        self._bodies = StoredBodies(self._session)
         self._lookups = BatchedReads(
-            partial(load_stored, self._session, self._scheduling),
+            partial(load_stored, self._session, self._scheduling, self._bodies),
             self._session.fail,
             # The other half keeps the network busy meanwhile.
             enough=lambda: _compat.active_downloads(crawler) / 2,
@@ -52,7 +55,8 @@ class ConditionalMiddleware(Component):
         self._job = job_hash(
             self._session.plain_arguments, self._session.config.scope, typed_settings(settings)
         )
-        self._not_due = NotDueResponder(self._session, self._scheduling)
+        self._not_due = NotDueResponder(self._session, self._scheduling, self._bodies)
+        self._disputes = Disputes(self._session, self._scheduling.plan.hosts)
         self._host_stats = HostStats(crawler.stats)
 
     async def process_request(self, request: Request) -> Response | None:
@@ -68,25 +72,37 @@ class ConditionalMiddleware(Component):
                 # Proxies rotate and sessions are new each night, so the job stands for their values.
                 visit.job = self._job
             note = visit.fetch.note = self._scheduling.note(visit, request)
-            stored = await self._stored(visit, refetch is None and self._may_revalidate(request))
-            if self._scheduling.is_on and (response := self._not_due.answer(visit, request, note, stored)):
-                return response
-            if stored.revalidates and stored.response and stored.body is not None:
-                if why := self._scheduling.why_in_full(visit, stored.response):
-                    note.why = why
-                    self._session.count("audits" if why is Why.AUDIT else "validators_withheld")
-                else:
-                    visit.stored, visit.stored_body = stored.response, stored.body
-                    _add_conditions(visit, stored.response, request)
+            stored = await self._stored(visit, note, refetch is None and self._may_revalidate(request))
+            if self._scheduling.is_on and (
+                answer := await self._not_due.answer(visit, request, note, stored)
+            ):
+                return answer
+            if stored.revalidates:
+                self._revalidate(visit, request, note, stored)
         return None
 
-    async def _stored(self, visit: Visit, revalidates: bool) -> StoredPage:
+    def _revalidate(self, visit: Visit, request: Request, note: Note, stored: StoredPage) -> None:
+        response, last = stored.response, stored.last
+        assert response is not None
+        if why := self._scheduling.why_in_full(visit, response):
+            note.why = why
+            self._session.count("audits" if why is Why.AUDIT else "validators_withheld")
+        elif last is not None and self._disputes.follow(visit, request, note, response, last):
+            self._session.count("validators_withheld")
+        elif conditions := response.validators.conditions(request.headers.getlist):
+            request.headers.update(conditions)
+            request.meta[_SENT] = True
+            visit.fetch.flags |= Flag.CONDITIONAL
+            visit.stored, visit.stored_body = response, stored.body
+        elif response.validators.usable() != response.validators:
+            self._session.count("validators_withheld")
+
+    async def _stored(self, visit: Visit, note: Note, revalidates: bool) -> StoredPage:
         if not (self._session.knows_pages and (revalidates or self._scheduling.is_on)):
             return StoredPage()
-        return (
-            await self._lookups.get(PageQuery(visit.fetch.page.identity, visit.page, revalidates))
-            or StoredPage()
-        )
+        has_claims = note.lastmod is not None or bool(visit.inputs.meta or visit.inputs.cb_kwargs)
+        query = PageQuery(visit.fetch.page.identity, visit.page, revalidates, has_claims)
+        return await self._lookups.get(query) or StoredPage()
 
     def _may_revalidate(self, request: Request) -> bool:
         return (
@@ -97,7 +113,7 @@ class ConditionalMiddleware(Component):
             and not is_rendered(request)
         )
 
-    def process_response(self, request: Request, response: Response) -> Request | Response:
+    async def process_response(self, request: Request, response: Response) -> Request | Response:
         asked = _strip(request)
         # Even once the recording has failed, a 304 that we asked for must not reach the spider.
         visit = self._session.visits.of(request) if self._session.begun else None
@@ -106,7 +122,7 @@ class ConditionalMiddleware(Component):
         answer: Request | Response = response
         confirmed = asked and response.status == 304
         if confirmed:
-            answer = self._replay(visit, request, response) or _refetch(request)
+            answer = await self._replay(visit, request, response) or _refetch(request)
         if self._session.recording and "cached" not in response.flags:
             with self._session.isolating(visit.fetch):
                 self._note(visit, request, response, asked, confirmed and isinstance(answer, Response))
@@ -115,9 +131,12 @@ class ConditionalMiddleware(Component):
     def process_exception(self, request: Request, exception: Exception) -> None:
         _strip(request)
 
-    def _replay(self, visit: Visit, request: Request, response: Response) -> Response | None:
-        stored, body, fresh = visit.stored, visit.stored_body, lowered(response.headers)
-        if stored is None or body is None or (validators := stored.validators.confirmed_by(fresh)) is None:
+    async def _replay(self, visit: Visit, request: Request, response: Response) -> Response | None:
+        stored, fresh = visit.stored, lowered(response.headers)
+        if stored is None or (validators := stored.validators.confirmed_by(fresh)) is None:
+            return None
+        body = visit.stored_body = await self._bodies.read(stored, visit.stored_body)
+        if body is None:
             return None
         visit.to_store = replace(stored, validators=validators, checked_at=self._session.now())
         visit.fetch.flags |= Flag.NOT_MODIFIED
@@ -148,13 +167,6 @@ class ConditionalMiddleware(Component):
             except ValueError:  # Scrapy can't follow it either, so the fetch stays unfinished
                 return
             note_redirect(visit.fetch, str(response.status), target, [*chain, request.url])
-
-
-def _add_conditions(visit: Visit, stored: StoredResponse, request: Request) -> None:
-    if conditions := stored.validators.conditions(request.headers.getlist):
-        request.headers.update(conditions)
-        request.meta[_SENT] = True
-        visit.fetch.flags |= Flag.CONDITIONAL
 
 
 def _strip(request: Request) -> bool:

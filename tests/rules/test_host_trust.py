@@ -8,10 +8,13 @@ from tests.support.scheduling import RESTFUL, ask, events, products, savings, wh
 from tests.support.site import Page
 
 
-def serve_products_with(site, shop, **options):
+def freeze_etags(site, shop):
+    """Each product has its own, so nothing is suspicious."""
     for sku in shop:
         render = site[f"/product/{sku}"]
-        site[f"/product/{sku}"] = lambda request, render=render: Page(render(request), **options)
+        site[f"/product/{sku}"] = lambda request, render=render, etag=f'"{sku}"': Page(
+            render(request), etag=etag
+        )
 
 
 def test_an_audit_catches_a_liar_whose_pages_are_then_refetched_until_it_mends(project, site, shop):
@@ -19,12 +22,13 @@ def test_an_audit_catches_a_liar_whose_pages_are_then_refetched_until_it_mends(p
     for path in [path for path in site if not path.startswith("/product/")]:
         site[path] = lambda request, render=site[path]: Page(render(request), etag=False)
     honest = dict(site)
-    serve_products_with(site, shop, etag='"never changes"')
+    freeze_etags(site, shop)
     project.crawl("shop")
     for product in shop.values():
         product.price = "18.00"
     project.crawl("shop")
-    assert (events(project, "changed"), ask(project, "hosts")[0].validators) == ([], "working")
+    [host] = ask(project, "hosts")
+    assert (events(project, "changed"), host.validators, host.audited_at) == ([], "working", None)
     assert project.crawl("shop", 5).stats["history/audits"] == 2
     [host] = ask(project, "hosts")
     assert (host.validators, host.signal) == ("lying", "fingerprints")
@@ -41,6 +45,27 @@ def test_an_audit_catches_a_liar_whose_pages_are_then_refetched_until_it_mends(p
         project.crawl("shop", day)
     assert ask(project, "hosts")[0].validators != "lying"
     assert project.crawl("shop").stats["history/not_modified"] == 12
+
+
+def test_one_date_for_a_whole_site_keeps_its_304s_until_it_hides_a_change(project, site, shop):
+    dated = {"Last-Modified": "Sat, 01 Feb 2025 00:00:00 GMT"}
+    for path in list(site):
+        site[path] = lambda request, render=site[path]: Page(render(request), etag=False, headers=dated)
+    assert [project.crawl("shop").stats["history/not_modified"] for _ in range(3)] == [0, 0, 15]
+    [host] = ask(project, "hosts")
+    assert (host.validators, host.audits, "the same validator" in host.suspicion) == ("working", 19, True)
+    for product in shop.values():
+        product.price = "18.00"
+    project.crawl("shop")
+    assert ask(project, "hosts")[0].validators == "lying"
+
+
+def test_workers_keep_to_the_audits_that_the_first_chose(project, site, shop):
+    project.crawl("shop")
+    shared = {"HISTORY_RUN_ID": "night", "HISTORY_SCOPE": "*"}
+    audits = [project.crawl("shop", 5, settings=shared).stats["history/audits"] for _ in range(2)]
+    assert audits == [2, 2]
+    assert len({request.path for request in site.requests[17:] if not request.conditional}) == 2
 
 
 def test_useless_validators_are_still_sent(project, site, shop):

@@ -1,24 +1,34 @@
 """Whether a host's ETag and Last-Modified headers can be believed, and whether they save anything."""
 
-import math
-from bisect import insort
 from dataclasses import dataclass
-from operator import itemgetter
-from typing import Generic, Literal, TypeVar
+from enum import IntEnum
+from typing import Literal
 
 from scrapy_history.rules.schedule.change_rate import fade_to_later
-from scrapy_history.rules.schedule.scheduler import uniform
 from scrapy_history.rules.times import DAY, HOUR
 
-Key = TypeVar("Key")
 ValidatorLabel = Literal["unknown", "working", "useless", "lying"]
 
-AUDIT_AFTER = 3 * DAY
-_MOST_AUDITS = 30
+
+class Suspicion(IntEnum):
+    """What a host's validators look like. The store keeps the numbers."""
+
+    NONE = 0
+    SHARED = 1
+    UNDATED = 2
+
+
 _HALF_LIFE = 14 * DAY
 _ENOUGH_TRIES = 10
 _PROBATION = 14 * DAY
 _HONEST_CHANGES_PER_LIE = 10
+_SUSPICIONS = {
+    Suspicion.SHARED: "Most of its pages have one and the same validator, so it is audited more often.",
+    Suspicion.UNDATED: "It gives pages a date that can't be true, so those are fetched in full.",
+}
+_CONTRADICTED = (
+    "A page and what its listing passed on changed while its validator didn't, so it is audited more often."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +46,17 @@ class ValidatorTrust:
     last_try_at: int = 0
     last_lie_at: int = 0
     last_honest_at: int = 0
+    audits: int = 0  # answers to requests without validators, compared with the page as it was
+    last_audit_at: int = 0
+    last_turn_at: int = 0  # when a run last chose some of its pages to audit
+    last_contradiction_at: int = 0  # a lie, but that the callback's input had changed too
+    surveyed_at: int = 0
+    suspicion: Suspicion = Suspicion.NONE  # as of then
+
+    @classmethod
+    def survey(cls, now: int, suspicion: Suspicion, *, has_turn: bool) -> "ValidatorTrust":
+        """The increment for what a run makes of the host's pages as it opens."""
+        return cls(last_turn_at=now * has_turn, surveyed_at=now, suspicion=suspicion)
 
     def __add__(self, other: "ValidatorTrust") -> "ValidatorTrust":
         _, mine, theirs = fade_to_later(self._as_of, other._as_of, _HALF_LIFE)
@@ -51,6 +72,11 @@ class ValidatorTrust:
             max(self.last_try_at, other.last_try_at),
             max(self.last_lie_at, other.last_lie_at),
             max(self.last_honest_at, other.last_honest_at),
+            self.audits + other.audits,
+            max(self.last_audit_at, other.last_audit_at),
+            max(self.last_turn_at, other.last_turn_at),
+            max(self.last_contradiction_at, other.last_contradiction_at),
+            *max((self.surveyed_at, self.suspicion), (other.surveyed_at, other.suspicion)),
         )
 
     @property
@@ -64,6 +90,16 @@ class ValidatorTrust:
             self.last_honest_at - self.last_lie_at >= _PROBATION
             and self.honest_changes >= _HONEST_CHANGES_PER_LIE * self.lies
         )
+
+    def was_contradicted(self, now: int) -> bool:
+        return bool(self.last_contradiction_at) and now - self.last_contradiction_at < _PROBATION
+
+    @property
+    def grounds_for_suspicion(self) -> str | None:
+        if self.lying:
+            return None
+        lately = self.was_contradicted(max(self._as_of, self.last_audit_at))
+        return _CONTRADICTED if lately else _SUSPICIONS.get(self.suspicion)
 
     @property
     def _never_matches(self) -> bool:
@@ -130,6 +166,11 @@ def conditional_answer(now: int, *, not_modified: bool, same_record: bool = Fals
     )
 
 
+def audit_answer(now: int) -> ValidatorTrust:
+    """The increment for a 200 that could have shown a lie, as no validators were sent."""
+    return ValidatorTrust(audits=1, last_audit_at=now)
+
+
 @dataclass(frozen=True, slots=True)
 class FullFetch:
     """A page as one 200 gave it. The parts are only compared, so hashes will do."""
@@ -144,35 +185,15 @@ class FullFetch:
 
 def full_answer(now: int, before: FullFetch, after: FullFetch) -> ValidatorTrust:
     """The increment for any 200 for a known page, whether or not validators were sent."""
-    comparable = (before.extractor, before.callback_data) == (after.extractor, after.callback_data)
-    if not comparable or before.body == after.body or before.record == after.record:
+    if before.extractor != after.extractor or before.body == after.body or before.record == after.record:
         return ValidatorTrust()
     # A server that is sent both validators goes by the ETag alone (RFC 9110, 13.1.3).
     old, new = (before.etag, after.etag) if before.etag else (before.last_modified, after.last_modified)
     if not old or not new:
         return ValidatorTrust()
+    if before.callback_data != after.callback_data:
+        # The body may differ in noise alone, and the record by what the listing passed on.
+        return ValidatorTrust(last_contradiction_at=now * (old == new))
     if old == new:
         return ValidatorTrust(lies=1.0, last_lie_at=now)
     return ValidatorTrust(honest_changes=1.0, last_honest_at=now)
-
-
-class AuditSample(Generic[Key]):
-    """Which of one host's pages with validators to fetch in full. It holds only those that it may choose.
-
-    It takes 2% of them, from 2 to 30, oldest first: those have had the most time to change unnoticed.
-    """
-
-    def __init__(self, now: int) -> None:
-        self._now = now
-        self._offered = 0
-        self._oldest: list[tuple[tuple[int, float], Key]] = []
-
-    def offer(self, page: Key, fetched_at: int) -> None:
-        self._offered += 1
-        if self._now - fetched_at >= AUDIT_AFTER:
-            # Within a day the order is drawn, or the sample would be one corner of the site.
-            insort(self._oldest, ((fetched_at // DAY, uniform(repr(page))), page), key=itemgetter(0))
-            del self._oldest[_MOST_AUDITS:]
-
-    def chosen(self) -> list[Key]:
-        return [page for _, page in self._oldest[: max(2, math.ceil(self._offered / 50))]]

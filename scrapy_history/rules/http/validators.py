@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from hashlib import sha256
@@ -28,6 +28,9 @@ _FLEETING = re.compile(
 _PASSED_ON = re.compile(rb"token|session|(?:next|scroll|cursor|page|min|max|last|search)-id$")
 _NEVER = "*"
 _CODING_SUFFIX = re.compile(rb'-(?:gzip|br|zstd|deflate)("?)$')
+# Builds that must be repeatable date all files 1970, 1980 or 1985. No page is older than the web.
+_FIRST_PAGE = datetime(1991, 1, 1, tzinfo=UTC).timestamp()
+_ETAG_PARTS = re.compile(rb"[0-9a-zA-Z]+")
 
 
 class Validators(NamedTuple):
@@ -41,13 +44,24 @@ class Validators(NamedTuple):
         if not self.matches(sent):
             return {}
         found = {}
-        if self.etag:
+        etag, last_modified, _ = self.usable()
+        if etag:
             # Apache tags a compressed body "x-gzip" but compares with "x".
-            plain = _CODING_SUFFIX.sub(rb"\1", self.etag)
-            found[b"If-None-Match"] = self.etag if plain == self.etag else self.etag + b", " + plain
-        if self.last_modified:
-            found[b"If-Modified-Since"] = self.last_modified
+            plain = _CODING_SUFFIX.sub(rb"\1", etag)
+            found[b"If-None-Match"] = etag if plain == etag else etag + b", " + plain
+        if last_modified:
+            found[b"If-Modified-Since"] = last_modified
         return found
+
+    def usable(self) -> "Validators":
+        """Without a date that can't be the page's, and without an ETag that is made of that date.
+
+        nginx, Apache and Express make theirs of a file's date and size, which leaves only the size.
+        """
+        if not self.last_modified or (spellings := _false_date(self.last_modified)) is None:
+            return self
+        dated = self.etag and not spellings.isdisjoint(_ETAG_PARTS.findall(self.etag))
+        return Validators(None if dated else self.etag, None, self.vary)
 
     def matches(self, sent: Callable[[bytes], Sequence[bytes]]) -> bool:
         if self.vary is None:
@@ -90,6 +104,20 @@ def _core(etag: bytes) -> bytes:
 @lru_cache(maxsize=64)
 def _http_date(text: bytes) -> datetime:
     return parsedate_to_datetime(text.decode("latin-1"))
+
+
+@lru_cache(maxsize=1024)
+def _false_date(text: bytes) -> frozenset[bytes] | None:
+    """None for a date that may be true. Otherwise the ways in which an ETag would spell it."""
+    try:
+        moment = _http_date(text)
+        seconds = int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+    except (ValueError, TypeError, OverflowError):
+        return frozenset()
+    if seconds >= _FIRST_PAGE:
+        return None
+    counts = [abs(seconds) * 1000**power for power in range(4)]
+    return frozenset(spelling % count for spelling in (b"%d", b"%x", b"%X") for count in counts)
 
 
 def _last_modified(headers: Headers) -> bytes | None:
