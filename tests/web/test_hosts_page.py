@@ -42,14 +42,14 @@ def test_the_row_and_its_small_print_count_the_304s_of_a_held_run_too(project, s
     project.crawl("shop")
     row = row_of(project)
     assert (row["304s"], site.statuses().count(304)) == ("34", 34)
-    assert row["Validators"] == "working" and "remark" not in row
+    assert (row["Validators"], row["Audited"]) == ("working", "not yet") and "remark" not in row
     [host] = project.history("hosts")
     assert (host["not_modified"], host["reason"]) == (34, "34 of 34 conditional requests got a 304.")
 
 
 def test_a_lying_hosts_304s_are_shown_but_save_nothing(project, site, shop):
     for path, render in list(site.items()):
-        etag = path.startswith("/product/") and '"never changes"'
+        etag = path.startswith("/product/") and f'"{path}"'
         site[path] = lambda request, render=render, etag=etag: Page(render(request), etag=etag)
     project.crawl("shop")
     for product in shop.values():

@@ -30,18 +30,22 @@ def hosts(context: Context, args: Namespace) -> None:
             "received": lambda host: size(host.bytes_received),
             "saved": lambda host: size(host.bytes_saved),
             "validators": "validators",
+            "audited": lambda host: str(host.audited_at.date()) if host.audited_at else "not yet",
             "feed": "feed",
             "relies on": "signal",
         },
         "No requests yet.",
     )
     if not context.output.json:
-        for host in filter(_needs_a_reason, context.history.hosts()):
-            context.output.say(f"{host.host}: {host.reason}")
+        for host in context.history.hosts():
+            if remarks := " ".join(filter(None, (_reason(host), host.suspicion))):
+                context.output.say(f"{host.host}: {remarks}")
 
 
-def _needs_a_reason(host: "Host") -> bool:
-    return host.validators in ("useless", "lying") or (host.validators == "unknown" and host.not_modified > 0)
+def _reason(host: "Host") -> str | None:
+    """None where the table has said it all."""
+    plain = host.validators == "working" or (host.validators == "unknown" and not host.not_modified)
+    return None if plain else host.reason
 
 
 def why(context: Context, args: Namespace) -> None:

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Row, text
 
+from scrapy_history.rules.times import maybe_datetime
 from scrapy_history.rules.values.codec import storable
 from scrapy_history.store.host_rows import decode_trust
 from scrapy_history.store.queries.paging import paged
@@ -43,6 +45,9 @@ class Host:
     feed: str
     signal: str  # what is relied on to tell of changes: "feed", "validators" or "fingerprints"
     reason: str  # for `validators`
+    audits: int = 0  # full fetches that its validators were checked against
+    audited_at: datetime | None = None
+    suspicion: str | None = None  # why they are doubted, although no lie is proven
 
 
 @dataclass(frozen=True)
@@ -120,4 +125,7 @@ def _host(row: Row[Any]) -> Host:
         feed=trust.feed.label,
         signal=trust.signal,
         reason=trust.validators.reason(row.conditional, row.not_modified),
+        audits=trust.validators.audits,
+        audited_at=maybe_datetime(trust.validators.last_audit_at or None),
+        suspicion=trust.validators.grounds_for_suspicion,
     )
