@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import bodies, crawls, imports, large_store, low_runs, questions, viewer_pages
+from benchmarks import bodies, crawls, imports, large_files, large_store, low_runs, questions, viewer_pages
 from benchmarks.measure import MB, ROOT, Bench, Figure
 
 
@@ -31,6 +31,7 @@ COMPARISONS = {
     "docs": crawls.python_docs,
     "shop": crawls.shop,
     "large-shop": crawls.large_shop,
+    "large-files": large_files.compare,
     "long-crawl": crawls.long_crawl,
     "growth": crawls.page_growth,
     "low-runs": low_runs.rolling_site,

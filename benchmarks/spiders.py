@@ -43,6 +43,13 @@ class SkippingDocs(Docs):
         super().update_settings(settings)
 
 
+class Files(Docs):
+    name = "files"
+
+    def parse_page(self, response):
+        yield {"url": response.url, "size": len(response.body)}
+
+
 class Polling(scrapy.Spider):
     """Asks for each of the shop's products again as soon as it has read it, as an endless crawl does."""
 

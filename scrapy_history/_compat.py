@@ -186,6 +186,12 @@ def active_downloads(crawler: Crawler) -> int:
     return len(_engine(crawler).downloader.active)
 
 
+def scraper_is_full(crawler: Crawler) -> bool:
+    """Whether the responses that callbacks and pipelines have in hand pass SCRAPER_SLOT_MAX_ACTIVE_SIZE."""
+    slot = _engine(crawler).scraper.slot
+    return slot is not None and slot.needs_backout()
+
+
 def on_download_error(crawler: Crawler, report: Callable[[Request, Exception], None]) -> None:
     """Also for what a middleware raises on a response, of which no other middleware hears."""
     manager: Any = _engine(crawler).downloader.middleware

@@ -47,7 +47,7 @@ current = ContextVar("current", default=None)
 
 class Watched(scrapy.Spider):
     name = "watched"
-    custom_settings = {"WHOSE": "the spider's"}
+    custom_settings = {"WHOSE": "the spider's", "SCRAPER_SLOT_MAX_ACTIVE_SIZE": 1}
 
     async def start(self):
         # Under asyncio, Scrapy 2.19 applies robots.txt to only two of the requests that wait for it.
@@ -57,6 +57,7 @@ class Watched(scrapy.Spider):
 
     def parse(self, response):
         seen["idle in a callback"].append(_compat.is_idle(self.crawler))
+        seen["scraper full"].append(_compat.scraper_is_full(self.crawler))
         if response.url.endswith("kept"):
             yield from ({"n": n} for n in range(1, 6))
 
@@ -66,6 +67,7 @@ class Refusing:
         seen["robots requests"].append((request.url.rpartition("/")[2], _compat.is_robots_request(request)))
 
     def process_response(self, request, response):
+        seen["scraper full"].append(_compat.scraper_is_full(self.crawler))
         seen["active"].append(_compat.active_downloads(self.crawler))
         if request.url.endswith("refused"):
             raise IgnoreRequest("not wanted")
@@ -396,6 +398,10 @@ def test_the_downloader_shows_its_middlewares_and_the_downloads_in_them(watched)
     assert "RetryMiddleware" in watched.seen["middlewares"]
     assert watched.seen["active"][0] > 1
     assert watched.seen["active"][-1] == 1
+
+
+def test_the_scraper_says_when_it_is_full(watched):
+    assert (watched.seen["scraper full"][0], True in watched.seen["scraper full"]) == (False, True)
 
 
 def test_download_errors_are_reported_and_those_of_robots_txt_are_known(watched):

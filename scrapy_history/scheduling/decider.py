@@ -12,7 +12,6 @@ from scrapy_history.recording.replay import OWN_CONDITIONS, can_replay
 from scrapy_history.recording.session import Session
 from scrapy_history.recording.visits import START, TAG, Visit, is_new
 from scrapy_history.rules.http.urls import host_of
-from scrapy_history.rules.http.validator_trust import AUDIT_AFTER
 from scrapy_history.rules.schedule.decision import Decision
 from scrapy_history.rules.schedule.feed_trust import believable, feed_check
 from scrapy_history.rules.schedule.fetch_reasons import Why
@@ -166,15 +165,8 @@ class Scheduling:
         plan, host = self.plan, host_of(stored.page.url)
         if (trust := plan.hosts.get(host)) and trust.validators.lying:
             return Why.LIAR
-        if visit.fetch.page.identity in plan.audits:
-            return Why.AUDIT
         scheduled = visit.fetch.note is not None and visit.fetch.note.why in (Why.DUE, *_DUE.values())
-        if (
-            scheduled
-            and plan.spare_audits[host] > 0
-            and self._session.now() - stored.fetched_at >= AUDIT_AFTER
-        ):
-            plan.spare_audits[host] -= 1
+        if plan.audits.take(visit.fetch.page.identity, host, stored.fetched_at, scheduled=scheduled):
             return Why.AUDIT
         return None
 

@@ -6,6 +6,7 @@ from scrapy.http import Headers, Response
 from scrapy_history import _compat
 from scrapy_history.recording.replay import NOT_DUE, stored_redirect, stored_response
 from scrapy_history.recording.session import Session
+from scrapy_history.recording.stored_bodies import StoredBodies
 from scrapy_history.recording.visits import Visit
 from scrapy_history.rules.http.validators import replay_headers
 from scrapy_history.rules.schedule.fetch_reasons import Why
@@ -22,12 +23,13 @@ _NEW_EACH_NIGHT = {"", "cookie", "user-agent", "accept-encoding"}
 
 
 class NotDueResponder:
-    def __init__(self, session: Session, scheduling: Scheduling) -> None:
+    def __init__(self, session: Session, scheduling: Scheduling, bodies: StoredBodies) -> None:
+        self._bodies = bodies
         self._session = session
         self._scheduling = scheduling
         self._has_cache = session.crawler.settings.getbool("HTTPCACHE_ENABLED")
 
-    def answer(self, visit: Visit, request: Request, note: Note, stored: StoredPage) -> Response | None:
+    async def answer(self, visit: Visit, request: Request, note: Note, stored: StoredPage) -> Response | None:
         """None if the server is to be asked. Either way the note says why."""
         fetch, page = visit.fetch, stored.page
         ahead = hops(page.redirects)[len(hops(fetch.redirects)) :] if page else []
@@ -45,10 +47,13 @@ class NotDueResponder:
             # Should it lead to a duplicate, this is all that will be known of the page.
             fetch.status, fetch.outcome = response.status, Outcome.ANSWERED
         else:
-            assert stored.response is not None and stored.body is not None
+            assert stored.response is not None
+            if (body := await self._bodies.read(stored.response, stored.body)) is None:
+                note.why = Why.NO_COPY
+                return None
             headers = Headers(replay_headers(stored.response.headers))
-            response = stored_response(request, headers, stored.body, stored.response.landing, [NOT_DUE])
-            visit.to_store, visit.stored_body = stored.response, stored.body
+            response = stored_response(request, headers, body, stored.response.landing, [NOT_DUE])
+            visit.to_store, visit.stored_body = stored.response, body
             self._count(note.why, stored.response.wire_size)
         fetch.flags |= Flag.NOT_DUE
         fetch.at = page.schedule.checked_at
@@ -66,7 +71,7 @@ class NotDueResponder:
 
 def _fits(visit: Visit, request: Request, stored: StoredPage) -> bool:
     page, response = stored.page, stored.response
-    if page is None or response is None or stored.body is None or page.copy_identity != visit.page.identity:
+    if page is None or response is None or page.copy_identity != visit.page.identity:
         return False
     varies = set((response.validators.vary or "").partition(" ")[0].split(",")) - _NEW_EACH_NIGHT
     return not varies or response.validators.matches(request.headers.getlist)

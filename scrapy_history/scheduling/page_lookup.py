@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 from scrapy_history.recording.session import Session
+from scrapy_history.recording.stored_bodies import StoredBodies
+from scrapy_history.rules.http.disputes import LastRequest
 from scrapy_history.rules.http.urls import host_of
 from scrapy_history.rules.schedule.known_page import KnownPage
 from scrapy_history.scheduling.decider import Scheduling
-from scrapy_history.store import known_pages
+from scrapy_history.store import audit_rows, known_pages
 from scrapy_history.store.interning import Page
 from scrapy_history.store.stored_pages import StoredResponse, load_stored_responses
 
@@ -15,40 +17,44 @@ class PageQuery(NamedTuple):
     requested: bytes
     on_the_wire: Page
     revalidates: bool
+    has_claims: bool  # a feed gave it a date, or the spider gave it data
 
 
 class StoredPage(NamedTuple):
+    """It has a `response` only if the store has that one's body. `body` is None if it wasn't read ahead."""
+
     page: KnownPage | None = None
     response: StoredResponse | None = None
     body: bytes | None = None
     revalidates: bool = False
+    last: LastRequest | None = None
 
 
 def load_stored(
-    session: Session, scheduling: Scheduling, queries: list[PageQuery]
+    session: Session, scheduling: Scheduling, bodies: StoredBodies, queries: list[PageQuery]
 ) -> dict[PageQuery, StoredPage]:
-    """A page is skipped, and validators go out, only with the body in hand."""
+    """A page is skipped, and validators go out, only with the body in the store."""
     store, every, now = session.store, session.config.full_refetch, session.now()
     with store.db.read() as tx:
         responses = load_stored_responses(tx, [query.on_the_wire for query in queries])
         requested = [query.requested for query in queries] if scheduling.is_on else []
         pages = {p.identity: p for p in scheduling.plan.prepare(tx, known_pages.by_identity(tx, requested))}
         scheduling.plan.load_hosts(tx, {host_of(response.page.url) for response in responses.values()})
-    found, wanted = {}, set()
+        last = audit_rows.last_requests(tx, [q.requested for q in queries if q.revalidates and q.has_claims])
+    found, wanted = {}, []
     for query in queries:
         page, response = pages.get(query.requested), responses.get(query.on_the_wire.identity)
         revalidates = query.revalidates and response is not None and _can_revalidate(response, now, every)
         if response is not None and (revalidates or (page is not None and page.must_be_asked_for() is None)):
-            wanted.add(response.sha256)
-        found[query] = StoredPage(page, response, None, revalidates)
-    bodies = store.bodies.get_many(wanted) if wanted else {}
-    for query, stored in found.items():
-        body = bodies.get(stored.response.sha256) if stored.response else None
-        if isinstance(body, bytes):
-            found[query] = stored._replace(body=body)
-        elif body is not None and body.reason == "damaged":
-            session.warn_once("damaged", f"{body} Its page is fetched in full.")
-    return found
+            wanted.append(response)
+        found[query] = page, response, revalidates
+    there = bodies.look_ahead(wanted)
+    return {
+        query: StoredPage(page, response, there[response.sha256], revalidates, last.get(query.requested))
+        if response is not None and response.sha256 in there
+        else StoredPage(page)
+        for query, (page, response, revalidates) in found.items()
+    }
 
 
 def _can_revalidate(response: StoredResponse, now: int, full_refetch: int | None) -> bool:

@@ -1,27 +1,26 @@
-"""What a run works out when it opens and when it reads a feed: which pages go first, and which are audited.
+"""What a run works out when it opens and when it reads a feed: which pages go first.
 
 The methods that read the store run in threads.
 """
 
 import threading
-from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from sqlalchemy import Connection
 
 from scrapy_history.recording.session import Session
-from scrapy_history.rules.http.validator_trust import AuditSample
 from scrapy_history.rules.schedule.decision import Decision
 from scrapy_history.rules.schedule.feed_trust import believable, is_flagged
 from scrapy_history.rules.schedule.known_page import HostTrust, KnownPage
 from scrapy_history.rules.schedule.policies import POLICIES
 from scrapy_history.rules.schedule.scheduler import within_budget
 from scrapy_history.rules.values.codec import input_hash
+from scrapy_history.scheduling.audits import Audits
 from scrapy_history.scheduling.feeds import Entry
 from scrapy_history.scheduling.learner import learn
 from scrapy_history.scheduling.schedule_settings import ScheduleConfig
-from scrapy_history.store import known_pages
+from scrapy_history.store import audit_rows, known_pages
 from scrapy_history.store.bulk import batches
 from scrapy_history.store.host_rows import load_trust
 from scrapy_history.store.interning import url_hash_of
@@ -40,8 +39,7 @@ class Plan:
         self.changed: set[int] = set()
         self.not_due: set[int] = set()  # expected to be answered from the store
         self.budget: Budget | None = None
-        self.audits: set[bytes] = set()
-        self.spare_audits: Counter[str] = Counter()
+        self.audits = Audits(session)
         self._coverage: known_pages.Coverage | None = None
 
     def open(self) -> None:
@@ -59,7 +57,7 @@ class Plan:
         if before.run is not None and self.scheduler.policy is not None:
             self._rank(before.run)
         if before.run is not None and session.config.conditional and session.config.full_refetch is not None:
-            self._choose_audits(before.run)
+            self.audits.open(before.run, self.not_due)
 
     def _learn(self) -> None:
         session = self._session
@@ -67,6 +65,8 @@ class Plan:
 
     def close(self) -> None:
         self._learn()
+        if self.lastmods and self._session.counts["not_modified"]:
+            audit_rows.note_late_dates(self._session.store.db, self._session.process.run, self.lastmods)
         if self.scheduler.policy is not None and self.config.name not in POLICIES:
             self.hosts.clear()
             for pages in known_pages.of_run(self._session.store.db, self._session.process.run):
@@ -118,15 +118,6 @@ class Plan:
             with self._session.store.db.read() as tx:
                 self.not_due.difference_update(known_pages.url_hashes(tx, budget.reserved))
 
-    def _choose_audits(self, run: int) -> None:
-        """An audit adds no request: it leaves the validators off one that would be made anyway."""
-        now = self._session.now()
-        samples: dict[str, AuditSample[bytes]] = defaultdict(lambda: AuditSample(now))
-        for host, identity, url_hash, fetched_at in known_pages.audit_candidates(self._session.store.db, run):
-            if url_hash not in self.not_due:
-                samples[host].offer(identity, fetched_at)
-        self.audits = {identity for sample in samples.values() for identity in sample.chosen()}
-
     def add_entries(self, entries: Iterable[Entry]) -> list[tuple[int, str]]:
         """Returns each entry's address as a number and in full."""
         now, listed = self._session.now(), []
@@ -156,9 +147,7 @@ class Plan:
         self.not_due.add(page.url_hash)
         if self.budget is not None:
             self.budget.release(page.id)
-        if page.identity in self.audits:
-            self.audits.discard(page.identity)
-            self.spare_audits[page.copy_host] += 1
+        self.audits.pass_on(page)
 
     def pages_at(self, addresses: Collection[int]) -> list[KnownPage]:
         with self._session.store.db.read() as tx:

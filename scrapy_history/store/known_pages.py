@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, text
 
-from scrapy_history.rules.schedule.known_page import Check, Ending, KnownPage
+from scrapy_history.rules.schedule.known_page import Check, KnownPage
 from scrapy_history.rules.schedule.scheduler import PageSchedule
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
@@ -91,20 +91,6 @@ def of_run(db: Database, run: int) -> Iterator[list[KnownPage]]:
         with db.read() as tx:
             pages = _pages(bulk.among(tx, _BY_ID, ids))
         yield pages
-
-
-def audit_candidates(db: Database, run: int) -> Iterator[Any]:
-    """(host, identity, URL hash, time of the last full fetch) of a run's pages that have validators."""
-    sql = bulk.text(f"""
-        SELECT c.host, p.identity, p.address, c.fetched_at
-        FROM pages p JOIN pages c ON c.id = COALESCE(p.last_final, p.id)
-        WHERE c.personal = 0 AND c.method = 'GET' AND p.last_ending = {Ending.WHOLE.value}
-        AND (c.etag IS NOT NULL OR c.last_modified IS NOT NULL) AND p.id IN :keys
-    """)
-    for ids in page_chunks(db, run):
-        with db.read() as tx:
-            rows = bulk.among(tx, sql, ids)
-        yield from rows
 
 
 class Coverage:

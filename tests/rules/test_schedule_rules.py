@@ -7,7 +7,6 @@ import pytest
 from benchmarks.schedule_simulation import SITEMAPS, daily_runs, poisson_pages, simulate
 from scrapy_history.errors import UsageError
 from scrapy_history.rules.http.validator_trust import (
-    AuditSample,
     FullFetch,
     ValidatorTrust,
     conditional_answer,
@@ -206,16 +205,3 @@ def test_a_liar_is_refetched_and_earns_trust_back_by_honest_changes():
         trust += full_answer(T + day * DAY, OLD, HONEST)
         labels.append(trust.label)
     assert labels == ["lying"] * 13 + ["working"]
-
-
-def audit_sample(pages, now):
-    sample = AuditSample(now)
-    for page, fetched_at in pages:
-        sample.offer(page, fetched_at)
-    return sample.chosen()
-
-
-def test_the_audit_takes_a_few_of_the_oldest():
-    assert audit_sample([("new", T - 2 * DAY), ("old", T - 3 * DAY)], T) == ["old"]
-    assert audit_sample([(n, T - n * DAY) for n in range(150)], T) == [149, 148, 147]
-    assert audit_sample([(n, T - n * DAY) for n in range(5000)], T) == list(range(4999, 4969, -1))

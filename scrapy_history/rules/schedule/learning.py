@@ -6,6 +6,7 @@ from zlib import crc32
 from scrapy_history.rules.http.validator_trust import (
     FullFetch,
     ValidatorTrust,
+    audit_answer,
     conditional_answer,
     full_answer,
 )
@@ -52,6 +53,8 @@ def validator_evidence(
     """`saved` is whether the answer was a 304."""
     changed = has_changed(before, after)
     found = conditional_answer(now, not_modified=saved, same_record=changed is False) if conditional else None
+    if not conditional and changed is not None and before.validator and after.validator:
+        found = audit_answer(now)
     if changed and not saved and after.input is not None:
         full = full_answer(now, _full_fetch(before), _full_fetch(after))
         return full if found is None else found + full

@@ -76,6 +76,7 @@ class Writer:
                 except Exception as error:
                     self._failed = True
                     self._on_failure(error)
+            del batch  # its bodies may be large, and the next one long in coming
             if flushing:
                 with self._changed:
                     self._flushing = False
