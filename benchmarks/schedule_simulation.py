@@ -1,33 +1,22 @@
-"""Drives the scheduling rules through two years of daily runs, and checks them against their targets.
+"""Drives the scheduling rules through runs over pages whose times of change are known."""
 
-    python benchmarks/schedule_simulation.py TRACES
-
-TRACES holds releases.csv (from endoflife.date, MIT) and terms.csv (from Open Terms Archive, ODC-By 1.0):
-rows of `page,unix_time`, where a page's first row is the start of the window and the others are changes.
-
-Freshness is the share of all page-time for which the stored copy was right. A change is caught when a check
-finds the page changed. Requests include first visits, and one for the sitemap in each run that has one.
-Runs start up to ten minutes late. The multiplicative policy has the default 14-day ceiling and the others
-30 days; the comparison at one ceiling is shown too. To compare like with like, a policy's scale is fitted
-until it just reaches the multiplicative policy's freshness, or its number of changes caught.
-"""
-
-import argparse
 import csv
 import math
 import random
-import sys
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import NormalDist, fmean
 
-from scrapy_history.rules.schedule.change_rate import HostRate
-from scrapy_history.rules.schedule.feed_trust import FeedTrust
-from scrapy_history.rules.schedule.policies import Events, Freshness, Multiplicative, Policy
+from scrapy_history.rules.schedule.decision import Decision
+from scrapy_history.rules.schedule.fetch_reasons import Why
+from scrapy_history.rules.schedule.known_page import HostTrust
+from scrapy_history.rules.schedule.policies import Freshness
+from scrapy_history.rules.schedule.run_review import RunReview
 from scrapy_history.rules.schedule.scheduler import PageSchedule, Scheduler, usual_gap
+from scrapy_history.rules.schedule.target import Estimate, estimate, scale_for
 from scrapy_history.rules.times import DAY, MINUTE, SECOND
 
 DAYS = 730
@@ -41,12 +30,15 @@ SITEMAPS: dict[str, Sitemap] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Outcome:
-    fetched: list[list[str]]  # the pages that each run asked for
-    requests: int
-    caught: int
-    freshness: float
+    fetched: list[list[str]] = field(default_factory=list)  # the pages that each run asked for
+    right: list[float] = field(default_factory=list)  # the share of pages, when each run ended
+    estimates: list[Estimate] = field(default_factory=list)  # of the same, with a target
+    bursts: list[int] = field(default_factory=list)  # the runs that found one
+    requests: int = 0  # with first visits, and one for the sitemap in each run that has one
+    caught: int = 0  # checks that found their page changed
+    freshness: float = 1.0  # the share of all page-time for which the stored copy was right
 
 
 def simulate(
@@ -54,6 +46,7 @@ def simulate(
     runs: Sequence[int],
     scheduler: Scheduler,
     *,
+    target: float | None = None,
     sitemap: Sitemap | None = None,
     host_of: Callable[[str], str] = lambda url: "",
 ) -> Outcome:
@@ -61,36 +54,112 @@ def simulate(
 
     A page's name seeds its spread: to match a real crawl, name pages by their addresses.
     """
-    pages: dict[str, PageSchedule] = {}
-    hosts: defaultdict[str, HostRate] = defaultdict(HostRate)
-    feeds: defaultdict[str, FeedTrust] = defaultdict(FeedTrust)
-    site = [(url, host_of(url), times) for url, times in changes.items()]
-    fetched: list[list[str]] = []
-    caught = stale = 0
+    crawler, outcome, stale = _Crawler(changes, scheduler, target, sitemap, host_of), Outcome(), 0
     for number, now in enumerate(runs):
-        scheduler = replace(scheduler, run_gap=usual_gap(runs[: number + 1]))
-        fetched.append([])
-        for url, host, times in site:
-            lastmod = sitemap(times[: bisect_right(times, now)], now) if sitemap else None
-            if (page := pages.get(url)) is None:
-                pages[url] = scheduler.first_visit(now, lastmod=lastmod)
-            elif scheduler.decide(url, page, hosts[host], feeds[host], now, lastmod=lastmod).due:
-                since = _first_change(times, page.checked_at, now)
-                learned = scheduler.learn(page, hosts[host], now, changed=since is not None, lastmod=lastmod)
-                pages[url] = learned.page
-                hosts[host] += learned.host
-                feeds[host] += learned.feed
-                if since is not None:
-                    caught += 1
-                    stale += now - since
-            else:
+        was_stale = crawler.stale_since(now)
+        stale += sum(now - max(since, runs[number - 1]) for since in was_stale.values())
+        fetched = crawler.run(now, usual_gap(runs[max(0, number - 10) : number + 1]), was_stale)
+        caught = sum(url in was_stale for url in fetched)
+        outcome.fetched.append(fetched)
+        outcome.right.append(1 - (len(was_stale) - caught) / len(changes))
+        outcome.requests += len(fetched) + (sitemap is not None)
+        outcome.caught += caught
+        outcome.bursts += [number for trust in crawler.hosts.values() if trust.bursts.at == now]
+        if found := crawler.estimate(now, set(fetched)):
+            outcome.estimates.append(found)
+    outcome.freshness = 1 - stale / max(1, len(changes) * (runs[-1] - runs[0]))
+    return outcome
+
+
+class _Crawler:
+    """Takes the steps of `Plan` and the learner, with dicts for a store."""
+
+    def __init__(
+        self,
+        changes: Changes,
+        scheduler: Scheduler,
+        target: float | None,
+        sitemap: Sitemap | None,
+        host_of: Callable[[str], str],
+    ) -> None:
+        self._changes, self._scheduler, self._target, self._sitemap = changes, scheduler, target, sitemap
+        self._host_of = {url: host_of(url) for url in changes}
+        self._pages: dict[str, PageSchedule] = {}
+        self._lastmods: dict[str, int] = {}
+        self.hosts: defaultdict[str, HostTrust] = defaultdict(HostTrust)
+
+    def stale_since(self, now: int) -> dict[str, int]:
+        changes, pages = self._changes, self._pages.items()
+        return {url: at for url, page in pages if (at := _first_change(changes[url], page.checked_at, now))}
+
+    def run(self, now: int, gap: int, changed: Mapping[str, int]) -> list[str]:
+        self._scheduler = replace(self._scheduler, run_gap=gap)
+        if self._target is not None:
+            pages = ((self._decide(url, now), False) for url in self._pages)
+            scale = scale_for(self._target, self._scheduler, pages, 0)
+            self._scheduler = replace(self._scheduler, policy=Freshness(scale))
+        if self._sitemap:
+            for url, times in self._changes.items():
+                self._lastmods[url] = self._sitemap(times[: bisect_right(times, now)], now)
+        due = [url for url in self._changes if url not in self._pages or self._decide(url, now).due]
+        self._learn(due, now, changed)
+        return due
+
+    def estimate(self, now: int, fetched: set[str]) -> Estimate | None:
+        pages = ((self._decide(url, now), Why.DUE if url in fetched else Why.NOT_DUE) for url in self._pages)
+        target = self._target
+        return None if target is None else estimate(target, self._scheduler, pages, 0, budgeted=False)
+
+    def _decide(self, url: str, now: int) -> Decision:
+        host, page, lastmod = self.hosts[self._host_of[url]], self._pages[url], self._lastmods.get(url)
+        return self._scheduler.decide(
+            url, page, host.rate, host.feed, now, lastmod=lastmod, bursts=host.bursts
+        )
+
+    def _learn(self, due: list[str], now: int, changed: Mapping[str, int]) -> None:
+        scheduler, review = self._scheduler, RunReview(self._scheduler, now)
+        before = defaultdict(HostTrust, self.hosts)
+        for url in due:
+            name, lastmod = self._host_of[url], self._lastmods.get(url)
+            if (page := self._pages.get(url)) is None:
+                self._pages[url] = scheduler.first_visit(now, lastmod=lastmod)
                 continue
-            fetched[-1].append(url)
-    for url, _, times in site:
-        if (since := _first_change(times, pages[url].checked_at, runs[-1])) is not None:
-            stale += runs[-1] - since
-    requests = sum(map(len, fetched)) + (len(runs) if sitemap else 0)
-    return Outcome(fetched, requests, caught, 1 - stale / max(1, len(site) * (runs[-1] - runs[0])))
+            host, found = before[name], url in changed
+            learned = scheduler.learn(
+                page, host.rate, now, changed=found, lastmod=lastmod, bursts=host.bursts
+            )
+            if scheduler.follows_bursts:
+                review.see(name, host, page, now, found, lastmod)
+            self._pages[url], so_far = learned.page, self.hosts[name]
+            self.hosts[name] = replace(
+                so_far, rate=so_far.rate + learned.host, feed=so_far.feed + learned.feed
+            )
+        bursts, calibration = review.conclude(self.hosts)
+        for name, each in bursts.items():
+            self.hosts[name] += HostTrust(bursts=each)
+        self._scheduler = replace(scheduler, calibration=calibration)
+
+
+def round_robin_requests(changes: Changes, runs: Sequence[int], freshness: float) -> float:
+    """What it takes to be as fresh by asking for an equal part of the pages in each run, in turn."""
+    low, high = 1.0, float(len(runs))
+    while high / low > 1.002:
+        period = math.sqrt(low * high)
+        # Where in its turn a page starts is luck, which is averaged out.
+        reached = fmean(_round_robin_freshness(changes, runs, period, seed) for seed in range(4))
+        low, high = (period, high) if reached >= freshness else (low, period)
+    return len(changes) * (1 + (len(runs) - 1) / low)
+
+
+def _round_robin_freshness(changes: Changes, runs: Sequence[int], period: float, seed: int) -> float:
+    draw, stale = random.Random(seed), 0
+    for times in changes.values():
+        phase, checked_at = draw.random(), runs[0]
+        while since := _first_change(times, checked_at, runs[-1]):
+            turn = math.floor((bisect_left(runs, since) - 1) / period + phase) + 1
+            checked_at = runs[min(len(runs) - 1, math.ceil((turn - phase) * period))]
+            stale += checked_at - since
+    return 1 - stale / (len(changes) * (runs[-1] - runs[0]))
 
 
 def _first_change(times: Sequence[int], after: int, until: int) -> int | None:
@@ -103,12 +172,12 @@ def daily_runs(start: int = START, days: int = DAYS) -> list[int]:
     return [start + day * DAY + draw.randrange(10 * MINUTE) for day in range(days + 1)]
 
 
-def poisson_pages(count: int = 500, days: int = DAYS, seed: int = 0) -> Changes:
-    """Lognormal rates with sigma 2, scaled so that 5% of the pages change on an average day."""
+def poisson_pages(count: int = 500, days: int = DAYS, seed: int = 0, daily: float = 0.05) -> Changes:
+    """Lognormal rates with sigma 2, scaled so that the share `daily` change on an average day."""
     rates = [math.exp(2 * NormalDist().inv_cdf((page + 0.5) / count)) for page in range(count)]
     for _ in range(50):
         share = fmean(-math.expm1(-rate) for rate in rates)
-        rates = [rate * 0.05 / share for rate in rates]
+        rates = [rate * daily / share for rate in rates]
     draw = random.Random(seed)
     draw.shuffle(rates)
     changes: dict[str, list[int]] = {}
@@ -120,119 +189,15 @@ def poisson_pages(count: int = 500, days: int = DAYS, seed: int = 0) -> Changes:
     return changes
 
 
+def with_mass_edit(changes: Changes, day: float, share: float = 0.8) -> Changes:
+    draw, at = random.Random(day), START + round(day * DAY)
+    return {page: sorted([*times, *[at] * (draw.random() < share)]) for page, times in changes.items()}
+
+
 def read_trace(path: Path) -> Changes:
-    """The trace, moved in time so that it opens with the first run."""
+    """Rows of `page,unix_time`. A page's first is the start of the window, which is moved to `START`."""
     rows = defaultdict(list)
     with path.open(encoding="utf-8", newline="") as file:
         for row in csv.DictReader(file):
             rows[row["page"]].append(int(row["unix_time"]) * SECOND)
     return {page: sorted(START + time - times[0] for time in times[1:]) for page, times in rows.items()}
-
-
-def _play(changes: Changes, policy: Policy | None, ceiling: int = 30, sitemap: str = "") -> Outcome:
-    scheduler = Scheduler(policy, ceiling=ceiling * DAY)
-    return simulate(changes, daily_runs(), scheduler, sitemap=SITEMAPS.get(sitemap))
-
-
-def _fit(play: Callable[[float], Outcome], enough: Callable[[Outcome], bool]) -> tuple[float, Outcome]:
-    """The largest scale, to within 2%, whose outcome is enough."""
-    low, high, best = 0.05, 2.5, None
-    while high / low > 1.02:
-        scale = math.sqrt(low * high)
-        if enough(outcome := play(scale)):
-            low, best = scale, outcome
-        else:
-            high = scale
-    return low, best or play(low)
-
-
-def _figures(outcome: Outcome, against: Outcome, scale: float | None = None) -> dict[str, float]:
-    return {
-        "requests": outcome.requests,
-        "share": outcome.requests / against.requests,
-        "freshness": outcome.freshness,
-        "caught": outcome.caught,
-        **({} if scale is None else {"scale": scale}),
-    }
-
-
-def compare_policies(changes: Changes) -> dict[str, dict[str, float]]:
-    """Shares are of the multiplicative policy's requests."""
-    base = _play(changes, Multiplicative(), ceiling=14)
-    rows = {
-        "sweep": _figures(_play(changes, None), base),
-        "multiplicative": _figures(base, base),
-        "freshness as shipped": _figures(_play(changes, Freshness()), base, Freshness().scale),
-        "events as shipped": _figures(_play(changes, Events()), base, Events().scale),
-    }
-    scale, best = _fit(lambda k: _play(changes, Freshness(k)), lambda got: got.freshness >= base.freshness)
-    rows["freshness"] = _figures(best, base, scale)
-    scale, best = _fit(
-        lambda k: _play(changes, Freshness(k), 14), lambda got: got.freshness >= base.freshness
-    )
-    rows["freshness, 14-day ceiling"] = _figures(best, base, scale)
-    scale, best = _fit(lambda k: _play(changes, Events(k)), lambda got: got.caught >= base.caught)
-    rows["events"] = _figures(best, base, scale)
-    return rows
-
-
-def compare_sitemaps(changes: Changes) -> dict[str, dict[str, float]]:
-    """The freshness policy as shipped. Shares are of a daily sweep's requests."""
-    sweep = _play(changes, None)
-    rows = {"sweep": _figures(sweep, sweep)}
-    for name in ("", *SITEMAPS):
-        rows[name or "none"] = _figures(_play(changes, Freshness(), sitemap=name), sweep)
-    return rows
-
-
-def check_targets(figures: Mapping[str, Mapping[str, Mapping[str, float]]]) -> dict[str, bool]:
-    targets = {}
-    for name, most in {"poisson": 0.82, "releases": 0.82, "terms": 0.87}.items():
-        base, fresh, events = (figures[name][row] for row in ("multiplicative", "freshness", "events"))
-        targets[f"{name}: multiplicative's freshness for at most {most} of its requests"] = (
-            fresh["freshness"] >= base["freshness"] and fresh["share"] <= most
-        )
-        targets[f"{name}: events catches as many changes with fewer requests"] = (
-            events["caught"] >= base["caught"] and events["share"] < 1
-        )
-    rows = figures["sitemaps"]
-    targets["honest sitemap: a sweep's freshness, to 0.05 points, for at most 9% of its requests"] = (
-        rows["honest"]["freshness"] >= rows["sweep"]["freshness"] - 0.0005 and rows["honest"]["share"] <= 0.09
-    )
-    for name in ("stamps everything", "never changes"):
-        targets[f"sitemap that {name}: at most 3% more requests and 0.2 points less fresh than none"] = (
-            rows[name]["requests"] <= 1.03 * rows["none"]["requests"]
-            and rows[name]["freshness"] >= rows["none"]["freshness"] - 0.002
-        )
-    return targets
-
-
-def run(path: str | Path) -> dict[str, dict]:
-    """`{"figures": {table: {row: {figure: value}}}, "targets": {target: met}}`"""
-    workloads = {"poisson": poisson_pages()}
-    workloads |= {name: read_trace(Path(path, f"{name}.csv")) for name in ("releases", "terms")}
-    figures = {name: compare_policies(changes) for name, changes in workloads.items()}
-    figures["sitemaps"] = compare_sitemaps(workloads["poisson"])
-    return {"figures": figures, "targets": check_targets(figures)}
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("traces", type=Path, help="the folder with releases.csv and terms.csv")
-    result = run(parser.parse_args().traces)
-    for table, rows in result["figures"].items():
-        print(f"\n{table:28}{'requests':>9}{'share':>8}{'fresh':>9}{'caught':>8}{'scale':>7}")
-        for name, row in rows.items():
-            scale = f"{row['scale']:7.2f}" if "scale" in row else ""
-            print(
-                f"  {name:26}{row['requests']:9}{row['share']:8.3f}{row['freshness']:9.2%}"
-                f"{row['caught']:8}{scale}"
-            )
-    print()
-    for target, met in result["targets"].items():
-        print("met   " if met else "MISSED", target)
-    return 0 if all(result["targets"].values()) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

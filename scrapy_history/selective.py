@@ -70,6 +70,7 @@ def _due(session: Session, plan: Plan) -> Sequence[tuple[str, int, bytes | None]
         return replay_of(session.crawler).manifest.due_pages()
     if session.knows_pages:
         _make_selective(session, earlier_crawls.DUE, "the addresses that are due")
+    plan.aim(whole_spider=True)
     always: list[_Address] = []
     budget = 2**30 if plan.config.budget is None else plan.config.budget
     scheduled = within_budget(_decisions(session, plan, always), budget + 1)[:budget]

@@ -1,5 +1,6 @@
 """Deciding, request by request, whether a page is asked for or answered from the store."""
 
+from collections import OrderedDict
 from dataclasses import dataclass, replace
 
 from scrapy import Request, signals
@@ -32,7 +33,9 @@ from scrapy_history.store.stored_pages import StoredResponse
 
 # Replays take no time, so they needn't wait for delayed requests.
 _NOT_DUE_PRIORITY = 50
-_DUE = {"flag": Why.FLAGGED, "pin": Why.PINNED}
+_DUE = {"flag": Why.FLAGGED, "pin": Why.PINNED, "burst": Why.BURST}
+# Far more than can be on their way to the store, which tells of earlier ones.
+_REMEMBERED = 20_000
 
 
 @dataclass(slots=True)
@@ -52,7 +55,7 @@ class Scheduling:
         self.is_on = self.plan.scheduler.policy is not None
         # The addresses that `due_urls` gave, each with the start request that first led to it.
         self.due_urls: dict[int, bytes | None] = {}
-        self._decided: dict[bytes, Why] = {}
+        self._decided: OrderedDict[bytes, Why] = OrderedDict()
         self._flag_checks: dict[bytes, _FlagCheck] = {}
         self._watching = False
         # Replays count towards these limits, and would use them up before any page that is due.
@@ -126,6 +129,8 @@ class Scheduling:
         if page is not None and (is_retry_or_redirect or page.last_run == self._session.process.run):
             return Why.AGAIN
         why = self._decided[identity] = note.why or self._why(visit, request, note, page, replayable)
+        if len(self._decided) > _REMEMBERED:
+            self._decided.popitem(last=False)
         return why
 
     def _why(

@@ -16,16 +16,14 @@ from scrapy_history.rules.schedule.known_page import HostTrust, KnownPage
 from scrapy_history.rules.schedule.policies import POLICIES, Freshness
 from scrapy_history.rules.schedule.scheduler import PageSchedule, Scheduler
 from scrapy_history.rules.times import DAY, maybe_datetime
+from scrapy_history.scheduling.freshness import SAMPLE, FreshnessReport, latest_freshness
+from scrapy_history.scheduling.stored_schedule import load_schedule
 from scrapy_history.store import known_pages
 from scrapy_history.store import tables as t
 from scrapy_history.store.host_rows import load_trust
 from scrapy_history.store.interning import url_hash_of
-from scrapy_history.store.recording import earlier_crawls
 from scrapy_history.store.runs import update_run
 from scrapy_history.store.store import Store
-
-# A forecast for more pages than this is scaled up from an even sample.
-_SAMPLE = 20_000
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,10 @@ class Explanation:
 
 @dataclass(frozen=True)
 class ScheduleSavings:
-    """What a spider's scheduling has saved, and what the freshness policy would save in each run."""
+    """What a spider's scheduling has saved, and what the freshness policy would save in each run.
+
+    With HISTORY_FRESHNESS, the share of pages that it asks for, and that estimated at the latest run's end.
+    """
 
     spider: str
     policy: str
@@ -66,17 +67,8 @@ class ScheduleSavings:
     would_save_bytes: float | None = None
     freshness_now: float | None = None
     freshness_scheduled: float | None = None
-
-
-def _scheduler(tx: Connection, run: int) -> tuple[str, Scheduler]:
-    """As that run had it. A project's own policy can't be called from here, and is left out."""
-    stored = json.loads(tx.scalar(select(t.runs.c.schedule).filter_by(id=run)) or '{"policy": "off"}')
-    name, limits = (
-        stored["policy"],
-        {n: stored[n] for n in ("floor", "ceiling", "full_refetch") if n in stored},
-    )
-    policy = POLICIES[name]() if name in POLICIES else None
-    return name, Scheduler(policy, run_gap=earlier_crawls.previous_run(tx, run).gap, **limits)
+    freshness_asked: float | None = None
+    freshness_estimated: float | None = None
 
 
 def explain(store: Store, url: str) -> list[Explanation]:
@@ -95,7 +87,8 @@ def _explain(tx: Connection, page: KnownPage) -> Explanation:
     spider, code, lastmod, own_interval = tx.execute(select(*notes).filter_by(id=page.id)).one()
     known_pages.Coverage(tx, spider).mark_missed(tx, [page])
     hosts = load_trust(tx, {page.host, page.copy_host})
-    policy, scheduler = _scheduler(tx, page.last_run)
+    stored = load_schedule(tx, page.last_run)
+    policy, scheduler = stored.name, stored.scheduler
     why = None if code is None else Why(code)
     decision = _decision(page, scheduler, hosts[page.host], lastmod, policy, own_interval)
     always = Why.OFF if policy == "off" else page.must_be_asked_for()
@@ -103,6 +96,8 @@ def _explain(tx: Connection, page: KnownPage) -> Explanation:
         always = Why.LIAR
     scheduled = decision if always is None else None
     outlook = [] if always is None else [f"The next run will ask for it: {always.clause}."]
+    if scheduled and scheduled.cause == "policy" and stored.target is not None:
+        outlook.append("Each run sets the intervals anew, to reach HISTORY_FRESHNESS.")
     return Explanation(
         *(page.url, page.method, spider, page.last_run),
         fetched=why is not None and not why.skips_download,
@@ -127,10 +122,9 @@ def _decision(
 ) -> Decision | None:
     if page.schedule is None:
         return None
-    if policy != "off" and scheduler.policy is None:
-        scheduler = replace(scheduler, policy=Freshness())
-    # As of the last check, but late enough for the feed's date to be believed.
-    decision = page.decide(scheduler, host, max(page.schedule.checked_at, lastmod or 0), lastmod)
+    # As of the last check, but late enough for the feed's date and a burst to be believed.
+    now = max(page.schedule.checked_at, lastmod or 0, host.bursts.at)
+    decision = page.decide(scheduler, host, now, lastmod)
     if own is not None and policy not in POLICIES and decision.cause == "policy":
         decision.interval = own
         decision.due_at = page.schedule.checked_at + max(0, own - scheduler.run_gap // 2)
@@ -146,23 +140,35 @@ def _reason(run: int, why: Why | None) -> str:
 
 
 def schedule_savings(store: Store) -> list[ScheduleSavings]:
+    return [_saving(store, spider, run) for spider, run in _latest_crawls(store).items()]
+
+
+def freshness_reports(store: Store) -> dict[str, FreshnessReport]:
+    """By spider, for those whose latest crawl had HISTORY_FRESHNESS."""
+    latest = _latest_crawls(store)
+    with store.db.read() as tx:
+        return {name: found for name, run in latest.items() if (found := latest_freshness(tx, name, run))}
+
+
+def _latest_crawls(store: Store) -> dict[str, int]:
     with store.db.read() as tx:
         spider = t.runs.c.spider
         crawls = select(spider, func.max(t.runs.c.id)).where(t.runs.c.kind == "crawl")
-        latest = tx.execute(crawls.group_by(spider).order_by(spider)).all()
-    return [_saving(store, spider, run) for spider, run in latest]
+        return {row[0]: row[1] for row in tx.execute(crawls.group_by(spider).order_by(spider))}
 
 
 def _saving(store: Store, spider: str, run: int) -> ScheduleSavings:
     counts: Counter[str] = Counter()
     with store.db.read() as tx:
-        policy, _ = _scheduler(tx, run)
+        policy = load_schedule(tx, run).name
         crawls = select(t.runs.c.id).filter_by(spider=spider, kind="crawl")
         for stats in tx.scalars(select(t.processes.c.stats).where(t.processes.c.run.in_(crawls))):
             counts.update(json.loads(stats or "{}"))
         saved = ScheduleSavings(
             spider, policy, counts["not_due"], counts["not_due_bytes"], counts["callbacks_skipped"]
         )
+        if report := latest_freshness(tx, spider, run):
+            return replace(saved, freshness_asked=report.asked, freshness_estimated=report.estimated)
         if policy != "off":
             return saved
         # A run that is open, or wasn't learned from, has taught nothing that would change it.
@@ -185,15 +191,16 @@ def _saving(store: Store, spider: str, run: int) -> ScheduleSavings:
 def keep_forecast(store: Store, run: int) -> None:
     """Once rates have been learned from it, since `status` shouldn't wait for thousands of decisions."""
     with store.db.read() as tx:
-        kept = json.dumps(asdict(_forecast(tx, run))) if _scheduler(tx, run)[0] == "off" else "null"
+        kept = json.dumps(asdict(_forecast(tx, run))) if load_schedule(tx, run).name == "off" else "null"
     with store.db.write() as tx:
         update_run(tx, run, forecast=kept)
 
 
 def _forecast(tx: Connection, run: int) -> Forecast:
     """It has no pages while there is nothing to go by."""
-    step = tx.scalars(select(func.count()).where(t.fetches.c.run == run)).one() // _SAMPLE + 1
-    found = forecast(replace(_scheduler(tx, run)[1], policy=Freshness()), _schedulable(tx, run, step))
+    step = tx.scalars(select(func.count()).where(t.fetches.c.run == run)).one() // SAMPLE + 1
+    scheduler = replace(load_schedule(tx, run).scheduler, policy=Freshness())
+    found = forecast(scheduler, _schedulable(tx, run, step))
     if found is None:
         return Forecast(0, 0, 0, 0, 0)
     requests, size = found.requests_saved * step, found.bytes_saved * step

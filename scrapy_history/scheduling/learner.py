@@ -5,11 +5,11 @@ It can be cut off and done again: a check no later than a page's last is passed 
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection, select, text
 
 from scrapy_history.rules.http.validator_trust import ValidatorTrust
 from scrapy_history.rules.schedule.change_rate import HostRate
@@ -22,9 +22,11 @@ from scrapy_history.rules.schedule.learning import (
     short_hash,
     validator_evidence,
 )
-from scrapy_history.rules.schedule.scheduler import Scheduler
+from scrapy_history.rules.schedule.run_review import RunReview
 from scrapy_history.rules.terms import KEYLESS, Flag, State
 from scrapy_history.scheduling.explaining import keep_forecast
+from scrapy_history.scheduling.freshness import keep_freshness
+from scrapy_history.scheduling.stored_schedule import calibrated, keep_calibration, load_schedule
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.connections import temporary_database
@@ -36,7 +38,7 @@ from scrapy_history.store.runs import update_run
 from scrapy_history.store.store import Store
 
 _RUNS_TO_LEARN_FROM = text(
-    "SELECT r.id, r.ended_at FROM runs r WHERE r.spider = :spider AND r.kind = 'crawl' "
+    "SELECT r.id, r.started_at, r.ended_at FROM runs r WHERE r.spider = :spider AND r.kind = 'crawl' "
     "AND r.ended_at <> COALESCE(r.learned_to, 0) AND NOT EXISTS (SELECT 1 FROM snapshots s "
     "WHERE s.run = r.id AND s.superseded = 0 AND s.settled = 0) ORDER BY r.started_at"
 )
@@ -98,29 +100,43 @@ class _Extracted:
 _NOTHING = _Extracted()
 
 
-def learn(store: Store, spider: str, scheduler: Scheduler, now: int) -> None:
-    with store.locks.hold(f"learning-{short_hash(spider.encode(errors='replace'))}", 0) as had:
+def learn(store: Store, spider: str, clock: Callable[[], int], wait: float = 0) -> None:
+    """Waits that many seconds for another process that is learning."""
+    with store.locks.hold(f"learning-{short_hash(spider.encode(errors='replace'))}", wait) as had:
         if not had:
             return  # the next crawl takes up what is left
         with store.db.read() as tx:
             runs = tx.execute(_RUNS_TO_LEARN_FROM, {"spider": spider}).all()
-        for run, ended_at in runs:
-            _RunLearner(store, run, scheduler, now).learn()
+        for run, started_at, ended_at in runs:
+            learner = _RunLearner(store, spider, run, started_at, clock())
+            learner.learn()
             with store.db.write() as tx:
+                learner.conclude(tx)
                 update_run(tx, run, learned_to=ended_at)
         if runs:
             keep_forecast(store, runs[-1].id)
+            keep_freshness(store.db, runs[-1].id)
+
+
+def learn_from_finished(store: Store, runs: list[int], clock: Callable[[], int]) -> None:
+    """No worker is left to do it when a shared run is settled."""
+    with store.db.read() as tx:
+        crawls = select(t.runs.c.spider).where(t.runs.c.id.in_(runs), t.runs.c.kind == "crawl")
+        spiders = tx.scalars(crawls.distinct()).all()
+    for spider in spiders:
+        learn(store, spider, clock)
 
 
 class _RunLearner:
-    def __init__(self, store: Store, run: int, scheduler: Scheduler, now: int) -> None:
+    def __init__(self, store: Store, spider: str, run: int, started_at: int, now: int) -> None:
         self._now = now
         self._db = store.db
         self._run = run
-        self._scheduler = scheduler
         with self._db.read() as tx:
+            self._scheduler = calibrated(tx, spider, load_schedule(tx, run).scheduler)
             self._snapshots = {row.id: row.applied for row in tx.execute(_SNAPSHOTS, {"run": run})}
             processes = tx.execute(_EXTRACTORS, {"run": run}).all()
+        self._review = RunReview(self._scheduler, started_at)
         self._applied = all(self._snapshots.values())
         self._extractors = {process: short_hash(extractor.encode()) for process, extractor in processes}
 
@@ -134,6 +150,12 @@ class _RunLearner:
                 gave = _extracted(aside, pages[0], pages[-1])
                 with self._db.write() as tx:
                     self._learn_pages(tx, pages[0], pages[-1], gave)
+
+    def conclude(self, tx: Connection) -> None:
+        bursts, calibration = self._review.conclude(load_trust(tx, self._review.hosts))
+        add_trust(tx, {host: HostTrust(bursts=each) for host, each in bursts.items()})
+        if calibration.as_of:
+            keep_calibration(tx, self._run, calibration)
 
     def _observed(self) -> Iterator[tuple[int, int, int, int, int]]:
         for snapshot in self._snapshots:
@@ -201,9 +223,13 @@ class _RunLearner:
         # A last check that is dated after now came from a wrong clock, and is replaced.
         if at <= schedule.checked_at <= self._now:
             return None
-        learned = self._scheduler.learn(
-            schedule, host.rate, at, changed=has_changed(before, after), lastmod=lastmod
+        scheduler, changed = self._scheduler, has_changed(before, after)
+        learned = scheduler.learn(
+            schedule, host.rate, at, changed=changed, lastmod=lastmod, bursts=host.bursts
         )
+        # A page that gave nothing, then or now, may have been a block page.
+        if scheduler.follows_bursts and changed is not None and after.schedulable and before.schedulable:
+            self._review.see(visit.host, host, schedule, at, changed, lastmod)
         # Listings would make a host's products look livelier than they are.
         if after.schedulable or before.schedulable:
             host_changes.rates[visit.host] += learned.host

@@ -3,6 +3,7 @@
 The methods that read the store run in threads.
 """
 
+import logging
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -10,22 +11,28 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
+from scrapy_history.full_commands import commands_for
 from scrapy_history.recording.session import Session
 from scrapy_history.rules.http.validator_trust import AuditSample
 from scrapy_history.rules.schedule.decision import Decision
 from scrapy_history.rules.schedule.feed_trust import believable, is_flagged
 from scrapy_history.rules.schedule.known_page import HostTrust, KnownPage
-from scrapy_history.rules.schedule.policies import POLICIES
+from scrapy_history.rules.schedule.policies import POLICIES, Freshness
 from scrapy_history.rules.schedule.scheduler import within_budget
 from scrapy_history.rules.values.codec import input_hash
 from scrapy_history.scheduling.feeds import Entry
+from scrapy_history.scheduling.freshness import find_scale, latest_freshness
 from scrapy_history.scheduling.learner import learn
 from scrapy_history.scheduling.schedule_settings import ScheduleConfig
+from scrapy_history.scheduling.stored_schedule import calibrated, keep_scale
 from scrapy_history.store import known_pages
 from scrapy_history.store.bulk import batches
 from scrapy_history.store.host_rows import load_trust
 from scrapy_history.store.interning import url_hash_of
 from scrapy_history.store.recording import earlier_crawls
+
+# In seconds. Another process may be learning from the very run that this one must decide by.
+_LEARNING_WAIT = 3600
 
 
 class Plan:
@@ -43,6 +50,7 @@ class Plan:
         self.audits: set[bytes] = set()
         self.spare_audits: Counter[str] = Counter()
         self._coverage: known_pages.Coverage | None = None
+        self._previous_run: int | None = None
 
     def open(self) -> None:
         session, db = self._session, self._session.store.db
@@ -55,7 +63,9 @@ class Plan:
         with db.read() as tx:
             before = earlier_crawls.previous_run(tx, session.process.run)
             self._coverage = known_pages.Coverage(tx, session.spider.name)
-        self.scheduler = replace(self.scheduler, run_gap=before.gap)
+            self.scheduler = calibrated(tx, session.spider.name, replace(self.scheduler, run_gap=before.gap))
+        self._previous_run = before.run
+        self.aim()
         if before.run is not None and self.scheduler.policy is not None:
             self._rank(before.run)
         if before.run is not None and session.config.conditional and session.config.full_refetch is not None:
@@ -63,10 +73,33 @@ class Plan:
 
     def _learn(self) -> None:
         session = self._session
-        learn(session.store, session.spider.name, self.scheduler, session.now())
+        wait = 0 if self.scheduler.policy is None else _LEARNING_WAIT
+        learn(session.store, session.spider.name, session.now, wait)
+
+    def aim(self, *, whole_spider: bool = False) -> None:
+        """Sets the scale that reaches HISTORY_FRESHNESS, if there is one to reach."""
+        session, db, target = self._session, self._session.store.db, self.config.target
+        if target is None or self._previous_run is None:
+            return
+        scale = find_scale(
+            db, target, self.scheduler, self._previous_run, session.now(), whole_spider=whole_spider
+        )
+        self.scheduler = replace(self.scheduler, policy=Freshness(scale))
+        with db.write() as tx:
+            keep_scale(tx, session.process.run, scale)
+
+    def _log_freshness(self) -> None:
+        session = self._session
+        with session.store.db.read() as tx:
+            found = latest_freshness(tx, session.spider.name, session.process.run)
+        if found is not None and found.run == session.process.run:
+            said = commands_for(session.crawler.settings).within(f"{found.message} {found.fix}".strip())
+            session.log(logging.WARNING if found.shortfall else logging.INFO, "History: %s", said)
 
     def close(self) -> None:
         self._learn()
+        if self.config.target is not None:
+            self._log_freshness()
         if self.scheduler.policy is not None and self.config.name not in POLICIES:
             self.hosts.clear()
             for pages in known_pages.of_run(self._session.store.db, self._session.process.run):
@@ -94,11 +127,15 @@ class Plan:
     def decide(self, page: KnownPage, now: int, lastmod: int | None) -> Decision | None:
         """None if the project's own policy fails, which costs requests and nothing else."""
         try:
-            return page.decide(self.scheduler, self.hosts[page.host], now, lastmod)
+            decision = page.decide(self.scheduler, self.hosts[page.host], now, lastmod)
         except Exception as error:
             message = f"HISTORY_SCHEDULE failed, so pages are fetched: {type(error).__name__}: {error}"
             self._session.warn_once("policy", message)
             return None
+        if decision.cause == "burst" and decision.burst is not None:
+            news = f"History: {page.host} had a burst of changes, so its other pages are due"
+            self._session.warn_once(f"burst {page.host}", f"{news}: {decision.burst.reason}.", logging.INFO)
+        return decision
 
     def _decisions(self, run: int) -> Iterator[tuple[int, Decision]]:
         db, now = self._session.store.db, self._session.now()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -10,19 +11,21 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
 from scrapy_history.errors import UsageError
-from scrapy_history.rules.schedule.policies import POLICIES, Policy
+from scrapy_history.rules.schedule.policies import POLICIES, Freshness, Policy
 from scrapy_history.rules.schedule.scheduler import Scheduler
 from scrapy_history.rules.times import DAY
 from scrapy_history.scheduling.feeds.feed import is_absolute, page_url
 from scrapy_history.settings import Reader
 
 _POLICY_FORMS = '"off", "freshness", "events", "multiplicative", or a subclass of scrapy_history.Policy'
+_CEILING_WITH_TARGET = 30 * DAY
 
 
 @dataclass(frozen=True)
 class ScheduleConfig:
     scheduler: Scheduler
     name: str
+    target: float | None
     budget: int | None
     feeds: tuple[str, ...]
     unlinked_callback: Callable[..., Any] | None
@@ -35,12 +38,19 @@ class ScheduleConfig:
             "ceiling": scheduler.ceiling,
             "full_refetch": scheduler.full_refetch,
             "budget": self.budget,
+            **({} if self.target is None else {"target": self.target, "scale": 0.0}),
         }
 
 
 def read_schedule(settings: BaseSettings, spider: Spider) -> ScheduleConfig:
     read = Reader(settings)
     name, policy = _policy(read)
+    ceiling = read.duration("HISTORY_MAX_INTERVAL")
+    if (target := _target(read, name)) is not None:
+        # Until the run has found its scale, every page is due.
+        name, policy = "freshness", Freshness(0.0)
+        if settings.get("HISTORY_MAX_INTERVAL") is None:
+            ceiling = _CEILING_WITH_TARGET
     budget = (
         None if read.raw("HISTORY_BUDGET") in (None, "") else read.whole("HISTORY_BUDGET", 0, " (requests)")
     )
@@ -50,10 +60,33 @@ def read_schedule(settings: BaseSettings, spider: Spider) -> ScheduleConfig:
     scheduler = Scheduler(
         policy,
         read.duration("HISTORY_MIN_INTERVAL"),
-        read.duration("HISTORY_MAX_INTERVAL"),
+        ceiling,
         30 * DAY if full_refetch is None else full_refetch,
     )
-    return ScheduleConfig(scheduler, name, budget, _feeds(read), _callback(read, spider))
+    return ScheduleConfig(scheduler, name, target, budget, _feeds(read), _callback(read, spider))
+
+
+def _target(read: Reader, policy: str) -> float | None:
+    """Beside another policy the more particular setting wins, so `-s HISTORY_SCHEDULE=off` fetches all."""
+    given = read.raw("HISTORY_FRESHNESS")
+    text = str(given).strip().lower()
+    if text in ("none", "false", "off", ""):
+        return None
+    try:
+        target = float(Decimal(text[:-1]) / 100 if text.endswith("%") else text)
+    except (ValueError, ArithmeticError):
+        target = 0.0
+    if not 0 < target <= 1:
+        raise read.wrong("HISTORY_FRESHNESS", 'a share above 0 and up to 1, like 0.98 or "98%", or to "off"')
+    theirs = read.settings.getpriority("HISTORY_SCHEDULE")
+    if policy == "freshness" or theirs is None:
+        return target
+    if theirs == (ours := read.settings.getpriority("HISTORY_FRESHNESS") or 0):
+        raise UsageError(
+            f'HISTORY_FRESHNESS needs the policy "freshness", but HISTORY_SCHEDULE is "{policy}". '
+            "Remove one of the two settings."
+        )
+    return target if ours > theirs else None
 
 
 def _policy(read: Reader) -> tuple[str, Policy | None]:

@@ -2,7 +2,6 @@
 
 from contextlib import closing
 
-from scrapy_history.rules.schedule.scheduler import Scheduler
 from scrapy_history.scheduling import learner
 from scrapy_history.store import known_pages
 from scrapy_history.store.store import Store
@@ -30,7 +29,7 @@ def test_what_is_learned_does_not_depend_on_where_chunks_end(project, shop, stor
             with store.db.write() as tx:
                 tx.exec_driver_sql("UPDATE runs SET learned_to = NULL")
                 tx.exec_driver_sql("UPDATE pages SET learned = NULL")
-            learner.learn(store, "polling", Scheduler(None), 2**61)
+            learner.learn(store, "polling", lambda: 2**61)
             with store.db.read() as tx:
                 return tx.exec_driver_sql(
                     "SELECT id, learned FROM pages WHERE learned IS NOT NULL ORDER BY id"

@@ -15,7 +15,7 @@ from scrapy_history.cli.text import cell, size
 from scrapy_history.errors import UsageError
 
 if TYPE_CHECKING:
-    from scrapy_history.models import Difference, Run, RunReport
+    from scrapy_history.models import Difference, Run, RunReport, ScheduleSavings
 
 _FIGURES = {
     "Items": ("seen", "empty", "unknown", "missing", "keyless", "conflicts"),
@@ -67,12 +67,19 @@ def status(context: Context, args: Namespace) -> int:
         f"requests, {saved.not_modified} were answered with 304; {saved.requests_saved} more were not due.",
         *[f"Not counted: {saved.not_believed} answers of 304 from lying hosts."] * bool(saved.not_believed),
         *(line for spider in found.scheduling for line in describe_savings(spider)),
+        *(_freshness(spider) for spider in found.scheduling if spider.freshness_asked),
         "",
         "Needs attention:" if found.attention else "Nothing needs attention.",
     )
     for matter in found.attention:
         output.say(f"- {matter.message}", f"  {matter.fix}")
     return 0 if found.ok else 1
+
+
+def _freshness(saved: "ScheduleSavings") -> str:
+    asked, share = saved.freshness_asked or 0, saved.freshness_estimated
+    estimated = "no estimate yet" if share is None else f"{share:.2%} estimated"
+    return f"Freshness of the spider {saved.spider}: {asked * 100:g}% asked for, {estimated}."
 
 
 def _outcome(run: "Run") -> str:

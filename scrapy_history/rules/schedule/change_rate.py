@@ -40,6 +40,33 @@ class HostRate:
 
 
 @dataclass(frozen=True, slots=True)
+class Calibration:
+    """Changes found on pages that had been left alone, beside those that their rates foretold.
+
+    Most pages have too few changes to learn much from, so their rates err alike. Increments add with `+`.
+    """
+
+    found: float = 0.0
+    foretold: float = 0.0
+    as_of: int = 0
+
+    def __add__(self, other: "Calibration") -> "Calibration":
+        as_of, mine, theirs = fade_to_later(self.as_of, other.as_of, 60 * DAY)
+        return Calibration(
+            mine * self.found + theirs * other.found, mine * self.foretold + theirs * other.foretold, as_of
+        )
+
+    @property
+    def factor(self) -> float:
+        return (self.found + 10) / (self.foretold + 10)
+
+    @property
+    def caution(self) -> float:
+        """By how much rates may be too low while few changes have been found. Only checks would show it."""
+        return (self.found + 3) / (self.found + 1)
+
+
+@dataclass(frozen=True, slots=True)
 class Estimator:
     half_life: int
     prior: float  # how many changes the host's rate counts for

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from scrapy_history.rules.schedule.bursts import Bursts
 from scrapy_history.rules.schedule.change_rate import changes_per_interval
 from scrapy_history.rules.schedule.policies import PageStats
 from scrapy_history.rules.times import DAY, describe_duration
 
-Cause = Literal["off", "pin", "flag", "policy"]
+Cause = Literal["off", "pin", "flag", "burst", "policy"]
 
 
 @dataclass(slots=True)
@@ -20,6 +21,9 @@ class Decision:
     ceiling: int  # with what a trusted feed adds
     flagged: bool  # whether or not the feed is followed
     page: PageStats
+    now: int
+    spread: float  # by which the policy's interval was multiplied
+    burst: Bursts | None  # its host's, if there was one since the page was checked
 
     @property
     def urgency(self) -> tuple[bool, bool, float]:
@@ -55,7 +59,10 @@ class Decision:
         ago, interval = describe_duration(self.elapsed), describe_duration(self.interval)
         if self.cause == "flag" and self.due:
             return f"Due: its date in a feed has changed since it was checked {ago} ago."
+        if self.cause == "burst" and self.due:
+            return f"Due: it was checked {ago} ago."
         rule = {
+            "burst": f"HISTORY_MIN_INTERVAL is {interval}",
             "flag": f"although its date in a feed has changed, HISTORY_MIN_INTERVAL is {interval}",
             "pin": f"history_interval pins it to every {interval}",
             "policy": f"its interval is {interval}",
@@ -75,6 +82,8 @@ class Decision:
         notes = []
         if (estimate := self.changes_per_interval) is not None:
             notes.append(f"Cho and Garcia-Molina's estimate is {estimate:.2f} changes an interval.")
+        if self.burst is not None:
+            notes.append(f"Its host has had a burst of changes since: {self.burst.reason}.")
         if self.cause != "policy":
             return notes
         if self.page.weight != 1:

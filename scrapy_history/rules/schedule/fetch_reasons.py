@@ -1,8 +1,9 @@
 """Why a page was asked for, or wasn't."""
 
-from enum import IntEnum
+from enum import IntEnum, unique
 
 
+@unique
 class Why(IntEnum):
     """The store keeps the numbers, so none may be renumbered."""
 
@@ -28,6 +29,7 @@ class Why(IntEnum):
     AUDIT = 19
     LIVE = 20
     MISTAKE = 21
+    BURST = 22
 
     @property
     def skips_download(self) -> bool:
@@ -48,6 +50,7 @@ _CLAUSES = {
     Why.OVER_BUDGET: "it was due, but HISTORY_BUDGET went to more urgent pages",
     Why.DUE: "it was due",
     Why.FLAGGED: "its date in a feed or a listing had changed",
+    Why.BURST: "far more of its host's pages had changed than expected",
     Why.PINNED: "its history_interval had passed",
     Why.NEW: "no applied run had checked it",
     Why.LISTING: "it is a listing: it gives only links, or several items beside links or as a start page",

@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from scrapy_history.rules.http.validator_trust import ValidatorTrust
+from scrapy_history.rules.schedule.bursts import NO_BURSTS, Bursts
 from scrapy_history.rules.schedule.change_rate import HostRate
 from scrapy_history.rules.schedule.decision import Decision
 from scrapy_history.rules.schedule.feed_trust import FeedTrust
@@ -42,14 +43,20 @@ class Check(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class HostTrust:
-    """Increments add with `+`, in any order."""
+    """Increments add with `+`, in any order, but for `bursts`, which take the place of those before."""
 
     rate: HostRate = HostRate()  # noqa: RUF009
     feed: FeedTrust = FeedTrust()  # noqa: RUF009
     validators: ValidatorTrust = ValidatorTrust()  # noqa: RUF009
+    bursts: Bursts = NO_BURSTS
 
     def __add__(self, other: "HostTrust") -> "HostTrust":
-        return HostTrust(self.rate + other.rate, self.feed + other.feed, self.validators + other.validators)
+        return HostTrust(
+            self.rate + other.rate,
+            self.feed + other.feed,
+            self.validators + other.validators,
+            other.bursts if other.bursts.as_of else self.bursts,
+        )
 
     @property
     def signal(self) -> str:
@@ -118,6 +125,7 @@ class KnownPage:
             lastmod=lastmod,
             weight=self.weight or 1.0,
             pin=self.pin,
+            bursts=host.bursts,
         )
 
 

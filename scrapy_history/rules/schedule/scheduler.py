@@ -14,13 +14,15 @@ from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 from scrapy_history.errors import UsageError
-from scrapy_history.rules.schedule.change_rate import RECENT, STEADY, HostRate, chance_of_change
+from scrapy_history.rules.schedule.bursts import NO_BURSTS, Bursts
+from scrapy_history.rules.schedule.change_rate import RECENT, STEADY, Calibration, HostRate, chance_of_change
 from scrapy_history.rules.schedule.decision import Cause, Decision
 from scrapy_history.rules.schedule.feed_trust import FeedTrust, believable, feed_check, is_flagged
-from scrapy_history.rules.schedule.policies import PageStats, Policy
+from scrapy_history.rules.schedule.policies import Freshness, PageStats, Policy
 from scrapy_history.rules.times import DAY, HOUR, describe_duration
 
 Key = TypeVar("Key")
+_UNSCALED = Freshness()
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +38,7 @@ class PageSchedule:
     recent_changes: float = 0.0
     recent_days: float = 0.0
     backoff: int = DAY
-    in_step: bool = True  # last fetched along with all the others: a first visit, or scheduling was off
+    in_step: bool = True  # last fetched with all the others: a first visit, a burst, or scheduling was off
 
 
 class Learned(NamedTuple):
@@ -52,6 +54,7 @@ class Scheduler:
     ceiling: int = 14 * DAY
     full_refetch: int = 30 * DAY
     run_gap: int = 0  # see usual_gap
+    calibration: Calibration = Calibration()  # noqa: RUF009
 
     def __post_init__(self) -> None:
         if not 0 <= self.floor <= self.ceiling:
@@ -59,6 +62,10 @@ class Scheduler:
                 f"HISTORY_MIN_INTERVAL ({describe_duration(self.floor)}) is longer than "
                 f"HISTORY_MAX_INTERVAL ({describe_duration(self.ceiling)}). Lower the one or raise the other."
             )
+
+    @property
+    def follows_bursts(self) -> bool:
+        return isinstance(self.policy, Freshness)
 
     def decide(
         self,
@@ -71,6 +78,7 @@ class Scheduler:
         lastmod: int | None = None,
         weight: float = 1.0,
         pin: int | None = None,
+        bursts: Bursts = NO_BURSTS,
     ) -> Decision:
         """`lastmod` is what a feed says in this run. Without one, the feed's trust stretches nothing."""
         lastmod = believable(lastmod, now)
@@ -89,6 +97,10 @@ class Scheduler:
         )
         ceiling = max(self.ceiling, min(self.full_refetch, round(self.ceiling / math.sqrt(unannounced))))
         elapsed = now - page.checked_at
+        burst = bursts if bursts.outdates(page.checked_at, now) and self.follows_bursts else None
+        # Pages that were fetched together would otherwise fall due together for ever.
+        draw = uniform(f"{page.checks} {url}")
+        spread = draw if page.in_step else 0.8 + 0.4 * draw
         cause: Cause
         if self.policy is None:
             cause, interval = "off", 0
@@ -96,23 +108,33 @@ class Scheduler:
             cause, interval = "pin", pin
         elif flagged and feed.follows:
             cause, interval = "flag", self.floor
+        elif burst is not None:
+            cause, interval = "burst", self.floor
         else:
-            cause, interval = "policy", self._interval(self.policy, stats, page, ceiling)
+            cause, interval = "policy", self._interval(self.policy, stats, spread, ceiling)
         # Cron never starts a run at quite the same second: take the run that is nearest to the due time.
         due_at = page.checked_at + max(0, interval - self.run_gap // 2)
         # A check dated after now means that a clock was wrong, and its age is unknown.
         due = now >= due_at or elapsed < 0
-        return Decision(due, cause, interval, due_at, elapsed, ceiling, flagged, stats)
+        return Decision(due, cause, interval, due_at, elapsed, ceiling, flagged, stats, now, spread, burst)
 
-    def _interval(self, policy: Policy, stats: PageStats, page: PageSchedule, ceiling: int) -> int:
+    def largest_scale(self, decision: Decision) -> float:
+        """Of the freshness policy, at which the page is due: infinite if it is at any, and 0 if at none."""
+        if decision.cause != "policy" or decision.elapsed < 0:
+            return math.inf if decision.due else 0.0
+        longest = decision.elapsed + self.run_gap // 2
+        if longest < self.floor:
+            return 0.0
+        if longest >= decision.ceiling * min(1.0, decision.spread):
+            return math.inf
+        return longest / (_UNSCALED.interval_days(decision.page) * DAY * decision.spread)
+
+    def _interval(self, policy: Policy, stats: PageStats, spread: float, ceiling: int) -> int:
         days = policy.interval_days(stats)
         if not isinstance(days, int | float) or math.isnan(days):
             raise UsageError(
                 f"{type(policy).__name__}.interval_days returned {days!r}. Return a number of days, like 1.5."
             )
-        # Pages that were fetched together would otherwise fall due together for ever.
-        draw = uniform(f"{page.checks} {stats.url}")
-        spread = draw if page.in_step else 0.8 + 0.4 * draw
         return round(max(self.floor, min(ceiling, min(ceiling, days * DAY) * spread)))
 
     def first_visit(self, now: int, *, lastmod: int | None = None) -> PageSchedule:
@@ -126,6 +148,7 @@ class Scheduler:
         *,
         changed: bool | None,
         lastmod: int | None = None,
+        bursts: Bursts = NO_BURSTS,
     ) -> Learned:
         """`changed` is about what was extracted, and None where that can't be told (another extractor)."""
         lastmod = believable(lastmod, now)
@@ -142,17 +165,21 @@ class Scheduler:
                 now=now,
             )
         backoff = round(page.backoff * (0.5 if changed else 1.5))
+        in_burst = bursts.outdates(page.checked_at, now) and self.follows_bursts
+        # A lone burst says nothing of how often a page changes, but those that recur do.
+        counted = 0 if in_burst and not bursts.recurs else gap
+        counts = changed and counted > 0
         after = PageSchedule(
             now,
             kept_lastmod,
             page.checks + 1,
             page.changed_checks + changed,
-            *STEADY.learn(page.changes, page.days, host.rate, gap, changed),
-            *RECENT.learn(page.recent_changes, page.recent_days, host.rate, gap, changed),
+            *STEADY.learn(page.changes, page.days, host.rate, counted, counts),
+            *RECENT.learn(page.recent_changes, page.recent_days, host.rate, counted, counts),
             backoff=min(self.ceiling, max(self.floor, backoff, 1)),
-            in_step=self.policy is None,
+            in_step=self.policy is None or in_burst,
         )
-        return Learned(after, HostRate(float(changed), gap / DAY, now), feed)
+        return Learned(after, HostRate(float(counts), counted / DAY, now), feed)
 
 
 def uniform(seed: str) -> float:
