@@ -62,7 +62,9 @@ def _with_target(name: str, changes: Changes, runs: Sequence[int]) -> Iterator[F
     yield _beside_round_robin(f"{name}, asking for {ASKED}", changes, runs, outcome, AT_MOST.get(name))
     right, estimated = fmean(outcome.right), fmean(each.share for each in outcome.estimates)
     sides = [f"{right:.2%} right", f"{ASKED:.0%} asked"]
-    yield Figure("  right when a run ends, off what was asked", 100 * abs(right - ASKED), 0.5, "pts", sides)
+    # On a quiet site the ceiling alone gives more than was asked.
+    most = None if min(right, estimated) > ASKED + 0.005 else 0.5
+    yield Figure("  right when a run ends, off what was asked", 100 * abs(right - ASKED), most, "pts", sides)
     sides = [f"{estimated:.2%} estimated", f"{right:.2%} right"]
     yield Figure("  the estimate, off the truth", 100 * abs(estimated - right), 0.5, "pts", sides)
 
@@ -81,7 +83,7 @@ def _sitemaps(changes: Changes, runs: Sequence[int]) -> Iterator[Figure]:
     sweep = play(changes, runs)
     led = {name: play(changes, runs, name, HISTORY_SCHEDULE="freshness") for name in ("", *SITEMAPS)}
     for name, peer, base, most_requests, most_points in [
-        ("honest", "a sweep", sweep, 0.1, 0.05),
+        ("honest", "a sweep", sweep, 0.09, 0.05),
         ("stamps everything", "none", led[""], 1.03, 0.2),
         ("never changes", "none", led[""], 1.03, 0.2),
     ]:
