@@ -6,7 +6,18 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import bodies, crawls, imports, large_files, large_store, low_runs, questions, viewer_pages
+from benchmarks import (
+    bodies,
+    crawls,
+    fleet,
+    imports,
+    large_files,
+    large_store,
+    low_runs,
+    questions,
+    schedule,
+    viewer_pages,
+)
 from benchmarks.measure import MB, ROOT, Bench, Figure
 
 
@@ -38,9 +49,11 @@ COMPARISONS = {
     "import": imports.beside_dlt,
     "ageing": imports.ageing,
     "bodies": real_bodies,
+    "schedule": schedule.compare,
     "large-store": large_store.compare,
     "viewer": viewer_pages.compare,
     "questions": questions.compare,
+    "fleet": fleet.two_days,
     "start-up": crawls.start_up,
 }
 

@@ -286,7 +286,7 @@ class History:
 
         It then archives and prunes as the workers' settings ask, and tells the logger `scrapy_history`.
         """
-        return overruling.finish_run(self._store, run, self._now())
+        return overruling.finish_run(self._store, run, self._now)
 
     def rebuild(
         self,

@@ -1,6 +1,9 @@
 """Accepting, rejecting, retiring and finishing runs. Each returns the run as it stands afterwards."""
 
+from collections.abc import Callable
+
 from scrapy_history.errors import NotFoundError, UsageError
+from scrapy_history.scheduling.learner import learn_from_finished
 from scrapy_history.store.jobs import retire_jobs
 from scrapy_history.store.overrules import overrule
 from scrapy_history.store.queries.lookups import dataset_filter, find_runs, shared_runs
@@ -17,7 +20,7 @@ def retire_run(store: Store, run: int | str) -> list[Run]:
     return list(list_runs(store, ids=runs))
 
 
-def finish_run(store: Store, run: int | str, now: int) -> list[Run]:
+def finish_run(store: Store, run: int | str, clock: Callable[[], int]) -> list[Run]:
     from scrapy_history.retention.upkeep import run_workers_upkeep
 
     if shared_runs(store, str(run)):
@@ -32,8 +35,9 @@ def finish_run(store: Store, run: int | str, now: int) -> list[Run]:
         else:
             close_crashed_runs(store)
     _settle_all(store)
+    learn_from_finished(store, runs, clock)
     for number in runs:
-        run_workers_upkeep(store, number, now)
+        run_workers_upkeep(store, number, clock())
     return list(list_runs(store, ids=runs))
 
 

@@ -53,6 +53,7 @@ DEFAULTS: dict[str, Any] = {
     "HISTORY_COLD_AFTER": "never",
     "HISTORY_PRUNE_BODIES_AFTER": "never",
     "HISTORY_PRUNE_SNAPSHOTS_AFTER": "never",
+    "HISTORY_FRESHNESS": None,
     "HISTORY_SCHEDULE": "off",
     "HISTORY_MIN_INTERVAL": "1h",
     "HISTORY_MAX_INTERVAL": "14d",

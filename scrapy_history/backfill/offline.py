@@ -48,6 +48,7 @@ _OFF: dict[str, Any] = {
     "SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue",
     "STATS_CLASS": default_settings.STATS_CLASS,
     "HISTORY_SETTLE_EVERY": "never",
+    "HISTORY_FRESHNESS": None,
     "HISTORY_SCHEDULE": "off",
     "HISTORY_FEEDS": [],
     "HISTORY_ALERT_WEBHOOK": None,

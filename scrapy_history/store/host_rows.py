@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from scrapy_history.rules.http.validator_trust import ValidatorTrust
+from scrapy_history.rules.schedule.bursts import NO_BURSTS, Bursts, Surprise
 from scrapy_history.rules.schedule.change_rate import HostRate
 from scrapy_history.rules.schedule.feed_trust import FeedTrust
 from scrapy_history.rules.schedule.known_page import HostTrust
@@ -34,8 +35,18 @@ def decode_trust(text: str | None) -> HostTrust:
         return _NO_TRUST
     parts = json.loads(text)
     return HostTrust(
-        HostRate(**parts["rate"]), FeedTrust(**parts["feed"]), ValidatorTrust(**parts["validators"])
+        HostRate(**parts["rate"]),
+        FeedTrust(**parts["feed"]),
+        ValidatorTrust(**parts["validators"]),
+        _bursts(parts.get("bursts")),
     )
+
+
+def _bursts(stored: dict[str, Any] | None) -> Bursts:
+    if stored is None or not stored["as_of"]:
+        return NO_BURSTS
+    stored |= {name: Surprise(**stored[name]) for name in ("found", "signs")}
+    return Bursts(**stored)
 
 
 def load_trust(tx: Connection, hosts: Collection[str]) -> dict[str, HostTrust]:
