@@ -66,7 +66,7 @@ class Shops(BaseDownloadHandler):
 
 
 class Worker(RedisSpider):
-    """Takes listings from the queue, and saves its CPU time as it goes, to show whether later pages cost more.
+    """Takes listings from the queue, and saves its CPU time as it goes, to show if later pages cost more.
 
     It does as little as a spider can, and keeps no set of seen requests, so that what grows is the add-on's.
     """
