@@ -28,6 +28,9 @@ Rows = Sequence[Sequence[Any]]
 OnConflict = Literal["ignore", "update"] | Callable[[Any], Mapping[str, Any]] | None
 
 _ROWS_AT_ONCE = 100
+# To be able to undo one statement, SQLite would copy each page that it touches to a temporary file.
+# There is no need: a failure rolls the whole transaction back.
+_NO_STATEMENT_JOURNAL = "OR FAIL"
 _IN_LIST = re.compile(r"\b(NOT\s+)?IN\s+:(\w+)")
 
 
@@ -79,7 +82,9 @@ def _expanded(
 ) -> tuple[str, tuple[Any, ...]]:
     """Core would name a parameter for each key, which takes as long as SQLite's search for it."""
     state = _compiled(dialect, sql).construct_expanded_state({**params, "keys": keys})
-    values = chain.from_iterable(keys if each is keys else [each] for each in state.positional_parameters)
+    values = chain.from_iterable(
+        _as_bytearrays(keys) if each is keys else [each] for each in state.positional_parameters
+    )
     return state.statement.replace("IN KEYS(?)", f"IN {_marks('?', len(keys))}"), tuple(values)
 
 
@@ -184,7 +189,7 @@ def _insert_sql(
 
         statement = postgresql.insert(target)
     else:
-        statement = sqlite.insert(target)
+        statement = sqlite.insert(target).prefix_with(_NO_STATEMENT_JOURNAL)
     if staged:
         statement = statement.from_select(given, sa.select(sa.table(staged, *map(sa.column, names))))
     else:
@@ -212,6 +217,8 @@ def _update_sql(
         source = sa.text(f"VALUES {_marks('?', len(names))}").columns(*numbered).subquery("given")
     old, new = {column.name: column for column in table.c}, dict(zip(names, source.c, strict=True))
     statement = sa.update(table).values({old[name]: new[name] for name in changed})
+    if not staged:
+        statement = statement.prefix_with(_NO_STATEMENT_JOURNAL)
     return str(statement.where(*(old[name] == new[name] for name in matched)).compile(dialect=dialect))
 
 
@@ -222,9 +229,31 @@ def _marks(mark: str, count: int) -> str:
 def _with_values(tx: Connection, sql: str, rows: Rows) -> None:
     """Many rows to a statement: each one lets go of the GIL, which a busy reactor is slow to return."""
     head, tail = sql.split(_marks("?", len(rows[0])))
-    marks = _marks("%s" if is_postgres(tx) else "?", len(rows[0]))
-    for batch in batches(rows, _ROWS_AT_ONCE):
-        tx.exec_driver_sql(f"{head}{','.join([marks] * len(batch))}{tail}", tuple(chain.from_iterable(batch)))
+    values = list(chain.from_iterable(rows))
+    marks = ["%s"] * len(rows[0]) if is_postgres(tx) else _ease_binding(values, len(rows[0]))
+    row, width = f"({', '.join(marks)})", len(values) // len(rows)
+    for start in range(0, len(values), width * _ROWS_AT_ONCE):
+        batch = values[start : start + width * _ROWS_AT_ONCE]
+        tx.exec_driver_sql(f"{head}{','.join([row] * (len(batch) // width))}{tail}", tuple(batch))
+
+
+def _ease_binding(values: list[Any], width: int) -> list[str]:
+    """`sqlite3` seeks an adapter for each None and each `bytes`, which takes longer than storing it.
+
+    So columns of None are taken out of the rows' `values`, and bytes become bytearrays. Gives a row's marks.
+    """
+    marks = ["?"] * width
+    for place in reversed(range(width)):
+        if type(values[place]) is bytes:
+            values[place::width] = _as_bytearrays(values[place::width])
+        elif place and values[place] is None and values[place::width].count(None) * width == len(values):
+            del values[place::width]
+            marks[place], width = "NULL", width - 1
+    return marks
+
+
+def _as_bytearrays(values: list[Any]) -> list[Any]:
+    return list(map(bytearray, values)) if {bytes}.issuperset(map(type, values)) else values
 
 
 def _copy(tx: Connection, table: str, names: tuple[str, ...], rows: Rows) -> None:
