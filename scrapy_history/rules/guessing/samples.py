@@ -1,7 +1,6 @@
 """Some of a snapshot's records, with what is known of the fetches that gave them."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -30,22 +29,21 @@ class Sampled:
     @cached_property
     def leaves(self) -> dict[Path, list[Any]]:
         """Its filled values, down to those that are neither list nor mapping."""
-        found = defaultdict(list)
+        found: dict[Path, list[Any]] = {}
         for name, value in self.values.items():
-            for path, leaf in _leaves((name,), value):
-                found[path].append(leaf)
-        return dict(found)
+            _add_leaves(found, (name,), value)
+        return found
 
 
-def _leaves(path: Path, value: Any) -> Iterator[tuple[Path, Any]]:
-    if isinstance(value, list | tuple):
+def _add_leaves(found: dict[Path, list[Any]], path: Path, value: Any) -> None:
+    if isinstance(value, (list, tuple)):
         for member in value:
-            yield from _leaves(path, member)
+            _add_leaves(found, path, member)
     elif isinstance(value, dict) and len(path) < _DEEPEST and all(type(name) is str for name in value):
         for name, member in value.items():
-            yield from _leaves((*path, name), member)
+            _add_leaves(found, (*path, name), member)
     elif not is_empty(value):
-        yield path, value
+        found.setdefault(path, []).append(value)
 
 
 @dataclass(eq=False)

@@ -11,11 +11,10 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any, NamedTuple
 
 from scrapy_history.rules.values.literals import read_literal
-from scrapy_history.rules.values.normal_form import is_empty, normal_json, tidy
+from scrapy_history.rules.values.normal_form import LISTS, is_empty, normal_json, tidy
 from scrapy_history.rules.values.origins import TABLES
 
-_LISTS = (list, tuple, set, frozenset)
-_CONTAINERS = (dict, *_LISTS)
+_CONTAINERS = (dict, *LISTS)
 # As Python prints one: "007" is a code.
 _NUMBER = re.compile(r"-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:e[-+]?[0-9]{1,4})?|inf(?:inity)?)|nan", re.I)
 # What a spreadsheet reads as a number, and how much it keeps of numbers and times.
@@ -54,7 +53,7 @@ def alike(a: Value, b: Value, unordered: bool = False, clean: Callable[[Any], An
     if isinstance(a.content, dict) and isinstance(b.content, dict):
         first, second = ({_key(k): v for k, v in each.content.items()} for each in (a, b))
         return all(alike(a.of(first.get(key)), b.of(second.get(key))) for key in {*first, *second})
-    if isinstance(a.content, _LISTS) and isinstance(b.content, _LISTS):
+    if isinstance(a.content, LISTS) and isinstance(b.content, LISTS):
         return _same_members(a, b, unordered or _is_set(a.content) or _is_set(b.content))
     return False
 

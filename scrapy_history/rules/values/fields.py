@@ -4,9 +4,9 @@ import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from scrapy_history.rules.guessing.guess import ADDRESS, Guess, Path, show_path, without
 from scrapy_history.rules.guessing.guess import WHOLE_RECORD as WHOLE_RECORD
@@ -38,8 +38,7 @@ from scrapy_history.rules.values.origins import Origin, load_origin
 from scrapy_history.rules.values.placing import Placed, place
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
+class Reading(NamedTuple):
     """`nested` are the branches that it has, and `unmatched` those with members whose keys won't do.
 
     A branch that holds something with none of its declared fields is `unmatched` too, as `variants.*`.
@@ -55,6 +54,10 @@ class Reading:
     types: tuple[tuple[str, str], ...]
     nested: tuple[str, ...] = ()
     unmatched: tuple[str, ...] = ()
+
+
+def _is_same_scalar(one: Any, other: Any) -> bool:
+    return type(one) is type(other) and type(one) in (str, int, float, bool) and one == other
 
 
 class Schema:
@@ -366,11 +369,7 @@ class Schema:
         for name in sorted(before.keys() | after.keys()):
             old, new = before.get(name), after.get(name)
             either = after[name] if old is None else old
-            if (
-                old
-                and new
-                and (either.is_member or (type(old.scraped) is str and old.scraped == new.scraped))
-            ):
+            if old and new and (either.is_member or _is_same_scalar(old.scraped, new.scraped)):
                 continue
             if either.within and not (either.within in before and either.within in after):
                 continue

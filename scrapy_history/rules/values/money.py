@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from scrapy_history.rules.values.currency_signs import currency_of
@@ -50,9 +51,16 @@ def _possible(amount: Amount) -> set[str]:
 
 
 def _stated(field: str, beside: Iterable[Mapping[str, Any]]) -> str | None:
-    names = plain_name(f"{field.rpartition('.')[2]}currency"), "currency", "currencycode"
     for values in beside:
-        spelled = {plain_name(name.rpartition(".")[2]): value for name, value in values.items()}
-        if stated := next((as_text(spelled[name]) for name in names if spelled.get(name)), None):
+        names = _currency_fields(field, tuple(values))
+        if names and (stated := next((as_text(values[name]) for name in names if values[name]), None)):
             return stated.upper() if stated.upper() in CODES else currency_of(stated) or stated.casefold()
     return None
+
+
+@lru_cache(256)
+def _currency_fields(field: str, names: tuple[str, ...]) -> tuple[str, ...]:
+    """Those of the names that may state the field's currency, the likeliest first."""
+    wanted = plain_name(f"{field.rpartition('.')[2]}currency"), "currency", "currencycode"
+    spelled = {plain_name(name.rpartition(".")[2]): name for name in names}
+    return tuple(spelled[each] for each in wanted if each in spelled)

@@ -1,6 +1,5 @@
 """The default normalisation: values that mean the same become the same JSON text."""
 
-import json
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, date, datetime, time, timedelta
@@ -10,10 +9,13 @@ from typing import Any
 from uuid import UUID
 
 from scrapy_history.rules.values import codec
+from scrapy_history.rules.values.json_text import decoder
 from scrapy_history.rules.values.prices import Price
 
 # Past this many places a number is tagged: PostgreSQL would refuse it, and 1e999999999 is a gigabyte.
 _MAX_PLACES = 4000
+_NUMBERS = frozenset({int, float, bool, Decimal})
+LISTS = (list, tuple, set, frozenset)
 
 TYPE_NAMES: dict[type, str] = {
     str: "text",
@@ -48,7 +50,9 @@ def normal_json(value: Any) -> str | None:
 def is_empty(value: Any) -> bool:
     if isinstance(value, str):
         return not value or value.isspace()
-    if isinstance(value, list | tuple | set | frozenset):
+    if type(value) in _NUMBERS:
+        return False
+    if isinstance(value, LISTS):
         return all(map(is_empty, value))
     if isinstance(value, dict):
         return all(map(is_empty, value.values()))
@@ -63,7 +67,7 @@ def object_json(members: Mapping[str, str]) -> str:
     return _pairs((codec.scalar_json(name), members[name]) for name in names)
 
 
-_load = json.JSONDecoder(object_hook=codec.untag, parse_float=Decimal).decode
+_load = decoder(object_hook=codec.untag, parse_float=Decimal)
 
 
 def load_normal(text: str) -> dict[str, Any]:
@@ -76,6 +80,9 @@ def _pairs(pairs: Iterable[tuple[str, str]]) -> str:
 
 
 def _text(text: str) -> str | None:
+    # Most text is tidy and storable as it comes: no other blank, and no NUL, is printable.
+    if text.isascii() and text.isprintable() and "  " not in text:
+        return encode_basestring(text) if (text := text.strip()) else None
     if not (text := tidy(text)):
         return None
     return encode_basestring(text) if codec.is_storable(text) else codec.scalar_json(text)
@@ -89,6 +96,12 @@ def _large_integer(number: int) -> str:
     return (
         codec.scalar_json(number) if number.bit_length() > codec.MAX_INT_BITS else _decimal(Decimal(number))
     )
+
+
+def _float(number: float) -> str:
+    text = repr(number)
+    is_written_out = "e" not in text and "." in text
+    return text.removesuffix(".0") if number and is_written_out else _decimal(Decimal(text))
 
 
 def _decimal(number: Decimal) -> str:
@@ -147,7 +160,7 @@ _WRITERS: dict[type, Callable[[Any], str | None]] = {
     str: _text,
     bool: lambda flag: "true" if flag else "false",
     int: _integer,
-    float: lambda number: _decimal(Decimal(repr(number))),
+    float: _float,
     Decimal: _decimal,
     bytes: lambda data: codec.scalar_json(data) if data else None,
     datetime: _datetime,

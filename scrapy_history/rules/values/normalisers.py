@@ -9,7 +9,7 @@ from typing import Any
 from scrapy_history.rules.http.urls import normalise_url
 from scrapy_history.rules.values import codec, dates, plain_dates, plain_prices, prices
 from scrapy_history.rules.values.currency_signs import currency_of
-from scrapy_history.rules.values.normal_form import is_empty, normal_json, tidy
+from scrapy_history.rules.values.normal_form import LISTS, is_empty, normal_json, tidy
 from scrapy_history.rules.values.prices import Price, read_decimal
 
 Normaliser = Callable[[Any], Any]
@@ -24,7 +24,7 @@ def as_text(value: Any) -> str:
     """One spelling for 42, 42.0, " 42 " and ["42"]."""
     if isinstance(value, str):
         return tidy(value)
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, LISTS):
         filled = [member for member in value if not is_empty(member)]
         if len(filled) == 1:
             return as_text(filled[0])
