@@ -23,7 +23,6 @@ from scrapy_history.store.store import Store
 class Destination:
     """A dataset as it stands. One that doesn't exist yet has the defaults."""
 
-    id: int | None = None
     schema: Schema | None = None
     fields: tuple[str, ...] = ()
     pruned_before: int | None = None
@@ -37,7 +36,17 @@ def load_destination(store: Store, name: str) -> Destination:
             return Destination()
         schema = load_schemas(tx, row.id)[snapshots[-1].schema]
     fields = dict.fromkeys(name for s in reversed(snapshots) if s.applied for name in s.counts.filled)
-    return Destination(row.id, schema, tuple(fields), row.pruned_before)
+    return Destination(schema, tuple(fields), row.pruned_before)
+
+
+def dataset_with_runs(store: Store, name: str) -> int | None:
+    sql = text(
+        "SELECT s.dataset FROM datasets d JOIN snapshots s ON s.dataset = d.id "
+        "WHERE d.name = :name AND s.superseded = 0 LIMIT 1"
+    )
+    with store.db.read() as tx:
+        dataset: int | None = tx.scalar(sql, {"name": name})
+    return dataset
 
 
 class Imported(NamedTuple):

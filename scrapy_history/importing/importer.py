@@ -258,7 +258,7 @@ class _Importer:
 
     def finish(self) -> ImportResult:
         store, name, warnings = self._store, self._plan.dataset, list(self._remarks)
-        dataset = import_runs.load_destination(store, name).id
+        dataset = import_runs.dataset_with_runs(store, name)
         if dataset is None:
             return ImportResult((), ("The files hold no records.",))
         try:

@@ -1,8 +1,9 @@
 """A dataset's snapshots, in the order in which history takes them."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from sqlalchemy import Connection, select, text, update
@@ -18,11 +19,12 @@ from scrapy_history.store.store import Store
 OBSERVATIONS_WITH_FETCH = (
     "observations o LEFT JOIN fetches f ON f.run = :manifest AND f.page = o.page AND f.visit = o.visit"
 )
+# In the order of `Snapshot`'s fields, since every settling and every overview loads years of these.
 _SNAPSHOTS = text("""
     SELECT s.id, s.dataset, s.run, s.manifest, s.schema, s.overrule, s.superseded, s.pruned, s.reread,
-        s.judged, s.applied, s.settled, s.verdict, s.tally AS counts_json, r.kind, r.spider, r.started_at,
-        r.ended_at, r.scope, r.job, r.problems AS problems_json, r.column_names AS columns_json,
-        (SELECT extractor FROM legs WHERE run = s.manifest ORDER BY id DESC LIMIT 1) AS extractor,
+        s.judged, s.applied, s.settled, s.verdict, s.tally, r.kind, r.spider, r.started_at,
+        r.ended_at, r.scope, r.job, r.problems,
+        (SELECT extractor FROM legs WHERE run = s.manifest ORDER BY id DESC LIMIT 1), r.column_names,
         r.remove_after, r.min_count_ratio, r.accept_low_after, r.confirm_removals
     FROM snapshots s JOIN runs r ON r.id = s.run WHERE s.dataset = :dataset
     ORDER BY r.started_at, COALESCE(r.ended_at, :latest),
@@ -62,16 +64,11 @@ class Snapshot:
     rank: int
 
     @classmethod
-    def from_row(cls, values: dict[str, Any], rank: int, whole_dataset: int | None) -> "Snapshot":
-        confirm = values.pop("confirm_removals")
-        policy = RemovalPolicy(
-            values.pop("remove_after"),
-            values.pop("min_count_ratio"),
-            values.pop("accept_low_after"),
-            None if confirm is None else bool(confirm),
-        )
-        covers_everything = whole_dataset is not None and values["scope"] == whole_dataset
-        return cls(**values, policy=policy, covers_everything=covers_everything, rank=rank)
+    def from_row(cls, row: Sequence[Any], rank: int, whole_dataset: int | None) -> "Snapshot":
+        values: tuple[Any, ...] = (*row[:-4], _policy(*row[-4:]), False, rank)
+        snapshot = cls(*values)
+        snapshot.covers_everything = whole_dataset is not None and snapshot.scope == whole_dataset
+        return snapshot
 
     @cached_property
     def counts(self) -> Counts:
@@ -99,6 +96,15 @@ class Snapshot:
         return covers_sql(self.manifest, self.scope, self.covers_everything)
 
 
+@lru_cache
+def _policy(
+    remove_after: int | None, min_count_ratio: float, accept_low_after: int | None, confirm: int | None
+) -> RemovalPolicy:
+    return RemovalPolicy(
+        remove_after, min_count_ratio, accept_low_after, None if confirm is None else bool(confirm)
+    )
+
+
 def datasets_of(store: Store, run: int) -> list[int]:
     with store.db.read() as tx:
         s = t.snapshots.c
@@ -108,10 +114,7 @@ def datasets_of(store: Store, run: int) -> list[int]:
 def load_snapshots(tx: Connection, dataset: int) -> list[Snapshot]:
     """Superseded ones too. Imports of one instant are ordered by their content, not by their arrival."""
     whole_dataset = whole_dataset_page(tx)
-    result = tx.execute(_SNAPSHOTS, {"dataset": dataset, "latest": LATEST})
-    # `Row._asdict` would take longer than all the rest, and the overview loads years of these.
-    names = list(result.keys())
-    rows = (dict(zip(names, row, strict=True)) for row in result.all())
+    rows = tx.execute(_SNAPSHOTS, {"dataset": dataset, "latest": LATEST}).all()
     return [Snapshot.from_row(row, rank, whole_dataset) for rank, row in enumerate(rows)]
 
 

@@ -19,7 +19,12 @@ from scrapy_history.rules.times import EARLIEST
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.settling.by_ids import ByIds
-from scrapy_history.store.settling.deriving.facts import StoreReader, confirmations, facts_before, facts_in
+from scrapy_history.store.settling.deriving.facts import (
+    Confirmations,
+    StoreReader,
+    facts_before,
+    facts_in_each,
+)
 from scrapy_history.store.settling.deriving.history_diff import (
     VERSION_COLUMNS,
     Changes,
@@ -46,6 +51,10 @@ _EVENTS = bulk.text(
 )
 # `+ 0` keeps the planner to the primary key, which gives the order.
 _NEXT_ITEMS = text("SELECT id FROM items WHERE id > :low AND dataset + 0 = :dataset ORDER BY id LIMIT :size")
+_CROWDED = bulk.text(
+    "SELECT s.id FROM snapshots s WHERE s.id IN :keys AND "
+    "(SELECT COUNT(*) FROM observations WHERE snapshot = s.id AND item BETWEEN :first AND :last) >= :many"
+)
 _CONFIRM_STEADY = text(f"""
     UPDATE items SET as_of = s.at, last_seen = s.at, snapshot = :snapshot, leg = s.leg, body = s.body,
         input = s.input
@@ -74,28 +83,34 @@ class Deriver:
         self._applied = [s for s in self.context.snapshots if s.applied and not s.superseded]
         self.window = [s for s in self._applied if s.end >= self.since]
         self.chunk = max(LEAST_CHUNK, CHUNK // max(1, len(self.window)))
-        self._confirmed = confirmations(self._applied)
+        self._confirmed = Confirmations(self._applied)
 
     def next_items(self, tx: Connection, low: int) -> list[int]:
         """The dataset's items above `low`, as many as can be derived at once."""
         items = list(
             tx.scalars(_NEXT_ITEMS, {"low": low, "dataset": self.context.dataset, "size": self.chunk})
         )
+        if not items:
+            return items
+        ids = (snapshot.id for snapshot in self.window)
+        crowded = {n for (n,) in bulk.among(tx, _CROWDED, ids, first=items[0], last=items[-1], many=CHUNK)}
         for snapshot in self.window:
-            items = next(pieces(tx, snapshot, items), [])
+            if snapshot.id in crowded:
+                items = next(pieces(tx, snapshot, items))
         return items
 
     def derive(self, tx: Connection, items: Collection[int]) -> Changes:
         """Reads only; the caller writes the result, or just looks at it."""
-        states = {item: ItemState._make(state) for item, *state in _STATES.rows(tx, items)}
+        states = {row[0]: ItemState._make(row[1:]) for row in _STATES.rows(tx, items)}
         facts: dict[int, list[Fact]] = {item: [] for item in states}
         cuts: dict[int, int] = {}
-        for snapshot in self.window:
-            for item, found in facts_in(tx, snapshot, states).items():
-                facts[item] += [fact for fact in found if fact.at >= self.since]
-                for fact in found if snapshot.pruned else ():
-                    if isinstance(fact, Sighting) and fact.at >= cuts.get(item, self.since):
-                        cuts[item] = fact.at + 1
+        for snapshot, by_item in facts_in_each(tx, self.window, states):
+            for item, found in by_item.items():
+                for fact in found:
+                    if fact.at >= self.since:
+                        facts[item].append(fact)
+                        if snapshot.pruned and isinstance(fact, Sighting):
+                            cuts[item] = max(cuts.get(item, self.since), fact.at + 1)
         ahead = {item for item, state in states.items() if self._is_ahead(state)}
         older = [i for i in ahead - cuts.keys() if self._began_before(states[i])]
         for item, found in facts_before(tx, self._applied, older, self.since).items():

@@ -1,7 +1,8 @@
 """Gathering items' facts from snapshots, and answering the version rules' questions about them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cache, cached_property
 
 from sqlalchemy import Connection
 
@@ -12,6 +13,7 @@ from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.fields import Schema, load_normal
 from scrapy_history.rules.values.nesting import holder_of
 from scrapy_history.rules.values.origins import IMPORTED, TABLES, load_origin
+from scrapy_history.store import bulk
 from scrapy_history.store.records import Record, changed_fields, load_records
 from scrapy_history.store.settling.by_ids import ByIds
 from scrapy_history.store.settling.settle_context import (
@@ -24,6 +26,13 @@ from scrapy_history.store.settling.settle_context import (
 from scrapy_history.store.snapshots import Snapshot
 
 _JSON_IMPORTS = {f"{IMPORTED}json", f"{IMPORTED}jsonl"}
+_SEEN = State.SEEN.value
+# MIN is one step in the primary key on both databases, where PostgreSQL may plan EXISTS as a scan.
+_IN_SPAN = "(SELECT MIN(item) FROM {} WHERE snapshot = s.id AND item >= :first) <= :last"
+_SPEAK_OF_SPAN = bulk.text(
+    f"SELECT s.id, {_IN_SPAN.format('observations')}, {_IN_SPAN.format('findings')} "
+    "FROM snapshots s WHERE s.id IN :keys"
+)
 _FINDINGS = ByIds("SELECT item, kind, removal FROM findings WHERE snapshot = :snapshot AND item {ids}")
 
 
@@ -31,14 +40,15 @@ def observed_facts(tx: Connection, snapshot: Snapshot, items: Collection[int]) -
     facts: dict[int, list[Fact]] = {}
     rivals = {}
     for item, observed in load_observed(tx, snapshot, items).items():
-        seen = [o for o in observed if o.state == State.SEEN]
-        if len(seen) > 1:
+        if len(observed) == 1 and observed[0].state == _SEEN:
+            facts[item] = [observed[0].sighting(snapshot.id)]
+        elif len(seen := [o for o in observed if o.state == _SEEN]) > 1:
             rivals[item] = seen
         elif seen:
             facts[item] = [seen[0].sighting(snapshot.id)]
         else:
             facts[item] = [Presence(o.at) for o in observed if o.state == State.EMPTY]
-    for item, choice in choose_among(tx, rivals).items():
+    for item, choice in choose_among(tx, rivals).items() if rivals else ():
         facts[item] = [o.sighting(snapshot.id) for o in choice.sightings]
     return facts
 
@@ -53,6 +63,17 @@ def facts_in(tx: Connection, snapshot: Snapshot, items: Collection[int]) -> dict
             elif kind in (Finding.MISSING, Finding.UNLINKED):
                 facts[item] = [Miss(snapshot.started_at, snapshot.id, removal if snapshot.complete else None)]
     return facts
+
+
+def facts_in_each(
+    tx: Connection, snapshots: Sequence[Snapshot], items: Collection[int]
+) -> Iterator[tuple[Snapshot, dict[int, list[Fact]]]]:
+    """Where items come and go, most runs know nothing of these. One query finds the runs worth reading."""
+    if not items:
+        return
+    spans = bulk.among(tx, _SPEAK_OF_SPAN, (s.id for s in snapshots), first=min(items), last=max(items))
+    readers = {n: facts_in if found else observed_facts for n, observed, found in spans if observed or found}
+    yield from ((s, readers[s.id](tx, s, items)) for s in snapshots if s.id in readers)
 
 
 def facts_before(
@@ -79,18 +100,46 @@ def _compare_plainly(schema: Schema, old: Record, new: Record) -> bool:
     return old.origin == new.origin and new.origin in (None, "json") and not schema.may_be_reread
 
 
+class Confirmations:
+    """For each snapshot, the start of the last earlier run that would have found whatever it finds.
+
+    It is sought on demand, so that settling a new run reads the counts of only the last few.
+    """
+
+    def __init__(self, applied: Iterable[Snapshot]) -> None:
+        self._by_id: dict[int, Snapshot] = {}
+        self._previous: dict[Snapshot, Snapshot | None] = {}
+        latest: dict[tuple[str | None, str], Snapshot] = {}
+        for snapshot in applied:
+            like = (snapshot.job, snapshot.extractor)
+            self._by_id[snapshot.id], self._previous[snapshot] = snapshot, latest.get(like)
+            latest[like] = snapshot
+        self.before = cache(self._find)
+
+    def _find(self, number: int) -> int | None:
+        snapshot = self._by_id[number]
+        earlier = self._previous[snapshot]
+        while earlier and not (earlier.complete and earlier.ended_at is not None and earlier.counts.thorough):
+            earlier = self._previous[earlier]
+        self._previous[snapshot] = earlier  # later runs needn't pass the same ones again
+        return earlier.started_at if earlier and earlier.end < snapshot.started_at else None
+
+
 class StoreReader:
     """The `Reader` of the version rules, for one chunk."""
 
     def __init__(
-        self, context: SettleContext, tx: Connection, confirmed: dict[int, int], records: Collection[int]
+        self, context: SettleContext, tx: Connection, confirmed: Confirmations, records: Collection[int]
     ) -> None:
         self._context = context
         self._tx = tx
         self._confirmed = confirmed
         self._records = load_records(tx, records)
         self._changed: dict[tuple[int, int], tuple[str, ...]] = {}
-        self._ranks = {snapshot.id: snapshot.rank for snapshot in context.snapshots}
+
+    @cached_property
+    def _ranks(self) -> dict[int, int]:
+        return {snapshot.id: snapshot.rank for snapshot in self._context.snapshots}
 
     def record(self, number: int) -> Record:
         if number not in self._records:
@@ -146,17 +195,4 @@ class StoreReader:
         return precedence(self.record(sighting.record), self._ranks[sighting.snapshot])
 
     def confirmed_before(self, snapshot: int) -> int | None:
-        return self._confirmed.get(snapshot)
-
-
-def confirmations(snapshots: Iterable[Snapshot]) -> dict[int, int]:
-    """For each snapshot, the start of the last earlier run that would have found whatever it finds."""
-    latest: dict[tuple[str | None, str], Snapshot] = {}
-    confirmed = {}
-    for snapshot in snapshots:
-        like = (snapshot.job, snapshot.extractor)
-        if (earlier := latest.get(like)) and earlier.end < snapshot.started_at:
-            confirmed[snapshot.id] = earlier.started_at
-        if snapshot.complete and snapshot.ended_at is not None and snapshot.counts.thorough:
-            latest[like] = snapshot
-    return confirmed
+        return self._confirmed.before(snapshot)
