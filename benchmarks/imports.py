@@ -4,14 +4,23 @@ import json
 import os
 import random
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, timedelta
+from itertools import islice
 from pathlib import Path
 
 from benchmarks.crawls import fresh
 from benchmarks.measure import MB, Bench, Figure, Sample, in_turns, python, ratio, size_on_disk
 from tests.support.servers import Postgres
 
+_COMMAND = "from scrapy_history.cli.main import main; raise SystemExit(main())"
+_OPTIONS = ("--dataset", "products", "--field", "sku=key")
+_DAY_BY_DAY = """
+import json, sys
+from scrapy_history.cli.main import main
+
+sys.exit(any(main(["import", file, *json.loads(sys.argv[1])]) for file in sys.argv[2:]))
+"""
 _DLT = """
 import json, sys, dlt
 
@@ -27,14 +36,14 @@ pipeline.run(products(), loader_file_format="jsonl")
 """
 
 
-def daily_files(folder: Path, size: int) -> Iterator[Path]:
-    """Six-field records, of which another 5% get a new price each day."""
+def daily_files(folder: Path, size: int, turnover: int = 0) -> Iterator[Path]:
+    """Six-field records. Each day another 5% get a new price, and the oldest `turnover` give way to new."""
     chance = random.Random(0)
     cents = [chance.randrange(100, 50_000) for _ in range(size)]
     for day in range(1000):
         file = folder / f"products-{size}_{date(2025, 1, 1) + timedelta(day)}.jsonl"
         with file.open("w") as lines:
-            for n, price in enumerate(cents):
+            for n, price in enumerate(cents, day * turnover):
                 record = {"sku": f"P{n:07}", "title": f"Product number {n}", "price": price / 100}
                 record |= {
                     "in_stock": n % 9 > 0,
@@ -45,12 +54,21 @@ def daily_files(folder: Path, size: int) -> Iterator[Path]:
         yield file
         for n in chance.sample(range(size), size // 20):
             cents[n] += 1
+        cents = cents[turnover:] + [chance.randrange(100, 50_000) for _ in range(turnover)]
 
 
 def ours(file: Path, store: object) -> Sample:
-    command = "from scrapy_history.cli.main import main; raise SystemExit(main())"
-    options = ("--store", store, "--dataset", "products", "--field", "sku=key")
-    return python("-c", command, "import", file, *options, cwd=file.parent)
+    return python("-c", _COMMAND, "import", file, "--store", store, *_OPTIONS, cwd=file.parent)
+
+
+def each_in_turn(files: Iterable[Path], store: object, folder: Path) -> None:
+    """An import for each file, in one process."""
+    options = json.dumps(["--store", str(store), *_OPTIONS])
+    python("-c", _DAY_BY_DAY, options, *files, cwd=folder)
+
+
+def verify(store: object, folder: Path) -> Sample:
+    return python("-c", _COMMAND, "verify", "--store", store, cwd=folder)
 
 
 def onto(before: Path, file: Path) -> Sample:
@@ -75,12 +93,17 @@ def beside_dlt(bench: Bench) -> Iterator[Figure]:
             url = postgres.create_database()
             return [ours(file, url) for file in (first, second)][-1]
 
-        got = in_turns(
-            bench.rounds, {"ours": lambda: onto(store, second), "dlt": dlt, "postgres": on_postgres}
-        )
-    yield ratio(f"{size:,} onto {size:,}: CPU, beside dlt", got["ours"], got["dlt"], "cpu", 0.7)
+        sides = {
+            "first": lambda: ours(first, fresh(bench.folder / "first")),
+            "ours": lambda: onto(store, second),
+            "dlt": dlt,
+            "postgres": on_postgres,
+        }
+        got = in_turns(bench.rounds, sides)
+    yield ratio(f"{size:,} onto {size:,}: CPU, beside dlt", got["ours"], got["dlt"], "cpu", 0.5)
     yield ratio(f"{size:,} onto {size:,}: memory, beside dlt", got["ours"], got["dlt"], "memory", 1)
-    yield ratio("the same on PostgreSQL: wall time, beside SQLite", got["postgres"], got["ours"], "wall", 2)
+    yield ratio(f"the first {size:,}: CPU, beside the next", got["first"], got["ours"], "cpu", 2)
+    yield ratio("the next on PostgreSQL: wall time, beside SQLite", got["postgres"], got["ours"], "wall", 2)
 
     large_first, large = (ours(next(large_files), bench.folder / "large") for _ in range(2))
     yield ratio(f"{10 * size:,}: CPU for each item", {"cpu": large["cpu"] / 10}, got["ours"], "cpu", 1.5)
@@ -101,3 +124,22 @@ def ageing(bench: Bench) -> Iterator[Figure]:
     yield ratio(f"the 100th run of {size:,} items: CPU, beside the 2nd", got["100th"], got["2nd"], "cpu", 1.2)
     growth = (size_on_disk(old) - size_on_disk(young)) / 98 / size
     yield Figure("growth for an item, a run, 5% changing", growth, 64, "bytes")
+
+
+def a_year(bench: Bench) -> Iterator[Figure]:
+    """Items come and go, so the store knows ever more of them."""
+    size, folder = bench.size(1000), bench.folder
+    files = list(islice(daily_files(folder, size, turnover=max(1, size // 100)), 365))
+    young, old = folder / "young", folder / "old"
+    each_in_turn(files[:35], young, folder)
+    each_in_turn(files[35:364], shutil.copytree(young, old), folder)
+    sides = {"36": lambda: onto(young, files[35]), "365": lambda: onto(old, files[364])}
+    got = in_turns(3 * bench.rounds, sides)
+    yield ratio(
+        f"the 365th import of {size:,} items: CPU, beside the 36th", got["365"], got["36"], "cpu", 1.2
+    )
+
+    ours(files[35], young)
+    ours(files[364], old)
+    got = in_turns(bench.rounds, {"36": lambda: verify(young, folder), "365": lambda: verify(old, folder)})
+    yield ratio("verify on 365 runs: CPU, beside 36", got["365"], got["36"], "cpu", 10)
