@@ -81,11 +81,8 @@ def all_fields(tx: Connection, dataset: int) -> list[Field]:
     fields = []
     for name in sorted(names, key=lambda name: (name not in keys, name)):
         normaliser, tracked = _normaliser(schema, name), schema.is_tracked(name)
-        alike = [
-            s
-            for s in snapshots
-            if s.counts.types.get(name) and _normaliser(schemas[s.schema], name) == normaliser
-        ]
+        reading_alike = {n for n, each in schemas.items() if _normaliser(each, name) == normaliser}
+        alike = [s for s in snapshots if s.schema in reading_alike and s.counts.types.get(name)]
         kind = _vote(name, alike) or _BY_NORMALISER.get(str(normaliser), "text")
         if normaliser and not tracked:
             kind = "text"  # a key's normal form isn't kept
