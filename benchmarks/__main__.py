@@ -48,6 +48,7 @@ COMPARISONS = {
     "low-runs": low_runs.rolling_site,
     "import": imports.beside_dlt,
     "ageing": imports.ageing,
+    "year": imports.a_year,
     "bodies": real_bodies,
     "schedule": schedule.compare,
     "large-store": large_store.compare,

@@ -75,7 +75,7 @@ def run_reports(store: Store, run: int) -> list[RunReport]:
 
 def warnings_of_runs(store: Store, dataset: int, runs: Collection[int]) -> dict[int, list[str]]:
     """For many runs, as one import may make thousands."""
-    rows = [row for row in list_runs(store, dataset) if row.id in runs]
+    rows = list(list_runs(store, dataset, runs))
     with store.db.read() as tx:
         context = SettleContext(store.db, tx, dataset)
         return {row.id: _report(tx, context, row, False).warnings for row in rows}
