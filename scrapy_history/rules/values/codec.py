@@ -6,6 +6,7 @@ and no lone surrogate, which PostgreSQL refuses.
 
 import base64
 import hashlib
+import json
 import math
 import re
 import sys
@@ -16,7 +17,6 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from scrapy_history.rules.values.json_text import compact_encoder, decoder
 from scrapy_history.rules.values.objects import UNKNOWN, built_in_form, stable_text
 
 MAX_RECORD_SIZE = 16 * 1024 * 1024
@@ -28,7 +28,9 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 _TEXT = frozenset({str})
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _ESCAPE = re.compile(r"\\(\\|u[0-9a-f]{4})")
-_dump = compact_encoder(ensure_ascii=False, allow_nan=False)
+_dump = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")
+).encode
 
 
 class TooLarge(Exception):
@@ -223,13 +225,13 @@ def _within_limit(text: str) -> str:
 def untag(mapping: dict[str, Any]) -> Any:
     if len(mapping) == 1:
         ((tag, content),) = mapping.items()
-        if read := _DECODERS.get(tag):
-            return read(content)
+        if decoder := _DECODERS.get(tag):
+            return decoder(content)
     return mapping
 
 
-_load_plain = decoder()
-_load_tagged = decoder(object_hook=untag)
+_load_plain = json.JSONDecoder().decode
+_load_tagged = json.JSONDecoder(object_hook=untag).decode
 
 
 def decode(text: str) -> dict[str, Any]:

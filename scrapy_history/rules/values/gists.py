@@ -13,7 +13,6 @@ from typing import Literal, NamedTuple
 
 from scrapy_history.rules.values.amounts import amount_of, is_surely_amount, last_amount, movement
 from scrapy_history.rules.values.differences import Differences, Leaf
-from scrapy_history.rules.values.json_text import compact_encoder
 from scrapy_history.rules.values.money import Amount
 from scrapy_history.rules.values.normalisers import as_text
 
@@ -21,7 +20,7 @@ from scrapy_history.rules.values.normalisers import as_text
 Past = Callable[[str], Iterable[Leaf]]
 Way = Literal["drop", "rise", "other", "same"]
 
-_dump = compact_encoder()
+_dump = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Outline(NamedTuple):

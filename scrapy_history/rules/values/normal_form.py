@@ -1,5 +1,6 @@
 """The default normalisation: values that mean the same become the same JSON text."""
 
+import json
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, date, datetime, time, timedelta
@@ -9,7 +10,6 @@ from typing import Any
 from uuid import UUID
 
 from scrapy_history.rules.values import codec
-from scrapy_history.rules.values.json_text import decoder
 from scrapy_history.rules.values.prices import Price
 
 # Past this many places a number is tagged: PostgreSQL would refuse it, and 1e999999999 is a gigabyte.
@@ -67,7 +67,7 @@ def object_json(members: Mapping[str, str]) -> str:
     return _pairs((codec.scalar_json(name), members[name]) for name in names)
 
 
-_load = decoder(object_hook=codec.untag, parse_float=Decimal)
+_load = json.JSONDecoder(object_hook=codec.untag, parse_float=Decimal).decode
 
 
 def load_normal(text: str) -> dict[str, Any]:
