@@ -278,3 +278,15 @@ def test_host_of():
 def test_a_bare_key_parameter_is_redacted_only_if_it_looks_like_a_credential():
     assert redact_url(f"https://a.example/?key=AIza{'x' * 35}") == "https://a.example/?key=REDACTED"
     assert redact_url("https://a.example/?key=product-7") == "https://a.example/?key=product-7"
+
+
+@pytest.mark.parametrize(
+    "text", ["0.0", "-0.0", "100.0", "-10.05", "0.0001", "1.5e-7", "1.5e16", "inf", "nan"]
+)
+def test_a_float_has_the_normal_form_of_its_digits(text):
+    assert normal_json(float(text)) == normal_json(Decimal(text))
+
+
+@pytest.mark.parametrize("text", ["a b", " a b ", "a  b", "a\tb", "a\x1fb", "a\xa0b"])
+def test_every_blank_becomes_one_space(text):
+    assert normal_json(text) == '"a b"'
