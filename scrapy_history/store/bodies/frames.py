@@ -11,8 +11,11 @@ import zstandard
 
 T = TypeVar("T")
 
-LEVEL = 6
 MIB = 1 << 20
+# Cheap, since `compact` encodes again whatever stays.
+CRAWL_LEVEL = 3
+# The fast levels find their way into a base this large too late.
+_LARGE_BASE, _LARGE_BASE_LEVEL = 2 * MIB, 6
 
 
 class Cache(Generic[T]):
@@ -45,9 +48,9 @@ class Cache(Generic[T]):
 
 
 @cache
-def _parameters(span_log: int) -> zstandard.ZstdCompressionParameters:
+def _parameters(level: int, span_log: int) -> zstandard.ZstdCompressionParameters:
     """A level's own tables are too small to find the start of a large base, so they grow with the span."""
-    usual = zstandard.ZstdCompressionParameters.from_level(LEVEL, source_size=1 << span_log)
+    usual = zstandard.ZstdCompressionParameters.from_level(level, source_size=1 << span_log)
     return zstandard.ZstdCompressionParameters(
         window_log=span_log,
         hash_log=min(max(min(usual.hash_log, span_log), span_log - 2), 24),
@@ -66,7 +69,8 @@ def _prefix(base: bytes) -> zstandard.ZstdCompressionDict:
 class Encoder:
     """For one thread at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, level: int = CRAWL_LEVEL) -> None:
+        self._level = level
         self._loaded: Cache[zstandard.ZstdCompressor] = Cache(16 * MIB)
 
     def encode(self, data: bytes, base: bytes = b"", *, shared: bool = False) -> bytes:
@@ -74,7 +78,8 @@ class Encoder:
         span_log = min(max((len(base) + len(data)).bit_length(), 12), 30)
         compressor = self._loaded.get((base, span_log)) if shared or not base else None
         if compressor is None:
-            parameters = _parameters(span_log)
+            level = max(self._level, _LARGE_BASE_LEVEL) if len(base) > _LARGE_BASE else self._level
+            parameters = _parameters(level, span_log)
             prefix = _prefix(base) if base else None
             if prefix is not None:
                 prefix.precompute_compress(compression_params=parameters)
