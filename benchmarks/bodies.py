@@ -17,7 +17,8 @@ from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
-from scrapy_history.store.bodies import BodyStore, NewBody
+from scrapy_history.rules.times import LATEST
+from scrapy_history.store.bodies import BodyStore, NewBody, PagePast
 from scrapy_history.store.bodies.body_tables import PAGE_SIZE, create_tables
 from scrapy_history.store.database import Database
 
@@ -50,12 +51,26 @@ def write_store(path: Path, days: Days) -> None:
             BodyStore(db).put_many(bodies)
 
 
+def pasts(days: Days) -> list[PagePast]:
+    """As a crawl notes them: each page's changes of body."""
+    changes = defaultdict(list)
+    for body in (body for bodies in days for body in bodies):
+        if not changes[body.page] or changes[body.page][-1][0] != body.sha256:
+            changes[body.page].append((body.sha256, body.met_at))
+    return [PagePast(bodies) for bodies in changes.values()]
+
+
+def compact(path: Path, days: Days) -> None:
+    with closing(Database.sqlite(path)) as db, BodyStore(db).compacting(LATEST) as compactor:
+        list(compactor.compact(pasts(days)))
+
+
 def mean_read_ms(db: Database, distinct: dict[bytes, bytes]) -> float:
     store, spent = BodyStore(db), 0.0
     for sha256 in random.Random(0).sample(list(distinct), len(distinct)):
-        began = time.perf_counter()
+        began = time.process_time()
         data = store.get(sha256)
-        spent += time.perf_counter() - began
+        spent += time.process_time() - began
         if data != distinct[sha256]:
             raise SystemExit(f"The body {sha256.hex()} came back changed.")
     return 1000 * spent / len(distinct)
@@ -84,7 +99,10 @@ def git_bytes(directory: Path, days: Days) -> int:
 
 
 def run(path: Path | str, *, peers: bool = True) -> dict[str, float]:
-    days = load(Path(path))
+    return measure(load(Path(path)), peers)
+
+
+def measure(days: Days, peers: bool) -> dict[str, float]:
     distinct = {body.sha256: body.data for bodies in days for body in bodies}
     raw = sum(map(len, distinct.values()))
     with tempfile.TemporaryDirectory() as scratch:
@@ -92,10 +110,17 @@ def run(path: Path | str, *, peers: bool = True) -> dict[str, float]:
         began = time.process_time()
         write_store(file, days)
         figures = {"bodies": len(distinct), "raw_bytes": raw, "write_cpu_s": time.process_time() - began}
-        sizes = {"store_with_spares": file.stat().st_size}
+        sizes = {"as_crawled": file.stat().st_size}
+        began = time.process_time()
+        compact(file, days)
+        figures["compact_cpu_s"] = time.process_time() - began
+        sizes["compacted"] = file.stat().st_size
+        latest = {sha256: distinct[sha256] for page in pasts(days) for sha256, _ in page.bodies[-1:]}
         with closing(Database.sqlite(file)) as db:
-            sizes["store"] = sizes["store_with_spares"] - BodyStore(db).usage().spare_bytes
-            figures["mean_read_ms"] = mean_read_ms(db, distinct)
+            figures["spare_bytes"] = BodyStore(db).usage().spare_bytes
+            figures["latest_read_ms"] = mean_read_ms(db, latest)
+            if older := {sha256: data for sha256, data in distinct.items() if sha256 not in latest}:
+                figures["packed_read_ms"] = mean_read_ms(db, older)
         if peers:
             sizes["gzip"] = sum(len(gzip.compress(data, 6)) for data in distinct.values())
             sizes["git"] = git_bytes(Path(scratch) / "git", days)

@@ -33,7 +33,7 @@ _ALL_TABLES = (*t.metadata.tables.values(), *body_tables.TABLES)
 _UNFINISHED = "unfinished"
 # Rows at a time. A frame can be as large as a body.
 _BATCH = 5000
-_SMALLER_BATCHES = {"body_frames": 50, "body_spares": 50, "records": 1000}
+_SMALLER_BATCHES = {"body_frames": 50, "body_spares": 50, "body_groups": 10, "records": 1000}
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,9 @@ def _copy(source: Store, rows: Connection, frames: Connection) -> int:
     rows.execute(sa.delete(t.meta))
     count = _copy_tables(source.db, rows, t.metadata.tables.values())
     upkeep.start_afresh(rows)
-    return count + _copy_tables(source.bodies_db, frames, body_tables.TABLES)
+    with source.bodies_db.read() as tx:
+        tables = body_tables.tables_in(tx)
+    return count + _copy_tables(source.bodies_db, frames, tables)
 
 
 def _copy_tables(source: Database, target: Connection, tables: Collection[Table]) -> int:

@@ -57,11 +57,12 @@ class PruneResult:
 
 @contextmanager
 def exclusively(store: Store) -> Iterator[None]:
-    """Pruning, forgetting and copying take turns."""
+    """Pruning, forgetting, compacting and copying take turns."""
     with store.locks.hold(LOCK, store.db.timeout) as had:
         if not had:
             raise StoreError(
-                f"Another prune, forget, backup or copy is at work on {store.shown}. Run this again after it."
+                f"Another prune, forget, backup or copy, or a compact, is at work on {store.shown}. "
+                "Run this again after it."
             )
         yield
 

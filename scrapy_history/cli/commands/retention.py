@@ -1,4 +1,4 @@
-"""`verify`, `archive`, `archived`, `restore`, `prune`, `forget`, `backup` and `copy`."""
+"""`verify`, `archive`, `archived`, `restore`, `compact`, `prune`, `forget`, `backup` and `copy`."""
 
 from argparse import ArgumentParser, Namespace
 from datetime import timedelta
@@ -29,6 +29,7 @@ def register(registry: Registry) -> None:
     registry.add("archived", archived, "list the archived items")
     parser = registry.add("restore", restore, "bring an archived item back to stay")
     parser.add_argument("key", metavar="KEY", nargs="+", help=_KEY)
+    registry.add("compact", compact, "pack each page's older bodies into less space; nothing is lost")
     parser = registry.add("prune", prune, "move old bodies to the cold store, or delete old bodies and runs")
     parser.add_argument("--cold", metavar="D", help="move the bodies that no run has met for this long")
     parser.add_argument("--bodies", metavar="D", help="delete the bodies that no run has met for this long")
@@ -101,6 +102,18 @@ def restore(context: Context, args: Namespace) -> None:
     restored = context.history.restore(key, dataset=context.dataset)
     line = "is back, and won't be archived again" if restored else "wasn't archived"
     context.output.result([{"key": key, "restored": restored}], f"{cell(key)} {line}.")
+
+
+def compact(context: Context, args: Namespace) -> None:
+    with progress("Compacting") as advance:
+        done = context.history.compact(progress=advance)
+    line = f"There is nothing to compact. The bodies take {size(done.bytes_after)}."
+    if done.packed or done.encoded_again or done.bytes_after < done.bytes_before:
+        line = (
+            f"Packed {done.packed:,} old bodies, and encoded {done.encoded_again:,} others again. "
+            f"The bodies took {size(done.bytes_before)}, and take {size(done.bytes_after)}."
+        )
+    context.output.result([done], line)
 
 
 def prune(context: Context, args: Namespace) -> None:

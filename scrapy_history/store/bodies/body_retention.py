@@ -1,6 +1,7 @@
 """Pruning, forgetting and moving to the cold store, in steps that each leave a sound store."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Connection, Executable, Row, func, select, text
@@ -10,13 +11,19 @@ from scrapy_history.store import bulk
 from scrapy_history.store.bodies import damage, space
 from scrapy_history.store.bodies.body_tables import (
     body_frames,
+    body_groups,
     body_hashes,
+    body_members,
     body_packed,
     body_packs,
     body_spares,
+    body_tightened,
+    has_groups,
 )
+from scrapy_history.store.bodies.by_hash import LOCATIONS
 from scrapy_history.store.bodies.chains import Chains, Decoded, Link, dependants, within_budget
 from scrapy_history.store.bodies.frames import MIB, Encoder
+from scrapy_history.store.bodies.group_retention import GroupRetention
 from scrapy_history.store.bodies.model import KEPT, LOCAL, BodyCounts, BodyState
 from scrapy_history.store.bodies.packs import MAGIC, Packs, locate, publish, retire
 from scrapy_history.store.database import Database
@@ -56,9 +63,13 @@ _READ_FROM_PACK = text(
 
 def _counts(tx: Connection, *where: ColumnElement[bool]) -> BodyCounts:
     h, f, p = body_hashes, body_frames, body_packed
-    frame_size = func.coalesce(p.c.length, func.length(f.c.data))
+    frame_sizes = [p.c.length, func.length(f.c.data)]
+    if has_groups(tx):
+        g, m = body_groups, body_members
+        share = select(func.length(g.c.data) * h.c.size // g.c.size).join_from(m, g, g.c.id == m.c.group_id)
+        frame_sizes.append(share.where(m.c.id == h.c.id).scalar_subquery())
     bodies, raw, stored = tx.execute(
-        select(func.count(), func.sum(h.c.size), func.sum(frame_size))
+        select(func.count(), func.sum(h.c.size), func.sum(func.coalesce(*frame_sizes)))
         .outerjoin_from(h, f, f.c.id == h.c.id)
         .outerjoin(p, (p.c.pack_id == h.c.pack_id) & (p.c.id == h.c.id))
         .where(*where)
@@ -76,8 +87,8 @@ def _has_id(ids: list[int]) -> ColumnElement[bool]:
     return bulk.is_in(body_hashes.c.id, ids)
 
 
-def _yet_to_forget(shas: list[bytes]) -> ColumnElement[bool]:
-    return (body_hashes.c.state != _FORGOTTEN) & bulk.is_in(body_hashes.c.sha256, shas)
+def _yet_to_forget(tx: Connection, shas: list[bytes]) -> ColumnElement[bool]:
+    return _has_id([row.id for row in LOCATIONS.rows(tx, shas) if row.state != _FORGOTTEN])
 
 
 class Retention:
@@ -85,6 +96,7 @@ class Retention:
         self._db = db
         self._packs = packs
         self._decoded = decoded
+        self._groups = GroupRetention(db, decoded)
 
     def prune(self, met_before: int, dry_run: bool) -> BodyCounts:
         old = bulk.is_in(body_hashes.c.state, KEPT), body_hashes.c.met_at < met_before
@@ -97,6 +109,7 @@ class Retention:
                 with self._db.write_step() as tx:
                     total += _mark(tx, BodyState.PRUNED, None, *old, _has_id(ids))
                     space.drop_unwanted(tx, ids)
+            self._groups.shrink_sparse()
             space.reclaim(self._db)
             for pack_id in self._sparse_packs():
                 self._repack(pack_id)
@@ -106,13 +119,15 @@ class Retention:
     def forget(self, shas: Collection[bytes], dry_run: bool) -> BodyCounts:
         if dry_run:
             with self._db.read() as tx:
-                return sum((_counts(tx, _yet_to_forget(batch)) for batch in bulk.batches(shas)), BodyCounts())
+                counts = (_counts(tx, _yet_to_forget(tx, batch)) for batch in bulk.batches(shas))
+                return sum(counts, BodyCounts())
         total = BodyCounts()
         with hold_for_retention(self._db, BODIES_MAINTENANCE):
             for batch in bulk.batches(shas, STEP_BODIES):
                 with self._db.write_step() as tx:
-                    total += _mark(tx, BodyState.FORGOTTEN, None, _yet_to_forget(batch))
+                    total += _mark(tx, BodyState.FORGOTTEN, None, _yet_to_forget(tx, batch))
             # From here the marks drive the work, so this also finishes a forget that was killed.
+            self._groups.erase_forgotten()
             for id in self._holding_forgotten(body_frames.c.id):
                 self._erase_frame(id)
             total += BodyCounts(remains=space.scrub(self._db))
@@ -141,13 +156,15 @@ class Retention:
                 return _counts(tx, *old)
         total = BodyCounts()
         with hold_for_retention(self._db, BODIES_MAINTENANCE):
-            for links in self._packable(met_before):
+            in_groups = _packfuls(self._groups.old_as_frames(met_before))
+            for links in chain(self._packable(met_before), in_groups):
                 pack_id, entries = self._packs.upload(self._packs.cold, links)
                 ids = [link.id for link in links]
                 with self._db.write_step() as tx:
                     publish(tx, pack_id, entries)
                     total += _mark(tx, BodyState.COLD, pack_id, *old, _has_id(ids))
                     space.drop_unwanted(tx, ids)
+            self._groups.shrink_sparse()
             space.reclaim(self._db)
             self._packs.delete_orphans()
         return total
@@ -236,6 +253,20 @@ def _one_packful(rows: Sequence[Row[Any]]) -> Sequence[Row[Any]]:
     return within_budget(rows, PACK_BYTES, lambda row: row.size + base_sizes.pop(row.base_id, 0))
 
 
+def _packfuls(pieces: Iterable[list[Link]]) -> Iterator[list[Link]]:
+    """A piece stays whole, since it holds its own bases."""
+    links: dict[int, Link] = {}
+    size = 0
+    for piece in pieces:
+        size += sum(len(link.frame) for link in piece if link.id not in links)
+        links.update((link.id, link) for link in piece)
+        if len(links) >= PACK_BODIES or size >= PACK_BYTES:
+            yield list(links.values())
+            links, size = {}, 0
+    if links:
+        yield list(links.values())
+
+
 def _read_from_pack(tx: Connection, pack_id: int) -> list[int]:
     """The bodies that are read from this pack; its other frames are bases, or no longer wanted."""
     return list(tx.scalars(_READ_FROM_PACK, {"pack_id": pack_id}))
@@ -246,6 +277,7 @@ def _move_dependants(tx: Connection, ids: list[int], moved: list[Link]) -> None:
     spares = [(link.id, link.spare) for link in moved if link.spare is not None]
     bulk.update(tx, body_frames, ["base_id", "data"], ["id"], frames)
     bulk.insert(tx, body_spares, ("id", "data"), spares)
+    bulk.delete(tx, body_tightened, [(link.id,) for link in moved])
     lost = set(ids) - {link.id for link in moved}
     lost |= dependants(tx, lost)
     damage.change_state(tx, lost, BodyState.STORED, BodyState.DAMAGED)

@@ -18,6 +18,7 @@ from scrapy_history.store.bodies.body_tables import (
     body_pages,
     body_spares,
 )
+from scrapy_history.store.bodies.by_hash import ByHash
 from scrapy_history.store.bodies.chains import MAX_DEPTH, NO_BASE, Chains, Decoded
 from scrapy_history.store.bodies.frames import MIB, Encoder
 from scrapy_history.store.bodies.model import BodyState, NewBody
@@ -35,7 +36,11 @@ WORTHWHILE = 0.9
 
 _STORED = BodyState.STORED.value
 
-_KNOWN = select(*body_hashes.c["sha256", "id", "state", "met_at"]).where(bulk.is_in(body_hashes.c.sha256))
+_KNOWN = ByHash(
+    "SELECT h.sha256, h.id, h.state, h.met_at, CASE WHEN m.id IS NULL THEN 0 "
+    "WHEN EXISTS (SELECT 1 FROM body_frames f WHERE f.id = h.id) THEN 0 ELSE 1 END "
+    "FROM body_hashes h LEFT JOIN body_members m ON m.id = h.id"
+)
 _PAGES = select(body_pages).where(bulk.is_in(body_pages.c.name_hash))
 _HOSTS = select(body_hosts).where(bulk.is_in(body_hosts.c.name_hash))
 _USED_AS_BASES = select(body_frames.c.base_id).distinct().where(bulk.is_in(body_frames.c.base_id))
@@ -48,6 +53,12 @@ class _Known(NamedTuple):
     id: int
     state: int
     met_at: int
+    only_in_group: int
+
+    @property
+    def has_frame(self) -> bool:
+        """A body that is met is one that a 304 may replay, so a group, being slower to read, won't do."""
+        return self.state == _STORED and not self.only_in_group
 
 
 class _Base(NamedTuple):
@@ -63,7 +74,7 @@ class _Frame(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Group:
+class _Lineage:
     """A host's base or a page's keyframe (an id if stored, a hash if new), and what was encoded on it."""
 
     base: int | bytes
@@ -94,7 +105,7 @@ class Writer:
         try:
             return self._put(batch)
         except StoreError:
-            # `forget` may need longer than the lock timeout to rewrite a large store.
+            # `forget` and `compact` may need longer than the lock timeout to rewrite a large store.
             if not Locks(self._db).wait_for_release(BODIES_REWRITE):
                 raise
         return self._put(batch)
@@ -131,15 +142,14 @@ def _distinct_batches(bodies: Iterable[NewBody]) -> Iterator[dict[bytes, NewBody
 
 
 def _look_up(tx: Connection, shas: Iterable[bytes]) -> dict[bytes, _Known]:
-    rows = bulk.among(tx, _KNOWN, shas)
-    return {sha256: _Known(id, state, met_at) for sha256, id, state, met_at in rows}
+    return {row[0]: _Known._make(row[1:]) for row in _KNOWN.rows(tx, shas)}
 
 
 def _lacking(batch: dict[bytes, NewBody], known: dict[bytes, _Known]) -> dict[bytes, bytes]:
     return {
         sha256: body.data
         for sha256, body in batch.items()
-        if body.data is not None and (sha256 not in known or known[sha256].state != _STORED)
+        if body.data is not None and (sha256 not in known or not known[sha256].has_frame)
     }
 
 
@@ -157,8 +167,8 @@ class _Plan:
         self._host_of = {host: name_hash(host) for host in {batch[sha256].host for sha256 in self._lacking}}
         pages = bulk.among(tx, _PAGES, self._page_of.values())
         hosts = bulk.among(tx, _HOSTS, self._host_of.values())
-        self._pages = {key: _Group(base_id, members, size) for key, base_id, members, size in pages}
-        self._hosts = {key: _Group(base_id, keyframes) for key, base_id, keyframes in hosts}
+        self._pages = {key: _Lineage(base_id, members, size) for key, base_id, members, size in pages}
+        self._hosts = {key: _Lineage(base_id, keyframes) for key, base_id, keyframes in hosts}
         self._returning = [self._known[sha256].id for sha256 in self._lacking if sha256 in self._known]
         self._chains = Chains(decoded).load(tx, [row.base_id for row in pages + hosts] + self._returning)
         self._used_as_bases = {row.base_id for row in bulk.among(tx, _USED_AS_BASES, self._returning)}
@@ -198,7 +208,7 @@ class _Plan:
 
     def _encode_keyframe(self, sha256: bytes, data: bytes) -> None:
         key = self._host_of[self._batch[sha256].host]
-        host = self._hosts.get(key) or _Group(NO_BASE, 0)
+        host = self._hosts.get(key) or _Lineage(NO_BASE, 0)
         host.members += 1
         if host.base not in self._host_bases:
             self._host_bases[host.base] = self._base(host.base, 0)
@@ -210,10 +220,10 @@ class _Plan:
             # Images and archives share nothing with other pages.
             if WORTHWHILE * len(alone) < len(frame) and len(alone) < WORTHWHILE * len(data):
                 base, frame = None, alone
-                self._hosts[key] = _Group(sha256, host.members)
+                self._hosts[key] = _Lineage(sha256, host.members)
                 self._spares.add(sha256)
         self._frames[sha256] = _Frame(frame, base.sha256, 1) if base else _Frame(frame)
-        self._pages[self._page_of[sha256]] = _Group(sha256, 1, len(frame))
+        self._pages[self._page_of[sha256]] = _Lineage(sha256, 1, len(frame))
 
     def _base(self, which: int | bytes, max_depth: int) -> _Base | None:
         if isinstance(which, bytes):
@@ -235,7 +245,7 @@ class _Plan:
         ids = {link.sha256: link.id for link in self._chains.links.values()} | self._write_hashes(tx, known)
         if self._frames:
             self._write_frames(tx, ids, replaced=[ids[sha256] for sha256 in self._frames if sha256 in known])
-            self._write_groups(tx, ids)
+            self._write_lineages(tx, ids)
         return True
 
     def _bases_unchanged(self, tx: Connection, known: dict[bytes, _Known]) -> bool:
@@ -278,9 +288,9 @@ class _Plan:
         spares = [(ids[sha256], self._frames[sha256].data) for sha256 in self._spares]
         bulk.insert(tx, body_spares, ("id", "data"), spares)
 
-    def _write_groups(self, tx: Connection, ids: dict[bytes, int]) -> None:
-        def base_id(group: _Group) -> int:
-            return ids[group.base] if isinstance(group.base, bytes) else group.base
+    def _write_lineages(self, tx: Connection, ids: dict[bytes, int]) -> None:
+        def base_id(lineage: _Lineage) -> int:
+            return ids[lineage.base] if isinstance(lineage.base, bytes) else lineage.base
 
         hosts = [(key, base_id(host), host.members) for key, host in self._hosts.items()]
         pages = [(key, base_id(page), page.members, page.stored_bytes) for key, page in self._pages.items()]

@@ -42,7 +42,7 @@ class Chains:
     def __init__(self, decoded: Decoded) -> None:
         self.links: dict[int, Link] = {}
         self.faulty: set[int] = set()
-        self._decoded = decoded
+        self.decoded = decoded
 
     def load(self, tx: Connection, ids: Iterable[int]) -> "Chains":
         wanted = set(ids)
@@ -84,11 +84,11 @@ class Chains:
             self.faulty.add(link.id)
         for frame in (link.frame,) if link.spare is None else (link.frame, link.spare):
             key = link.sha256, base_sha256, frame
-            data = self._decoded.get(key)
+            data = self.decoded.get(key)
             if data is None:
                 data = decode(frame, base, link.sha256, link.size)
                 if data is not None and keep:
-                    self._decoded.put(key, data, len(data) + len(frame))
+                    self.decoded.put(key, data, len(data) + len(frame))
             if data is not None:
                 return data
         self.faulty.add(link.id)

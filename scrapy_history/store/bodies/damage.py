@@ -10,6 +10,7 @@ from scrapy_history.store import bulk
 from scrapy_history.store.bodies.body_tables import body_frames, body_hashes, body_spares
 from scrapy_history.store.bodies.chains import Chains, Decoded, Link, dependants
 from scrapy_history.store.bodies.frames import decode
+from scrapy_history.store.bodies.groups import Groups, read_through
 from scrapy_history.store.bodies.model import BodyState
 from scrapy_history.store.database import Database
 
@@ -21,19 +22,21 @@ def review(db: Database, decoded: Decoded, ids: Collection[int]) -> None:
     try:
         for batch in bulk.batches(ids, 100):
             with db.write() as tx:
-                _review(tx, Chains(decoded).load(tx, batch), batch)
+                _review(tx, Groups(Chains(decoded)).load_unframed(tx, batch), batch)
     except StoreError as error:
         # Reading must work on a store that can't be written.
         logger.warning("Damage to a body could not be recorded. %s", error)
 
 
-def _review(tx: Connection, chains: Chains, ids: list[int]) -> None:
-    sound = {id for id in ids if chains.read(id) is not None}
+def _review(tx: Connection, groups: Groups, ids: list[int]) -> None:
+    chains = groups.chains
+    sound = {id for id, _ in groups.read_either(ids)}
     for id in sound & chains.faulty:
         _repair_copies(tx, chains.links[id])
     damaged = set(ids) - sound
     change_state(tx, sound, BodyState.DAMAGED, BodyState.STORED)
-    change_state(tx, damaged | dependants(tx, damaged), BodyState.STORED, BodyState.DAMAGED)
+    damaged |= dependants(tx, damaged)
+    change_state(tx, damaged | read_through(tx, damaged), BodyState.STORED, BodyState.DAMAGED)
 
 
 def _repair_copies(tx: Connection, link: Link) -> None:

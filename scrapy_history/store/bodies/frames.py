@@ -1,11 +1,11 @@
-"""Compressing a body into a zstd frame, alone or against another body's bytes, and back."""
+"""Compressing one body or many into a zstd frame, alone or against another body's bytes, and back."""
 
 import hashlib
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import zstandard
 
@@ -16,6 +16,8 @@ MIB = 1 << 20
 CRAWL_LEVEL = 3
 # The fast levels find their way into a base this large too late.
 _LARGE_BASE, _LARGE_BASE_LEVEL = 2 * MIB, 6
+# On a page's versions, higher levels and long matching both give larger frames.
+_SOLID_LEVEL = 12
 
 
 class Cache(Generic[T]):
@@ -101,3 +103,39 @@ def decode(frame: bytes, base: bytes, sha256: bytes, size: int) -> bytes | None:
     except (zstandard.ZstdError, TypeError):  # SQLite hands back any type from a damaged record.
         return None
     return data if hashlib.sha256(data).digest() == sha256 else None
+
+
+class Part(NamedTuple):
+    """Where a body lies in what a solid frame decodes to."""
+
+    start: int
+    size: int
+    sha256: bytes
+
+
+def encode_solid(bodies: Sequence[bytes], base: bytes) -> bytes:
+    """The window takes in all of them, and the base."""
+    span = len(base) + sum(map(len, bodies))
+    parameters = zstandard.ZstdCompressionParameters.from_level(
+        _SOLID_LEVEL, source_size=span, window_log=min(max(span.bit_length(), 10), 27)
+    )
+    compressor = zstandard.ZstdCompressor(
+        dict_data=_prefix(base) if base else None, compression_params=parameters
+    )
+    return bytes(memoryview(compressor.compress(b"".join(bodies))))
+
+
+def decode_parts(frame: bytes, base: bytes, parts: Sequence[Part]) -> Iterator[bytes | None]:
+    """For each part, in order of `start`, its very bytes or None. It decodes no further than the last."""
+    decompressor = zstandard.ZstdDecompressor(dict_data=_prefix(base) if base else None)
+    sound = isinstance(frame, bytes)
+    reader = decompressor.stream_reader(frame if sound else b"")
+    for part in parts:
+        data = None
+        if sound and reader.tell() <= part.start:
+            try:
+                reader.seek(part.start)
+                data = reader.read(part.size)
+            except (zstandard.ZstdError, TypeError, ValueError):
+                sound = False
+        yield data if data is not None and hashlib.sha256(data).digest() == part.sha256 else None

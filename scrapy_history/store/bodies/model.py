@@ -1,5 +1,6 @@
 """What goes into the body store and what comes out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -37,6 +38,14 @@ class NewBody:
     met_at: int
 
 
+@dataclass(frozen=True, slots=True)
+class PagePast:
+    """A page's bodies, oldest first, each with the time since when it had it; and what a 304 replays."""
+
+    bodies: Sequence[tuple[bytes, int]]
+    replayed: bytes | None = None
+
+
 @dataclass(frozen=True)
 class Usage:
     """`bodies` and `raw_bytes` count what is kept, here or cold. `stored_bytes` leaves out spare copies."""
@@ -50,7 +59,7 @@ class Usage:
 
 @dataclass(frozen=True)
 class BodyCounts:
-    """The bodies that an operation took: their size as fetched, and that of their own frames.
+    """The bodies that an operation took: their size as fetched, and as stored, bases aside.
 
     `remains` tells the user, in sentences, what `forget` could not reach.
     """

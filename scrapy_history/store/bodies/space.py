@@ -1,24 +1,41 @@
 """Deleting frames, and getting rid of what they leave on disk."""
 
+import logging
 from collections.abc import Iterable
 
 from sqlalchemy import Connection, Table, exists, func, select
 
 from scrapy_history.errors import StoreError
 from scrapy_history.store import bulk
-from scrapy_history.store.bodies.body_tables import body_frames, body_hosts, body_pages, body_spares
+from scrapy_history.store.bodies.body_tables import (
+    body_frames,
+    body_hosts,
+    body_pages,
+    body_spares,
+    body_tightened,
+)
 from scrapy_history.store.bodies.model import LOCAL
 from scrapy_history.store.database import Database
 from scrapy_history.store.locks import BODIES_REWRITE, hold_for_retention
+
+logger = logging.getLogger(__name__)
 
 POSTGRESQL_REMAINS = (
     "VACUUM can't reach erased frames in PostgreSQL's write-ahead log (until it is recycled), WAL archives "
     "or backups. If an older transaction was open, they also stay in the table until forget is run again."
 )
 _PAGES_AT_ONCE = 2000
+_WITH_FRAMES = ("body_frames", "body_spares", "body_groups")
+# The share of its file that compaction must have freed for the file to be rewritten.
+_WORTH_A_REWRITE = 0.01
+_NO_BASE_OF_ANY = (
+    "NOT EXISTS (SELECT 1 FROM body_frames d WHERE d.base_id = f.id) "
+    "AND NOT EXISTS (SELECT 1 FROM body_groups g WHERE g.base_id = f.id) AND f.id IN :keys"
+)
+_FREE = bulk.text(f"SELECT f.id, f.base_id FROM body_frames f WHERE {_NO_BASE_OF_ANY}")
 _UNWANTED = bulk.text(
-    "SELECT f.id, f.base_id FROM body_frames f JOIN body_hashes h ON h.id = f.id WHERE h.state NOT IN :local "
-    "AND NOT EXISTS (SELECT 1 FROM body_frames d WHERE d.base_id = f.id) AND f.id IN :keys"
+    "SELECT f.id, f.base_id FROM body_frames f JOIN body_hashes h ON h.id = f.id "
+    f"WHERE h.state NOT IN :local AND {_NO_BASE_OF_ANY}"
 )
 
 
@@ -29,22 +46,57 @@ def drop_unwanted(tx: Connection, ids: Iterable[int]) -> None:
         ids = {row.base_id for row in rows}
 
 
+def drop_unless_bases(tx: Connection, ids: set[int]) -> set[int]:
+    """Deletes those of these frames on which nothing else stands, and returns them."""
+    gone: set[int] = set()
+    while rows := bulk.among(tx, _FREE, ids - gone):
+        drop(tx, [row.id for row in rows])
+        drop_unwanted(tx, {row.base_id for row in rows})
+        gone.update(row.id for row in rows)
+    return gone
+
+
 def drop(tx: Connection, ids: Iterable[int]) -> None:
     for batch in bulk.batches(ids):
-        for table in (body_frames, body_spares):
+        for table in (body_frames, body_spares, body_tightened):
             tx.execute(table.delete().where(bulk.is_in(table.c.id, batch)))
 
 
 def reclaim(db: Database) -> None:
     for table in (body_pages, body_hosts):
-        _drop_stale_groups(db, table)
+        _drop_stale_lineages(db, table)
     if db.postgres:
         with db.session() as tx:
-            tx.exec_driver_sql("VACUUM body_frames, body_spares, body_hashes, body_pages, body_packed")
+            tx.exec_driver_sql(
+                f"VACUUM {', '.join(_WITH_FRAMES)}, body_members, body_hashes, body_pages, body_packed"
+            )
         return
     release_free_pages(db)
     with db.maintenance() as tx:
         tx.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").all()
+
+
+def reclaim_after_compacting(db: Database, saved_bytes: int) -> None:
+    """Small frames leave SQLite's pages part empty, and only a rewrite of the file closes those gaps."""
+    if db.postgres:
+        if saved_bytes:
+            reclaim(db)
+        return
+    with db.session() as tx:
+        freed = max(saved_bytes, _free_pages(tx) * _pragma(tx, "page_size"))
+        worthwhile = freed >= _WORTH_A_REWRITE * file_bytes(tx)
+    if worthwhile:
+        try:
+            with hold_for_retention(db, BODIES_REWRITE), db.maintenance() as tx:
+                tx.exec_driver_sql("VACUUM")
+        except StoreError as error:  # as on a disk with no room for a copy
+            logger.warning("The bodies' file couldn't be rewritten, so it keeps some gaps. %s", error)
+    release_free_pages(db)
+
+
+def file_bytes(tx: Connection) -> int:
+    """An SQLite file's size, once its log is emptied into it."""
+    return _pragma(tx, "page_count") * _pragma(tx, "page_size")
 
 
 def release_free_pages(db: Database) -> None:
@@ -61,10 +113,14 @@ def release_free_pages(db: Database) -> None:
 
 
 def _free_pages(tx: Connection) -> int:
-    return int(tx.exec_driver_sql("PRAGMA freelist_count").scalar_one())
+    return _pragma(tx, "freelist_count")
 
 
-def _drop_stale_groups(db: Database, table: Table) -> None:
+def _pragma(tx: Connection, name: str) -> int:
+    return int(tx.exec_driver_sql(f"PRAGMA {name}").scalar_one())
+
+
+def _drop_stale_lineages(db: Database, table: Table) -> None:
     key, stale = table.c.name_hash, ~exists().where(body_frames.c.id == table.c.base_id)
     start = -(2**63)
     while True:
@@ -96,7 +152,7 @@ def scrub(db: Database) -> tuple[str, ...]:
 
 def _rewrite_tables(tx: Connection) -> list[str]:
     refused = []
-    for table in ("body_frames", "body_spares"):
+    for table in _WITH_FRAMES:
         file = select(func.pg_relation_filenode(table))
         before = tx.scalar(file)
         tx.exec_driver_sql(f"VACUUM FULL {table}")
