@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.bodies import Days, load
 from scrapy_history import History
-from scrapy_history.store.store import BODIES_FILE, Store
+from scrapy_history.store.store import BODIES_FILE
 from tests.support.project import Project
 from tests.support.site import Site
 
@@ -48,11 +48,10 @@ def crawl_days(project: Project, days: Days) -> dict[str, object]:
                 served[body.sha256] = body.data
             project.crawl("terms", settings={"URLS": list(urls.values()), "METAREFRESH_ENABLED": False})
     with History.open(project.store) as history:
+        sizes = history.compact()
         wrong = sum(history.raw(sha256.hex()) != data for sha256, data in served.items())
         kinds = Counter(version.kind for version in history.log())
         verdicts = Counter(run.verdict for run in history.runs())
-    with closing(Store(project.store)) as store:
-        spare = store.bodies.usage().spare_bytes
     raw, on_disk = sum(map(len, served.values())), Path(project.store, BODIES_FILE).stat().st_size
     return {
         "pages": len(urls),
@@ -60,8 +59,9 @@ def crawl_days(project: Project, days: Days) -> dict[str, object]:
         "versions": dict(kinds),
         "bodies": len(served),
         "bodies that read back wrong": wrong,
-        "raw size / size on disk, spare copies aside": round(raw / (on_disk - spare), 1),
-        "raw size / size on disk, with them": round(raw / on_disk, 1),
+        "bytes on disk, as the crawls left them": sizes.bytes_before,
+        "bytes on disk, after compact": on_disk,
+        "raw size / size on disk": round(raw / on_disk, 1),
     }
 
 

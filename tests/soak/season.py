@@ -14,7 +14,7 @@ from tests.support.example import install_example
 from tests.support.project import day_of, time_of
 from tests.support.released import story, unpack_store
 
-KINDS = ("crawl", "import", "backfill", "prune", "archive", "forget", "migration")
+KINDS = ("crawl", "import", "backfill", "compact", "prune", "archive", "forget", "migration")
 PARSER = "pricewatch/parsing.py"
 STOCK = '".stock::text").get()'
 
@@ -121,6 +121,9 @@ class Season:
         self.project.edit(PARSER, old, new)
         self.shouts = not self.shouts
         return self.kill_command("backfill", "products")
+
+    def kill_compact(self):
+        return self.kill_command("compact")
 
     def kill_prune(self):
         return self.kill_command("prune", "--cold", "1d", "--bodies", "9d", "--snapshots", "5d", "--yes")

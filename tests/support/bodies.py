@@ -7,15 +7,27 @@ import os
 import random
 import shutil
 import signal
+from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
 
 from sqlalchemy import make_url, text
 
-from scrapy_history.store.bodies import BodyStore, NewBody, body_retention, open_cold_store
+from scrapy_history.rules.times import LATEST
+from scrapy_history.store.bodies import (
+    BodyStore,
+    NewBody,
+    PagePast,
+    body_retention,
+    open_cold_store,
+    page_survey,
+)
 from scrapy_history.store.bodies.body_tables import create_tables
 from scrapy_history.store.database import Database
 from tests.support.waiting import TIMEOUT
+
+# Room for four captures.
+SMALL_GROUP = 25_000
 
 
 def connect(address, timeout=30):
@@ -65,6 +77,16 @@ def fill(store, pages=3, days=3):
     for day in range(1, days + 1):
         store.put_many([captures[page, day] for page in range(pages)])
     return captures
+
+
+def compact(store, captures):
+    """`captures` are by page and day, as `fill` returns them."""
+    pasts = defaultdict(list)
+    for (page, day), one in sorted(captures.items()):
+        pasts[page].append((one.sha256, day))
+    with store.compacting(LATEST) as compactor:
+        list(compactor.compact([PagePast(bodies) for bodies in pasts.values()]))
+    return compactor
 
 
 def outcomes(store, bodies):
@@ -152,4 +174,9 @@ def _run_until(step, address, cold, operation, argument):
 
     db.write, cold.write = mortal_write, mortal_write_pack
     body_retention.STEP_BODIES, body_retention.PACK_BODIES = 3, 4
-    getattr(BodyStore(db, cold), operation)(argument)
+    page_survey.GROUP_BYTES = SMALL_GROUP
+    run(BodyStore(db, cold), operation, argument)
+
+
+def run(store, operation, argument):
+    return compact(store, argument) if operation == "compact" else getattr(store, operation)(argument)

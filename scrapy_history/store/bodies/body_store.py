@@ -110,7 +110,7 @@ class BodyStore:
 
     @contextmanager
     def compacting(self, before: int) -> Iterator["Compactor"]:
-        """Packs the bodies that the pages given to it had left by then. At its end the space is given back."""
+        """Packs the bodies that its pages had left by then. At its end the space is given back."""
         from scrapy_history.store.bodies.compactor import Compactor
 
         with hold_for_retention(self.db, BODIES_MAINTENANCE):

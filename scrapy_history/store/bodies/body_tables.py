@@ -93,7 +93,7 @@ body_groups = Table(
     Index("body_groups_base", "base_id"),
 )
 
-# A row stays for as long as the group holds the bytes, whatever the body's state, so that `forget` finds them.
+# A row stays for as long as the group holds the bytes, whatever the body's state: `forget` goes by it.
 body_members = Table(
     "body_members",
     metadata,

@@ -1,4 +1,4 @@
-"""Taking bodies out of their groups: for `forget`, `prune` and the cold store. All under the maintenance lock."""
+"""Taking bodies out of their groups, under the maintenance lock: for `forget`, `prune` and the cold store."""
 
 from collections.abc import Iterable, Iterator
 
