@@ -76,6 +76,12 @@ def mean_read_ms(db: Database, distinct: dict[bytes, bytes]) -> float:
     return 1000 * spent / len(distinct)
 
 
+def least_read_ms(path: Path, distinct: dict[bytes, bytes]) -> float:
+    """For a few bodies, whose mean the first query's compilation would swamp. Each round's cache is empty."""
+    with closing(Database.sqlite(path)) as db:
+        return min(mean_read_ms(db, distinct) for _ in range(5))
+
+
 def git_bytes(directory: Path, days: Days) -> int:
     """A commit for each day and a file for each page; the size of the pack and its index."""
     environment = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull}
@@ -111,14 +117,15 @@ def measure(days: Days, peers: bool) -> dict[str, float]:
         write_store(file, days)
         figures = {"bodies": len(distinct), "raw_bytes": raw, "write_cpu_s": time.process_time() - began}
         sizes = {"as_crawled": file.stat().st_size}
+        latest = {sha256: distinct[sha256] for page in pasts(days) for sha256, _ in page.bodies[-1:]}
+        figures["latest_read_as_crawled_ms"] = least_read_ms(file, latest)
         began = time.process_time()
         compact(file, days)
         figures["compact_cpu_s"] = time.process_time() - began
         sizes["compacted"] = file.stat().st_size
-        latest = {sha256: distinct[sha256] for page in pasts(days) for sha256, _ in page.bodies[-1:]}
+        figures["latest_read_ms"] = least_read_ms(file, latest)
         with closing(Database.sqlite(file)) as db:
             figures["spare_bytes"] = BodyStore(db).usage().spare_bytes
-            figures["latest_read_ms"] = mean_read_ms(db, latest)
             if older := {sha256: data for sha256, data in distinct.items() if sha256 not in latest}:
                 figures["packed_read_ms"] = mean_read_ms(db, older)
         if peers:

@@ -267,8 +267,8 @@ def test_a_kill_at_any_step_loses_nothing(tmp_path, operation):
     assert step >= 4
 
 
-def test_any_order_of_operations_keeps_what_it_should(local, tmp_path, seed=0):
-    chance, captures, met, gone = random.Random(seed), {}, {}, {}
+def test_any_order_of_operations_keeps_what_it_should(local, tmp_path):
+    chance, captures, met, gone = random.Random(0), {}, {}, {}
     for day in range(1, 30):
         for page in range(3):
             new = body(noise((page, day // 9), 2000) + capture(page, day).data[2500:], f"/{page}")
