@@ -1,18 +1,23 @@
-"""Compressing a body into a zstd frame, alone or against another body's bytes, and back."""
+"""Compressing one body or many into a zstd frame, alone or against another body's bytes, and back."""
 
 import hashlib
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import zstandard
 
 T = TypeVar("T")
 
-LEVEL = 6
 MIB = 1 << 20
+# Cheap, since `compact` encodes again whatever stays.
+CRAWL_LEVEL = 3
+# The fast levels find their way into a base this large too late.
+_LARGE_BASE, _LARGE_BASE_LEVEL = 2 * MIB, 6
+# On a page's versions, higher levels and long matching both give larger frames.
+_SOLID_LEVEL = 12
 
 
 class Cache(Generic[T]):
@@ -45,9 +50,9 @@ class Cache(Generic[T]):
 
 
 @cache
-def _parameters(span_log: int) -> zstandard.ZstdCompressionParameters:
+def _parameters(level: int, span_log: int) -> zstandard.ZstdCompressionParameters:
     """A level's own tables are too small to find the start of a large base, so they grow with the span."""
-    usual = zstandard.ZstdCompressionParameters.from_level(LEVEL, source_size=1 << span_log)
+    usual = zstandard.ZstdCompressionParameters.from_level(level, source_size=1 << span_log)
     return zstandard.ZstdCompressionParameters(
         window_log=span_log,
         hash_log=min(max(min(usual.hash_log, span_log), span_log - 2), 24),
@@ -66,7 +71,8 @@ def _prefix(base: bytes) -> zstandard.ZstdCompressionDict:
 class Encoder:
     """For one thread at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, level: int = CRAWL_LEVEL) -> None:
+        self._level = level
         self._loaded: Cache[zstandard.ZstdCompressor] = Cache(16 * MIB)
 
     def encode(self, data: bytes, base: bytes = b"", *, shared: bool = False) -> bytes:
@@ -74,7 +80,8 @@ class Encoder:
         span_log = min(max((len(base) + len(data)).bit_length(), 12), 30)
         compressor = self._loaded.get((base, span_log)) if shared or not base else None
         if compressor is None:
-            parameters = _parameters(span_log)
+            level = max(self._level, _LARGE_BASE_LEVEL) if len(base) > _LARGE_BASE else self._level
+            parameters = _parameters(level, span_log)
             prefix = _prefix(base) if base else None
             if prefix is not None:
                 prefix.precompute_compress(compression_params=parameters)
@@ -96,3 +103,39 @@ def decode(frame: bytes, base: bytes, sha256: bytes, size: int) -> bytes | None:
     except (zstandard.ZstdError, TypeError):  # SQLite hands back any type from a damaged record.
         return None
     return data if hashlib.sha256(data).digest() == sha256 else None
+
+
+class Part(NamedTuple):
+    """Where a body lies in what a solid frame decodes to."""
+
+    start: int
+    size: int
+    sha256: bytes
+
+
+def encode_solid(bodies: Sequence[bytes], base: bytes) -> bytes:
+    """The window takes in all of them, and the base."""
+    span = len(base) + sum(map(len, bodies))
+    parameters = zstandard.ZstdCompressionParameters.from_level(
+        _SOLID_LEVEL, source_size=span, window_log=min(max(span.bit_length(), 10), 27)
+    )
+    compressor = zstandard.ZstdCompressor(
+        dict_data=_prefix(base) if base else None, compression_params=parameters
+    )
+    return bytes(memoryview(compressor.compress(b"".join(bodies))))
+
+
+def decode_parts(frame: bytes, base: bytes, parts: Sequence[Part]) -> Iterator[bytes | None]:
+    """For each part, in order of `start`, its very bytes or None. It decodes no further than the last."""
+    decompressor = zstandard.ZstdDecompressor(dict_data=_prefix(base) if base else None)
+    sound = isinstance(frame, bytes)
+    reader = decompressor.stream_reader(frame if sound else b"")
+    for part in parts:
+        data = None
+        if sound and reader.tell() <= part.start:
+            try:
+                reader.seek(part.start)
+                data = reader.read(part.size)
+            except (zstandard.ZstdError, TypeError, ValueError):
+                sound = False
+        yield data if data is not None and hashlib.sha256(data).digest() == part.sha256 else None
