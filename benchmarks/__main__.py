@@ -28,14 +28,17 @@ def real_bodies(bench: Bench) -> Iterator[Figure]:
         return
     got = bodies.run(archive)
     for ours, name, at_most in [
-        ("store", "spare copies aside", 1),
-        ("store_with_spares", "with spare copies", None),
+        ("compacted", "after compact", 0.95),
+        ("as_crawled", "as crawled", None),
     ]:
         for peer in ("git", "gzip"):
             sizes = got[f"{ours}_bytes"], got[f"{peer}_bytes"]
             sides = [f"{size / MB:.3g} MB" for size in sizes]
             yield Figure(f"size, {name}, beside {peer}", sizes[0] / sizes[1], at_most, sides=sides)
-    yield Figure("mean read", got["mean_read_ms"], 1, "ms")
+    reads = got["latest_read_ms"], got["latest_read_as_crawled_ms"]
+    sides = [f"{read:.2g} ms" for read in reads]
+    yield Figure("read of a page's latest body, beside before compact", reads[0] / reads[1], 1.1, sides=sides)
+    yield Figure("mean read of a packed body", got["packed_read_ms"], 5, "ms")
 
 
 COMPARISONS = {

@@ -473,6 +473,12 @@ class History:
         item = find_item(self._store, one_dataset(self._store, dataset), key)
         return restore(self._store.db, item, self._now())
 
+    def compact(self, *, progress: Progress | None = None) -> models.CompactResult:
+        """Packs all but each page's latest body into less space. Nothing is lost."""
+        from scrapy_history.retention import old_bodies
+
+        return old_bodies.compact(self._store, progress)
+
     def prune(
         self,
         *,

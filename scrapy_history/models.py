@@ -23,6 +23,7 @@ from scrapy_history.importing.importer import ImportedRun, ImportResult
 from scrapy_history.rebuilding import RebuildResult
 from scrapy_history.retention.backups import CopyResult
 from scrapy_history.retention.forgetting import ForgetResult
+from scrapy_history.retention.old_bodies import CompactResult
 from scrapy_history.retention.pruning import PruneResult
 from scrapy_history.rules.guessing.suggestions import Suggestion
 from scrapy_history.scheduling.explaining import Explanation, ScheduleSavings
@@ -47,6 +48,7 @@ __all__ = [
     "BackfilledRun",
     "Change",
     "Check",
+    "CompactResult",
     "Comparison",
     "CopyResult",
     "Correction",

@@ -1,4 +1,4 @@
-"""Archiving and pruning after a run is settled: by the crawl itself, or for workers by `finish`."""
+"""Archiving, pruning and compacting once a run is settled: by the crawl, or for workers by `finish`."""
 
 import json
 import logging
@@ -8,6 +8,7 @@ from typing import Protocol, Self, TypeVar
 from sqlalchemy import select
 
 from scrapy_history.errors import HistoryError, UsageError
+from scrapy_history.retention.old_bodies import compact_a_share
 from scrapy_history.retention.pruning import LOCK, Ages, prune
 from scrapy_history.rules.history.archiving import ArchiveRules
 from scrapy_history.rules.times import HOUR
@@ -75,7 +76,7 @@ class _Logged:
 
 def run_upkeep(store: Store, run: int, upkeep: Upkeep, now: int, listener: Listener) -> None:
     """The run is settled by now, so a failure here is only logged."""
-    for step, verb in ((_archive, "archive"), (_prune, "prune")):
+    for step, verb in ((_archive, "archive"), (_prune, "prune"), (_compact, "compact")):
         try:
             step(store, run, upkeep, now, listener)
         except Exception as error:
@@ -120,6 +121,11 @@ def _prune(store: Store, run: int, upkeep: Upkeep, now: int, listener: Listener)
             listener.count(_STATS[done.what], done.count)
             if done.count or done.held_back_by:
                 listener.log(logging.INFO, "History: %s", done.sentence())
+
+
+def _compact(store: Store, run: int, upkeep: Upkeep, now: int, listener: Listener) -> None:
+    if packed := compact_a_share(store, now):
+        listener.log(logging.INFO, "History: packed %d old bodies.", packed)
 
 
 def _take_daily_turn(db: Database, now: int) -> bool:

@@ -16,9 +16,9 @@ from scrapy_history.errors import StoreError
 from scrapy_history.store.database import NAMED_LOCKS, Database, advisory_key
 from scrapy_history.store.file_locks import keep_trying, lock_file
 
-# Held while bodies are pruned, forgotten or moved to the cold store.
+# Held while bodies are pruned, forgotten, compacted or moved to the cold store.
 BODIES_MAINTENANCE = "maintenance"
-# Held while `forget` keeps writers out for longer than they would otherwise wait.
+# Held while `forget` or `compact` keeps writers out for longer than they would otherwise wait.
 BODIES_REWRITE = "rewrite"
 ROWS_REWRITE = "rows-rewrite"
 
@@ -83,7 +83,7 @@ class Locks:
 
 def hold_for_retention(db: Database, name: str) -> AbstractContextManager[None]:
     busy = (
-        f"Another prune, forget or move to the cold store is at work on {db.shown}. "
+        f"Another prune, forget, compact or move to the cold store is at work on {db.shown}. "
         "Run this again when it has ended."
     )
     return Locks(db).require(name, db.timeout, busy)

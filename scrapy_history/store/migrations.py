@@ -76,6 +76,8 @@ def _to_format_2(tx: Connection, bodies_db: Database) -> None:
     search_tables.create_tables(tx)
     upkeep.start_afresh(tx)
     note_upgrade(tx)
+    if bodies_db.postgres:
+        body_tables.upgrade_tables(tx)
 
 
 # STEPS[n] turns format n into n + 1, in the transaction that also stores the new number. A step that
@@ -134,6 +136,15 @@ def create_bodies(bodies_db: Database) -> None:
     with bodies_db.write() as tx:
         if not has_table(tx, body_tables.body_hashes):
             body_tables.create_tables(tx)
+
+
+def upgrade_bodies_file(bodies_db: Database) -> None:
+    """At every opening, since a file of format 1 may be put back from a backup at any time."""
+    with bodies_db.read() as tx:
+        if bodies_db.read_only or body_tables.has_groups(tx):
+            return
+    with bodies_db.write() as tx:
+        body_tables.upgrade_tables(tx)
 
 
 def _prepare_file(db: Database, page_size: int) -> None:

@@ -12,6 +12,7 @@ from scrapy_history.errors import StoreError
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
 from scrapy_history.store.bodies.body_tables import body_hashes
+from scrapy_history.store.bodies.by_hash import LOCATIONS
 from scrapy_history.store.bodies.model import BodyState
 from scrapy_history.store.connections import unpooled_engine
 from scrapy_history.store.database import Database, has_table
@@ -122,9 +123,8 @@ def _cited(db: Database, which: Select[Any]) -> Sequence[Row[Any]]:
 
 
 def _unknown(bodies_db: Database, cited: Sequence[Row[Any]]) -> list[Row[Any]]:
-    among_cited = bulk.is_in(body_hashes.c.sha256, [body.sha256 for body in cited])
     with bodies_db.read() as tx:
-        known = set(tx.scalars(select(body_hashes.c.sha256).where(among_cited)))
+        known = {row.sha256 for row in LOCATIONS.rows(tx, (body.sha256 for body in cited))}
     return [body for body in cited if body.sha256 not in known]
 
 

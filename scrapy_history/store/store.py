@@ -134,8 +134,11 @@ class Store:
         db, bodies_db = self.db, self.bodies_db
         try:
             absent = not remains.has_bodies_tables(bodies_db)
-            if not absent and not remains.lacks_bodies(db, bodies_db, unused_too=heal):
-                return
+            if not absent:
+                lacking = remains.lacks_bodies(db, bodies_db, unused_too=heal)
+                migrations.upgrade_bodies_file(bodies_db)
+                if not lacking:
+                    return
         except remains.ForeignBodiesError:
             raise
         except StoreError as error:

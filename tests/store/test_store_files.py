@@ -201,6 +201,9 @@ def test_a_read_only_store_of_format_1_is_read_from_a_copy(tmp_path, read_only):
     assert story(view) == json.loads((view / "story.json").read_text())
     with History.open(view) as history, pytest.raises(StoreError, match="read-only"):
         history.rebuild()
+    with History.open(view) as history:
+        checks = history.verify() + history.backup(tmp_path / "backup").checks
+    assert "failed" not in {check.result for check in checks}
 
 
 def test_no_checkpoint_can_start_beside_a_write(tmp_path, monkeypatch):
