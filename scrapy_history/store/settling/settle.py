@@ -11,7 +11,7 @@ from sqlalchemy import Connection, delete, select, text
 from scrapy_history.errors import StoreError
 from scrapy_history.rules.history.versions import Event
 from scrapy_history.rules.terms import KEYLESS, Finding, Kind
-from scrapy_history.rules.times import LATEST
+from scrapy_history.rules.times import EARLIEST, LATEST
 from scrapy_history.rules.values.fields import Schema
 from scrapy_history.store import bulk
 from scrapy_history.store import tables as t
@@ -21,6 +21,7 @@ from scrapy_history.store.counts.recounting import recount
 from scrapy_history.store.datasets import Cause, lease_lock, queue_settlement, update_dataset
 from scrapy_history.store.queries.event_gists import keep_gists
 from scrapy_history.store.search import upkeep
+from scrapy_history.store.settling.continuing import Continuation
 from scrapy_history.store.settling.deriving.deriver import Deriver, confirm_steady_items
 from scrapy_history.store.settling.deriving.history_diff import next_cursor
 from scrapy_history.store.settling.doubting.block_pages import examine
@@ -29,7 +30,7 @@ from scrapy_history.store.settling.judging.empty_crawls import IDLE, adopt_idle_
 from scrapy_history.store.settling.judging.expected_items import undo_expectations
 from scrapy_history.store.settling.judging.judge import judge_snapshot, looks_sound, void_judgement
 from scrapy_history.store.settling.rereading import reread
-from scrapy_history.store.settling.settle_context import IN_CHUNK, SettleContext, chunk_end
+from scrapy_history.store.settling.settle_context import IN_CHUNK, SettleContext, Tail, chunk_end
 from scrapy_history.store.snapshots import OBSERVATIONS_WITH_FETCH, Snapshot, update_snapshot
 from scrapy_history.store.store import Store
 from scrapy_history.store.views import keep_views_fresh
@@ -166,8 +167,8 @@ class _Pass:
         self.changed = [s for s in context.snapshots if s.started_at >= since and not s.pruned]
         self.ended = [s for s in self.changed if s.ended_at is not None and s.superseded in (0, IDLE)]
         # An open run's values are applied only in part, so nothing after its start can be built on.
-        starts = [s.started_at for s in context.snapshots if s.applied and s.ended_at is None]
-        self.since = min([*(settlement.since for settlement in settlements), *starts])
+        self.open = [s for s in context.snapshots if s.applied and s.ended_at is None]
+        self.since = min([*(each.since for each in settlements), *(s.started_at for s in self.open)])
 
     def run(self, low: int | None) -> None:
         db, afresh = self.context.db, Cause.REBUILD in self.causes
@@ -183,8 +184,8 @@ class _Pass:
             note_corrections=Cause.BACKFILL in self.causes,
             is_quiet=self._quiet_events(),
         )
-        low = low or KEYLESS
-        while (high := self._derive_chunk(deriver, low, neglects)) is not None:
+        low, continuation = low or KEYLESS, self._continuation(deriver)
+        while (high := self._derive_chunk(deriver, continuation, low, neglects)) is not None:
             low = high
         if afresh:
             recount(db.read, db.write, self.context.dataset)
@@ -233,20 +234,36 @@ class _Pass:
 
         return is_quiet
 
-    def _derive_chunk(self, deriver: Deriver, low: int, neglects: Revision) -> int | None:
+    def _continuation(self, deriver: Deriver) -> Continuation | None:
+        """If all that is unsettled is what one open run has fetched lately."""
+        asked = {(settlement.cause, settlement.snapshot) for settlement in self.settlements}
+        if len(self.open) != 1 or asked != {(Cause.INTERIM, self.open[0].id)}:
+            return None
+        since = min(settlement.fetched_after or EARLIEST for settlement in self.settlements)
+        if since <= self.open[0].started_at:
+            return None
+        return Continuation(deriver, Tail.of(self.open[0], since))
+
+    def _derive_chunk(
+        self, deriver: Deriver, continuation: Continuation | None, low: int, neglects: Revision
+    ) -> int | None:
         db = self.context.db
         with db.read() as tx:
             items, high = self._affected(tx, deriver, low)
-        if high is None:
-            return None
+        if high is None or not items:
+            return high
         neglects.touched.extend(sorted(items))
         if len(deriver.window) == 1 and deriver.window[0].started_at == self.since:
             with db.write() as tx:
                 items -= confirm_steady_items(tx, deriver.window[0], low, high)
         with db.read() as tx:
-            changes = deriver.derive(tx, sorted(items))
+            continued = continuation.among(tx, items) if continuation else set()
+            changes = [deriver.derive(tx, sorted(items - continued))]
+            if continuation:
+                changes.append(continuation.deriver.derive(tx, sorted(continued)))
         with db.write() as tx:
-            changes.write(tx)
+            for each in changes:
+                each.write(tx)
             upkeep.note_items(tx, items)
             update_dataset(
                 tx, self.context.dataset, cursor_settlement=self.settlements[-1].id, cursor_item=high

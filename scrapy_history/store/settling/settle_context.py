@@ -2,13 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 from sqlalchemy import Connection, select, text
 
 from scrapy_history.rules.history.conflicts import Candidate, Choice, choose
 from scrapy_history.rules.history.versions import Sighting
-from scrapy_history.rules.terms import KEYLESS
+from scrapy_history.rules.terms import KEYLESS, State
+from scrapy_history.rules.times import EARLIEST
 from scrapy_history.rules.values.fields import WHOLE_RECORD
 from scrapy_history.rules.values.nesting import lies_in
 from scrapy_history.store import tables as t
@@ -29,14 +32,23 @@ RECENT = 3
 IN_CHUNK = "o.snapshot = :snapshot AND o.item > :low AND o.item <= :high"
 
 _START_REQUESTS = ByIds("SELECT page FROM fetches WHERE run = :manifest AND page {ids} AND parent IS NULL")
-_COUNT_VISITS = ByIds("SELECT page, COUNT(*) FROM fetches WHERE run = :manifest AND page {ids} GROUP BY page")
+_COUNT_VISITS = ByIds(
+    "SELECT page, COUNT(*) FROM fetches WHERE run = :manifest AND page {ids} AND at >= :since GROUP BY page"
+)
 _COUNT_OBSERVATIONS = ByIds(
     "SELECT item, COUNT(*) FROM observations WHERE snapshot = :snapshot AND item {ids} GROUP BY item"
 )
-_OBSERVED = ByIds(
+_SELECT_OBSERVED = (
     "SELECT o.item, o.state, o.page, o.visit, f.at, o.record, f.leg, f.body, f.input, f.final, f.status, o.n "
     f"FROM {OBSERVATIONS_WITH_FETCH} WHERE o.snapshot = :snapshot AND o.item {{ids}}"
 )
+_OBSERVED = ByIds(_SELECT_OBSERVED)
+_OBSERVED_IN_TAIL = ByIds(f"""
+    {_SELECT_OBSERVED} AND (f.at >= :since OR (o.item, o.page, f.at) IN (
+        SELECT o.item, o.page, MAX(f.at) FROM {OBSERVATIONS_WITH_FETCH} WHERE o.snapshot = :snapshot
+        AND o.item {{ids}} AND o.state = {State.SEEN.value} AND f.at < :since GROUP BY o.item, o.page
+    ))
+""")
 _URLS = ByIds("SELECT id, url FROM pages WHERE id {ids}")
 _TEXTS = ByIds("SELECT id, text FROM texts WHERE id {ids}")
 
@@ -62,6 +74,17 @@ class Observed(NamedTuple):
         )
 
 
+@dataclass(eq=False)
+class Tail(Snapshot):
+    """An open run from `since` on. Of all before that, it has only each item's last sighting on each page."""
+
+    since: int
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, since: int) -> "Tail":
+        return cls(**{each.name: getattr(snapshot, each.name) for each in fields(Snapshot)}, since=since)
+
+
 class SettleContext:
     def __init__(self, db: Database, tx: Connection, dataset: int) -> None:
         self.db = db
@@ -75,6 +98,12 @@ class SettleContext:
         self.selective = set(tx.scalars(text("SELECT id FROM runs WHERE selective > 0")))
         self._extractors: dict[int, str] = {}
         self._is_start_request: dict[tuple[int, int], bool] = {}
+
+    def with_tail(self, tail: Tail) -> "SettleContext":
+        """The same, with the tail in its snapshot's place."""
+        context = copy(self)
+        context.snapshots = [tail if s.id == tail.id else s for s in self.snapshots]
+        return context
 
     def before(self, snapshot: Snapshot) -> list[Snapshot]:
         """The ended snapshots whose values count and that precede it, latest first."""
@@ -193,9 +222,11 @@ def _by_weight(ids: Iterable[int], rows: Mapping[int, int]) -> Iterator[list[int
         yield batch
 
 
-def by_visits(tx: Connection, snapshot: Snapshot, pages: Collection[int]) -> Iterator[list[int]]:
-    """The pages, in batches whose fetches fit in memory."""
-    return _by_weight(pages, _COUNT_VISITS.values(tx, pages, manifest=snapshot.manifest))
+def by_visits(
+    tx: Connection, snapshot: Snapshot, pages: Collection[int], since: int = EARLIEST
+) -> Iterator[list[int]]:
+    """The pages, in batches whose fetches from `since` on fit in memory."""
+    return _by_weight(pages, _COUNT_VISITS.values(tx, pages, manifest=snapshot.manifest, since=since))
 
 
 def pieces(tx: Connection, snapshot: Snapshot, items: Collection[int]) -> Iterator[list[int]]:
@@ -212,7 +243,11 @@ def each_observed(
 
 def load_observed(tx: Connection, snapshot: Snapshot, items: Collection[int]) -> dict[int, list[Observed]]:
     found = defaultdict(list)
-    rows = _OBSERVED.rows(tx, items, manifest=snapshot.manifest, snapshot=snapshot.id)
+    params = {"manifest": snapshot.manifest, "snapshot": snapshot.id}
+    if isinstance(snapshot, Tail):
+        rows = _OBSERVED_IN_TAIL.rows(tx, items, **params, since=snapshot.since)
+    else:
+        rows = _OBSERVED.rows(tx, items, **params)
     for observed in map(Observed._make, rows):
         found[observed.item].append(observed)
     return found

@@ -58,7 +58,7 @@ class _Examination:
     def run(self) -> None:
         for pages in batches(self._pages_that_differ(), CHUNK):
             with self._db.read() as tx:
-                batched = by_visits(tx, self._snapshot, pages)
+                batched = by_visits(tx, self._snapshot, pages, self._since)
             for some in batched:
                 self._compare_with_own_past(some)
         self._host_comparison.compare()
@@ -93,7 +93,7 @@ class _Examination:
 
     def _compare_with_own_past(self, pages: list[int]) -> None:
         with self._db.read() as tx:
-            visits = visits_of(tx, self._snapshot, pages)
+            visits = visits_of(tx, self._snapshot, pages, self._since)
             histories = self._earlier.of(tx, visits.keys())
             targets = self._targets(tx, [response for responses in visits.values() for response in responses])
             for page in [
@@ -201,7 +201,7 @@ class _Examination:
             case.doubt = Doubt.ODD if lost else None
         elif case.is_new_page or good is None:
             if self._earlier.earlier and not response.is_stranded:
-                self._open.append(case)
+                self._host_comparison.add_new_page(case)
             return
         elif good.sha256 is not None:
             self._compare(case, good, reader)

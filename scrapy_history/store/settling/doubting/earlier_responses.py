@@ -12,6 +12,7 @@ from scrapy_history.rules.history.outlines import masked
 from scrapy_history.rules.http.url_forms import path_of
 from scrapy_history.rules.http.urls import origin_of
 from scrapy_history.rules.terms import Doubt, Flag, Outcome, State
+from scrapy_history.rules.times import LATEST
 from scrapy_history.store.settling.by_ids import ByIds
 from scrapy_history.store.settling.doubting.responses import Response, load_responses, visits_of
 from scrapy_history.store.settling.renamed_pages import RenamedPages
@@ -67,13 +68,13 @@ class EarlierResponses:
                 for page, (then, where) in pending.items()
                 if where in (None, snapshot.id) and (is_recent or page in old or then != page)
             }
-            visits = visits_of(tx, snapshot, set(due.values()))
+            visits = visits_of(tx, snapshot, set(due.values()), LATEST)
             if is_recent:
                 renamed = self._earlier_names(
                     tx, snapshot, [p for p, then in due.items() if then not in visits]
                 )
                 due |= renamed
-                visits |= visits_of(tx, snapshot, set(renamed.values()))
+                visits |= visits_of(tx, snapshot, set(renamed.values()), LATEST)
             for page, then in due.items():
                 pending[page], responses = (then, None), visits.get(then, [])
                 doubts = [c for response in responses if (c := response.conclusion) and c.in_force]

@@ -1,7 +1,8 @@
 """Comparing suspect responses with their hosts' other pages in the same run."""
 
+from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
@@ -11,6 +12,7 @@ from scrapy_history.rules.history import doubts
 from scrapy_history.rules.history.absences import SEVERAL
 from scrapy_history.rules.history.doubts import ScrapedPage
 from scrapy_history.rules.terms import Doubt
+from scrapy_history.rules.times import LATEST
 from scrapy_history.store.bodies import BodyUnavailable
 from scrapy_history.store.bulk import batches
 from scrapy_history.store.counts.page_counts import count_pages
@@ -29,6 +31,8 @@ from scrapy_history.store.snapshots import Snapshot
 
 _NEEDS_OTHERS = (Doubt.STRANGE, Doubt.ODD, Doubt.WALL)
 _SIZES_COMPARED = 100
+# `+ 0` keeps the planner from seeking each page with each visit.
+_AMONG = "f.page IN :pages AND f.visit + 0 IN :visits"
 _ITEM_PAGES = (
     "f.page BETWEEN :first AND :last AND f.items > 0 AND f.body IS NOT NULL ORDER BY f.page, f.visit"
 )
@@ -46,6 +50,18 @@ class HostComparison:
     ) -> None:
         self._db, self._snapshot, self._reader, self._open = db, snapshot, reader, suspects
         self._wordings: dict[tuple[str, int], list[Case]] = defaultdict(list)
+        self._new_pages, self._new_visits = array("q"), array("q")
+        self._new_hosts: set[str] = set()
+
+    def add_new_page(self, case: Case) -> None:
+        """A run may have millions, so one with no past at all is only noted, and read again in its turn."""
+        response = case.response
+        if case.good or case.streak or response.conclusion or not response.sha256:
+            self._open.append(case)
+        else:
+            self._new_pages.append(response.page)
+            self._new_visits.append(response.visit)
+            self._new_hosts.add(response.host)
 
     def compare(self) -> None:
         self._compare_with_others([c for c in self._open if c.is_new_page or c.doubt in _NEEDS_OTHERS])
@@ -78,32 +94,45 @@ class HostComparison:
         cases = [
             case for case in cases if case.doubt not in (Doubt.END, Doubt.RELOADED) and case.shown.sha256
         ]
-        suspects = {case.response.page for case in cases}
-        believed, typical = self._peers({case.response.host for case in cases}, suspects)
+        suspects = {*self._new_pages, *(case.response.page for case in cases)}
+        believed, typical = self._peers(self._new_hosts | {case.response.host for case in cases}, suspects)
         peers = typical | believed
         for some in batches(cases, CHUNK):
-            some = [case for case in some if not _is_like(case, peers.get(case.response.host))]
+            self._weigh_all(some, suspects, peers, believed)
+        for some in self._cases_of_new_pages():
+            self._weigh_all(some, suspects, peers, believed)
+            self._open += [case for case in some if case.doubt]
+
+    def _cases_of_new_pages(self) -> Iterator[list[Case]]:
+        for keys in batches(zip(self._new_pages, self._new_visits, strict=True), CHUNK):
+            wanted, pages, visits = set(keys), [page for page, _ in keys], [visit for _, visit in keys]
             with self._db.read() as tx:
-                visits = visits_of(tx, self._snapshot, {c.response.parent or 0 for c in some} - suspects)
-                parents = {
-                    page: max(responses, key=lambda response: response.gave)
-                    for page, responses in visits.items()
-                }
-                responses = [response for case in some for response in (case.shown, case.good) if response]
-                reader = self._reader(tx, [*responses, *parents.values(), *peers.values()])
-            scraped = lru_cache(8)(reader.scraped)
-            for case in some:
-                # What is typical tonight may be a wall, so it vouches for no page that has a past.
-                peer = (peers if case.is_new_page else believed).get(case.response.host)
-                others = (parents.get(case.response.parent or 0), peer)
-                try:
-                    self._weigh(
-                        case,
-                        reader,
-                        [scraped(n) if n and n.host == case.response.host else None for n in others],
-                    )
-                except BodyUnavailable:
-                    case.undecided = case.response.conclusion is not None
+                found = load_responses(tx, self._snapshot, _AMONG, pages=pages, visits=visits)
+            yield [Case(response, response, None, None) for response in found if response.key in wanted]
+
+    def _weigh_all(
+        self, cases: list[Case], suspects: set[int], peers: dict[str, Response], believed: dict[str, Response]
+    ) -> None:
+        cases = [case for case in cases if not _is_like(case, peers.get(case.response.host))]
+        with self._db.read() as tx:
+            wanted = {case.response.parent or 0 for case in cases} - suspects
+            parents = {
+                page: max(responses, key=lambda response: response.gave)
+                for page, responses in visits_of(tx, self._snapshot, wanted, LATEST, "MIN").items()
+            }
+            responses = [response for case in cases for response in (case.shown, case.good) if response]
+            reader = self._reader(tx, [*responses, *parents.values(), *peers.values()])
+        scraped = lru_cache(8)(reader.scraped)
+        for case in cases:
+            # What is typical tonight may be a wall, so it vouches for no page that has a past.
+            peer = (peers if case.is_new_page else believed).get(case.response.host)
+            others = (parents.get(case.response.parent or 0), peer)
+            try:
+                self._weigh(
+                    case, reader, [scraped(n) if n and n.host == case.response.host else None for n in others]
+                )
+            except BodyUnavailable:
+                case.undecided = case.response.conclusion is not None
 
     def _weigh(self, case: Case, reader: PageReader, others: Sequence[ScrapedPage | None]) -> None:
         now = reader.scraped(case.shown)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -15,6 +15,7 @@ from scrapy_history.rules.history.outlines import Outline
 from scrapy_history.rules.http.url_forms import is_sequel
 from scrapy_history.rules.schedule.known_page import hops
 from scrapy_history.rules.terms import Doubt, Flag, Outcome
+from scrapy_history.rules.times import EARLIEST
 from scrapy_history.rules.values import codec
 from scrapy_history.rules.values.normal_form import is_empty
 from scrapy_history.store import bulk
@@ -26,6 +27,7 @@ from scrapy_history.store.snapshots import Snapshot
 
 # So many of a page's records are enough to know it by.
 _SAMPLE = 50
+_SPOILED = Flag.CHALLENGE | Flag.TRUNCATED | Flag.UNTRACKED
 _SELECT = """
     SELECT f.page, f.visit, f.at, f.parent, f.status, f.outcome, f.flags, f.items, f.leads, b.sha256, b.size,
         f.headers, (SELECT text FROM texts WHERE id = f.redirects), p.method, p.url, p.host,
@@ -36,9 +38,22 @@ _SELECT = """
     LEFT JOIN doubts d ON d.run = f.run AND d.page = f.page AND d.visit = f.visit AND d.snapshot = :snapshot
     WHERE f.run = :manifest AND f.status IS NOT NULL AND p.method IS NOT NULL
 """
+# A page's responses are of four kinds: sound or not, and with or without something to give.
+_ONE_OF_EACH_KIND = f"""
+    d.kind IS NOT NULL OR (f.page, f.at) IN (
+        SELECT e.page, {{end}}(e.at) FROM fetches e
+        WHERE e.run = :manifest AND e.page IN :pages AND e.at < :before AND e.status IS NOT NULL
+        AND NOT EXISTS (
+            SELECT 1 FROM doubts
+            WHERE run = e.run AND page = e.page AND visit = e.visit AND snapshot = :snapshot
+        )
+        GROUP BY e.page, e.items + e.leads > 0, e.outcome = {Outcome.ANSWERED.value} AND e.status < 400
+            AND e.status <> 304 AND (e.flags & {_SPOILED}) = 0
+    )
+"""
 _OBSERVATIONS = bulk.text(
     "SELECT page, visit, item, record FROM observations "
-    "WHERE snapshot = :snapshot AND page IN :keys ORDER BY item"
+    "WHERE snapshot = :snapshot AND visit IN :keys ORDER BY item"
 )
 
 
@@ -87,7 +102,7 @@ class Response(NamedTuple):
     @property
     def is_sound(self) -> bool:
         """As far as the crawl could tell."""
-        spoiled = self.flags & (Flag.CHALLENGE | Flag.TRUNCATED | Flag.UNTRACKED)
+        spoiled = self.flags & _SPOILED
         return self.outcome == Outcome.ANSWERED and self.status < 400 and self.status != 304 and not spoiled
 
     @property
@@ -120,10 +135,17 @@ def load_responses(tx: Connection, snapshot: Snapshot, where: str, **params: obj
     ]
 
 
-def visits_of(tx: Connection, snapshot: Snapshot, pages: Collection[int]) -> dict[int, list[Response]]:
+def visits_of(
+    tx: Connection, snapshot: Snapshot, pages: Collection[int], since: int, end: Literal["MIN", "MAX"] = "MAX"
+) -> dict[int, list[Response]]:
+    """In order, all from `since` on. A long crawl has too many before that to read them all.
+
+    So of those it gives the ones with a conclusion, and the last of each kind, or with "MIN" the first.
+    """
     visits = defaultdict(list)
-    where = "f.page IN :pages ORDER BY f.page, f.at, f.visit"
-    for response in load_responses(tx, snapshot, where, pages=list(pages)) if pages else ():
+    lately = "" if since == EARLIEST else f"AND (f.at >= :before OR {_ONE_OF_EACH_KIND.format(end=end)})"
+    where = f"f.page IN :pages {lately} ORDER BY f.page, f.at, f.visit"
+    for response in load_responses(tx, snapshot, where, pages=list(pages), before=since) if pages else ():
         visits[response.page].append(response)
     return visits
 
@@ -144,14 +166,14 @@ class PageReader:
     ) -> None:
         self._context, self._bodies = context, bodies
         self._gave: dict[tuple[int, int, int], dict[int, int]] = {}
-        pages, headers = defaultdict(set), set()
+        visits, headers = defaultdict(set), set()
         for response in responses:
             headers.add(response.headers or 0)
             if response.items:
-                pages[response.snapshot.id].add(response.page)
+                visits[response.snapshot.id].add(response.visit)
                 self._gave[response.snapshot.id, *response.key] = {}
         self._headers = load_texts(tx, headers)
-        for snapshot, wanted in pages.items():
+        for snapshot, wanted in visits.items():
             for page, visit, item, record in bulk.among(tx, _OBSERVATIONS, wanted, snapshot=snapshot):
                 if (gave := self._gave.get((snapshot, page, visit))) is not None and len(gave) < _SAMPLE:
                     gave[item] = record

@@ -16,6 +16,7 @@ from scrapy_history.store.settling.settle_context import (
     IN_CHUNK,
     Observed,
     SettleContext,
+    Tail,
     choose_among,
     load_observed,
     load_texts,
@@ -23,12 +24,20 @@ from scrapy_history.store.settling.settle_context import (
 )
 from scrapy_history.store.snapshots import OBSERVATIONS_WITH_FETCH, Snapshot
 
-# An item observed several times counts with its fullest record.
-_SHAPES_FULLEST_LAST = ByIds(
-    "SELECT o.item, r.shape FROM observations o LEFT JOIN records r ON r.id = o.record "
-    f"WHERE o.snapshot = :snapshot AND o.state <= {State.EMPTY.value} AND o.item {{ids}} "
-    "ORDER BY r.filled, r.fingerprint, r.data"
-)
+
+def _narrowed(only: str | None) -> tuple[str, str]:
+    """What to select observations from, and the condition on them."""
+    return (OBSERVATIONS_WITH_FETCH, only) if only else ("observations o", "1 = 1")
+
+
+def _shapes_fullest_last(only: str | None) -> ByIds:
+    """An item observed several times counts with its fullest record."""
+    origin, only = _narrowed(only)
+    return ByIds(
+        f"SELECT n.item, r.shape FROM (SELECT DISTINCT o.item, o.record FROM {origin} WHERE {only} "
+        f"AND o.snapshot = :snapshot AND o.state <= {State.EMPTY.value} AND o.item {{ids}}) n "
+        "LEFT JOIN records r ON r.id = n.record ORDER BY r.filled, r.fingerprint, r.data"
+    )
 
 
 def count_items(
@@ -38,7 +47,9 @@ def count_items(
 
     `only` is a condition on the fetch `f`. Counting goes by chunk, so that no sort outgrows memory.
     """
-    origin, only = (OBSERVATIONS_WITH_FETCH, only) if only else ("observations o", "1 = 1")
+    lately = f"f.at >= {snapshot.since}" if isinstance(snapshot, Tail) else None
+    origin, only = _narrowed(only or lately)
+    fullest = _shapes_fullest_last(lately)
     by_state_and_shape = text(
         "SELECT state, shape, COUNT(*), MAX(n) FROM (SELECT MIN(o.state) AS state, COUNT(*) AS n, "
         f"MIN(r.shape) AS shape FROM {origin} LEFT JOIN records r ON r.id = o.record "
@@ -67,7 +78,7 @@ def count_items(
                     shapes[0] += count
             if shapes.pop(0, 0):
                 some = tx.scalars(seen_again, chunk).all()
-                shapes.update(_SHAPES_FULLEST_LAST.values(tx, some, snapshot=snapshot.id).values())
+                shapes.update(fullest.values(tx, some, **params).values())
                 repeated += some
     with context.db.read() as tx:
         keyless = tx.scalar(count_keyless, params)

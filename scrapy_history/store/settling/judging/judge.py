@@ -25,7 +25,7 @@ from scrapy_history.store.settling.judging.lacking_columns import fill_lacking_c
 from scrapy_history.store.settling.judging.missing_items import MissingItem, MissingItems, was_counted_in
 from scrapy_history.store.settling.judging.unknown_items import Obstacles
 from scrapy_history.store.settling.judging.whereabouts import Located, Locator
-from scrapy_history.store.settling.settle_context import CHUNK, SettleContext, each_observed
+from scrapy_history.store.settling.settle_context import CHUNK, SettleContext, Tail, each_observed
 from scrapy_history.store.snapshots import Snapshot, update_snapshot
 
 _THERE = (Whereabouts.THERE, Whereabouts.FURTHER_ON)
@@ -88,7 +88,7 @@ def judge_snapshot(context: SettleContext, snapshot: Snapshot) -> None:
 
 def looks_sound(context: SettleContext, snapshot: Snapshot, fetched_after: int) -> bool:
     """Whether what an open run has fetched lately may be applied before its end."""
-    counts = _count_own(context, snapshot, only=f"f.at >= {fetched_after}")
+    counts = _count_own(context, Tail.of(snapshot, fetched_after))
     schema = context.schemas[snapshot.schema]
     baseline = Baselines(context, snapshot).baseline()
     snapshot.counts = Counts(
@@ -102,11 +102,9 @@ def looks_sound(context: SettleContext, snapshot: Snapshot, fetched_after: int) 
     )
 
 
-def _count_own(
-    context: SettleContext, snapshot: Snapshot, only: str | None = None, keep: Keep | None = None
-) -> Counts:
+def _count_own(context: SettleContext, snapshot: Snapshot, keep: Keep | None = None) -> Counts:
     """All that can be counted without a look at other runs."""
-    counts, repeated = count_items(context, snapshot, only)
+    counts, repeated = count_items(context, snapshot)
     for items in bulk.batches(repeated, CHUNK):
         with context.db.read() as tx:
             conflicts = list(find_conflicts(tx, snapshot, items))
