@@ -31,8 +31,7 @@ class Identities:
 
         Proxies rotate, so it is the job's scope that stands for a proxy's place.
         """
-        headers = request.headers
-        sent = headers.get(b"Accept-Language") or self._language, headers.get(b"Authorization")
+        sent = _header(request, b"Accept-Language") or self._language, _header(request, b"Authorization")
         place = zyte_parameters(request, self.zyte_defaults).get("geolocation")
         place = place or (request.meta.get("proxy") and self._scope)
         return (*sent, place) if place else sent
@@ -58,6 +57,11 @@ class Identities:
     def start_page(self, arguments: dict[str, Any]) -> Page:
         """Stands for `start()` as the source of the items that it yields itself."""
         return Page(digest(f"start {self._spider} {input_hash(arguments)}"), "start()")
+
+
+def _header(request: Request, name: bytes) -> bytes | None:
+    """`Headers.get` raises and catches an exception for one that is absent, as these mostly are."""
+    return request.headers.get(name) if name in request.headers else None
 
 
 def _canonical(url: str) -> str:

@@ -6,6 +6,7 @@ had when the spider yielded it. The stamp is text, which survives JOBDIR and scr
 
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.request import getproxies
 
@@ -52,9 +53,20 @@ def _is_route(name: str) -> bool:
 
 def own_headers(request: Request) -> dict[str, list[bytes]]:
     """Those that may choose a page, as `X-Currency` does. Tokens rotate, so they don't count."""
-    names = (name.decode("latin-1") for name in request.headers if name.lower() not in _USUAL_HEADERS)
-    headers = ((name, request.headers.getlist(name)) for name in names)
-    return {name: values for name, values in headers if not any(is_secret(name, each) for each in values)}
+    found = {}
+    for name in request.headers:
+        if name.lower() not in _USUAL_HEADERS:
+            text = name.decode("latin-1")
+            values = request.headers.getlist(text)
+            if not any(_is_secret_header(text, value) for value in values):
+                found[text] = values
+    return found
+
+
+@lru_cache(maxsize=256)
+def _is_secret_header(name: str, value: bytes) -> bool:
+    """Most requests have the same."""
+    return is_secret(name, value)
 
 
 def stamp(

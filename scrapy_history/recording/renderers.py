@@ -32,8 +32,9 @@ def zyte_defaults(settings: BaseSettings) -> dict[str, Any]:
 
 
 def zyte_parameters(request: Request, defaults: Mapping[str, Any]) -> Mapping[str, Any]:
+    meta = request.meta
     for name in ("zyte_api", "zyte_api_automap", "zyte_api_provider"):
-        if isinstance(own := request.meta.get(name), Mapping):
+        if name in meta and isinstance(own := meta[name], Mapping):
             defaults = {**defaults, **own}
     return defaults
 
@@ -45,11 +46,12 @@ def needs_more_than_a_body(request: Request, zyte_defaults: Mapping[str, Any]) -
         return True
     if (splash := meta.get("splash")) and splash.get("endpoint") != "render.html":
         return True
-    steps = meta.get("playwright_page_methods") or ()
-    steps = steps.values() if isinstance(steps, Mapping) else steps
-    if not all(str(getattr(step, "method", "")).startswith(_ACTIONS) for step in steps):
-        return True
-    asked = zyte_parameters(request, zyte_defaults)
+    if steps := meta.get("playwright_page_methods"):
+        steps = steps.values() if isinstance(steps, Mapping) else steps
+        if not all(str(getattr(step, "method", "")).startswith(_ACTIONS) for step in steps):
+            return True
+    if not (asked := zyte_parameters(request, zyte_defaults)):
+        return False
     return not all(str(name).startswith(_ZYTE_BODY_ONLY) for name, value in asked.items() if value)
 
 

@@ -5,7 +5,6 @@ import traceback
 from collections import Counter
 from collections.abc import Callable
 from types import TracebackType
-from typing import NamedTuple
 from urllib.parse import unquote_plus
 
 from scrapy import Request
@@ -150,11 +149,12 @@ class Session:
             self.crawler.stats.inc_value(f"history/{name}", amount)
 
     def count_traffic(self, host: str, **amounts: int) -> None:
-        for name, amount in amounts.items():
-            if amount or name not in self.counts:
-                self.count(name, amount)
         with self.writer as batch:
-            batch.traffic[host].update(amounts)
+            traffic = batch.traffic[host]
+            for name, amount in amounts.items():
+                traffic[name] += amount
+                if amount or name not in self.counts:
+                    self.count(name, amount)
             batch.stats = dict(self.counts)
             self.writer.weight += 1
 
@@ -198,14 +198,18 @@ class Session:
         self.recording = False
 
 
-class _PageErrors(NamedTuple):
-    session: Session
-    fetch: Fetch | None
+class _PageErrors:
+    __slots__ = ("fetch", "session")
+
+    def __init__(self, session: Session, fetch: Fetch | None) -> None:
+        self.session, self.fetch = session, fetch
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
+        if error is None:
+            return False
         if isinstance(error, HistoryError):
             self.session.fail(error)
         elif isinstance(error, Exception):

@@ -153,7 +153,7 @@ class Visits:
         self._waiting.pop(visit.fetch.visit, None)
         self._callers.pop(visit.fetch.visit, None)
         calling.set(visit.caller)
-        for each in (request, seen_as or request):
+        for each in {request, seen_as or request}:
             each.meta[TAG] = visit.link_tag
             each.meta.pop(STAMP, None)
             self._visits[each] = visit
