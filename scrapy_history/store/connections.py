@@ -15,6 +15,8 @@ from scrapy_history.errors import StoreError
 
 SCHEMA = "scrapy_history"
 _OLDEST_SQLITE = (3, 35)
+# In kB, for each connection. A crawl has several and writes little at a time, so more would only fill up.
+CACHE, CRAWL_CACHE = 16_000, 3_000
 
 # A project that logs its own engine's statements and rows doesn't get ours.
 logging.getLogger(f"sqlalchemy.engine.Engine.{SCHEMA}").setLevel(logging.WARNING)
@@ -69,9 +71,9 @@ class SqliteConnection(sqlite3.Connection):
             self._cursors.pop().close()
 
 
-def sqlite_engine(path: Path, timeout: float) -> Engine:
+def sqlite_engine(path: Path, timeout: float, cache: int) -> Engine:
     _refuse_old_sqlite()
-    creator = partial(_connect, path, timeout)
+    creator = partial(_connect, path, timeout, cache)
     return make_engine("sqlite://", creator=creator, poolclass=QueuePool, pool_size=0, pool_use_lifo=True)
 
 
@@ -88,12 +90,12 @@ def _refuse_old_sqlite() -> None:
         )
 
 
-def _connect(path: Path, timeout: float) -> SqliteConnection:
+def _connect(path: Path, timeout: float, cache: int) -> SqliteConnection:
     connection = SqliteConnection(path, timeout)
     connection.execute("PRAGMA synchronous = FULL")
     # On macOS a plain fsync leaves the data in the drive's cache.
     connection.execute("PRAGMA fullfsync = ON")
-    connection.execute("PRAGMA cache_size = -16000")
+    connection.execute(f"PRAGMA cache_size = -{cache}")
     connection.execute("PRAGMA journal_size_limit = 16777216")
     return connection
 

@@ -14,8 +14,8 @@ from sqlalchemy.exc import PendingRollbackError, SQLAlchemyError, StatementError
 from sqlalchemy.schema import CreateSchema
 
 from scrapy_history.errors import StoreError
+from scrapy_history.store.connections import CACHE, sqlite_engine
 from scrapy_history.store.connections import SCHEMA as SCHEMA
-from scrapy_history.store.connections import sqlite_engine
 from scrapy_history.store.file_locks import lock_file
 from scrapy_history.store.read_only import READ_ONLY, read_only_engine, unchanged_meanwhile
 
@@ -81,8 +81,10 @@ class Database:
         self._after_close: Callable[[], None] = lambda: None
 
     @classmethod
-    def sqlite(cls, path: Path, timeout: float = DEFAULT_TIMEOUT, read_only: bool = False) -> "Database":
-        engine = (read_only_engine if read_only else sqlite_engine)(path, timeout)
+    def sqlite(
+        cls, path: Path, timeout: float = DEFAULT_TIMEOUT, read_only: bool = False, cache: int = CACHE
+    ) -> "Database":
+        engine = read_only_engine(path, timeout) if read_only else sqlite_engine(path, timeout, cache)
         return cls(engine, path.name, str(path), timeout, read_only)
 
     @classmethod

@@ -12,6 +12,7 @@ from scrapy_history.errors import StoreError, UsageError
 from scrapy_history.store import migrations, remains
 from scrapy_history.store.addresses import FORMS, is_url, postgresql_url
 from scrapy_history.store.bodies import BodyStore, ColdStore
+from scrapy_history.store.connections import CACHE
 from scrapy_history.store.database import DEFAULT_TIMEOUT, SCHEMA, Database
 from scrapy_history.store.full_address import full_address
 from scrapy_history.store.locks import ROWS_REWRITE, Locks
@@ -35,6 +36,7 @@ class Store:
         create: bool = False,
         timeout: float = DEFAULT_TIMEOUT,
         cold: ColdStore | None = None,
+        cache: int = CACHE,
     ) -> None:
         text = os.fspath(address)
         self.folder = None if is_url(text) else _folder(text, create)
@@ -44,7 +46,7 @@ class Store:
         else:
             files = self.folder / ROWS_FILE, self.folder / BODIES_FILE
             read_only = is_read_only(self.folder, *files)
-            self.db, self.bodies_db = (Database.sqlite(file, timeout, read_only) for file in files)
+            self.db, self.bodies_db = (Database.sqlite(file, timeout, read_only, cache) for file in files)
         self.cold = cold
         self.shown = str(self.folder or self.db.shown)
         self.full_address = full_address(text)
