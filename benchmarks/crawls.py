@@ -47,7 +47,9 @@ def same_items(medians: dict[str, Sample]) -> None:
 
 
 def python_docs(bench: Bench) -> Iterator[Figure]:
-    root, store, other, cache = (bench.folder / name for name in ("html", "store", "other", "cache"))
+    root, store, other, third, cache = (
+        bench.folder / name for name in ("html", "store", "other", "third", "cache")
+    )
     shutil.copytree(PYTHON_DOCS, root, ignore=shutil.ignore_patterns("_static", "_sources", "*.js", "*.gz"))
     pages = sorted(str(file.relative_to(root)) for file in root.rglob("*.html"))
     (root / "all.html").write_text("".join(f'<a href="{page}">{page}</a>' for page in pages))
@@ -57,15 +59,20 @@ def python_docs(bench: Bench) -> Iterator[Figure]:
         # Otherwise the cache guesses that old files are still fresh, and asks the server nothing.
         "DEFAULT_REQUEST_HEADERS": json.dumps({"Cache-Control": "max-age=0"}),
     }
+    # With nothing to decompress, a 304 spares the least.
+    plain = {"DEFAULT_REQUEST_HEADERS": json.dumps({"Accept-Encoding": "identity"})}
     with Nginx(root) as server, Postgres(fsync="on") as postgres:
         url = server.url("/all.html")
         crawl(bench, "skipping_docs", url, other)
+        crawl(bench, "docs", url, third, **plain)
         got = in_turns(
             bench.rounds,
             {
                 "bare": lambda: crawl(bench, "docs", url),
                 "first": lambda: crawl(bench, "docs", url, fresh(store)),
                 "again": lambda: crawl(bench, "docs", url, store),
+                "bare, plain": lambda: crawl(bench, "docs", url, **plain),
+                "again, plain": lambda: crawl(bench, "docs", url, third, **plain),
                 "skipping": lambda: crawl(bench, "skipping_docs", url, other),
                 "cache": lambda: crawl(bench, "docs", url, HTTPCACHE_DIR=fresh(cache), **caching),
                 "cache again": lambda: crawl(bench, "docs", url, HTTPCACHE_DIR=cache, **caching),
@@ -73,9 +80,10 @@ def python_docs(bench: Bench) -> Iterator[Figure]:
             },
         )
     same_items(got)
-    yield ratio("first crawl: CPU, beside bare Scrapy", got["first"], got["bare"], "cpu", 1.25)
+    yield ratio("first crawl: CPU, beside bare Scrapy", got["first"], got["bare"], "cpu", 1.15)
     yield ratio("  HttpCache's first crawl", got["cache"], got["bare"], "cpu")
-    yield ratio("answered with 304s: CPU", got["again"], got["bare"], "cpu", 1.15)
+    yield ratio("answered with 304s: CPU", got["again"], got["bare"], "cpu", 1.05)
+    yield ratio("  where pages come uncompressed", got["again, plain"], got["bare, plain"], "cpu", 1.05)
     yield ratio("  HttpCache's second crawl", got["cache again"], got["bare"], "cpu")
     yield ratio("answered with 304s: bytes received", got["again"], got["bare"], "bytes", 0.03)
     yield ratio("with skip_unchanged: CPU", got["skipping"], got["bare"], "cpu", 0.6)
@@ -84,7 +92,7 @@ def python_docs(bench: Bench) -> Iterator[Figure]:
     )
 
 
-def small_pages(bench: Bench, size: int, rounds: int) -> Iterator[Figure]:
+def small_pages(bench: Bench, size: int, rounds: int, at_most: float) -> Iterator[Figure]:
     store = bench.folder / "store"
     with Shop(size) as shop:
 
@@ -104,7 +112,7 @@ def small_pages(bench: Bench, size: int, rounds: int) -> Iterator[Figure]:
     bare = got.pop("bare")
     same_items({"bare": bare, "first": got["first crawl"]})
     for name, ours in got.items():
-        yield ratio(f"{size:,} pages, {name}: CPU, beside bare Scrapy", ours, bare, "cpu", 1.5)
+        yield ratio(f"{size:,} pages, {name}: CPU, beside bare Scrapy", ours, bare, "cpu", at_most)
         yield Figure(
             f"{size:,} pages, {name}: more memory", (ours["memory"] - bare["memory"]) / MB, 100, "MB"
         )
@@ -112,26 +120,26 @@ def small_pages(bench: Bench, size: int, rounds: int) -> Iterator[Figure]:
 
 
 def shop(bench: Bench) -> Iterator[Figure]:
-    return small_pages(bench, bench.size(10_000), bench.rounds)
+    return small_pages(bench, bench.size(10_000), bench.rounds, 1.5)
 
 
 def large_shop(bench: Bench) -> Iterator[Figure]:
-    return small_pages(bench, bench.size(100_000), 1)
+    return small_pages(bench, bench.size(100_000), 1, 1.2)
 
 
 def long_crawl(bench: Bench) -> Iterator[Figure]:
     """The same pages over and over, with their values applied as the crawl goes."""
-    store, pages, got = bench.folder / "store", 1000, {}
-    settings = {"POLLED_PAGES": pages, "HISTORY_SETTLE_EVERY": "30s", "DEPTH_PRIORITY": 1}
+    store, pages, got = bench.folder / "store", bench.size(1000), {}
+    settings = {"POLLED_PAGES": pages, "HISTORY_CLOCK": "benchmarks.spiders.fast_clock", "DEPTH_PRIORITY": 1}
     with Shop(pages) as polled:
-        for polls in (bench.size(60), 4 * bench.size(60)):
+        for polls in (15, 16 * 15):
             got[polls] = crawl(bench, "polling", polled.url, fresh(store), POLLS=polls, **settings)
             got[polls]["cpu"] /= polls
             if got[polls]["items"] != polls * pages:
                 raise SystemExit(f"The crawl missed some pages: {got[polls]}")
     short, long = got.values()
-    yield ratio("a crawl four times as long: memory", long, short, "memory")
-    yield ratio("a crawl four times as long: CPU for 1,000 pages", long, short, "cpu")
+    yield ratio("a crawl 16 times as long: memory", long, short, "memory", 1.15)
+    yield ratio("a crawl 16 times as long: CPU for a round of its pages", long, short, "cpu")
 
 
 def page_growth(bench: Bench) -> Iterator[Figure]:

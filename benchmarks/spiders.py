@@ -4,10 +4,13 @@ import json
 import sys
 import threading
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 
 import scrapy
 from scrapy import signals
+
+_BEGAN = datetime.now(UTC)
 
 
 class Docs(scrapy.Spider):
@@ -56,6 +59,11 @@ class Polling(scrapy.Spider):
         yield {"url": response.url, "price": response.css(".price .now::text").get()}
         if response.meta["depth"] + 1 < self.settings.getint("POLLS"):
             yield scrapy.Request(response.url, dont_filter=True)
+
+
+def fast_clock():
+    """An hour passes in 15 seconds, so that a crawl of minutes is settled as one of a day would be."""
+    return _BEGAN + 240 * (datetime.now(UTC) - _BEGAN)
 
 
 class Probe:
