@@ -24,6 +24,7 @@ from scrapy_history.store.settling.doubting.earlier_responses import (
     may_end_a_list,
 )
 from scrapy_history.store.settling.doubting.host_comparison import HostComparison
+from scrapy_history.store.settling.doubting.item_ranges import ItemRanges
 from scrapy_history.store.settling.doubting.responses import (
     Case,
     PageReader,
@@ -47,7 +48,7 @@ def examine(context: SettleContext, bodies: BodyStore, snapshot: Snapshot, since
 class _Examination:
     def __init__(self, context: SettleContext, bodies: BodyStore, snapshot: Snapshot, since: int) -> None:
         self._db, self._snapshot, self._since = context.db, snapshot, since
-        self._reader = partial(PageReader, context, bodies)
+        self._reader = partial(PageReader, context, bodies, ItemRanges())
         with self._db.read() as tx:
             self._earlier = EarlierResponses(context, tx, snapshot)
             self._stored = load_conclusions(tx, snapshot)

@@ -22,6 +22,7 @@ from scrapy_history.store import bulk
 from scrapy_history.store.bodies import BodyStore, BodyUnavailable
 from scrapy_history.store.doubt_rows import Conclusion
 from scrapy_history.store.records import load_records
+from scrapy_history.store.settling.doubting.item_ranges import ItemRanges
 from scrapy_history.store.settling.settle_context import SettleContext, load_texts
 from scrapy_history.store.snapshots import Snapshot
 
@@ -53,7 +54,7 @@ _ONE_OF_EACH_KIND = f"""
 """
 _OBSERVATIONS = bulk.text(
     "SELECT page, visit, item, record FROM observations "
-    "WHERE snapshot = :snapshot AND visit IN :keys ORDER BY item"
+    "WHERE snapshot = :snapshot AND item BETWEEN :first AND :last AND visit IN :keys ORDER BY item"
 )
 
 
@@ -162,20 +163,28 @@ class PageReader:
     """For a batch of responses. Records are read at once, and a body only if a comparison needs it."""
 
     def __init__(
-        self, context: SettleContext, bodies: BodyStore, tx: Connection, responses: Iterable[Response]
+        self,
+        context: SettleContext,
+        bodies: BodyStore,
+        ranges: ItemRanges,
+        tx: Connection,
+        responses: Iterable[Response],
     ) -> None:
         self._context, self._bodies = context, bodies
         self._gave: dict[tuple[int, int, int], dict[int, int]] = {}
-        visits, headers = defaultdict(set), set()
+        giving, headers = defaultdict(list), set()
         for response in responses:
             headers.add(response.headers or 0)
             if response.items:
-                visits[response.snapshot.id].add(response.visit)
+                giving[response.snapshot].append(response)
                 self._gave[response.snapshot.id, *response.key] = {}
         self._headers = load_texts(tx, headers)
-        for snapshot, wanted in visits.items():
-            for page, visit, item, record in bulk.among(tx, _OBSERVATIONS, wanted, snapshot=snapshot):
-                if (gave := self._gave.get((snapshot, page, visit))) is not None and len(gave) < _SAMPLE:
+        for snapshot, wanted in giving.items():
+            first, last = ranges.of(tx, snapshot, (response.page for response in wanted))
+            visits = {response.visit for response in wanted}
+            rows = bulk.among(tx, _OBSERVATIONS, visits, snapshot=snapshot.id, first=first, last=last)
+            for page, visit, item, record in rows:
+                if (gave := self._gave.get((snapshot.id, page, visit))) is not None and len(gave) < _SAMPLE:
                     gave[item] = record
         self._records = load_records(tx, {n for gave in self._gave.values() for n in gave.values()})
 
