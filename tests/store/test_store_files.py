@@ -207,8 +207,8 @@ def test_no_checkpoint_can_start_beside_a_write(tmp_path, monkeypatch):
     """Which is what SQLite's WAL-reset bug needs. COMMIT and VACUUM may end in a checkpoint."""
     connect, seen = connections._connect, set()
 
-    def traced(path, timeout):
-        connection = connect(path, timeout)
+    def traced(path, *options):
+        connection = connect(path, *options)
         assert connection.execute("PRAGMA fullfsync").fetchone() == (1,)
 
         def note(sql):
