@@ -37,6 +37,7 @@ from scrapy_history.rules.values.codec import input_hash
 from scrapy_history.scheduling.decider import Scheduling
 from scrapy_history.settings import Reader, open_store, read_config
 from scrapy_history.store import runs
+from scrapy_history.store.connections import CRAWL_CACHE
 from scrapy_history.store.datasets import load_guesses, load_item_classes
 from scrapy_history.store.inherited_addresses import load_inherited
 from scrapy_history.store.jobs import MissedRun, clear_missed_run, note_missed_run
@@ -80,7 +81,7 @@ class HistoryExtension:
         alerts = read_alerts(settings)
         self._upkeep = read_upkeep(settings)
         check_item_classes(type(crawler.spider), settings)
-        store = open_store(settings, create=True)
+        store = open_store(settings, create=True, cache=CRAWL_CACHE)
         if config.run_id:
             runs.check_joinable(store, crawler.spider.name, config.run_id)
         self.session = Session(crawler, config, store)

@@ -25,6 +25,7 @@ from scrapy_history.rules.values.codec import storable
 from scrapy_history.rules.values.declaration import Declaration
 from scrapy_history.store.addresses import is_url
 from scrapy_history.store.bodies import open_cold_store
+from scrapy_history.store.connections import CACHE
 from scrapy_history.store.store import Store
 
 DEFAULTS: dict[str, Any] = {
@@ -244,7 +245,7 @@ def _user_folder() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share", "scrapy_history")
 
 
-def open_store(settings: BaseSettings, create: bool = False) -> Store:
+def open_store(settings: BaseSettings, create: bool = False, cache: int = CACHE) -> Store:
     cold = None
     if settings.get("HISTORY_COLD_STORE"):
         aws = {name: settings[name] for name in settings if str(name).startswith("AWS_")}
@@ -252,7 +253,7 @@ def open_store(settings: BaseSettings, create: bool = False) -> Store:
     timeout = Reader(settings).duration("HISTORY_LOCK_TIMEOUT") / 1e6
     address = store_address(settings)
     with _naming("HISTORY_STORE"), ExitStack() as unless_fit:
-        store = Store(address, create=create, timeout=timeout, cold=cold)
+        store = Store(address, create=create, timeout=timeout, cold=cold, cache=cache)
         unless_fit.callback(store.close)
         if create:
             store.insist_on_writing()
