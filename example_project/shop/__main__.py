@@ -14,5 +14,5 @@ options = parser.parse_args()
 
 with Shop(options.size, port=options.port) as shop, contextlib.suppress(KeyboardInterrupt):
     shop.show(options.day, options.fail)
-    print(f"Day {options.day} is up. Crawl it with: scrapy crawl products -a url={shop.url}", flush=True)
+    print(f"Day {options.day} of the shop is at {shop.url} (Ctrl-C stops it)", flush=True)
     threading.Event().wait()

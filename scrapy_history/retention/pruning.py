@@ -61,7 +61,7 @@ def exclusively(store: Store) -> Iterator[None]:
     with store.locks.hold(LOCK, store.db.timeout) as had:
         if not had:
             raise StoreError(
-                f"Another prune, forget, backup or copy, or a compact, is at work on {store.shown}. "
+                f"Another prune, forget, compact, backup or copy is at work on {store.shown}. "
                 "Run this again after it."
             )
         yield

@@ -2,12 +2,13 @@
 
 import json
 import logging
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Protocol, Self, TypeVar
 
 from sqlalchemy import select
 
-from scrapy_history.errors import HistoryError, UsageError
+from scrapy_history.errors import HistoryError, StoreError, UsageError
 from scrapy_history.retention.old_bodies import compact_a_share
 from scrapy_history.retention.pruning import LOCK, Ages, prune
 from scrapy_history.rules.history.archiving import ArchiveRules
@@ -64,6 +65,8 @@ class Listener(Protocol):
 class _Logged:
     """Outside a crawl, where there are no stats."""
 
+    failed = False
+
     def count(self, name: str, amount: int = 1) -> None:
         pass
 
@@ -71,6 +74,7 @@ class _Logged:
         logger.log(level, message, *args)
 
     def log_failure(self, message: str, error: Exception) -> None:
+        self.failed = True
         logger.error("%s %s", message, error, exc_info=None if isinstance(error, HistoryError) else error)
 
 
@@ -98,6 +102,8 @@ def run_workers_upkeep(store: Store, run: int, now: int) -> None:
         cause = "The workers have HISTORY_COLD_AFTER. Give `finish` their HISTORY_COLD_STORE too."
         listener.log_failure("History couldn't move bodies to the cold store.", UsageError(cause))
     run_upkeep(store, run, upkeep, now, listener)
+    if listener.failed:
+        _give_turn_back(store.db)
 
 
 def _archive(store: Store, run: int, upkeep: Upkeep, now: int, listener: Listener) -> None:
@@ -136,3 +142,9 @@ def _take_daily_turn(db: Database, now: int) -> bool:
             return False
         meta.write(tx, _LAST_PRUNE, str(now))
     return True
+
+
+def _give_turn_back(db: Database) -> None:
+    """Or a `finish` that is run again, with the cause mended, would do nothing and call that success."""
+    with suppress(StoreError), db.write() as tx:
+        meta.delete(tx, _LAST_PRUNE)
