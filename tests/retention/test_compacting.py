@@ -74,7 +74,7 @@ def test_crawls_share_the_work_on_old_bodies(past, monkeypatch):
 
 def test_a_second_compact_waits_its_turn(past):
     past.store.db.timeout = 0.05
-    with past.store.locks.hold("retention"), pytest.raises(StoreError, match="compact, .* is at work"):
+    with past.store.locks.hold("retention"), pytest.raises(StoreError, match="compact, backup or copy"):
         history_on(past, 1).compact()
 
 
