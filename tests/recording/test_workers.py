@@ -168,11 +168,12 @@ def test_finish_archives_and_prunes_as_the_workers_were_told_to(project, shop, s
     del shop["A1"]
     project.crawl("shop", 9, settings=told | {"HISTORY_RUN_ID": "n9"})
     assert project.history("archived") == []
-    done = project.command("finish", "n9", day=9.1, settings={"HISTORY_COLD_STORE": str(tmp_path)})
-    assert done.exit_code == 0
+    done = project.command("finish", "n9", day=9.1)
+    assert done.exit_code == 1
     assert [row["key"] for row in project.history("archived")] == ["A1"]
-    for said in ("archived 1 items of shop", "Pruned 1 snapshots of shop", "bodies to the cold store"):
-        assert said in done.stdout
+    assert "archived 1 items of shop" in done.stdout and "Pruned 1 snapshots of shop" in done.stdout
+    done = project.command("finish", "n9", day=9.2, settings={"HISTORY_COLD_STORE": str(tmp_path)})
+    assert (done.exit_code, "bodies to the cold store" in done.stdout) == (0, True)
 
     project.crawl("shop", 20, settings={"HISTORY_SCOPE": "*", "HISTORY_RUN_ID": "n20"})
     done = project.command("finish", "n9", day=20.1)
