@@ -84,11 +84,17 @@ class ConditionalMiddleware(Component):
     def _revalidate(self, visit: Visit, request: Request, note: Note, stored: StoredPage) -> None:
         response, last = stored.response, stored.last
         assert response is not None
-        if why := self._scheduling.why_in_full(visit, response):
+        lies, check = self._scheduling.plan.lies, stored.check
+        if (why := self._scheduling.why_in_full(visit, response, stored.page)) is Why.AUDIT:
             note.why = why
-            self._session.count("audits" if why is Why.AUDIT else "validators_withheld")
+            self._session.count("audits")
+            lies.watch(visit, response, check)
+        elif why:
+            note.why = why
+            self._session.count("validators_withheld")
         elif last is not None and self._disputes.follow(visit, request, note, response, last):
             self._session.count("validators_withheld")
+            lies.watch(visit, response, check)
         elif conditions := response.validators.conditions(request.headers.getlist):
             request.headers.update(conditions)
             request.meta[_SENT] = True

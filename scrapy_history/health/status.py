@@ -1,12 +1,14 @@
 """How things stand, and what needs attention."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from scrapy_history.health.attention import Attention, Checkup, about_hosts, about_spiders, about_unsettled
 from scrapy_history.health.job_health import Jobs, NeglectedItem
+from scrapy_history.rules.history.overdue import Crawl
 from scrapy_history.rules.times import HOUR
-from scrapy_history.scheduling.explaining import ScheduleSavings, freshness_reports, schedule_savings
+from scrapy_history.scheduling.explaining import ScheduleSavings, schedule_savings
+from scrapy_history.scheduling.freshness import shortfall_of_job
 from scrapy_history.store.jobs import load_jobs
 from scrapy_history.store.queries.current_items import count_items
 from scrapy_history.store.queries.lookups import chosen_datasets
@@ -69,17 +71,21 @@ class Health:
         for each in self.chosen:
             found += Checkup(store, each, jobs[each.name]).findings(jobs, with_uncovered)
         found += about_hosts(store)
-        found += _about_freshness(store, spiders)
+        found += _about_freshness(store, crawls)
         found = [m for m in found if m.run not in self.retired or m.kind in _BEYOND_RETIREMENT]
         return sorted(found, key=lambda matter: not matter.problem)
 
 
-def _about_freshness(store: Store, spiders: Collection[str] | None) -> Iterator[Attention]:
+def _about_freshness(store: Store, jobs: Iterable[Sequence[Crawl]]) -> list[Attention]:
     """No problem, since it rests on an estimate, and a run that failed is one already."""
-    for spider, report in freshness_reports(store).items():
-        if report.shortfall and (spiders is None or spider in spiders):
-            message = f"The spider {spider} is less fresh than asked. {report.message}"
-            yield Attention("freshness", False, None, report.run, message, report.fix)
+    with store.db.read() as tx:
+        reports = [(job[-1].spider, shortfall_of_job(tx, [crawl.run for crawl in job])) for job in jobs]
+    short = "The spider {} is less fresh than asked. {}"
+    return [
+        Attention("freshness", False, None, report.run, short.format(spider, report.message), report.fix)
+        for spider, report in reports
+        if report
+    ]
 
 
 def status_of(store: Store, dataset: str | None, now: int) -> Status:

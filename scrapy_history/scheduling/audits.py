@@ -4,12 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Container
 
 from scrapy_history.recording.session import Session
-from scrapy_history.rules.http.audits import AUDIT_AFTER, HostSurvey, share_out
+from scrapy_history.rules.http.audits import AUDIT_AFTER, HostSurvey, is_drawn, share_out
 from scrapy_history.rules.http.validator_trust import ValidatorTrust
 from scrapy_history.rules.schedule.known_page import HostTrust, KnownPage
 from scrapy_history.store import audit_rows
 from scrapy_history.store.host_rows import add_trust, load_trust
 from scrapy_history.store.recording import earlier_crawls
+from scrapy_history.store.stored_pages import StoredResponse
 
 
 class Audits:
@@ -19,12 +20,14 @@ class Audits:
         self._session = session
         self._chosen: set[bytes] = set()
         self._spare: Counter[str] = Counter()
+        self._surveyed_run = self._surveyed_at = 0
 
     def open(self, previous_run: int, not_due: Container[int]) -> None:
         """It reads and writes the store, so call it in a thread."""
         db = self._session.store.db
         with db.read() as tx:
             pages = audit_rows.chosen_pages(tx, self._session.process.run)
+            self._surveyed_run, self._surveyed_at = previous_run, audit_rows.started_at(tx, previous_run)
         if pages is None:
             pages = self._choose(*self._survey(previous_run, not_due))
         with db.read() as tx:
@@ -73,6 +76,17 @@ class Audits:
         if page.identity in self._chosen:
             self._chosen.discard(page.identity)
             self._spare[page.copy_host] += 1
+
+    def may_take(self, identity: bytes, stored: StoredResponse) -> bool:
+        return identity in self._chosen or stored.checked_at < self._surveyed_at
+
+    def draw(
+        self, identity: bytes, stored: StoredResponse, page: KnownPage | None, trust: ValidatorTrust
+    ) -> bool:
+        """For a page that the previous run didn't request, and that so had no chance to be chosen."""
+        if stored.checked_at >= self._surveyed_at or (page and page.last_run == self._surveyed_run):
+            return False
+        return is_drawn(identity, stored.fetched_at, trust, self._session.process.run, self._session.now())
 
     def take(self, identity: bytes, host: str, fetched_at: int, *, scheduled: bool) -> bool:
         if identity in self._chosen:

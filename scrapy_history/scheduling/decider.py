@@ -1,7 +1,7 @@
 """Deciding, request by request, whether a page is asked for or answered from the store."""
 
 from collections import OrderedDict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from scrapy import Request, signals
 from scrapy.utils.asyncio import run_in_thread
@@ -17,13 +17,12 @@ from scrapy_history.rules.schedule.decision import Decision
 from scrapy_history.rules.schedule.feed_trust import believable, feed_check
 from scrapy_history.rules.schedule.fetch_reasons import Why
 from scrapy_history.rules.schedule.known_page import KnownPage
-from scrapy_history.rules.schedule.learning import extracted_hash, item_hash
 from scrapy_history.rules.schedule.scheduler import parse_weight
 from scrapy_history.rules.terms import State
 from scrapy_history.rules.times import parse_duration
-from scrapy_history.rules.values import codec
 from scrapy_history.scheduling.feeds import read_lastmod
 from scrapy_history.scheduling.plan import Plan
+from scrapy_history.scheduling.rechecks import Recheck
 from scrapy_history.scheduling.schedule_settings import read_schedule
 from scrapy_history.store.interning import url_hash_of
 from scrapy_history.store.recording.page_notes import Note
@@ -37,15 +36,6 @@ _DUE = {"flag": Why.FLAGGED, "pin": Why.PINNED, "burst": Why.BURST}
 _REMEMBERED = 20_000
 
 
-@dataclass(slots=True)
-class _FlagCheck:
-    """A check that only a feed's flag caused, which shows at once what the feed is worth."""
-
-    page: KnownPage
-    items: int = 0
-    hashes: int = 0
-
-
 class Scheduling:
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -55,7 +45,8 @@ class Scheduling:
         # The addresses that `due_urls` gave, each with the start request that first led to it.
         self.due_urls: dict[int, bytes | None] = {}
         self._decided: OrderedDict[bytes, Why] = OrderedDict()
-        self._flag_checks: dict[bytes, _FlagCheck] = {}
+        # Checks that only a feed's flag caused, which show at once what their host's feed is worth.
+        self._flag_checks: dict[bytes, tuple[str, Recheck]] = {}
         self._watching = False
         # Replays count towards these limits, and would use them up before any page that is due.
         limits = ("CLOSESPIDER_PAGECOUNT", "CLOSESPIDER_ITEMCOUNT")
@@ -162,32 +153,31 @@ class Scheduling:
             return Why.NOT_DUE
         if budget is not None and not budget.spend(page.id, decision):
             return Why.OVER_BUDGET
-        if decision.cause == "flag":
-            self._flag_checks[page.identity] = _FlagCheck(page)
+        if decision.cause == "flag" and page.check is not None:
+            self._flag_checks[page.identity] = page.host, Recheck(page.check)
         return _DUE.get(decision.cause, Why.DUE) if decision.due else Why.LIAR
 
-    def why_in_full(self, visit: Visit, stored: StoredResponse) -> Why | None:
+    def why_in_full(self, visit: Visit, stored: StoredResponse, page: KnownPage | None) -> Why | None:
         plan, host = self.plan, host_of(stored.page.url)
         if (trust := plan.hosts.get(host)) and trust.validators.lying:
             return Why.LIAR
         scheduled = visit.fetch.note is not None and visit.fetch.note.why in (Why.DUE, *_DUE.values())
-        if plan.audits.take(visit.fetch.page.identity, host, stored.fetched_at, scheduled=scheduled):
+        identity = visit.fetch.page.identity
+        if plan.audits.take(identity, host, stored.fetched_at, scheduled=scheduled):
+            return Why.AUDIT
+        if trust and plan.audits.draw(identity, stored, page, trust.validators):
             return Why.AUDIT
         return None
 
     def _observe(self, target: Target, fetch: Fetch, data: str, state: State) -> None:
         """So that a feed which has begun to stamp every page is dropped now, and not after a whole sweep."""
         flag_check = self._flag_checks.get(fetch.page.identity) if self._flag_checks else None
-        if flag_check is None or flag_check.page.check is None or state is State.FAILED:
+        if flag_check is None or state is State.FAILED:
             return
-        reading = target.schema.read(codec.decode(data), fetch.page.url)
-        flag_check.items += 1
-        flag_check.hashes += item_hash(reading.key, reading.fingerprint)
-        if flag_check.items == flag_check.page.check.items:
+        host, recheck = flag_check
+        if (extracted := recheck.add(target.schema, data, fetch.page.url)) is not None:
             del self._flag_checks[fetch.page.identity]
-            changed = (
-                extracted_hash(flag_check.items, flag_check.hashes, 0) != flag_check.page.check.extracted
-            )
-            trust = self.plan.hosts[flag_check.page.host]
+            changed = extracted != recheck.before.extracted
+            trust = self.plan.hosts[host]
             found = feed_check(flagged=True, changed=changed, chance=0.0, now=self._session.now())
-            self.plan.hosts[flag_check.page.host] = replace(trust, feed=trust.feed + found)
+            self.plan.hosts[host] = replace(trust, feed=trust.feed + found)

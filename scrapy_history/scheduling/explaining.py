@@ -16,7 +16,7 @@ from scrapy_history.rules.schedule.known_page import HostTrust, KnownPage
 from scrapy_history.rules.schedule.policies import POLICIES, Freshness
 from scrapy_history.rules.schedule.scheduler import PageSchedule, Scheduler
 from scrapy_history.rules.times import DAY, maybe_datetime
-from scrapy_history.scheduling.freshness import SAMPLE, FreshnessReport, latest_freshness
+from scrapy_history.scheduling.freshness import SAMPLE, latest_freshness
 from scrapy_history.scheduling.stored_schedule import load_schedule
 from scrapy_history.store import known_pages
 from scrapy_history.store import tables as t
@@ -141,13 +141,6 @@ def _reason(run: int, why: Why | None) -> str:
 
 def schedule_savings(store: Store) -> list[ScheduleSavings]:
     return [_saving(store, spider, run) for spider, run in _latest_crawls(store).items()]
-
-
-def freshness_reports(store: Store) -> dict[str, FreshnessReport]:
-    """By spider, for those whose latest crawl had HISTORY_FRESHNESS."""
-    latest = _latest_crawls(store)
-    with store.db.read() as tx:
-        return {name: found for name, run in latest.items() if (found := latest_freshness(tx, name, run))}
 
 
 def _latest_crawls(store: Store) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """HISTORY_FRESHNESS over the stored pages: a run's scale before it starts, and its estimate once it ends."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select
@@ -11,7 +11,12 @@ from scrapy_history.rules.schedule.fetch_reasons import Why
 from scrapy_history.rules.schedule.known_page import Ending, KnownPage
 from scrapy_history.rules.schedule.scheduler import Scheduler
 from scrapy_history.rules.schedule.target import Shortfall, estimate, scale_for
-from scrapy_history.scheduling.stored_schedule import keep_estimate, last_learned_run, load_schedule
+from scrapy_history.scheduling.stored_schedule import (
+    keep_estimate,
+    last_learned_run,
+    load_schedule,
+    load_target,
+)
 from scrapy_history.store import bulk, known_pages
 from scrapy_history.store import tables as t
 from scrapy_history.store.database import Database
@@ -29,6 +34,15 @@ _SHORTFALLS: dict[Shortfall, tuple[str, str]] = {
     "unchecked": (
         "pages that were due failed or weren't requested, or the run was held",
         "`{report}` has its report. The next run asks for them again.",
+    ),
+    "lie": (
+        "pages that rest on the 304s of a lying host count as wrong",
+        "The next run fetches them in full.",
+    ),
+    "unforeseen": (
+        "its pages changed more often than foreseen, or weren't those of the run before",
+        "The next run allows for it. If runs differ in their start URLs, give each set a spider argument or "
+        "a HISTORY_SCOPE of its own.",
     ),
 }
 
@@ -67,13 +81,23 @@ def latest_freshness(tx: Connection, spider: str, run: int) -> FreshnessReport |
     return FreshnessReport(learned, target, share, shortfall if found.target == target else None)
 
 
+def shortfall_of_job(tx: Connection, runs: Sequence[int]) -> FreshnessReport | None:
+    """Takes a job's runs, oldest first. While the last has no estimate, the one before stands."""
+    run = runs[-1]
+    target, found = load_target(tx, run)
+    if target is not None and found is None and len(runs) > 1:
+        asked, earlier = load_target(tx, run := runs[-2])
+        found = earlier if asked == target else None
+    return FreshnessReport(run, target, *found) if target and found and found.shortfall else None
+
+
 def find_scale(
     db: Database, target: float, scheduler: Scheduler, previous: int, now: int, *, whole_spider: bool
 ) -> float:
     """The run is expected to request what the previous one did, and to take as long."""
     run = _Run.load(db, previous)
     pages = _decisions(db, run, scheduler, now, whole_spider)
-    certain = ((decision, page.must_be_asked_for() is not None) for page, decision, _ in pages)
+    certain = ((decision, page.must_be_asked_for() is not None) for page, decision, *_ in pages)
     return scale_for(target, scheduler, certain, run.duration)
 
 
@@ -84,7 +108,8 @@ def keep_freshness(db: Database, number: int) -> None:
     if stored.target is None:
         return
     run, scheduler, budgeted = _Run.load(db, number), stored.scheduler, stored.budget is not None
-    pages = ((decision, why) for _, decision, why in _decisions(db, run, scheduler, run.started_at, False))
+    decided = _decisions(db, run, scheduler, run.started_at, False)
+    pages = (None if doubted else (decision, why) for _, decision, why, doubted in decided)
     found = estimate(stored.target, scheduler, pages, run.duration, budgeted=budgeted)
     with db.write() as tx:
         keep_estimate(tx, number, found)
@@ -109,8 +134,11 @@ class _Run(NamedTuple):
 
 def _decisions(
     db: Database, run: _Run, scheduler: Scheduler, now: int, whole_spider: bool
-) -> Iterator[tuple[KnownPage, Decision, Why | None]]:
-    """For a sample of the item pages, by the dates that a feed last gave, and with what that run did."""
+) -> Iterator[tuple[KnownPage, Decision, Why | None, bool]]:
+    """For a sample of the item pages, by the dates that a feed last gave.
+
+    Each comes with what that run did about it, and with whether it rests on a lie.
+    """
     whole_spider |= run.left_pages_out
     with db.read() as tx:
         notes = _sample(tx, run, whole_spider)
@@ -118,14 +146,15 @@ def _decisions(
     for identities in bulk.batches(notes):
         with db.read() as tx:
             pages = known_pages.by_identity(tx, identities)
-            hosts = load_trust(tx, {page.host for page in pages})
+            hosts = load_trust(tx, {host for page in pages for host in (page.host, page.copy_host)})
             if whole_spider:
                 coverage.mark_missed(tx, pages)
         for page in pages:
             if page.check and page.check.schedulable and page.ending != Ending.GONE and not page.missed:
                 lastmod, code = notes[page.identity]
                 why = Why(code) if page.last_run == run.id and code is not None else None
-                yield page, page.decide(scheduler, hosts[page.host], now, lastmod), why
+                doubted = page.rests_on_a_lie(hosts[page.copy_host].validators)
+                yield page, page.decide(scheduler, hosts[page.host], now, lastmod), why, doubted
 
 
 def _sample(tx: Connection, run: _Run, whole_spider: bool) -> dict[bytes, tuple[int | None, int | None]]:

@@ -6,7 +6,7 @@ from scrapy_history.recording.session import Session
 from scrapy_history.recording.stored_bodies import StoredBodies
 from scrapy_history.rules.http.disputes import LastRequest
 from scrapy_history.rules.http.urls import host_of
-from scrapy_history.rules.schedule.known_page import KnownPage
+from scrapy_history.rules.schedule.known_page import Check, KnownPage
 from scrapy_history.scheduling.decider import Scheduling
 from scrapy_history.store import audit_rows, known_pages
 from scrapy_history.store.interning import Page
@@ -29,6 +29,11 @@ class StoredPage(NamedTuple):
     revalidates: bool = False
     last: LastRequest | None = None
 
+    @property
+    def check(self) -> Check | None:
+        known = self.page or self.last
+        return None if known is None else known.check
+
 
 def load_stored(
     session: Session, scheduling: Scheduling, bodies: StoredBodies, queries: list[PageQuery]
@@ -40,7 +45,8 @@ def load_stored(
         requested = [query.requested for query in queries] if scheduling.is_on else []
         pages = {p.identity: p for p in scheduling.plan.prepare(tx, known_pages.by_identity(tx, requested))}
         scheduling.plan.load_hosts(tx, {host_of(response.page.url) for response in responses.values()})
-        last = audit_rows.last_requests(tx, [q.requested for q in queries if q.revalidates and q.has_claims])
+        doubted = [q for q in queries if _is_in_doubt(q, responses.get(q.on_the_wire.identity), scheduling)]
+        last = audit_rows.last_requests(tx, [query.requested for query in doubted])
     found, wanted = {}, []
     for query in queries:
         page, response = pages.get(query.requested), responses.get(query.on_the_wire.identity)
@@ -55,6 +61,15 @@ def load_stored(
         else StoredPage(page)
         for query, (page, response, revalidates) in found.items()
     }
+
+
+def _is_in_doubt(query: PageQuery, response: StoredResponse | None, scheduling: Scheduling) -> bool:
+    """Whether its last request is needed. With scheduling on, an audit has the known page to go by."""
+    if not query.revalidates or response is None:
+        return False
+    return query.has_claims or (
+        not scheduling.is_on and scheduling.plan.audits.may_take(query.requested, response)
+    )
 
 
 def _can_revalidate(response: StoredResponse, now: int, full_refetch: int | None) -> bool:

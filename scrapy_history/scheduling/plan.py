@@ -22,6 +22,7 @@ from scrapy_history.scheduling.audits import Audits
 from scrapy_history.scheduling.feeds import Entry
 from scrapy_history.scheduling.freshness import find_scale, latest_freshness
 from scrapy_history.scheduling.learner import learn
+from scrapy_history.scheduling.rechecks import LieWatch
 from scrapy_history.scheduling.schedule_settings import ScheduleConfig
 from scrapy_history.scheduling.stored_schedule import calibrated, keep_scale
 from scrapy_history.store import audit_rows, known_pages
@@ -47,6 +48,7 @@ class Plan:
         self.not_due: set[int] = set()  # expected to be answered from the store
         self.budget: Budget | None = None
         self.audits = Audits(session)
+        self.lies = LieWatch(session, self.hosts)
         self._coverage: known_pages.Coverage | None = None
         self._previous_run: int | None = None
 
@@ -62,6 +64,7 @@ class Plan:
             before = earlier_crawls.previous_run(tx, session.process.run)
             self._coverage = known_pages.Coverage(tx, session.spider.name)
             self.scheduler = calibrated(tx, session.spider.name, replace(self.scheduler, run_gap=before.gap))
+            self.lies.declarations = audit_rows.declarations(tx, before.run or 0)
         self._previous_run = before.run
         self.aim()
         if before.run is not None and self.scheduler.policy is not None:

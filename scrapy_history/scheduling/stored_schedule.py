@@ -46,6 +46,11 @@ def load_schedule(tx: Connection, run: int) -> StoredSchedule:
     )
 
 
+def load_target(tx: Connection, run: int) -> tuple[float | None, Estimate | None]:
+    stored = _load(tx, run)
+    return stored.get("target"), Estimate(*stored["estimate"]) if stored.get("estimate") else None
+
+
 def last_learned_run(tx: Connection, spider: str) -> int | None:
     r = t.runs.c
     learned = select(r.id).where(r.spider == spider, r.kind == "crawl", r.learned_to.is_not(None))

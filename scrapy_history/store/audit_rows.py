@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterator, Mapping
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection, select, text
 
 from scrapy_history.rules.http.audits import Candidate
 from scrapy_history.rules.http.disputes import LastRequest
@@ -47,6 +47,9 @@ _UNLISTED_304S = text(f"""
 _LAST_REQUESTS = bulk.text(
     "SELECT identity, last_why, last_listed, learned FROM pages WHERE identity IN :keys"
 )
+_DECLARATIONS = text(
+    "SELECT id, declarations FROM schemas WHERE id IN (SELECT s.schema FROM snapshots s WHERE s.run = :run)"
+)
 _CHOICE = "audits-"
 _DROP_OLD_CHOICES = text(
     f"DELETE FROM meta WHERE name LIKE '{_CHOICE}%' "
@@ -89,8 +92,17 @@ def last_requests(tx: Connection, identities: Collection[bytes]) -> dict[bytes, 
     found = {}
     for identity, why, listed, learned in bulk.among(tx, _LAST_REQUESTS, identities):
         _, check = decode_learned(learned)
-        found[identity] = LastRequest(why, listed, check.input if check else None)
+        found[identity] = LastRequest(why, listed, check.input if check else None, check)
     return found
+
+
+def declarations(tx: Connection, run: int) -> dict[int, str]:
+    """Of the run's schemas, by their numbers."""
+    return {row.id: row.declarations for row in tx.execute(_DECLARATIONS, {"run": run})}
+
+
+def started_at(tx: Connection, run: int) -> int:
+    return int(tx.scalars(select(t.runs.c.started_at).filter_by(id=run)).one())
 
 
 def chosen_pages(tx: Connection, run: int) -> list[int] | None:

@@ -1,5 +1,7 @@
 """Changes that a 304 would hide, in real crawls."""
 
+from itertools import count
+
 import pytest
 
 from tests.support.scheduling import RESTFUL, ask, events, sitemap
@@ -81,9 +83,37 @@ def test_a_sitemap_shows_a_liar_up(project, site, prices, late):
     for _ in range(1 + late):
         site.take_requests()
         project.crawl("s")
-    assert in_full(site) == events(project, "changed") == ["p7"]
-    [host] = ask(project, "hosts")
-    assert (host.validators, host.audits) == ("lying", 1)
+    assert in_full(site)[:1] == events(project, "changed") == ["p7"]
+    assert ask(project, "hosts")[0].validators == "lying"
+
+
+def test_once_an_audit_finds_a_lie_the_run_believes_no_more_304s(project, site, prices):
+    prices |= {f"p{n}": 10 for n in range(30, 60)}
+    for sku in prices:
+        site[f"/{sku}"] = lambda r, sku=sku: Page({"sku": sku, "price": prices[sku]}, etag='"same"')
+    project.crawl("s")
+    prices |= dict.fromkeys(prices, 11)
+    crawl = project.crawl("s")
+    assert sum(item["price"] == 11 for item in crawl.items) > 50
+    assert any("changed while its validator didn't" in warning for warning in crawl.warnings)
+
+
+def test_noise_behind_one_validator_is_no_lie(project, site, prices):
+    noise = count()
+    for sku in prices:
+        site[f"/{sku}"] = lambda r, sku=sku: Page(f'{{"sku": "{sku}"}}' + " " * next(noise), etag='W/"1"')
+    project.crawl("s")
+    crawl = project.crawl("s")
+    assert (crawl.warnings, crawl.stats["history/audits"]) == ([], 30)
+
+
+def test_pages_that_the_previous_run_left_out_are_audited_by_lot(project, site, prices):
+    project.add_settings("from scrapy_history.rules.http import audits\naudits._USUAL = 1")
+    site["/other-list"], site["/q"] = [{"sku": "q"}], {"sku": "q"}
+    project.crawl("s")
+    project.crawl("s", settings={"URL": site.url("/other-")})
+    prices["p7"] = 11
+    assert "changed while its validator didn't" in project.crawl("s", 5).log
 
 
 def test_what_a_listing_passes_on_gets_the_page_fetched_at_once(project, site, prices):
@@ -103,7 +133,7 @@ def test_a_listings_own_item_gets_the_page_fetched_in_the_next_run(project, site
     project.crawl("s")
     site.take_requests()
     project.crawl("s")
-    assert (in_full(site), ask(project, "hosts")[0].validators) == (["p7"], "lying")
+    assert (in_full(site)[:1], ask(project, "hosts")[0].validators) == (["p7"], "lying")
 
 
 def test_a_large_body_is_read_when_it_is_needed(project, site, prices):

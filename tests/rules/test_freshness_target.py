@@ -18,8 +18,10 @@ from benchmarks.schedule_simulation import (
 from scrapy_history.rules.schedule.bursts import Bursts, Surprise
 from scrapy_history.rules.schedule.change_rate import HostRate
 from scrapy_history.rules.schedule.feed_trust import FeedTrust
+from scrapy_history.rules.schedule.fetch_reasons import Why
 from scrapy_history.rules.schedule.policies import Events, Freshness
 from scrapy_history.rules.schedule.scheduler import PageSchedule, Scheduler
+from scrapy_history.rules.schedule.target import estimate
 from scrapy_history.rules.times import DAY, HOUR
 
 SCHEDULER = Scheduler(Freshness(), ceiling=30 * DAY)
@@ -44,6 +46,20 @@ def test_the_target_is_reached_and_the_estimate_is_true(gaps, target):
     assert fmean(each.share for each in outcome.estimates) == pytest.approx(right, abs=margin)
     assert outcome.requests < round_robin_requests(changes, runs, outcome.freshness)
     assert not [each for each in outcome.estimates if each.shortfall]
+
+
+def test_every_run_checks_enough_of_a_quiet_site_to_notice_a_burst():
+    outcome = simulate({page: [] for page in QUIET}, daily_runs(days=30), SCHEDULER, target=0.98)
+    assert min(map(len, outcome.fetched)) >= len(QUIET) // 30 - 1
+    assert sum(map(len, outcome.fetched[15:])) < 1.5 * 16 * len(QUIET) / 30
+
+
+def test_a_share_far_under_the_target_is_never_passed_over():
+    page = PageSchedule(START, in_step=False)
+    rested = Scheduler(Freshness(99)).decide("a", page, HostRate(90, 900), FeedTrust(), START + DAY)
+    assert estimate(0.98, SCHEDULER, [(rested, Why.NOT_DUE)], 0, budgeted=False).shortfall == "unforeseen"
+    assert estimate(0.9, SCHEDULER, [(rested, Why.NOT_DUE)], 0, budgeted=False).shortfall is None
+    assert estimate(0.98, SCHEDULER, [None], 0, budgeted=False) == (0, "lie")
 
 
 def test_asking_for_all_checks_all():

@@ -14,7 +14,7 @@ from scrapy_history.scheduling import learner
 from scrapy_history.scheduling.schedule_settings import read_schedule
 from scrapy_history.scheduling.stored_schedule import last_learned_run
 from scrapy_history.store.store import Store
-from tests.support.scheduling import products, savings, why
+from tests.support.scheduling import RESTFUL, products, savings, why
 
 DUE_ONLY = """
 import scrapy_history as history
@@ -31,6 +31,34 @@ class Shop(shop.ShopSpider):
         else:
             async for request in super().start():
                 yield request
+"""
+
+TWICE = """
+import asyncio
+import scrapy
+from scrapy_history.extension import HistoryExtension
+from scrapy_history.scheduling import decider
+
+decider._REMEMBERED = 1
+
+
+class Twice(scrapy.Spider):
+    name = "twice"
+
+    async def start(self):
+        for path in "ab":
+            yield scrapy.Request(self.settings["URL"] + path)
+        if self.settings["AGAIN"]:
+            while not self.has_stored_both():
+                await asyncio.sleep(0.05)
+            yield scrapy.Request(self.settings["URL"] + "a", dont_filter=True)
+
+    def has_stored_both(self):
+        with self.crawler.get_extension(HistoryExtension).session.store.db.read() as tx:
+            return tx.exec_driver_sql("SELECT COUNT(*) FROM pages WHERE last_run = 2").scalar() == 2
+
+    def parse(self, response):
+        yield response.json()
 """
 
 
@@ -104,6 +132,19 @@ def test_a_target_that_the_budget_cannot_reach_is_said_to_be_so(project, site, s
     [saving] = savings(project)
     assert f"98% asked for, {saving.freshness_estimated:.2%} estimated" in status
     assert "Raise the budget" in status
+    project.crawl("shop")
+    project.crawl("shop", settings={"HISTORY_BUDGET": 99, "HISTORY_SCOPE": "b"}, args={"job": "b"})
+    assert "Raise the budget" in project.command("status").stdout
+
+
+def test_a_page_that_is_decided_no_longer_is_still_asked_for_again(project, site):
+    project.spider(TWICE)
+    site["/a"], site["/b"] = {"sku": "a"}, {"sku": "b"}
+    project.settings |= RESTFUL | {"URL": site.url("/"), "HISTORY_FIELDS": {"sku": "key"}}
+    project.crawl("twice")
+    site.take_requests()
+    project.crawl("twice", settings={"AGAIN": True})
+    assert [request.path for request in site.take_requests()] == ["/a"]
 
 
 def test_a_worker_waits_for_the_one_that_is_learning(project, shop):

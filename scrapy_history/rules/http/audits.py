@@ -119,6 +119,14 @@ class HostSurvey:
         return list(dict.fromkeys([self._first[0], self._hub, *self._first]))[:count]
 
 
+def is_drawn(identity: bytes, fetched_at: int, trust: ValidatorTrust, run: int, now: int) -> bool:
+    """By lot, for pages that no survey has seen. The odds alone keep a run's workers to its cap."""
+    lot = uniform(f"{run} {identity.hex()}")
+    if trust.suspicion == Suspicion.SHARED or trust.was_contradicted(now):
+        return lot < 1 / _WHOLE_RUN
+    return now - fetched_at >= AUDIT_AFTER and lot < 1 / _USUAL
+
+
 def share_out(wishes: Mapping[str, Wish]) -> dict[str, list[int]]:
     """A run audits a twentieth of its pages, or what any one host wishes if that is more.
 

@@ -6,6 +6,7 @@ A date or a value that moves in every run says nothing, so after one full fetch 
 from typing import NamedTuple
 
 from scrapy_history.rules.schedule.fetch_reasons import Why
+from scrapy_history.rules.schedule.known_page import Check
 
 
 class LastRequest(NamedTuple):
@@ -14,6 +15,7 @@ class LastRequest(NamedTuple):
     why: int | None = None
     listed: int | None = None
     input: int | None = None
+    check: Check | None = None
 
 
 class Claim(NamedTuple):
