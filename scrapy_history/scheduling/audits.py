@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container
 
 from scrapy_history.recording.session import Session
-from scrapy_history.rules.http.audits import AUDIT_AFTER, HostSurvey, is_drawn, share_out
+from scrapy_history.rules.http.audits import AUDIT_AFTER, HostSurvey, Unsurveyed, share_out
 from scrapy_history.rules.http.validator_trust import ValidatorTrust
 from scrapy_history.rules.schedule.known_page import HostTrust, KnownPage
 from scrapy_history.store import audit_rows
@@ -21,10 +21,12 @@ class Audits:
         self._chosen: set[bytes] = set()
         self._spare: Counter[str] = Counter()
         self._surveyed_run = self._surveyed_at = 0
+        self._unsurveyed = Unsurveyed(0)
 
     def open(self, previous_run: int, not_due: Container[int]) -> None:
         """It reads and writes the store, so call it in a thread."""
         db = self._session.store.db
+        self._unsurveyed = Unsurveyed(self._session.process.run)
         with db.read() as tx:
             pages = audit_rows.chosen_pages(tx, self._session.process.run)
             self._surveyed_run, self._surveyed_at = previous_run, audit_rows.started_at(tx, previous_run)
@@ -80,13 +82,11 @@ class Audits:
     def may_take(self, identity: bytes, stored: StoredResponse) -> bool:
         return identity in self._chosen or stored.checked_at < self._surveyed_at
 
-    def draw(
-        self, identity: bytes, stored: StoredResponse, page: KnownPage | None, trust: ValidatorTrust
-    ) -> bool:
+    def take_unsurveyed(self, stored: StoredResponse, page: KnownPage | None, trust: ValidatorTrust) -> bool:
         """For a page that the previous run didn't request, and that so had no chance to be chosen."""
         if stored.checked_at >= self._surveyed_at or (page and page.last_run == self._surveyed_run):
             return False
-        return is_drawn(identity, stored.fetched_at, trust, self._session.process.run, self._session.now())
+        return self._unsurveyed.takes(stored.fetched_at, trust, self._session.now())
 
     def take(self, identity: bytes, host: str, fetched_at: int, *, scheduled: bool) -> bool:
         if identity in self._chosen:

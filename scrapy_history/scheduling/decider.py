@@ -162,10 +162,9 @@ class Scheduling:
         if (trust := plan.hosts.get(host)) and trust.validators.lying:
             return Why.LIAR
         scheduled = visit.fetch.note is not None and visit.fetch.note.why in (Why.DUE, *_DUE.values())
-        identity = visit.fetch.page.identity
-        if plan.audits.take(identity, host, stored.fetched_at, scheduled=scheduled):
+        if plan.audits.take(visit.fetch.page.identity, host, stored.fetched_at, scheduled=scheduled):
             return Why.AUDIT
-        if trust and plan.audits.draw(identity, stored, page, trust.validators):
+        if trust and plan.audits.take_unsurveyed(stored, page, trust.validators):
             return Why.AUDIT
         return None
 

@@ -107,7 +107,7 @@ def test_noise_behind_one_validator_is_no_lie(project, site, prices):
     assert (crawl.warnings, crawl.stats["history/audits"]) == ([], 30)
 
 
-def test_pages_that_the_previous_run_left_out_are_audited_by_lot(project, site, prices):
+def test_pages_that_the_previous_run_left_out_are_audited_too(project, site, prices):
     project.add_settings("from scrapy_history.rules.http import audits\naudits._USUAL = 1")
     site["/other-list"], site["/q"] = [{"sku": "q"}], {"sku": "q"}
     project.crawl("s")

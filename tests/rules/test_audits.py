@@ -5,7 +5,7 @@ from hashlib import sha256
 
 import pytest
 
-from scrapy_history.rules.http.audits import Candidate, HostSurvey, is_drawn, share_out
+from scrapy_history.rules.http.audits import Candidate, HostSurvey, Unsurveyed, share_out
 from scrapy_history.rules.http.disputes import LastRequest, date_claim, input_claim
 from scrapy_history.rules.http.validator_trust import Suspicion, ValidatorTrust, conditional_answer
 from scrapy_history.rules.http.validators import Validators
@@ -26,13 +26,14 @@ def survey(ages, validators=lambda n: Validators(b"%d" % n), hubs=(), disputed=(
     return found
 
 
-def test_a_lot_favours_suspects_and_keeps_to_the_cap():
+def test_unsurveyed_suspects_are_audited_more_within_the_cap():
     def drawn(trust, age):
-        return sum(is_drawn(b"%d" % n, T - age * DAY, trust, 7, T) for n in range(4000))
+        runs = map(Unsurveyed, range(100))
+        return sum(run.takes(T - age * DAY, trust, T) for run in runs for _ in range(7))
 
     as_stored = ValidatorTrust(suspicion=int(Suspicion.SHARED))
     assert drawn(AUDITED, 1) == 0
-    assert (drawn(AUDITED, 3), drawn(as_stored, 1)) == pytest.approx((80, 200), rel=0.2)
+    assert (drawn(AUDITED, 3), drawn(as_stored, 1)) == (14, 35)
 
 
 def one_date(n):

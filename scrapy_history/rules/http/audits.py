@@ -119,12 +119,21 @@ class HostSurvey:
         return list(dict.fromkeys([self._first[0], self._hub, *self._first]))[:count]
 
 
-def is_drawn(identity: bytes, fetched_at: int, trust: ValidatorTrust, run: int, now: int) -> bool:
-    """By lot, for pages that no survey has seen. The odds alone keep a run's workers to its cap."""
-    lot = uniform(f"{run} {identity.hex()}")
-    if trust.suspicion == Suspicion.SHARED or trust.was_contradicted(now):
-        return lot < 1 / _WHOLE_RUN
-    return now - fetched_at >= AUDIT_AFTER and lot < 1 / _USUAL
+class Unsurveyed:
+    """Audits one in so many of the pages that no survey has seen, which keeps any worker to the run's cap."""
+
+    def __init__(self, run: int) -> None:
+        # Each run counts from elsewhere, so that short runs have a turn too, and other pages come up.
+        self._start = 7 * run
+        self._seen: Counter[int] = Counter()
+
+    def takes(self, fetched_at: int, trust: ValidatorTrust, now: int) -> bool:
+        suspect = trust.suspicion == Suspicion.SHARED or trust.was_contradicted(now)
+        if not suspect and now - fetched_at < AUDIT_AFTER:
+            return False
+        period = _WHOLE_RUN if suspect else _USUAL
+        self._seen[period] += 1
+        return (self._start + self._seen[period]) % period == 0
 
 
 def share_out(wishes: Mapping[str, Wish]) -> dict[str, list[int]]:
