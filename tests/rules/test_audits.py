@@ -5,7 +5,7 @@ from hashlib import sha256
 
 import pytest
 
-from scrapy_history.rules.http.audits import Candidate, HostSurvey, share_out
+from scrapy_history.rules.http.audits import Candidate, HostSurvey, Unsurveyed, share_out
 from scrapy_history.rules.http.disputes import LastRequest, date_claim, input_claim
 from scrapy_history.rules.http.validator_trust import Suspicion, ValidatorTrust, conditional_answer
 from scrapy_history.rules.http.validators import Validators
@@ -24,6 +24,16 @@ def survey(ages, validators=lambda n: Validators(b"%d" % n), hubs=(), disputed=(
         identity = sha256(b"%d" % n).digest()
         found.add(Candidate(n, identity, validators(n), body(n), T - age * DAY, n in hubs, n in disputed))
     return found
+
+
+def test_unsurveyed_suspects_are_audited_more_within_the_cap():
+    def drawn(trust, age):
+        runs = map(Unsurveyed, range(100))
+        return sum(run.takes(T - age * DAY, trust, T) for run in runs for _ in range(7))
+
+    as_stored = ValidatorTrust(suspicion=int(Suspicion.SHARED))
+    assert drawn(AUDITED, 1) == 0
+    assert (drawn(AUDITED, 3), drawn(as_stored, 1)) == (14, 35)
 
 
 def one_date(n):
