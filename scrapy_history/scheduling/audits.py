@@ -51,7 +51,7 @@ class Audits:
                 newer = listed is not None and listed > page.fetched_at and hosts[host].feed.follows
                 if newer or page.id in outdated:
                     page = page._replace(disputed=True)
-                surveys[host].add(page, requested=url_hash not in not_due)
+                surveys[host].add(page, requested=url_hash not in not_due, address=url_hash)
         return surveys, hosts
 
     def _choose(self, surveys: dict[str, HostSurvey], hosts: dict[str, HostTrust]) -> list[int]:

@@ -132,3 +132,7 @@ def test_so_is_what_a_listing_passes_on_unless_it_has_shown_the_host_up():
     assert input_claim(1, LastRequest(Why.OTHER_INPUT, None, 1), last_was_304=True).disputes(
         host_contradicted=False
     )
+
+
+def test_a_site_with_one_date_that_is_crawled_twice_in_a_row_is_not_audited():
+    assert survey([0] * 20, one_date).wish(ValidatorTrust(), T).pages == []

@@ -29,14 +29,18 @@ def test_an_audit_catches_a_liar_whose_pages_are_then_refetched_until_it_mends(p
     project.crawl("shop")
     [host] = ask(project, "hosts")
     assert (events(project, "changed"), host.validators, host.audited_at) == ([], "working", None)
-    assert project.crawl("shop", 5).stats["history/audits"] == 2
+    stats = project.crawl("shop", 5).stats
+    # How many more are fetched in full depends on how soon the first audit's answer comes.
+    assert stats["history/audits"] in (1, 2)
+    believed = stats["history/not_modified"]
+    assert believed <= 10
     [host] = ask(project, "hosts")
     assert (host.validators, host.signal) == ("lying", "fingerprints")
     site.take_requests()
     project.crawl("shop", settings=RESTFUL)
     assert not any(request.conditional for request in site.requests)
-    assert len(refetched := products(site)) == 10
-    assert why(project, site, f"/product/{refetched[0]}").cause == "liar"
+    assert len(refetched := products(site)) == believed
+    assert all(why(project, site, f"/product/{sku}").cause == "liar" for sku in refetched)
     assert len(events(project, "changed")) == 12
     site.update(honest)
     for day in (50, 51):

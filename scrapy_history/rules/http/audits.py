@@ -12,6 +12,8 @@ from scrapy_history.rules.schedule.scheduler import uniform
 from scrapy_history.rules.times import DAY
 
 AUDIT_AFTER = 3 * DAY
+# An honest static site has one date too. Crawled twice in a row, it has had no time to lie.
+_SHARED_AFTER = DAY // 2
 MOST_FOR_A_HOST = 30
 # One page in so many.
 _USUAL, _SUSPECT, _WHOLE_RUN = 50, 10, 20
@@ -50,6 +52,12 @@ class _Ranked(NamedTuple):
     fetched_at: int
 
 
+def _deserves_a_closer_look(suspicion: int, trust: ValidatorTrust, fetched_at: int, now: int) -> bool:
+    return trust.was_contradicted(now) or (
+        suspicion == Suspicion.SHARED and now - fetched_at >= _SHARED_AFTER
+    )
+
+
 class HostSurvey:
     """What one host's pages show of its validators. It holds only the pages that it may choose."""
 
@@ -59,25 +67,26 @@ class HostSurvey:
         self._hub: _Ranked | None = None
         # Boyer and Moore's vote: a validator that most pages have ends in the lead.
         self._leader: bytes | None = None
-        self._leaders_body = self._lead = 0
+        self._leaders_body = self._leaders_address = self._lead = 0
 
-    def add(self, page: Candidate, *, requested: bool = True) -> None:
+    def add(self, page: Candidate, *, requested: bool = True, address: int | None = None) -> None:
         """One that the run won't request still says something of its host."""
         self._pages += 1
         usable = page.validators.usable()
         if (validator := usable.etag or usable.last_modified) is None:
             self._undated += 1
             return
-        self._vote(validator, page.body)
+        self._vote(validator, page.body, page.id if address is None else address)
         if requested:
             self._offer(page)
 
-    def _vote(self, validator: bytes, body: int) -> None:
+    def _vote(self, validator: bytes, body: int, address: int) -> None:
         if not self._lead:
-            self._leader, self._leaders_body, self._lead = validator, body, 1
+            self._leader, self._leaders_body, self._leaders_address, self._lead = validator, body, address, 1
         elif validator != self._leader:
             self._lead -= 1
-        elif body != self._leaders_body:  # copies of one body rightly have one ETag
+        # Copies of one body rightly have one ETag, and the languages of one address one date.
+        elif body != self._leaders_body and address != self._leaders_address:
             self._lead += 1
 
     def _offer(self, page: Candidate) -> None:
@@ -95,7 +104,8 @@ class HostSurvey:
         return Suspicion.UNDATED if self._undated else Suspicion.NONE
 
     def wish(self, trust: ValidatorTrust, now: int) -> Wish:
-        suspect = self.suspicion is Suspicion.SHARED or trust.was_contradicted(now)
+        oldest = min((page.fetched_at for page in self._first), default=now)
+        suspect = _deserves_a_closer_look(self.suspicion, trust, oldest, now)
         share = 1 + self._offered // _SUSPECT
         disputed = [page for page in self._first[:share] if not page.undisputed]
         # Oldest first: those have had the most time to change unnoticed.
@@ -128,7 +138,7 @@ class Unsurveyed:
         self._seen: Counter[int] = Counter()
 
     def takes(self, fetched_at: int, trust: ValidatorTrust, now: int) -> bool:
-        suspect = trust.suspicion == Suspicion.SHARED or trust.was_contradicted(now)
+        suspect = _deserves_a_closer_look(trust.suspicion, trust, fetched_at, now)
         if not suspect and now - fetched_at < AUDIT_AFTER:
             return False
         period = _WHOLE_RUN if suspect else _USUAL
