@@ -71,14 +71,14 @@ class FreshnessReport(NamedTuple):
 
 def latest_freshness(tx: Connection, spider: str, run: int) -> FreshnessReport | None:
     """None unless that run has a target. While it is open, the estimate is that of the run before."""
-    if (target := load_schedule(tx, run).target) is None:
+    target, _ = load_target(tx, run)
+    if target is None:
         return None
-    learned = last_learned_run(tx, spider)
-    found = None if learned is None else load_schedule(tx, learned)
-    if learned is None or found is None or found.estimate is None:
-        return FreshnessReport(run, target, None, None)
-    share, shortfall = found.estimate
-    return FreshnessReport(learned, target, share, shortfall if found.target == target else None)
+    if (learned := last_learned_run(tx, spider)) is not None:
+        asked, found = load_target(tx, learned)
+        if found is not None:
+            return FreshnessReport(learned, target, found.share, found.shortfall if asked == target else None)
+    return FreshnessReport(run, target, None, None)
 
 
 def shortfall_of_job(tx: Connection, runs: Sequence[int]) -> FreshnessReport | None:

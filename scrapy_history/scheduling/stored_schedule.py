@@ -21,7 +21,6 @@ class StoredSchedule:
     scheduler: Scheduler
     budget: int | None
     target: float | None
-    estimate: Estimate | None
 
 
 class _OwnPolicy(Policy):
@@ -33,7 +32,7 @@ class _OwnPolicy(Policy):
 
 def load_schedule(tx: Connection, run: int) -> StoredSchedule:
     stored = _load(tx, run)
-    name, estimate = stored["policy"], stored.get("estimate")
+    name = stored["policy"]
     policy = None if name == "off" else POLICIES.get(name, _OwnPolicy)()
     scheduler = Scheduler(
         Freshness(stored["scale"]) if "scale" in stored else policy,
@@ -41,9 +40,7 @@ def load_schedule(tx: Connection, run: int) -> StoredSchedule:
         calibration=Calibration(**stored.get("calibration", {})),
         **{n: stored[n] for n in ("floor", "ceiling", "full_refetch") if n in stored},
     )
-    return StoredSchedule(
-        name, scheduler, stored.get("budget"), stored.get("target"), estimate and Estimate(*estimate)
-    )
+    return StoredSchedule(name, scheduler, stored.get("budget"), stored.get("target"))
 
 
 def load_target(tx: Connection, run: int) -> tuple[float | None, Estimate | None]:
