@@ -12,11 +12,10 @@ import psycopg
 import redis
 
 from benchmarks.made_up_site import HOSTS, LISTED, QUEUE, has_changed, is_gone, listings
-from benchmarks.measure import MB, ROOT, Bench, Figure, Sample, python, ratio
+from benchmarks.measure import MB, ROOT, Bench, Figure, Sample, history, python, ratio
 from scrapy_history.store.bodies import body_tables
 from tests.support.servers import Postgres, Redis
 
-_COMMAND = "import sys; from scrapy_history.cli.main import main; sys.exit(main())"
 _SIZES = (
     "SELECT relname, pg_total_relation_size(oid) FROM pg_class "
     "WHERE relkind = 'r' AND relnamespace = 'scrapy_history'::regnamespace"
@@ -115,7 +114,7 @@ def two_days(bench: Bench) -> Iterator[Figure]:
             yield Figure(f"{name}: CPU, last fifth beside first", workers["slowing"], 1.2)
             crawled = _server_cpu(postgres)
             yield Figure(f"{name}: PostgreSQL's CPU in the crawl", crawled - began, unit="s")
-            finish = python("-c", _COMMAND, "finish", f"day-{day}", "--store", store)
+            finish = history("finish", f"day-{day}", "--store", store)
             yield Figure(f"{name}: CPU of finish", finish["cpu"], unit="s")
             yield Figure(f"{name}: memory of finish", finish["memory"] / MB, unit="MB")
             yield Figure(f"{name}: PostgreSQL's CPU in finish", _server_cpu(postgres) - crawled, unit="s")

@@ -10,10 +10,9 @@ from itertools import islice
 from pathlib import Path
 
 from benchmarks.crawls import fresh
-from benchmarks.measure import MB, Bench, Figure, Sample, in_turns, python, ratio, size_on_disk
+from benchmarks.measure import MB, Bench, Figure, Sample, history, in_turns, python, ratio, size_on_disk
 from tests.support.servers import Postgres
 
-_COMMAND = "from scrapy_history.cli.main import main; raise SystemExit(main())"
 _OPTIONS = ("--dataset", "products", "--field", "sku=key")
 _DAY_BY_DAY = """
 import json, sys
@@ -58,7 +57,7 @@ def daily_files(folder: Path, size: int, turnover: int = 0) -> Iterator[Path]:
 
 
 def ours(file: Path, store: object) -> Sample:
-    return python("-c", _COMMAND, "import", file, "--store", store, *_OPTIONS, cwd=file.parent)
+    return history("import", file, "--store", store, *_OPTIONS, cwd=file.parent)
 
 
 def each_in_turn(files: Iterable[Path], store: object, folder: Path) -> None:
@@ -68,7 +67,7 @@ def each_in_turn(files: Iterable[Path], store: object, folder: Path) -> None:
 
 
 def verify(store: object, folder: Path) -> Sample:
-    return python("-c", _COMMAND, "verify", "--store", store, cwd=folder)
+    return history("verify", "--store", store, cwd=folder)
 
 
 def onto(before: Path, file: Path) -> Sample:

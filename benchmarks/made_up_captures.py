@@ -5,13 +5,11 @@ import random
 import re
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 from benchmarks.bodies import Days, measure
+from benchmarks.crawls import PYTHON_DOCS
 from benchmarks.measure import Bench, Figure
 from scrapy_history.store.bodies import NewBody
-
-DOCS = Path("/usr/share/doc/python3.11/html")
 
 
 def _capture(text: str, host: str, page: object, day: int) -> NewBody:
@@ -20,7 +18,7 @@ def _capture(text: str, host: str, page: object, day: int) -> NewBody:
 
 
 def _sentences() -> Iterator[str]:
-    texts = (" ".join(file.read_text().split()) for file in sorted(DOCS.glob("_sources/**/*.txt")))
+    texts = (" ".join(file.read_text().split()) for file in sorted(PYTHON_DOCS.glob("_sources/**/*.txt")))
     found = [each for text in texts for each in re.split(r"(?<=[a-z]\.) ", text) if 30 < len(each) < 300]
     random.Random(0).shuffle(found)
     return iter(found)
@@ -40,7 +38,7 @@ def _card(place: int, number: int, title: str, lead: str, comments: int) -> str:
 
 def news() -> Days:
     text, pick, days = _sentences(), random.Random(1), []
-    head = (DOCS / "library/argparse.html").read_text()[:150_000]
+    head = (PYTHON_DOCS / "library/argparse.html").read_text()[:150_000]
     stories = [[pick.getrandbits(64), next(text), next(text), 0] for _ in range(300)]
     for day in range(150):
         for _ in range(45):
@@ -56,7 +54,7 @@ def news() -> Days:
 def policies(token: bool) -> Days:
     text, pick, days = _sentences(), random.Random(2), [[] for _ in range(365)]
     for host in ("os", "re", "ssl", "socket", "typing", "logging"):
-        head = (DOCS / f"library/{host}.html").read_text()[:60_000]
+        head = (PYTHON_DOCS / f"library/{host}.html").read_text()[:60_000]
         clauses, scripts = [next(text) for _ in range(700)], []
         for day, captures in enumerate(days):
             for _ in range(pick.randrange(1, 12) if pick.random() < 0.04 else 0):
@@ -72,7 +70,7 @@ def policies(token: bool) -> Days:
 
 def shop(token: bool) -> Days:
     text, pick, days = _sentences(), random.Random(3), [[] for _ in range(20)]
-    frame = (DOCS / "about.html").read_text()
+    frame = (PYTHON_DOCS / "about.html").read_text()
     for product in range(500):
         name, about = next(text), next(text) + next(text) + next(text)
         price, stock = pick.randrange(9999), pick.randrange(50)
@@ -88,7 +86,7 @@ def shop(token: bool) -> Days:
 
 
 def unchanging() -> Days:
-    files = sorted(DOCS.rglob("*.html"))[::3]
+    files = sorted(PYTHON_DOCS.rglob("*.html"))[::3]
     return [
         [_capture(file.read_text(), "docs", page, day) for page, file in enumerate(files)] for day in (0, 1)
     ]

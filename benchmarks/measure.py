@@ -73,6 +73,11 @@ def python(*argv: object, cwd: Path = ROOT, env: Mapping[str, str] | None = None
     return json.loads(done.stdout)
 
 
+def history(*argv: object, cwd: Path = ROOT) -> Sample:
+    """One `scrapy-history` command."""
+    return python("-c", "from scrapy_history.cli.main import main; raise SystemExit(main())", *argv, cwd=cwd)
+
+
 def in_turns(rounds: int, sides: Mapping[str, Callable[[], Sample]]) -> dict[str, Sample]:
     """The median of each measure. Sides take turns, in the order given, so a slow minute hits them alike."""
     samples: dict[str, list[Sample]] = {name: [] for name in sides}
